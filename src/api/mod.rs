@@ -1,0 +1,29 @@
+//! Types and their rules: objects, selectors, quantities, schemas, defaults, validation, patches. No I/O.
+
+pub mod condition;
+
+pub mod defaults;
+
+pub mod error;
+
+pub mod json;
+
+pub mod key;
+
+pub mod object;
+
+pub mod patch;
+
+pub mod quantity;
+
+pub mod resource;
+
+pub mod schema;
+
+pub mod selector;
+
+pub mod time;
+
+pub mod validation;
+
+pub mod well_known;

@@ -1,0 +1,42 @@
+//! The collections, namespaces, labels, annotations and finalizers that the code names. Karmada's keep its spelling.
+
+use super::key::Collection;
+
+pub const NAMESPACES: Collection = Collection::built_in("namespaces");
+pub const SECRETS: Collection = Collection::built_in("secrets");
+pub const CONFIG_MAPS: Collection = Collection::built_in("configmaps");
+pub const SERVICES: Collection = Collection::built_in("services");
+pub const SERVICE_ACCOUNTS: Collection = Collection::built_in("serviceaccounts");
+pub const EVENTS: Collection = Collection::built_in("events");
+pub const LEASES: Collection = Collection::built_in("leases.coordination.k8s.io");
+pub const ROLES: Collection = Collection::built_in("roles.rbac.authorization.k8s.io");
+pub const ROLE_BINDINGS: Collection = Collection::built_in("rolebindings.rbac.authorization.k8s.io");
+pub const CLUSTER_ROLES: Collection = Collection::built_in("clusterroles.rbac.authorization.k8s.io");
+pub const CLUSTER_ROLE_BINDINGS: Collection = Collection::built_in("clusterrolebindings.rbac.authorization.k8s.io");
+pub const CRDS: Collection = Collection::built_in("customresourcedefinitions.apiextensions.k8s.io");
+pub const CLUSTERS: Collection = Collection::built_in("clusters.cluster.karmada.io");
+pub const POLICIES: Collection = Collection::built_in("propagationpolicies.policy.karmada.io");
+pub const CLUSTER_POLICIES: Collection = Collection::built_in("clusterpropagationpolicies.policy.karmada.io");
+pub const BINDINGS: Collection = Collection::built_in("resourcebindings.work.karmada.io");
+pub const CLUSTER_BINDINGS: Collection = Collection::built_in("clusterresourcebindings.work.karmada.io");
+pub const WORKS: Collection = Collection::built_in("works.work.karmada.io");
+
+/// Holds the members' credentials and leases.
+pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
+pub const SYSTEM_NAMESPACE: &str = "karmada-system";
+const EXECUTION_PREFIX: &str = "karmada-es-";
+
+/// The namespace that holds a cluster's Works.
+pub fn execution_namespace(cluster: &str) -> String {
+    format!("{EXECUTION_PREFIX}{cluster}")
+}
+
+/// The cluster whose Works a namespace holds.
+pub fn cluster_of_namespace(namespace: &str) -> Option<&str> {
+    namespace.strip_prefix(EXECUTION_PREFIX)
+}
+
+/// Whether a namespace is the control plane's own. Nothing in one ever travels to a member.
+pub fn is_control_plane_namespace(namespace: &str) -> bool {
+    namespace == CLUSTER_NAMESPACE || namespace == SYSTEM_NAMESPACE || namespace.starts_with(EXECUTION_PREFIX)
+}

@@ -1,0 +1,6 @@
+//! flotilla: a Kubernetes multi-cluster control plane in one binary.
+//!
+//! The public items here exist for the binary, its tests and its benchmarks, and may change in any release. The
+//! interfaces that the project promises are the HTTP API, gRPC, the command line, config files and stored data.
+
+pub mod api;
