@@ -4,3 +4,5 @@
 //! interfaces that the project promises are the HTTP API, gRPC, the command line, config files and stored data.
 
 pub mod api;
+
+pub mod pki;

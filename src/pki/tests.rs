@@ -1,0 +1,164 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::*;
+
+fn started() -> (TempDir, PathBuf, Pki) {
+    let root = TempDir::new().unwrap();
+    let dir = root.path().join("pki");
+    let pki = Pki::open(&dir, &names(&["localhost", "127.0.0.1", "::1"])).unwrap();
+    (root, dir, pki)
+}
+
+fn names(names: &[&str]) -> Vec<AltName> {
+    names.iter().map(|name| name.parse().unwrap()).collect()
+}
+
+fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
+    let entries = fs::read_dir(dir).unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())).collect()
+}
+
+/// The files that `action` changes.
+fn changes(dir: &Path, action: impl FnOnce()) -> Vec<String> {
+    let before = contents(dir);
+    action();
+    contents(dir).into_iter().filter(|(name, bytes)| before.get(name) != Some(bytes)).map(|(name, _)| name).collect()
+}
+
+#[test]
+fn a_second_start_reuses_everything_and_all_is_private() {
+    let (_root, dir, _) = started();
+    assert!(changes(&dir, || drop(Pki::open(&dir, &names(&["::1", "LOCALHOST", "127.0.0.1"])).unwrap())).is_empty());
+    assert_eq!(contents(&dir).len(), 11);
+    for name in contents(&dir).keys() {
+        assert_eq!(fs::metadata(dir.join(name)).unwrap().permissions().mode() & 0o777, 0o600, "{name}");
+    }
+}
+
+#[test]
+fn a_new_name_reissues_only_the_serving_certificate() {
+    let (_root, dir, _) = started();
+    let changed = changes(&dir, || drop(Pki::open(&dir, &names(&["localhost", "*.example.com"])).unwrap()));
+    assert_eq!(changed, ["apiserver.crt", "apiserver.key"]);
+}
+
+#[test]
+fn leaves_are_reissued_as_expiry_nears_and_authorities_are_not() {
+    let (_root, dir, _) = started();
+    let names = names(&["localhost", "127.0.0.1", "::1"]);
+    let after = |days| {
+        changes(&dir, || {
+            drop(Pki::open_at(&dir, &names, OffsetDateTime::now_utc() + time::Duration::days(days)).unwrap())
+        })
+    };
+    assert!(after(200).is_empty());
+    let leaves =
+        ["admin", "apiserver", "front-proxy-client"].map(|leaf| [format!("{leaf}.crt"), format!("{leaf}.key")]);
+    assert_eq!(after(300), leaves.concat());
+}
+
+#[test]
+fn a_damaged_leaf_is_replaced() {
+    let (_root, dir, _) = started();
+    fs::copy(dir.join("apiserver.key"), dir.join("admin.key")).unwrap();
+    let changed = changes(&dir, || drop(Pki::open(&dir, &names(&["localhost", "127.0.0.1", "::1"])).unwrap()));
+    assert_eq!(changed, ["admin.crt", "admin.key"]);
+}
+
+#[test]
+fn a_damaged_or_missing_authority_is_an_error_that_changes_nothing() {
+    type Damage = fn(&Path) -> io::Result<()>;
+    let cases: [(Damage, &str); 8] = [
+        (|dir| fs::remove_file(dir.join("ca.key")), "ca.key is missing"),
+        (|dir| fs::remove_file(dir.join("front-proxy-ca.crt")), "front-proxy-ca.crt is missing"),
+        (|dir| fs::remove_file(dir.join("ca.key")).and(fs::remove_file(dir.join("ca.crt"))), "ca.crt is missing"),
+        (|dir| fs::remove_file(dir.join("sa.key")), "sa.key is missing"),
+        (|dir| fs::write(dir.join("ca.crt"), ""), "ca.crt is not a PEM certificate"),
+        (|dir| fs::write(dir.join("ca.key"), [0xff; 9]), "ca.key is not a PEM private key"),
+        (|dir| fs::write(dir.join("sa.key"), "x"), "sa.key is not an ECDSA"),
+        (|dir| fs::copy(dir.join("sa.key"), dir.join("ca.key")).map(drop), "ca.key is not the key of ca.crt"),
+    ];
+    for (damage, message) in cases {
+        let (_root, dir, _) = started();
+        damage(&dir).unwrap();
+        let changed = changes(&dir, || {
+            let error = Pki::open(&dir, &names(&["another.example"])).err().unwrap().to_string();
+            assert!(error.contains(message), "{error}");
+        });
+        assert!(changed.is_empty(), "{message}: {changed:?}");
+    }
+}
+
+#[test]
+fn an_authority_that_was_put_in_place_is_used() {
+    let (_root, theirs, _) = started();
+    let dir = TempDir::new().unwrap();
+    for name in ["ca.crt", "ca.key"] {
+        let pem = fs::read_to_string(theirs.join(name)).unwrap();
+        fs::write(dir.path().join(name), format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
+    }
+    let changed = changes(dir.path(), || drop(Pki::open(dir.path(), &[]).unwrap()));
+    assert_eq!(changed.len(), 9);
+    assert!(!changed.iter().any(|name| name.starts_with("ca.")));
+}
+
+#[test]
+fn the_kubeconfig_keeps_a_users_edits_until_the_address_changes() {
+    let (root, _, pki) = started();
+    let path = root.path().join("admin.kubeconfig");
+    pki.write_admin_kubeconfig(&path, "https://127.0.0.1:4431").unwrap();
+    let edited = fs::read_to_string(&path).unwrap() + "# mine\n";
+    fs::write(&path, &edited).unwrap();
+    pki.write_admin_kubeconfig(&path, "https://127.0.0.1:4431").unwrap();
+    assert_eq!(fs::read_to_string(&path).unwrap(), edited);
+
+    pki.write_admin_kubeconfig(&path, "https://127.0.0.1:443").unwrap();
+    let config = kube::config::Kubeconfig::read_from(&path).unwrap();
+    assert_eq!(config.clusters[0].cluster.as_ref().unwrap().server.as_deref(), Some("https://127.0.0.1:443"));
+    assert_eq!(Vec::from_iter(config.contexts.iter().map(|c| &*c.name)), ["flotilla", "karmada-apiserver"]);
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_name_has_no_scheme_or_port() {
+    for text in ["https://hub.example", "hub.example:443", "10.0.0.1:443", "10.0.0.256", "", "a b", "*"] {
+        assert!(text.parse::<AltName>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_token_verifies_only_with_its_own_key() {
+    let ((_a, _, ours), (_b, _, theirs)) = (started(), started());
+    let token = ours.token_key.sign(&json!({"sub": "me"})).unwrap();
+    assert_eq!(ours.token_key.verify::<Value>(&token), Some(json!({"sub": "me"})));
+    assert_eq!(theirs.token_key.verify::<Value>(&token), None);
+}
+
+#[test]
+fn a_signed_request_keeps_every_group_and_is_never_a_ca() {
+    let (_root, _, pki) = started();
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, "jane");
+    params.distinguished_name.push(DnType::OrganizationName, "dev");
+    params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), "ops");
+    let pem = params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap();
+
+    let request = SigningRequest::parse(pem.as_bytes()).unwrap();
+    let signed = request.sign(&pki.ca, &[Usage::DigitalSignature], std::time::Duration::from_secs(600)).unwrap();
+    let der = CertificateDer::from_pem_slice(signed.as_bytes()).unwrap();
+    let (_, cert) = x509_parser::parse_x509_certificate(&der).unwrap();
+    assert_eq!(
+        Subject::of(cert.subject()),
+        Some(Subject { user: "jane".into(), groups: vec!["dev".into(), "ops".into()] })
+    );
+    assert!(pki.ca.has_signed(&cert) && !cert.is_ca());
+}
