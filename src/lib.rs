@@ -6,3 +6,5 @@
 pub mod api;
 
 pub mod pki;
+
+pub mod store;

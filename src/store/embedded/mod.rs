@@ -1,0 +1,156 @@
+//! The embedded back end: one redb file, and one thread that writes it.
+//!
+//! Whatever queues up during a commit goes into the next, so a lone write waits for nothing and
+//! many writes share one `fsync`.
+
+mod file;
+mod overlay;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use self::writer::Writer;
+use super::cache::SWEEP_INTERVAL;
+use super::data_dir::{DataDir, Identity};
+use super::encryption::Keyring;
+use super::record::Reader;
+use super::{Cache, Change, StoreError, Write};
+
+pub(super) const FILE_NAME: &str = "store.redb";
+/// A group ends with the write that takes it past either of these.
+const GROUP_WRITES: usize = 256;
+const GROUP_BYTES: usize = 2 << 20;
+
+pub(super) enum Embedded {
+    OnDisk(mpsc::Sender<Request>),
+    /// With no disk to wait for, callers write on their own thread. `None` once closed.
+    InMemory(Mutex<Option<Box<Writer>>>),
+}
+
+pub(super) enum Request {
+    Commit(Write, oneshot::Sender<Result<Change, StoreError>>),
+    Close(oneshot::Sender<()>),
+}
+
+impl Embedded {
+    /// Fills the cache, and also returns the writes that renew stale encryption.
+    pub fn open(
+        data_dir: &DataDir,
+        encryption_config: Option<&Path>,
+        cache: &Cache,
+    ) -> anyhow::Result<(Self, Vec<Write>)> {
+        let path = data_dir.file(FILE_NAME);
+        let (identity, exists) = (data_dir.identity()?, path.try_exists()?);
+        match identity {
+            Some(Identity::Etcd(_)) => {
+                return Err(data_dir.mismatch("was used with etcd", "pass --etcd-servers"));
+            }
+            Some(Identity::Embedded) if !exists => {
+                let problem = format!("has lost its database, {FILE_NAME}");
+                return Err(data_dir.mismatch(&problem, "put it back from a backup"));
+            }
+            _ => {}
+        }
+        let keyring = Keyring::load(data_dir, encryption_config, !exists)?;
+        if !exists {
+            data_dir.create(FILE_NAME, |new| Ok(file::create(redb::backends::FileBackend::new(new))?.close()?))?;
+        }
+        let mut reader = Reader::new(&keyring);
+        let (objects, revision) = file::load(&path, &mut reader)?;
+        let stale = reader.stale;
+        if identity.is_none() {
+            data_dir.record(&Identity::Embedded)?;
+        }
+        cache.load(objects, revision);
+
+        let database = file::open(&path).with_context(|| format!("cannot open {} for writing", path.display()))?;
+        let writer = Writer::new(database, move || file::open(&path), keyring, cache.clone());
+        let (queue, requests) = mpsc::channel();
+        let cache = cache.clone();
+        thread::Builder::new().name("store-writer".into()).spawn(move || serve(writer, &requests, &cache))?;
+        Ok((Self::OnDisk(queue), stale))
+    }
+
+    pub fn in_memory(cache: &Cache) -> Self {
+        let database = file::create(redb::backends::InMemoryBackend::new());
+        let database = database.expect("a database in memory meets no I/O errors");
+        cache.load(Vec::new(), file::FIRST_REVISION);
+        let reopen = || Err(redb::Error::DatabaseClosed);
+        let writer = Writer::new(database, reopen, Keyring::default(), cache.clone());
+        Self::InMemory(Mutex::new(Some(Box::new(writer))))
+    }
+
+    pub async fn commit(&self, write: Write) -> Result<Change, StoreError> {
+        let outcome = match self {
+            Self::OnDisk(queue) => {
+                let (reply, outcome) = oneshot::channel();
+                // If the writer is gone, the request is dropped, and `reply` with it.
+                queue.send(Request::Commit(write, reply)).ok();
+                outcome.await.ok()
+            }
+            Self::InMemory(writer) => {
+                // Lets other tasks in between a read and its write, as a real commit would.
+                tokio::task::yield_now().await;
+                writer.lock().as_mut().and_then(|writer| writer.commit(&[write]).pop())
+            }
+        };
+        outcome.unwrap_or_else(|| Err(StoreError::closed()))
+    }
+
+    pub async fn close(&self) {
+        match self {
+            Self::OnDisk(queue) => {
+                let (guard, closed) = oneshot::channel();
+                queue.send(Request::Close(guard)).ok();
+                closed.await.ok();
+            }
+            Self::InMemory(writer) => *writer.lock() = None,
+        }
+    }
+}
+
+fn serve(mut writer: Writer, requests: &mpsc::Receiver<Request>, cache: &Cache) {
+    let mut swept = Instant::now();
+    let closer = loop {
+        let first = match requests.recv_timeout(SWEEP_INTERVAL) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            received => received.ok(),
+        };
+        let (mut writes, mut replies, mut bytes, mut closer) = (Vec::new(), Vec::new(), 0, None);
+        for request in first.into_iter().chain(requests.try_iter()) {
+            match request {
+                Request::Commit(write, reply) => {
+                    bytes += write.value.as_ref().map_or(0, |value| value.len());
+                    writes.push(write);
+                    replies.push(reply);
+                }
+                Request::Close(guard) => closer = Some(guard),
+            }
+            if closer.is_some() || writes.len() >= GROUP_WRITES || bytes >= GROUP_BYTES {
+                break;
+            }
+        }
+        for (reply, outcome) in replies.into_iter().zip(writer.commit(&writes)) {
+            // A caller that has stopped waiting needs no answer.
+            reply.send(outcome).ok();
+        }
+        if let Some(closer) = closer {
+            break closer;
+        }
+        if swept.elapsed() >= SWEEP_INTERVAL {
+            swept = Instant::now();
+            cache.sweep(swept);
+        }
+    };
+    drop(writer);
+    closer.send(()).ok();
+}

@@ -1,0 +1,104 @@
+//! Encryption at rest: which key protects which object.
+//!
+//! A value is written with the first provider of the first rule that covers it, and can be read
+//! with any key that is listed anywhere. A key is made only together with a new, empty store.
+
+mod cipher;
+mod config;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+
+use self::cipher::Key;
+use self::config::Rule;
+use super::data_dir::DataDir;
+use crate::api::key::ObjectKey;
+use crate::api::well_known::{SECRETS, WORKS};
+
+pub(super) const FILE_NAME: &str = "encryption.yaml";
+
+/// The default protects nothing.
+#[derive(Default)]
+pub(super) struct Keyring {
+    rules: Vec<Rule>,
+    /// The data directory's own keys, when another file is in use: they still read old values.
+    retired: Vec<Rule>,
+    source: String,
+}
+
+impl Keyring {
+    /// Reads `config`, or else the data directory's own file, which is made for a new store.
+    pub fn load(data_dir: &DataDir, config: Option<&Path>, store_is_new: bool) -> anyhow::Result<Self> {
+        let own = data_dir.file(FILE_NAME);
+        let has_own = own.try_exists()?;
+        if config.is_none() && !has_own {
+            if !store_is_new {
+                bail!(
+                    "the store has data, but its encryption key {} is missing: copy it from a \
+                     backup or from another replica, or pass the --encryption-provider-config \
+                     that was used before",
+                    own.display()
+                );
+            }
+            data_dir.write(FILE_NAME, config::generate().as_bytes())?;
+        }
+        let path = config.unwrap_or(&own);
+        Ok(Self {
+            rules: read(path)?,
+            retired: if config.is_some() && has_own { read(&own)? } else { Vec::new() },
+            source: path.display().to_string(),
+        })
+    }
+
+    /// The bytes to store for `json`. With AES-GCM they are valid only at `path`.
+    pub fn seal(&self, object: &ObjectKey, path: &str, json: &Bytes) -> Bytes {
+        match self.writing_key(object, json) {
+            Some(key) => key.seal(path, json).into(),
+            None => json.clone(),
+        }
+    }
+
+    /// The JSON in `stored`, and whether it would be written differently today.
+    pub fn open<'a>(&self, object: &ObjectKey, path: &str, stored: &'a [u8]) -> anyhow::Result<(Cow<'a, [u8]>, bool)> {
+        let Some(label) = cipher::label(stored) else {
+            return Ok((stored.into(), self.writing_key(object, stored).is_some()));
+        };
+        let keys = self.rules.iter().chain(&self.retired).flat_map(|rule| &rule.keys);
+        let mut candidates = keys.filter(|key| key.is_named_by(stored)).peekable();
+        let source = &self.source;
+        if candidates.peek().is_none() {
+            bail!("{path} is encrypted with the {label}, which {source} lacks: add that key back");
+        }
+        let Some((key, json)) = candidates.find_map(|key| Some((key, key.open(path, stored)?))) else {
+            bail!(
+                "the {label} in {source} does not decrypt {path}: put back the secret that this \
+                 key had when the object was written"
+            );
+        };
+        let is_stale = self.writing_key(object, &json) != Some(key);
+        Ok((json.into(), is_stale))
+    }
+
+    fn writing_key(&self, object: &ObjectKey, json: &[u8]) -> Option<&Key> {
+        let key_for = |collection: &_| self.rules.iter().find(|rule| rule.covers(collection))?.writing_key();
+        key_for(&object.collection)
+            .or_else(|| (object.collection == WORKS && mentions_a_secret(json)).then(|| key_for(&SECRETS))?)
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<Rule>> {
+    let parse = || config::parse(&fs::read_to_string(path)?);
+    parse().with_context(|| format!("cannot use the encryption configuration {}", path.display()))
+}
+
+/// Stored JSON is compact, so a search finds every Secret among a Work's manifests without parsing
+/// them. A mere reference to a Secret matches too, which does no harm.
+fn mentions_a_secret(json: &[u8]) -> bool {
+    str::from_utf8(json).map_or(true, |json| json.contains(r#""kind":"Secret""#))
+}

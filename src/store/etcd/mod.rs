@@ -1,0 +1,152 @@
+//! The etcd back end, which several replicas can share.
+//!
+//! Each commit is one transaction, and many are in flight. Only the tailer fills the cache, so
+//! every replica sees the same changes in the same order, its own among them.
+
+mod client;
+mod election;
+mod layout;
+mod link;
+mod tailer;
+mod wire;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::task::JoinHandle;
+
+use self::client::Client;
+use self::layout::Layout;
+use self::link::Link;
+use self::tailer::Tailer;
+use super::data_dir::DataDir;
+use super::leadership::Fence;
+use super::{Cache, Change, StoreError, Write, record};
+use crate::api::key::Revision;
+
+#[derive(Clone, Debug)]
+pub struct EtcdOptions {
+    pub servers: Vec<String>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub prefix: String,
+    /// Zero leaves compaction to someone else.
+    pub compaction_interval: Duration,
+}
+
+impl Default for EtcdOptions {
+    fn default() -> Self {
+        Self {
+            servers: Vec::new(),
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+            prefix: "/flotilla".into(),
+            compaction_interval: Duration::from_secs(300),
+        }
+    }
+}
+
+/// Dropping it stops its tasks.
+pub(super) struct Etcd {
+    link: Arc<Link>,
+    heads_begun: AtomicU64,
+    /// The number and the result of the last finished read of the head key.
+    last_head: tokio::sync::Mutex<(u64, Result<u64, StoreError>)>,
+}
+
+impl Etcd {
+    /// Fills the cache, and also returns the writes that renew stale encryption.
+    pub async fn open(
+        options: &EtcdOptions,
+        data_dir: &DataDir,
+        encryption_config: Option<&Path>,
+        cache: &Cache,
+    ) -> anyhow::Result<(Self, Vec<Write>)> {
+        let (client, layout) = (Client::new(options)?, Layout::new(&options.prefix)?);
+        let (stamp, keyring) = layout.attach(&client, data_dir, encryption_config).await?;
+        let link = Arc::new(Link::new(client, layout, stamp, keyring, cache.clone()));
+        let mut tailer = Tailer::new(link.clone());
+        let stale = tailer.load().await.context("cannot load the data in etcd")?;
+        if data_dir.identity()?.is_none() {
+            data_dir.record(&layout::identity(&link.stamp)?)?;
+        }
+        let (chores, interval) = (link.clone(), options.compaction_interval);
+        tokio::spawn(link.closed.clone().run_until_cancelled_owned(async move {
+            tokio::join!(tailer.run(), chores.compact(interval), chores.sweep())
+        }));
+        let last_head = tokio::sync::Mutex::new((0, Ok(0)));
+        Ok((Self { link, heads_begun: AtomicU64::new(0), last_head }, stale))
+    }
+
+    pub async fn commit(&self, write: Write, fence: Option<&Fence>) -> Result<Change, StoreError> {
+        self.link.ensure_usable()?;
+        let Link { client, layout, cache, .. } = &*self.link;
+        if write.expected.is_some_and(|expected| expected > cache.revision()) {
+            self.sync().await?;
+        }
+        // Revisions only grow, so a cache that is past `expected` and disagrees with it is right.
+        let old = write.expected.and_then(|_| cache.get(&write.key));
+        if old.as_ref().map(|old| old.revision) != write.expected {
+            self.link.catch_up(cache.revision().0).await?;
+            return Err(StoreError::Conflict);
+        }
+        // Every replica's tailer would stop at a value that it cannot parse.
+        record::result(&write, cache.revision())?;
+
+        let before = cache.revision();
+        let reply = client.write(self.link.transaction(&write, fence)).await?;
+        if !reply.succeeded {
+            self.link.ensure_ours(&reply)?;
+            self.link.ensure_not_behind(&reply, before.0)?;
+            if let Some(fence) = fence.filter(|fence| fence.term != reply.revision_of(&layout.leader)) {
+                fence.ended.cancel();
+                return Err(StoreError::NotLeader);
+            }
+            self.link.catch_up(reply.revision_of(&layout.head)).await?;
+            return Err(StoreError::Conflict);
+        }
+        self.link.ensure_not_behind(&reply, before.0 + 1)?;
+        let revision = Revision(reply.revision());
+        self.link.catch_up(revision.0).await?;
+        let new = match cache.get(&write.key) {
+            Some(cached) if cached.revision == revision => Some(cached),
+            _ => record::result(&write, revision)?,
+        };
+        Ok(Change { revision, old, new })
+    }
+
+    /// Concurrent callers share a read of the head key, provided that it began after their calls.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        let link = &*self.link;
+        link.ensure_usable()?;
+        let begun_before = self.heads_begun.load(SeqCst);
+        let mut last = self.last_head.lock().await;
+        if last.0 <= begun_before {
+            let number = self.heads_begun.fetch_add(1, SeqCst) + 1;
+            *last = (number, link.state().await.map(|state| state.revision_of(&link.layout.head)));
+        }
+        let head = last.1.clone();
+        drop(last);
+        link.catch_up(head?).await
+    }
+
+    /// Waits for a term as the leader; returns its fence and the task that keeps it.
+    pub async fn campaign(&self) -> (Fence, JoinHandle<()>) {
+        election::campaign(&self.link).await
+    }
+
+    pub fn close(&self) {
+        self.link.closed.cancel();
+    }
+}
+
+impl Drop for Etcd {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,60 @@
+//! etcd's messages, as generated from `proto/etcd.proto`, with short ways to build and read them.
+
+use bytes::Bytes;
+
+pub use self::generated::*;
+
+#[allow(dead_code, reason = "the build makes servers too, for the estimator's sake")]
+mod generated {
+    tonic::include_proto!("etcdserverpb");
+}
+
+impl Compare {
+    /// The key was last written at `revision`, or is absent if that is 0.
+    pub fn revision(key: &Bytes, revision: u64) -> Self {
+        let operand = Some(compare::Operand::ModRevision(revision));
+        Self { target: compare::Target::Mod.into(), key: key.clone(), operand }
+    }
+
+    pub fn value(key: &Bytes, value: &Bytes) -> Self {
+        let operand = Some(compare::Operand::Value(value.clone()));
+        Self { target: compare::Target::Value.into(), key: key.clone(), operand }
+    }
+}
+
+impl Operation {
+    pub fn get(key: &Bytes) -> Self {
+        let range = RangeRequest { key: key.clone(), ..RangeRequest::default() };
+        Self { request: Some(operation::Request::Range(range)) }
+    }
+
+    pub fn put(key: &Bytes, value: Bytes) -> Self {
+        Self::put_leased(key, value, 0)
+    }
+
+    pub fn put_leased(key: &Bytes, value: Bytes, lease: i64) -> Self {
+        let put = PutRequest { key: key.clone(), value, lease };
+        Self { request: Some(operation::Request::Put(put)) }
+    }
+
+    pub fn delete(key: &Bytes) -> Self {
+        Self { request: Some(operation::Request::Delete(DeleteRequest { key: key.clone() })) }
+    }
+}
+
+impl TxnResponse {
+    pub fn revision(&self) -> u64 {
+        self.header.map_or(0, |header| header.revision)
+    }
+
+    /// What one of the transaction's gets found.
+    pub fn found(&self, key: &Bytes) -> Option<&KeyValue> {
+        let ranges = self.outcomes.iter().filter_map(|outcome| outcome.range.as_ref());
+        ranges.flat_map(|range| &range.kvs).find(|kv| kv.key == key)
+    }
+
+    /// When that key was last written; 0 if it is absent.
+    pub fn revision_of(&self, key: &Bytes) -> u64 {
+        self.found(key).map_or(0, |kv| kv.mod_revision)
+    }
+}

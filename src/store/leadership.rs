@@ -1,0 +1,60 @@
+//! One term as the leader. Once a term has ended, no write made through its store succeeds.
+
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::Store;
+
+/// The right to run the controllers. Dropping it ends the term.
+pub struct Leadership {
+    store: Store,
+    fence: Fence,
+    /// On etcd, the task that renews the lease, and revokes it when the term ends.
+    keeper: Option<JoinHandle<()>>,
+}
+
+/// What a leader's write is checked against.
+#[derive(Clone, Default)]
+pub(super) struct Fence {
+    /// The etcd revision at which this term's leader key was written.
+    pub term: u64,
+    pub ended: CancellationToken,
+}
+
+impl Leadership {
+    pub(super) fn new(store: &Store, fence: Fence, keeper: Option<JoinHandle<()>>) -> Self {
+        let store = Store { fence: Some(fence.clone()), ..store.clone() };
+        Self { store, fence, keeper }
+    }
+
+    /// A handle whose writes fail with `NotLeader` after this term.
+    pub fn store(&self) -> Store {
+        self.store.clone()
+    }
+
+    /// Resolves when the term has ended.
+    pub async fn lost(&self) {
+        self.fence.ended.cancelled().await;
+    }
+
+    /// Ends the term, so that another replica can lead without waiting for the lease to run out.
+    pub async fn resign(mut self) {
+        self.fence.ended.cancel();
+        if let Some(keeper) = self.keeper.take() {
+            // The keeper fails only with the runtime, and then the lease expires by itself.
+            keeper.await.ok();
+        }
+    }
+}
+
+impl Drop for Leadership {
+    fn drop(&mut self) {
+        self.fence.ended.cancel();
+    }
+}
+
+impl Fence {
+    pub fn is_lost(&self) -> bool {
+        self.ended.is_cancelled()
+    }
+}

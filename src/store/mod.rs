@@ -1,0 +1,202 @@
+//! The revisioned log of objects, on the embedded store or on etcd, and the cache that follows it.
+//!
+//! Each revision changes exactly one object. A commit returns only once it is durable, visible in
+//! the cache and seen by every observer. All reads come from the cache.
+
+mod cache;
+mod data_dir;
+mod embedded;
+mod encryption;
+mod etcd;
+mod leadership;
+mod mirror;
+mod record;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+
+pub use self::cache::{Cache, Change, Compacted, Observer, Snapshot, Watch};
+use self::data_dir::DataDir;
+use self::embedded::Embedded;
+use self::etcd::Etcd;
+pub use self::etcd::EtcdOptions;
+use self::leadership::Fence;
+pub use self::leadership::Leadership;
+pub use self::mirror::Mirror;
+use crate::api::key::{ObjectKey, Revision};
+
+/// The largest value on either back end: etcd's default request limit of 1.5 MiB, less room for
+/// the keys and the encryption envelope.
+pub const MAX_VALUE_BYTES: usize = 1536 * 1024 - 4096;
+
+/// Where the store keeps its data.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub data_dir: PathBuf,
+    /// The embedded store is used when this is `None`.
+    pub etcd: Option<EtcdOptions>,
+    /// A Kubernetes `EncryptionConfiguration`, in place of the one made at first start.
+    pub encryption_config: Option<PathBuf>,
+}
+
+/// A compare-and-swap on one object.
+#[derive(Clone)]
+pub struct Write {
+    pub key: ObjectKey,
+    /// The revision that the object must have; `None` if it must not exist.
+    pub expected: Option<Revision>,
+    /// Compact JSON without a `resourceVersion`; `None` deletes the object.
+    pub value: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// The cache already shows the write that won.
+    #[error("the object has been modified")]
+    Conflict,
+    #[error("the object is larger than the store's limit of {MAX_VALUE_BYTES} bytes")]
+    TooLarge,
+    /// The value could not be read back, so it was not stored.
+    #[error("the object cannot be stored: {0}")]
+    Malformed(String),
+    /// The write may or may not have happened.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    #[error("this replica is no longer the leader")]
+    NotLeader,
+    #[error("the store is out of space: free disk space, or raise etcd's quota and disarm its alarm")]
+    Full,
+}
+
+/// A handle on the log. Clones share everything.
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+    fence: Option<Fence>,
+}
+
+struct Shared {
+    cache: Cache,
+    backend: Backend,
+    data_dir: Option<DataDir>,
+}
+
+enum Backend {
+    Embedded(Embedded),
+    Etcd(Etcd),
+}
+
+impl Store {
+    /// Locks the data directory and loads every object. If the stored data cannot be read in
+    /// full, this fails and leaves it as it was.
+    pub async fn open(options: &Options) -> anyhow::Result<Self> {
+        let data_dir = DataDir::lock(&options.data_dir)?;
+        let config = options.encryption_config.as_deref();
+        let cache = Cache::new();
+        let (backend, stale) = match &options.etcd {
+            None => {
+                let (embedded, stale) = Embedded::open(&data_dir, config, &cache)?;
+                (Backend::Embedded(embedded), stale)
+            }
+            Some(etcd) => {
+                let (etcd, stale) = Etcd::open(etcd, &data_dir, config, &cache).await?;
+                (Backend::Etcd(etcd), stale)
+            }
+        };
+        let store = Self::new(cache, backend, Some(data_dir));
+        store.rewrite(stale).await;
+        Ok(store)
+    }
+
+    /// An empty store in memory, for tests. It starts no thread, so it suits a paused clock.
+    pub fn temporary() -> Self {
+        let cache = Cache::new();
+        let backend = Backend::Embedded(Embedded::in_memory(&cache));
+        Self::new(cache, backend, None)
+    }
+
+    fn new(cache: Cache, backend: Backend, data_dir: Option<DataDir>) -> Self {
+        let shared = Arc::new(Shared { cache, backend, data_dir });
+        Self { shared, fence: None }
+    }
+
+    /// Brings values that an older encryption key protects, or none, under the current one.
+    async fn rewrite(&self, stale: Vec<Write>) {
+        let count = stale.len();
+        let rewritten = futures::stream::iter(stale).map(Ok).try_for_each_concurrent(64, |write| async {
+            match self.commit(write).await {
+                Ok(_) | Err(StoreError::Conflict) => Ok(()),
+                Err(error) => Err(error),
+            }
+        });
+        match rewritten.await {
+            Ok(()) if count == 0 => {}
+            Ok(()) => tracing::info!(count, "rewrote objects under the current encryption key"),
+            Err(error) => {
+                tracing::warn!(%error, "some objects still need an old encryption key: keep it, and restart to try again");
+            }
+        }
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.shared.cache
+    }
+
+    /// Applies one write. Dropping the future does not take the write back.
+    pub async fn commit(&self, write: Write) -> Result<Change, StoreError> {
+        match &write.value {
+            Some(value) if value.len() > MAX_VALUE_BYTES => return Err(StoreError::TooLarge),
+            None if write.expected.is_none() => {
+                return Err(StoreError::Malformed("a deletion needs a revision".into()));
+            }
+            _ => {}
+        }
+        if self.fence.as_ref().is_some_and(Fence::is_lost) {
+            return Err(StoreError::NotLeader);
+        }
+        match &self.shared.backend {
+            Backend::Embedded(embedded) => embedded.commit(write).await,
+            Backend::Etcd(etcd) => etcd.commit(write, self.fence.as_ref()).await,
+        }
+    }
+
+    /// Waits until the cache shows every write that any replica acknowledged before this call.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        match &self.shared.backend {
+            Backend::Embedded(_) => Ok(()),
+            Backend::Etcd(etcd) => etcd.sync().await,
+        }
+    }
+
+    /// Waits until this replica leads, with a cache that shows all that earlier leaders wrote.
+    pub async fn lead(&self) -> Leadership {
+        let (fence, keeper) = match &self.shared.backend {
+            Backend::Embedded(_) => (Fence::default(), None),
+            Backend::Etcd(etcd) => {
+                let (fence, keeper) = etcd.campaign().await;
+                (fence, Some(keeper))
+            }
+        };
+        Leadership::new(self, fence, keeper)
+    }
+
+    /// Closes the back end and frees the data directory. Later commits fail.
+    pub async fn close(&self) {
+        match &self.shared.backend {
+            Backend::Embedded(embedded) => embedded.close().await,
+            Backend::Etcd(etcd) => etcd.close(),
+        }
+        if let Some(data_dir) = &self.shared.data_dir {
+            data_dir.unlock();
+        }
+    }
+}
+
+impl StoreError {
+    fn closed() -> Self {
+        Self::Unavailable("it is closed".into())
+    }
+}
