@@ -8,6 +8,8 @@ pub mod error;
 
 pub mod json;
 
+pub mod karmada;
+
 pub mod key;
 
 pub mod object;

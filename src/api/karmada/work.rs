@@ -1,0 +1,40 @@
+//! Work: what one member must hold for one binding, and what came of it.
+
+use serde_json::Value;
+
+use crate::api::condition::Condition;
+use crate::api::object::ObjectMeta;
+
+wire_structs! {
+    Work {
+        required { api_version: String, kind: String, metadata: ObjectMeta, spec: WorkSpec }
+        optional { status: WorkStatus }
+    }
+
+    WorkSpec {
+        required { workload: WorkloadTemplate }
+        optional { suspend_dispatching: Option<bool>, preserve_resources_on_deletion: Option<bool> }
+    }
+
+    WorkloadTemplate {
+        optional { manifests: Vec<Value> }
+    }
+
+    WorkStatus {
+        optional { conditions: Vec<Condition>, manifest_statuses: Vec<ManifestStatus> }
+    }
+
+    ManifestStatus {
+        required { identifier: ResourceIdentifier }
+        optional {
+            status: Option<Value>,
+            /// `Healthy`, `Unhealthy` or `Unknown`.
+            health: String,
+        }
+    }
+
+    ResourceIdentifier {
+        required { ordinal: i64, version: String, kind: String, resource: String, name: String }
+        optional { group: String, namespace: String }
+    }
+}
