@@ -1,0 +1,28 @@
+//! Short, stable fingerprints. They are stored, so the hash and its length must not change.
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde::Serialize;
+
+/// 16 hex digits of the SHA-256 of a value's JSON.
+pub fn of(value: &impl Serialize) -> String {
+    let mut context = Context::new(&SHA256);
+    context.update(&serde_json::to_vec(value).unwrap_or_default());
+    context.finish().as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A valid object name that starts like `stem`, and differs whenever `identity` does.
+pub fn name(stem: &str, identity: &impl Serialize) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let stem: String = stem.chars().map(plain).take(46).collect();
+    format!("{}-{}", stem.trim_matches('-'), of(identity)).trim_start_matches('-').into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_are_valid_and_never_change() {
+        assert_eq!(super::name("Team:read", &"x"), "team-read-ba2df4903a2c14e8");
+        assert_eq!(super::name("é", &"x"), "ba2df4903a2c14e8");
+        assert_eq!(super::name(&"n".repeat(253), &"x").len(), 63);
+    }
+}

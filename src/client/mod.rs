@@ -1,0 +1,146 @@
+//! A client for any Kubernetes API server, a member's or the hub's, that deals in paths and JSON.
+//!
+//! Every call has a deadline. A server that gave no answer is told apart from one that refused: see [`is_unreachable`].
+
+mod follow;
+
+mod kubeconfig;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Method, Request, Response};
+use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+pub use follow::{Event, Follow};
+pub use kubeconfig::load_config;
+
+use crate::api::error::ApiError;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const UNREACHABLE: &str = "Unreachable";
+
+pub const JSON: &str = "application/json";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const APPLY_PATCH: &str = "application/apply-patch+yaml";
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Client(kube::Client);
+
+impl Client {
+    pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // The callers' queues retry, and know when to stop.
+        config.default_retry = false;
+        config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")))));
+        let server = config.cluster_url.clone();
+        let unusable = |error| ApiError::bad_request(format!("the credentials for {server} cannot be used: {}", causes(&error)));
+        kube::Client::try_from(config).map(Self).map_err(unusable)
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.0.default_namespace()
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
+        self.call(Method::GET, path, JSON, None).await
+    }
+
+    /// `None` if there is no such object.
+    pub async fn find(&self, path: &str) -> Result<Option<Value>, ApiError> {
+        self.get(path).await.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+    }
+
+    pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, ApiError> {
+        self.call(Method::POST, collection, JSON, Some(object)).await
+    }
+
+    pub async fn patch(&self, path: &str, content_type: &str, patch: &Value) -> Result<Value, ApiError> {
+        self.call(Method::PATCH, path, content_type, Some(patch)).await
+    }
+
+    /// Deletes an object if it meets `preconditions` (`uid`, `resourceVersion`). Its dependents follow in the background.
+    pub async fn delete(&self, path: &str, preconditions: Value) -> Result<Value, ApiError> {
+        let options = serde_json::json!({"propagationPolicy": "Background", "preconditions": preconditions});
+        self.call(Method::DELETE, path, JSON, Some(&options)).await
+    }
+
+    pub async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
+        let body = body.map(serde_json::to_vec).transpose().map_err(ApiError::internal)?.unwrap_or_default();
+        let reply = self.exchange(request, body).await?;
+        serde_json::from_slice(reply.body()).map_err(|error| garbled(path, error))
+    }
+
+    /// Sends any request, and reads the whole reply. A code of 400 or more is an error.
+    pub async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Bytes>, ApiError> {
+        within(REQUEST_TIMEOUT, async {
+            let (head, body) = self.open(request, body).await?.into_parts();
+            Ok(Response::from_parts(head, body.collect_bytes().await.map_err(|error| unreachable(causes(&error)))?))
+        })
+        .await
+    }
+
+    async fn open(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
+        let request = request.body(Body::from(body)).map_err(ApiError::bad_request)?;
+        let reply = self.0.send(request).await.map_err(|error| unreachable(causes(&error)))?;
+        let code = reply.status();
+        if code.as_u16() < 400 {
+            return Ok(reply);
+        }
+        let body = reply.into_body().collect_bytes().await.unwrap_or_default();
+        Err(match serde_json::from_slice::<Value>(&body) {
+            Ok(status) if status["kind"] == "Status" => ApiError::from_status(code.as_u16(), &status),
+            _ => ApiError::new(code.as_u16(), "", format!("{code}: {}", String::from_utf8_lossy(&body[..body.len().min(512)]).trim())),
+        })
+    }
+}
+
+/// The path of a collection. `namespace` is empty for a cluster-scoped kind, or for all namespaces.
+pub fn collection_path(api_version: &str, plural: &str, namespace: &str) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    match namespace {
+        "" => format!("/{root}/{api_version}/{plural}"),
+        _ => format!("/{root}/{api_version}/namespaces/{}/{plural}", escape(namespace)),
+    }
+}
+
+pub fn object_path(api_version: &str, plural: &str, namespace: &str, name: &str) -> String {
+    format!("{}/{}", collection_path(api_version, plural, namespace), escape(name))
+}
+
+/// Makes text safe as one path segment or query value.
+pub fn escape(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED)
+}
+
+/// Whether the server gave no answer at all.
+pub fn is_unreachable(error: &ApiError) -> bool {
+    error.reason == UNREACHABLE
+}
+
+/// Counts a call that takes too long as unanswered.
+pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(unreachable(format!("no answer within {limit:?}"))))
+}
+
+fn unreachable(why: String) -> ApiError {
+    ApiError::new(503, UNREACHABLE, why)
+}
+
+/// Gives only the position of the fault: serde's own message may quote a Secret.
+fn garbled(path: &str, error: serde_json::Error) -> ApiError {
+    ApiError::new(502, "BadGateway", format!("the reply for {path} is not the expected JSON at byte {}", error.column()))
+}
+
+/// The innermost cause, which is the one that names the fault: "Connection refused", "invalid peer certificate".
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,211 @@
+//! The work queue behind every level-triggered loop.
+//!
+//! A key waits at most once however often it is added, and is never worked on twice at the same time. A key that is
+//! added while it is being worked on is worked on again. A failure, or a panic, is retried with a growing delay.
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::fmt::Display;
+use std::hash::Hash;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::api::error::ApiError;
+
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Early failures are mostly lost races, which are no news.
+const QUIET_FAILURES: u32 = 8;
+
+pub trait Key: Clone + Ord + Hash + Display + Send + 'static {}
+
+impl<K: Clone + Ord + Hash + Display + Send + 'static> Key for K {}
+
+/// Clones share one queue.
+pub struct Queue<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    name: &'static str,
+    state: Mutex<State<K>>,
+    changed: Notify,
+}
+
+struct State<K> {
+    ready: VecDeque<K>,
+    /// In `ready`, or to be put there when its current turn ends.
+    wanted: HashSet<K>,
+    running: HashSet<K>,
+    timers: BTreeSet<(Instant, K)>,
+    due: HashMap<K, Instant>,
+    failures: HashMap<K, u32>,
+}
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Key> Queue<K> {
+    /// `name` is the loop's, for the log.
+    pub fn new(name: &'static str) -> Self {
+        let state = State {
+            ready: VecDeque::new(),
+            wanted: HashSet::new(),
+            running: HashSet::new(),
+            timers: BTreeSet::new(),
+            due: HashMap::new(),
+            failures: HashMap::new(),
+        };
+        Self(Arc::new(Shared { name, state: Mutex::new(state), changed: Notify::new() }))
+    }
+
+    pub fn add(&self, key: K) {
+        self.0.state.lock().add(key);
+        self.0.changed.notify_one();
+    }
+
+    /// Adds a key later. Of several delays for one key, the one that ends first holds.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        self.0.state.lock().add_after(key, delay);
+        self.0.changed.notify_one();
+    }
+
+    /// Works on up to `workers` keys at once, until it is dropped. Writes that are in flight together share a commit,
+    /// so a loop that writes wants many more workers than there are cores.
+    pub async fn run<F>(&self, workers: usize, work: impl Fn(K) -> F)
+    where
+        F: Future<Output = Result<(), ApiError>>,
+    {
+        let mut turns = FuturesUnordered::new();
+        loop {
+            while turns.len() < workers {
+                let Some(key) = self.0.state.lock().take() else { break };
+                // Boxed, so that an idle loop holds no room for its largest turn.
+                let turn = AssertUnwindSafe(Box::pin(work(key.clone()))).catch_unwind();
+                turns.push(turn.map(|outcome| (key, outcome.unwrap_or_else(|_| Err(ApiError::internal("a panic"))))));
+            }
+            let next_timer = self.0.state.lock().timers.first().map(|(due, _)| *due);
+            tokio::select! {
+                Some((key, outcome)) = turns.next() => self.finish(key, outcome),
+                () = self.0.changed.notified() => {}
+                () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {
+                    self.0.state.lock().ring_timers();
+                }
+            }
+            // Turns that never wait would otherwise keep this thread from every other task.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn finish(&self, key: K, outcome: Result<(), ApiError>) {
+        let mut state = self.0.state.lock();
+        state.running.remove(&key);
+        if state.wanted.contains(&key) {
+            state.ready.push_back(key.clone());
+        }
+        let Err(error) = outcome else {
+            state.failures.remove(&key);
+            return;
+        };
+        let failures = state.failures.get(&key).map_or(0, |count| count + 1);
+        state.failures.insert(key.clone(), failures);
+        if failures >= QUIET_FAILURES && failures.is_power_of_two() {
+            tracing::warn!(loop = self.0.name, %key, %error, failures, "still failing; will retry");
+        } else {
+            tracing::debug!(loop = self.0.name, %key, %error, "will retry");
+        }
+        state.add_after(key, FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_RETRY));
+    }
+}
+
+impl<K: Key> State<K> {
+    fn add(&mut self, key: K) {
+        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
+            self.ready.push_back(key);
+        }
+    }
+
+    fn add_after(&mut self, key: K, delay: Duration) {
+        let Some(due) = Instant::now().checked_add(delay) else { return };
+        match self.due.get(&key) {
+            Some(earlier) if *earlier <= due => return,
+            Some(later) => drop(self.timers.remove(&(*later, key.clone()))),
+            None => {}
+        }
+        self.due.insert(key.clone(), due);
+        self.timers.insert((due, key));
+    }
+
+    fn ring_timers(&mut self) {
+        let now = Instant::now();
+        while self.timers.first().is_some_and(|(due, _)| *due <= now)
+            && let Some((_, key)) = self.timers.pop_first()
+        {
+            self.due.remove(&key);
+            self.add(key);
+        }
+    }
+
+    fn take(&mut self) -> Option<K> {
+        let key = self.ready.pop_front()?;
+        self.wanted.remove(&key);
+        self.running.insert(key.clone());
+        Some(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs the queue for a minute of paused time. Each turn takes 10 ms; returns when each began, in milliseconds.
+    async fn turns(queue: &Queue<u32>, act: impl Fn(u32, usize) -> Result<(), ApiError>) -> Vec<(u32, u128)> {
+        let (began, seen) = (Instant::now(), Mutex::new(Vec::new()));
+        let run = queue.run(4, async |key| {
+            seen.lock().push((key, began.elapsed().as_millis()));
+            let count = seen.lock().len();
+            let outcome = act(key, count);
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            outcome
+        });
+        tokio::time::timeout(Duration::from_secs(60), run).await.unwrap_err();
+        seen.into_inner()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_added_during_its_turn_gets_one_more_turn_afterwards() {
+        let queue = Queue::new("test");
+        (0..3).for_each(|_| queue.add(1));
+        let seen = turns(&queue, |key, count| {
+            (0..2).filter(|_| count == 1).for_each(|_| queue.add(key));
+            Ok(())
+        });
+        assert_eq!(seen.await, [(1, 0), (1, 10)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn failures_and_panics_are_retried_ever_later() {
+        let queue = Queue::new("test");
+        queue.add(1);
+        let seen = turns(&queue, |_, count| match count {
+            1 | 3 => Err(ApiError::unavailable("down")),
+            2 => panic!("planted"),
+            _ => Ok(()),
+        });
+        assert_eq!(seen.await, [(1, 0), (1, 15), (1, 25), (1, 55)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_earliest_delay_holds() {
+        let queue = Queue::new("test");
+        [900, 300, 600].into_iter().for_each(|millis| queue.add_after(1, Duration::from_millis(millis)));
+        assert_eq!(turns(&queue, |_, _| Ok(())).await, [(1, 300)]);
+    }
+}

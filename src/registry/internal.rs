@@ -1,0 +1,78 @@
+//! Writes by the control plane's own loops.
+//!
+//! They take objects in the stored version, may change spec and status at once, and pass neither admission nor
+//! validation. Each is conditional on the version that the loop saw: a lost race is a 409, and the loop looks again.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{DeleteOptions, Propagation, Registry, metadata, modified};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::{defaults, schema};
+
+impl Registry {
+    /// Creates an object. Its kind, name and namespace come from `key`.
+    pub async fn insert(&self, key: &ObjectKey, mut object: Value) -> Result<Arc<Object>, ApiError> {
+        let resource = self.stored_resource(&key.collection)?;
+        self.check_namespace(key).await?;
+        object.set(&["apiVersion"], &*resource.api_version);
+        object.set(&["kind"], &*resource.kind);
+        object.set(&["metadata", "name"], &*key.name);
+        object.set(&["metadata", "namespace"], resource.namespaced.then_some(&*key.namespace));
+        schema::normalize(resource.schema(), &mut object)?;
+        defaults::apply(&resource, &mut object);
+        metadata::stamp_new(&resource, &mut object);
+        defaults::prepare(&resource, &mut object, None);
+        self.commit(key, None, object, false).await?.ok_or_else(|| ApiError::already_exists(key))
+    }
+
+    /// Creates an object unless there is one.
+    pub async fn ensure(&self, key: ObjectKey, object: Value) -> Result<(), ApiError> {
+        if self.cache().get(&key).is_some() {
+            return Ok(());
+        }
+        self.insert(&key, object).await.map(drop).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+    }
+
+    /// Replaces `old`. Taking the last finalizer from an object that is being deleted removes it.
+    pub async fn replace(&self, old: &Arc<Object>, mut new: Value) -> Result<Arc<Object>, ApiError> {
+        let resource = self.stored_resource(&old.key.collection)?;
+        schema::normalize(resource.schema(), &mut new)?;
+        let before = old.value();
+        metadata::carry_over(&before, &mut new);
+        metadata::count_generation(&resource, &before, &mut new, false);
+        self.commit(&old.key, Some(old), new, false).await?.ok_or_else(|| modified(&old.key))
+    }
+
+    /// Replaces `old` with an edited copy.
+    pub async fn edit(&self, old: &Arc<Object>, change: impl FnOnce(&mut Value)) -> Result<Arc<Object>, ApiError> {
+        let mut new = old.value();
+        change(&mut new);
+        self.replace(old, new).await
+    }
+
+    /// Adds or takes away one finalizer. Writes nothing if there is nothing to do.
+    pub async fn set_finalizer(&self, old: &Arc<Object>, finalizer: &str, held: bool) -> Result<Arc<Object>, ApiError> {
+        if old.has_finalizer(finalizer) == held {
+            return Ok(old.clone());
+        }
+        let others = old.meta.finalizers.iter().map(|one| &**one).filter(|one| *one != finalizer);
+        let all: Vec<_> = others.chain(held.then_some(finalizer)).collect();
+        self.edit(old, |new| new.set(&["metadata", "finalizers"], Some(all).filter(|all| !all.is_empty()))).await
+    }
+
+    /// Deletes `old`, or marks it as being deleted if finalizers hold it. Its dependents follow in the background,
+    /// unless its finalizers say otherwise.
+    pub async fn remove(&self, old: &Arc<Object>) -> Result<(), ApiError> {
+        self.remove_with(old, Propagation::implied_by(old).unwrap_or(Propagation::Background)).await
+    }
+
+    pub async fn remove_with(&self, old: &Arc<Object>, propagation: Propagation) -> Result<(), ApiError> {
+        let options = DeleteOptions { propagation: Some(propagation), ..DeleteOptions::default() };
+        self.delete_version(old, &options, false).await?.map(drop).ok_or_else(|| modified(&old.key))
+    }
+}

@@ -1,0 +1,149 @@
+//! Gets and lists, all from the cache. Every page of a list comes from the snapshot of its first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+
+use super::{Registry, Target};
+use crate::api::error::ApiError;
+use crate::api::key::{ObjectKey, Revision};
+use crate::api::object::Object;
+use crate::api::resource::Resource;
+use crate::api::selector::{FieldSelector, LabelSelector};
+use crate::api::table;
+use crate::store::Snapshot;
+
+/// How long a read waits for a revision that this replica has not seen.
+const CATCH_UP: Duration = Duration::from_secs(3);
+
+/// Which state a read is answered from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Freshness {
+    /// Every acknowledged write is seen.
+    #[default]
+    Latest,
+    /// Whatever the cache holds, once it has reached this revision. Revision 0 never waits.
+    NotOlderThan(Revision),
+    Exact(Revision),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub labels: LabelSelector,
+    pub fields: FieldSelector,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ListOptions {
+    pub filter: Filter,
+    pub freshness: Freshness,
+    /// 0 means no limit.
+    pub limit: usize,
+    /// Empty for the first page.
+    pub continue_token: String,
+}
+
+pub struct Page {
+    pub items: Vec<Arc<Object>>,
+    pub revision: Revision,
+    pub continue_token: Option<String>,
+    /// Known only without selectors.
+    pub remaining: Option<usize>,
+}
+
+impl Registry {
+    pub async fn get(&self, target: &Target, freshness: Freshness) -> Result<Arc<Object>, ApiError> {
+        self.reach(freshness).await?;
+        let key = target.key();
+        self.present_one(target, self.cache().get(&key).ok_or_else(|| ApiError::not_found(&key))?).await
+    }
+
+    pub async fn list(&self, target: &Target, options: &ListOptions) -> Result<Page, ApiError> {
+        let ListOptions { filter, .. } = options;
+        filter.check(&target.resource)?;
+        let (freshness, after) = match options.continue_token.as_str() {
+            "" => (options.freshness, None),
+            token => read_token(target, token).map(|(revision, key)| (Freshness::Exact(revision), Some(key)))?,
+        };
+        let snapshot = self.snapshot(target, freshness).await?;
+        let namespace = Some(&*target.namespace).filter(|name| !name.is_empty());
+        let mut matching = snapshot.range(namespace, after.as_ref()).filter(|object| filter.matches(&target.resource, object));
+        let limit = if options.limit == 0 { usize::MAX } else { options.limit };
+        let items: Vec<_> = matching.by_ref().take(limit).cloned().collect();
+        let more = matching.next().is_some();
+        let remaining = (more && filter.is_empty()).then(|| 1 + matching.count());
+        let continue_token = items.last().filter(|_| more).map(|last| write_token(snapshot.revision(), &last.key));
+        let items = self.present(&target.resource, items).await?;
+        Ok(Page { items, revision: snapshot.revision(), continue_token, remaining })
+    }
+
+    async fn snapshot(&self, target: &Target, freshness: Freshness) -> Result<Snapshot, ApiError> {
+        self.reach(freshness).await?;
+        let collection = &target.resource.collection;
+        match freshness {
+            Freshness::Exact(revision) => self.cache().snapshot_at(collection, revision).map_err(|_| too_old(revision)),
+            _ => Ok(self.cache().snapshot(collection)),
+        }
+    }
+
+    pub(super) async fn reach(&self, freshness: Freshness) -> Result<(), ApiError> {
+        let (Freshness::NotOlderThan(revision) | Freshness::Exact(revision)) = freshness else {
+            return self.sync().await;
+        };
+        tokio::time::timeout(CATCH_UP, self.cache().reached(revision)).await.map_err(|_| {
+            let message = format!("Timeout: Too large resource version: {revision}, current: {}", self.cache().revision());
+            ApiError::new(504, "Timeout", message).because("ResourceVersionTooLarge", "Too large resource version", "")
+        })
+    }
+}
+
+pub(super) fn too_old(revision: Revision) -> ApiError {
+    ApiError::expired(format!("too old resource version: {revision}; list again from the start"))
+}
+
+impl Filter {
+    /// Refuses fields that the kind cannot be selected by.
+    pub(super) fn check(&self, resource: &Resource) -> Result<(), ApiError> {
+        let known = |field: &str| {
+            matches!(field, "metadata.name" | "metadata.namespace") || table::field(resource, &serde_json::Value::Null, field).is_some()
+        };
+        match self.fields.0.iter().find(|term| !known(&term.field)) {
+            Some(term) => Err(ApiError::bad_request(format!("field label not supported: {}", term.field))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn matches(&self, resource: &Resource, object: &Object) -> bool {
+        let parsed = std::cell::LazyCell::new(|| object.value());
+        self.labels.matches(&object.meta.labels)
+            && self.fields.0.iter().all(|term| {
+                let same = match term.field.as_str() {
+                    "metadata.name" => *object.key.name == term.value,
+                    "metadata.namespace" => *object.key.namespace == term.value,
+                    field => table::field(resource, &parsed, field).is_some_and(|value| value == term.value),
+                };
+                same == term.equal
+            })
+    }
+
+    fn is_empty(&self) -> bool {
+        self.labels.is_empty() && self.fields.0.is_empty()
+    }
+}
+
+fn write_token(revision: Revision, last: &ObjectKey) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(format!("{revision}/{}/{}", last.namespace, last.name))
+}
+
+fn read_token(target: &Target, token: &str) -> Result<(Revision, ObjectKey), ApiError> {
+    let read = || {
+        let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
+        let (revision, rest) = text.split_once('/')?;
+        let (namespace, name) = rest.split_once('/')?;
+        let in_scope = target.namespace.is_empty() || target.namespace == namespace;
+        in_scope.then_some((revision.parse().ok()?, target.resource.collection.key(namespace, name)))
+    };
+    read().ok_or_else(|| ApiError::bad_request("continue key is not valid: pass on the one from the page before"))
+}

@@ -1,0 +1,104 @@
+//! Watches: the store's changes as one client sees them through its namespace and selectors.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::read::too_old;
+use super::{Filter, Freshness, Registry, Target};
+use crate::api::error::ApiError;
+use crate::api::key::Revision;
+use crate::api::object::Object;
+use crate::store::{Change, Watch};
+
+/// How many of the objects that exist at the start are handed over at a time.
+const INITIAL_BATCH: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WatchStart {
+    /// With each object that exists, as `Added`, and then the changes.
+    State(Freshness),
+    /// With the changes after a revision.
+    After(Revision),
+    /// With the changes from now on.
+    Now,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EventType {
+    Added,
+    Modified,
+    Deleted,
+}
+
+pub struct Watcher {
+    registry: Registry,
+    target: Target,
+    filter: Filter,
+    changes: Watch,
+    start: Revision,
+    /// Taken from the store, but not yet handed over.
+    pending: VecDeque<(EventType, Arc<Object>)>,
+}
+
+impl Registry {
+    /// A name in `target` narrows the watch to that object.
+    pub async fn watch(&self, target: Target, filter: Filter, start: WatchStart) -> Result<Watcher, ApiError> {
+        filter.check(&target.resource)?;
+        let collection = &target.resource.collection;
+        let (after, existing) = match start {
+            WatchStart::State(freshness) => {
+                self.reach(freshness).await?;
+                let snapshot = self.cache().snapshot(collection);
+                let namespace = Some(&*target.namespace).filter(|name| !name.is_empty());
+                let visible = snapshot.range(namespace, None).filter(|object| sees(&target, &filter, object));
+                (snapshot.revision(), visible.map(|object| (EventType::Added, object.clone())).collect())
+            }
+            WatchStart::After(revision) => {
+                self.reach(Freshness::NotOlderThan(revision)).await?;
+                (revision, VecDeque::new())
+            }
+            WatchStart::Now => {
+                self.sync().await?;
+                (self.cache().revision(), VecDeque::new())
+            }
+        };
+        let changes = self.cache().watch(collection, after).map_err(|_| too_old(after))?;
+        Ok(Watcher { registry: self.clone(), target, filter, changes, start: after, pending: existing })
+    }
+}
+
+impl Watcher {
+    /// The next events: at least one. Cancel-safe. An error, such as 410 for a watcher that fell behind, is final.
+    pub async fn next(&mut self) -> Result<Vec<(EventType, Arc<Object>)>, ApiError> {
+        while self.pending.is_empty() {
+            let changes = self.changes.next().await.map_err(|_| too_old(self.start))?;
+            self.pending = changes.into_iter().filter_map(|change| self.event(change)).collect();
+        }
+        let (types, objects): (Vec<_>, _) = self.pending.iter().take(INITIAL_BATCH).cloned().unzip();
+        let objects = self.registry.present(&self.target.resource, objects).await?;
+        self.pending.drain(..types.len());
+        Ok(types.into_iter().zip(objects).collect())
+    }
+
+    /// A revision that the client can resume from, or `None` while events wait. Asked before each `next`, the first
+    /// answer comes just when the initial objects have all been handed over.
+    pub fn bookmark(&mut self) -> Option<Revision> {
+        self.pending.is_empty().then(|| self.changes.progress())
+    }
+
+    fn event(&self, change: Change) -> Option<(EventType, Arc<Object>)> {
+        let visible = |object: Option<Arc<Object>>| object.filter(|object| sees(&self.target, &self.filter, object));
+        match (visible(change.old), visible(change.new)) {
+            (None, Some(new)) => Some((EventType::Added, new)),
+            (Some(_), Some(new)) => Some((EventType::Modified, new)),
+            (Some(old), None) => Some((EventType::Deleted, Arc::new(old.at(change.revision)))),
+            (None, None) => None,
+        }
+    }
+}
+
+fn sees(target: &Target, filter: &Filter, object: &Object) -> bool {
+    (target.namespace.is_empty() || target.namespace == *object.key.namespace)
+        && (target.name.is_empty() || target.name == *object.key.name)
+        && filter.matches(&target.resource, object)
+}
