@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::key::Collection;
-use super::schema::Schema;
+use super::schema::{self, Schema};
 
 /// One kind in one version.
 #[derive(Debug)]
@@ -49,7 +49,7 @@ pub struct ScalePaths {
 
 impl Resource {
     pub fn schema(&self) -> &Schema {
-        &Schema
+        schema::of(&self.api_version, &self.kind).unwrap_or(Schema::any())
     }
 
     /// Whether this is the kind `kind` of `group`, in any version.

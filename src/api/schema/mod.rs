@@ -1,13 +1,23 @@
-//! The shape of each kind.
+//! The shape of each kind, and what follows from it: the form in which an object is stored, and the values that a
+//! custom resource may hold.
+//!
+//! Built-in kinds come from two tables of facts, and custom resources from their definitions. Both end up as a
+//! [`Schema`].
 
-use serde_json::Value;
+mod check;
+mod constraints;
+mod formats;
+mod from_openapi;
+mod model;
+mod normalize;
+mod path;
+mod scalar;
+mod table;
 
-use super::error::ApiError;
-
-#[derive(Debug)]
-pub struct Schema;
-
-/// Brings a whole object into the form in which it is stored. Returns the paths of the unknown fields that it dropped.
-pub fn normalize(_schema: &Schema, _object: &mut Value) -> Result<Vec<String>, ApiError> {
-    Ok(Vec::new())
-}
+pub use check::check;
+pub(super) use model::Target;
+pub use model::{Field, Link, List, ListKind, Object, Others, PatchStrategy, Scalar, Schema, Shape};
+pub use normalize::{normalize, normalize_partial};
+pub(super) use path::Path;
+pub use table::of;
+pub(super) use table::{Definition, definition};
