@@ -1,5 +1,7 @@
 //! Types and their rules: objects, selectors, quantities, schemas, defaults, validation, patches. No I/O.
 
+pub mod codec;
+
 pub mod condition;
 
 pub mod defaults;
@@ -13,6 +15,8 @@ pub mod karmada;
 pub mod key;
 
 pub mod object;
+
+pub mod openapi;
 
 pub mod patch;
 
