@@ -8,3 +8,5 @@ pub mod api;
 pub mod pki;
 
 pub mod store;
+
+pub mod scheduler;

@@ -1,0 +1,179 @@
+//! Pure placement: filter, score, select, assign. No I/O and no clock.
+//!
+//! A decision depends on the binding, the fleet and the estimates alone, and not on their order. Feeding its result
+//! back in changes nothing. No replica leaves a cluster because that cluster's status is missing or stale.
+
+mod assign;
+mod decision;
+mod explain;
+mod filter;
+mod fleet;
+mod groups;
+mod score;
+mod search;
+mod select;
+mod webster;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use crate::api::karmada::binding::{APPLIED_PLACEMENT, ReplicaRequirements, ResourceBinding, ResourceBindingSpec};
+use crate::api::karmada::placement::{ClusterAffinityTerm, Placement, Strategy};
+use crate::api::karmada::resources::Amounts;
+use crate::api::time;
+pub use decision::Decision;
+use decision::{Attempt, Failure, Split};
+pub use explain::{ClusterReport, Explanation};
+pub use fleet::{Fleet, Member};
+use score::Candidate;
+use select::Spread;
+
+/// How many more replicas fit in a member, where something better than its summary is known.
+pub type Estimate<'e> = &'e mut dyn FnMut(&Member) -> Option<u32>;
+
+/// Decides where a binding goes. `estimate` is asked only when room can affect the result.
+pub fn schedule<'a>(binding: &'a ResourceBinding, fleet: &'a Fleet, estimate: Estimate<'_>) -> Decision<'a> {
+    let request = Request::new(binding, fleet);
+    let terms = &request.placement.cluster_affinities;
+    if terms.is_empty() || request.placement.cluster_affinity.is_some() {
+        return Decision { attempts: vec![attempt(&request, None, estimate)], request };
+    }
+    let observed = terms.iter().position(|term| request.is_observed(term));
+    let first = observed.filter(|_| !request.fresh).unwrap_or(0);
+    let mut attempts: Vec<Attempt> = Vec::new();
+    for index in (first..terms.len()).chain(0..first) {
+        // A workload goes back to an earlier term only when it has nowhere else to be.
+        if index < first && attempts.iter().any(|earlier| !earlier.candidates.is_empty()) {
+            break;
+        }
+        let tried = attempt(&request, Some(&terms[index]), estimate);
+        let is_last = match tried.result {
+            Ok(_) => true,
+            // The room may well be there, so it is no reason to move the whole workload.
+            Err(Failure::NoRoom) => tried.candidates.iter().any(Candidate::holds_unseen),
+            Err(_) => false,
+        };
+        attempts.push(tried);
+        if is_last {
+            break;
+        }
+    }
+    Decision { request, attempts }
+}
+
+/// Whether a rebalance was asked for after the last decision.
+pub fn is_rebalance_due(binding: &ResourceBinding) -> bool {
+    let read = |text: &Option<String>| time::parse(text.as_deref()?);
+    read(&binding.spec.reschedule_triggered_at)
+        .zip(read(&binding.status.last_scheduled_time))
+        .is_some_and(|(a, b)| a > b)
+}
+
+/// Whether the binding's clusters were decided under the placement that it has now.
+pub fn is_placement_applied(binding: &ResourceBinding) -> bool {
+    let applied = binding.metadata.annotations.get(APPLIED_PLACEMENT);
+    applied.and_then(|text| serde_json::from_str::<Placement>(text).ok()) == binding.spec.placement
+}
+
+/// What every step needs to know about the binding.
+struct Request<'a> {
+    binding: &'a ResourceBinding,
+    spec: &'a ResourceBindingSpec,
+    placement: &'a Placement,
+    fleet: &'a Fleet,
+    strategy: Strategy,
+    /// Zero for what has no replicas to share, such as a ConfigMap or a workload of several components.
+    replicas: u32,
+    /// Whether to disregard the current shares.
+    fresh: bool,
+}
+
+impl<'a> Request<'a> {
+    fn new(binding: &'a ResourceBinding, fleet: &'a Fleet) -> Self {
+        static ANYWHERE: LazyLock<Placement> = LazyLock::new(Placement::default);
+        let spec = &binding.spec;
+        let placement = spec.placement.as_ref().unwrap_or(&ANYWHERE);
+        let replicas = if spec.components.len() > 1 { 0 } else { spec.replicas.max(0).unsigned_abs() };
+        let strategy = if replicas == 0 { Strategy::Duplicated } else { placement.strategy() };
+        Self { binding, spec, placement, fleet, strategy, replicas, fresh: is_rebalance_due(binding) }
+    }
+
+    fn is_observed(&self, term: &ClusterAffinityTerm) -> bool {
+        term.affinity_name == self.binding.status.scheduler_observed_affinity_name
+    }
+
+    /// Whether the binding's clusters already have the wanted number of replicas.
+    fn is_same_size(&self) -> bool {
+        let mut counts = self.spec.clusters.iter().map(|target| i64::from(target.replicas));
+        match self.strategy {
+            Strategy::Duplicated => counts.all(|count| count == i64::from(self.replicas)),
+            _ => counts.sum::<i64>() == i64::from(self.replicas),
+        }
+    }
+
+    /// What one replica takes, or one whole set of a workload's components. None for what runs no pods.
+    fn unit(&self) -> Option<Amounts> {
+        let of = |requirements: &Option<ReplicaRequirements>| match requirements {
+            Some(requirements) => Amounts::of_pod(&requirements.resource_request),
+            None => Amounts::of_pod(&Default::default()),
+        };
+        if self.spec.components.len() <= 1 {
+            return (self.replicas > 0).then(|| of(&self.spec.replica_requirements));
+        }
+        let mut set = Amounts::default();
+        self.spec.components.iter().for_each(|part| set.add(&of(&part.replica_requirements), part.replicas.into()));
+        Some(set)
+    }
+}
+
+/// Runs the four steps for one affinity term.
+fn attempt<'a>(request: &Request<'a>, term: Option<&'a ClusterAffinityTerm>, estimate: Estimate<'_>) -> Attempt<'a> {
+    let (mut candidates, dropped) = filter::filter(request, term);
+    let spread = Spread::of(request.placement);
+    assign::read_rules(request, &mut candidates);
+    let result = if candidates.is_empty() {
+        Err(Failure::NoClusterFit)
+    } else if term.is_none_or(|term| request.is_observed(term)) && is_settled(request, &candidates, &spread) {
+        candidates.iter_mut().for_each(Candidate::keep);
+        Ok(Split::Unchanged)
+    } else {
+        if request.strategy.follows_room() || spread.must_choose(candidates.len()) {
+            score::measure(request, &mut candidates, estimate);
+        }
+        place(request, &mut candidates, &spread)
+    };
+    Attempt { term, candidates, dropped, result }
+}
+
+/// Divided replicas stay put while nothing is wrong with where they are: a new cluster, or new room, moves none.
+fn is_settled(request: &Request, candidates: &[Candidate], spread: &Spread) -> bool {
+    let is_content = |candidate: &Candidate| match candidate.held {
+        Some(held) => {
+            let is_weightless = request.strategy == Strategy::StaticWeight && candidate.weight == 0;
+            (candidate.min..=if is_weightless { candidate.min } else { candidate.max }).contains(&held)
+        }
+        None => candidate.min == 0 || spread.must_choose(candidates.len()),
+    };
+    request.strategy != Strategy::Duplicated
+        && !request.fresh
+        && request.is_same_size()
+        && candidates.iter().filter(|candidate| candidate.held.is_some()).count() == request.spec.clusters.len()
+        && candidates.iter().all(is_content)
+        && is_placement_applied(request.binding)
+}
+
+fn place<'a>(request: &Request, candidates: &mut [Candidate<'a>], spread: &Spread<'a>) -> Result<Split, Failure<'a>> {
+    let run = |candidates: &mut [Candidate<'a>], stay: bool| {
+        let chosen = select::select(request, candidates, spread, stay)?;
+        assign::assign(request, &mut candidates[..chosen])
+    };
+    if candidates.iter().any(Candidate::holds_unseen) {
+        run(candidates, true)
+    } else if request.is_same_size() && !request.fresh && candidates.iter().any(|candidate| candidate.held.is_some()) {
+        run(candidates, true).or_else(|_| run(candidates, false))
+    } else {
+        run(candidates, false)
+    }
+}
