@@ -10,3 +10,10 @@ pub mod pki;
 pub mod store;
 
 pub mod scheduler;
+pub mod client;
+
+pub mod controllers;
+
+pub mod queue;
+
+pub mod registry;

@@ -33,3 +33,11 @@ pub mod time;
 pub mod validation;
 
 pub mod well_known;
+
+pub mod convert;
+
+pub mod digest;
+
+pub mod table;
+
+pub mod user;

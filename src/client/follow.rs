@@ -64,7 +64,14 @@ impl Client {
     pub fn follow(&self, path: &str) -> Follow {
         let path = format!("{path}{}", if path.contains('?') { '&' } else { '?' });
         let phase = Phase::List(String::new());
-        Follow { client: self.clone(), path, phase, version: String::new(), events: VecDeque::new(), pause: Duration::ZERO }
+        Follow {
+            client: self.clone(),
+            path,
+            phase,
+            version: String::new(),
+            events: VecDeque::new(),
+            pause: Duration::ZERO,
+        }
     }
 }
 
@@ -105,7 +112,8 @@ impl Follow {
         let body = self.client.exchange(Request::get(path).header(ACCEPT, JSON), Vec::new()).await?.into_body();
         let Page { metadata, items } = serde_json::from_slice(&body).map_err(|error| garbled(&self.path, error))?;
         self.events.extend(token.is_empty().then_some(Event::Listing));
-        self.events.extend(items.into_iter().flatten().map(|item| Event::Present(body.slice_ref(item.get().as_bytes()))));
+        self.events
+            .extend(items.into_iter().flatten().map(|item| Event::Present(body.slice_ref(item.get().as_bytes()))));
         (self.version, self.pause) = (metadata.resource_version, Duration::ZERO);
         self.phase = if metadata.r#continue.is_empty() {
             self.events.push_back(Event::Synced);
@@ -118,8 +126,12 @@ impl Follow {
 
     async fn connect(&mut self) -> Result<(), ApiError> {
         let (version, seconds) = (escape(&self.version), rand::random_range(300..600));
-        let path = format!("{}watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}", self.path);
-        let reply = within(REQUEST_TIMEOUT, self.client.open(Request::get(path).header(ACCEPT, JSON), Vec::new())).await?;
+        let path = format!(
+            "{}watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}",
+            self.path
+        );
+        let reply =
+            within(REQUEST_TIMEOUT, self.client.open(Request::get(path).header(ACCEPT, JSON), Vec::new())).await?;
         self.phase = Phase::Watch(reply.into_body(), BytesMut::new());
         Ok(())
     }

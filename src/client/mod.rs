@@ -39,7 +39,8 @@ impl Client {
         config.default_retry = false;
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")))));
         let server = config.cluster_url.clone();
-        let unusable = |error| ApiError::bad_request(format!("the credentials for {server} cannot be used: {}", causes(&error)));
+        let unusable =
+            |error| ApiError::bad_request(format!("the credentials for {server} cannot be used: {}", causes(&error)));
         kube::Client::try_from(config).map(Self).map_err(unusable)
     }
 
@@ -71,8 +72,15 @@ impl Client {
         self.call(Method::DELETE, path, JSON, Some(&options)).await
     }
 
-    pub async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, ApiError> {
-        let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, ApiError> {
+        let request =
+            Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
         let body = body.map(serde_json::to_vec).transpose().map_err(ApiError::internal)?.unwrap_or_default();
         let reply = self.exchange(request, body).await?;
         serde_json::from_slice(reply.body()).map_err(|error| garbled(path, error))
@@ -97,7 +105,11 @@ impl Client {
         let body = reply.into_body().collect_bytes().await.unwrap_or_default();
         Err(match serde_json::from_slice::<Value>(&body) {
             Ok(status) if status["kind"] == "Status" => ApiError::from_status(code.as_u16(), &status),
-            _ => ApiError::new(code.as_u16(), "", format!("{code}: {}", String::from_utf8_lossy(&body[..body.len().min(512)]).trim())),
+            _ => ApiError::new(
+                code.as_u16(),
+                "",
+                format!("{code}: {}", String::from_utf8_lossy(&body[..body.len().min(512)]).trim()),
+            ),
         })
     }
 }
@@ -137,7 +149,11 @@ fn unreachable(why: String) -> ApiError {
 
 /// Gives only the position of the fault: serde's own message may quote a Secret.
 fn garbled(path: &str, error: serde_json::Error) -> ApiError {
-    ApiError::new(502, "BadGateway", format!("the reply for {path} is not the expected JSON at byte {}", error.column()))
+    ApiError::new(
+        502,
+        "BadGateway",
+        format!("the reply for {path} is not the expected JSON at byte {}", error.column()),
+    )
 }
 
 /// The innermost cause, which is the one that names the fault: "Connection refused", "invalid peer certificate".

@@ -19,12 +19,20 @@ pub enum Severity {
 
 /// An event is a courtesy: if it cannot be written, the loop goes on.
 pub async fn record(registry: &Registry, about: &Object, severity: Severity, reason: &str, message: &str) {
-    if let Err(error) = write(registry, about, severity, reason, &message[..message.floor_char_boundary(MAX_MESSAGE)]).await {
+    if let Err(error) =
+        write(registry, about, severity, reason, &message[..message.floor_char_boundary(MAX_MESSAGE)]).await
+    {
         tracing::debug!(object = %about.key, reason, %error, "an event was not recorded");
     }
 }
 
-async fn write(registry: &Registry, about: &Object, severity: Severity, reason: &str, message: &str) -> Result<(), ApiError> {
+async fn write(
+    registry: &Registry,
+    about: &Object,
+    severity: Severity,
+    reason: &str,
+    message: &str,
+) -> Result<(), ApiError> {
     let namespace = if about.key.namespace.is_empty() { "default" } else { &about.key.namespace };
     let key = EVENTS.key(namespace, &digest::name(&about.key.name, &(&about.meta.uid, reason, message)));
     let now = time::now();
@@ -35,7 +43,8 @@ async fn write(registry: &Registry, about: &Object, severity: Severity, reason: 
         };
         return registry.edit(&earlier, again).await.map(drop);
     }
-    let resource = registry.catalog().stored(&about.key.collection).cloned().ok_or_else(|| ApiError::not_found(&about.key))?;
+    let resource =
+        registry.catalog().stored(&about.key.collection).cloned().ok_or_else(|| ApiError::not_found(&about.key))?;
     let event = json!({
         "involvedObject": {
             "apiVersion": resource.api_version, "kind": resource.kind,

@@ -33,7 +33,10 @@ pub async fn run(registry: Registry, config: Config) {
     let context = Arc::new(Context { registry, config, clusters });
     let mut loops = JoinSet::<()>::new();
 
-    loops.spawn(async move { std::future::pending::<()>().await; drop(context) });
+    loops.spawn(async move {
+        std::future::pending::<()>().await;
+        drop(context)
+    });
 
     loops.join_next().await;
 }

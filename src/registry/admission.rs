@@ -26,7 +26,11 @@ pub struct Attempt<'a> {
 
 pub trait Admission: Send + Sync {
     /// May change the object before it is validated. It is `None` on a delete. Returns whether it did.
-    fn mutate<'a>(&'a self, _attempt: Attempt<'a>, _object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool, ApiError>> {
+    fn mutate<'a>(
+        &'a self,
+        _attempt: Attempt<'a>,
+        _object: Option<&'a mut Value>,
+    ) -> BoxFuture<'a, Result<bool, ApiError>> {
         Box::pin(async { Ok(false) })
     }
 

@@ -40,7 +40,12 @@ pub enum Deleted {
 }
 
 impl Registry {
-    pub async fn delete(&self, target: &Target, options: &DeleteOptions, request: &Request) -> Result<Deleted, ApiError> {
+    pub async fn delete(
+        &self,
+        target: &Target,
+        options: &DeleteOptions,
+        request: &Request,
+    ) -> Result<Deleted, ApiError> {
         self.sync().await?;
         let key = target.key();
         loop {
@@ -68,9 +73,16 @@ impl Registry {
     ) -> Result<super::Page, ApiError> {
         let page = self.list(target, &super::ListOptions { filter, ..Default::default() }).await?;
         for object in &page.items {
-            let one = Target { namespace: object.key.namespace.to_string(), name: object.key.name.to_string(), ..target.clone() };
+            let one = Target {
+                namespace: object.key.namespace.to_string(),
+                name: object.key.name.to_string(),
+                ..target.clone()
+            };
             // The UID spares an object that took the name since the list, and that the filter never saw.
-            let same = DeleteOptions { uid: options.uid.clone().or_else(|| Some(object.meta.uid.to_string())), ..options.clone() };
+            let same = DeleteOptions {
+                uid: options.uid.clone().or_else(|| Some(object.meta.uid.to_string())),
+                ..options.clone()
+            };
             match self.delete(&one, &same, request).await {
                 Err(error) if error.is_not_found() => {}
                 Err(error) if error.is_conflict() && options.uid.is_none() && options.resource_version.is_none() => {}
@@ -89,7 +101,10 @@ impl Registry {
     ) -> Result<Option<Deleted>, ApiError> {
         self.check_deletable(old)?;
         let key = &old.key;
-        let propagation = options.propagation.or_else(|| Propagation::implied_by(old)).unwrap_or_else(|| Propagation::default_for(key));
+        let propagation = options
+            .propagation
+            .or_else(|| Propagation::implied_by(old))
+            .unwrap_or_else(|| Propagation::default_for(key));
         let mut marked = old.value();
         let ours = [Propagation::Foreground, Propagation::Orphan].map(Propagation::finalizer);
         let others = old.meta.finalizers.iter().map(|one| &**one).filter(|one| !ours.contains(&Some(one)));
@@ -116,7 +131,10 @@ impl Registry {
     fn check_deletable(&self, object: &Object) -> Result<(), ApiError> {
         let key = &object.key;
         if object.meta.labels.value_of(PROTECTED_LABEL) == Some("Always") {
-            return Err(ApiError::refused(key, format!("it is protected from deletion: first remove the label {PROTECTED_LABEL}")));
+            return Err(ApiError::refused(
+                key,
+                format!("it is protected from deletion: first remove the label {PROTECTED_LABEL}"),
+            ));
         }
         if key.collection != NAMESPACES {
             return Ok(());
@@ -127,7 +145,10 @@ impl Registry {
         match cluster_of_namespace(&key.name).and_then(|name| self.cache().get(&CLUSTERS.key("", name))) {
             Some(cluster) if !cluster.is_deleting() => {
                 let name = &cluster.key.name;
-                Err(ApiError::refused(key, format!("it holds everything that runs on {name}: use `flotilla unjoin {name}`")))
+                Err(ApiError::refused(
+                    key,
+                    format!("it holds everything that runs on {name}: use `flotilla unjoin {name}`"),
+                ))
             }
             _ => Ok(()),
         }
@@ -145,24 +166,34 @@ impl DeleteOptions {
     pub fn from_value(body: &Value) -> Result<Self, ApiError> {
         let invalid = |error| ApiError::invalid("meta.k8s.io", "DeleteOptions", "", &[error]);
         let policy = &body["propagationPolicy"];
-        let unknown = |_| invalid(FieldError::not_supported("propagationPolicy", policy.clone(), &["Foreground", "Background", "Orphan"]));
-        let propagation = match (Option::<Propagation>::deserialize(policy).map_err(unknown)?, body["orphanDependents"].as_bool()) {
-            (Some(_), Some(_)) => {
-                let why = "orphanDependents and deletionPropagation cannot be both set";
-                return Err(invalid(FieldError::invalid("propagationPolicy", policy.clone(), why)));
-            }
-            (None, Some(orphan)) => Some(if orphan { Propagation::Orphan } else { Propagation::Background }),
-            (propagation, None) => propagation,
+        let unknown = |_| {
+            invalid(FieldError::not_supported(
+                "propagationPolicy",
+                policy.clone(),
+                &["Foreground", "Background", "Orphan"],
+            ))
         };
+        let propagation =
+            match (Option::<Propagation>::deserialize(policy).map_err(unknown)?, body["orphanDependents"].as_bool()) {
+                (Some(_), Some(_)) => {
+                    let why = "orphanDependents and deletionPropagation cannot be both set";
+                    return Err(invalid(FieldError::invalid("propagationPolicy", policy.clone(), why)));
+                }
+                (None, Some(orphan)) => Some(if orphan { Propagation::Orphan } else { Propagation::Background }),
+                (propagation, None) => propagation,
+            };
         let precondition = |field| body.at(&["preconditions", field]).as_str().map(Into::into);
         Ok(Self { uid: precondition("uid"), resource_version: precondition("resourceVersion"), propagation })
     }
 
     fn check(&self, object: &Object) -> Result<(), ApiError> {
         let revision = object.revision.to_string();
-        for (what, wanted, actual) in [("UID", &self.uid, &*object.meta.uid), ("ResourceVersion", &self.resource_version, &revision)] {
+        for (what, wanted, actual) in
+            [("UID", &self.uid, &*object.meta.uid), ("ResourceVersion", &self.resource_version, &revision)]
+        {
             if let Some(wanted) = wanted.as_deref().filter(|wanted| *wanted != actual) {
-                let why = format!("Precondition failed: {what} in precondition: {wanted}, {what} in object meta: {actual}");
+                let why =
+                    format!("Precondition failed: {what} in precondition: {wanted}, {what} in object meta: {actual}");
                 return Err(ApiError::conflict(&object.key, why));
             }
         }
@@ -182,12 +213,18 @@ impl Propagation {
 
     /// What an object's finalizers already ask for.
     pub fn implied_by(object: &Object) -> Option<Self> {
-        [Self::Orphan, Self::Foreground].into_iter().find(|one| one.finalizer().is_some_and(|name| object.has_finalizer(name)))
+        [Self::Orphan, Self::Foreground]
+            .into_iter()
+            .find(|one| one.finalizer().is_some_and(|name| object.has_finalizer(name)))
     }
 
     /// Kubernetes orphans the pods of these two kinds, for its oldest clients.
     fn default_for(key: &ObjectKey) -> Self {
-        if ["jobs.batch", "replicationcontrollers"].contains(&key.collection.as_str()) { Self::Orphan } else { Self::Background }
+        if ["jobs.batch", "replicationcontrollers"].contains(&key.collection.as_str()) {
+            Self::Orphan
+        } else {
+            Self::Background
+        }
     }
 }
 

@@ -27,7 +27,9 @@ pub fn match_target(target: &Target, object: &mut Value) -> Result<(), ApiError>
         let given = object.text(path);
         if given != wanted && (!given.is_empty() || path.ends_with(&["name"])) {
             let field = path.join(".");
-            return Err(ApiError::bad_request(format!("the body's {field} ({given}) does not match the URL's ({wanted})")));
+            return Err(ApiError::bad_request(format!(
+                "the body's {field} ({given}) does not match the URL's ({wanted})"
+            )));
         }
         object.set(path, wanted);
     }
@@ -95,9 +97,16 @@ pub fn check_update(resource: &Resource, old: &Value, new: &Value) -> Result<(),
     }
     let held = old.items(&["metadata", "finalizers"]);
     if deleting && new.items(&["metadata", "finalizers"]).iter().any(|finalizer| !held.contains(finalizer)) {
-        errors.push(FieldError::forbidden("metadata.finalizers", "no new finalizers can be added if the object is being deleted"));
+        errors.push(FieldError::forbidden(
+            "metadata.finalizers",
+            "no new finalizers can be added if the object is being deleted",
+        ));
     }
-    if errors.is_empty() { Ok(()) } else { Err(ApiError::invalid(&resource.group, &resource.kind, old.name(), &errors)) }
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(ApiError::invalid(&resource.group, &resource.kind, old.name(), &errors))
+    }
 }
 
 pub fn carry_over(old: &Value, new: &mut Value) {

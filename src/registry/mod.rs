@@ -116,18 +116,28 @@ impl Registry {
             return Err(ApiError::bad_request(format!("{key} nests more than {limit} levels deep: flatten it")));
         }
         new.unset(&["metadata", "resourceVersion"]);
-        let stored = serde_json::to_vec(&new).map_err(ApiError::internal)?;
+        let stored = serde_json::to_string(&new).map_err(ApiError::internal)?;
+        // serde_json reads a map with this key as something else, so the object could never be read back.
+        if stored.contains(r#""$serde_json::private::RawValue":"#) {
+            return Err(ApiError::bad_request("the key $serde_json::private::RawValue is reserved: rename it"));
+        }
+        let stored = stored.into_bytes();
         let expected = old.map(|old| old.revision);
         let finished = old.is_some_and(|old| old.is_deleting()) && !delete::is_held(key, &new);
         if let Some(old) = old.filter(|old| !finished && old.is_stored_as(&stored)) {
             return Ok(Some(old.clone()));
         }
-        let unsaved = |revision| Object::new(key.clone(), revision, &stored).map(Arc::new).map_err(ApiError::bad_request);
+        let unsaved =
+            |revision| Object::new(key.clone(), revision, &stored).map(Arc::new).map_err(ApiError::bad_request);
         if dry_run {
             return unsaved(expected.unwrap_or(Revision(0))).map(Some);
         }
         if finished {
-            return self.store_write(Write { key: key.clone(), expected, value: None }).await?.map(|change| unsaved(change.revision)).transpose();
+            return self
+                .store_write(Write { key: key.clone(), expected, value: None })
+                .await?
+                .map(|change| unsaved(change.revision))
+                .transpose();
         }
         let written = self.store_write(Write { key: key.clone(), expected, value: Some(stored.into()) }).await?;
         Ok(written.and_then(|change| change.new))
@@ -145,13 +155,17 @@ impl Registry {
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::TooLarge { .. } => Self::too_large(error),
-            StoreError::Full { .. } => Self::new(507, "InsufficientStorage", error),
+            StoreError::TooLarge => Self::too_large(error),
+            StoreError::Full => Self::new(507, "InsufficientStorage", error),
+            StoreError::Malformed(_) => Self::bad_request(error),
             _ => Self::unavailable(error),
         }
     }
 }
 
 fn modified(key: &ObjectKey) -> ApiError {
-    ApiError::conflict(key, "the object has been modified; please apply your changes to the latest version and try again")
+    ApiError::conflict(
+        key,
+        "the object has been modified; please apply your changes to the latest version and try again",
+    )
 }

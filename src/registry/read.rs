@@ -69,7 +69,8 @@ impl Registry {
         };
         let snapshot = self.snapshot(target, freshness).await?;
         let namespace = Some(&*target.namespace).filter(|name| !name.is_empty());
-        let mut matching = snapshot.range(namespace, after.as_ref()).filter(|object| filter.matches(&target.resource, object));
+        let mut matching =
+            snapshot.range(namespace, after.as_ref()).filter(|object| filter.matches(&target.resource, object));
         let limit = if options.limit == 0 { usize::MAX } else { options.limit };
         let items: Vec<_> = matching.by_ref().take(limit).cloned().collect();
         let more = matching.next().is_some();
@@ -93,7 +94,8 @@ impl Registry {
             return self.sync().await;
         };
         tokio::time::timeout(CATCH_UP, self.cache().reached(revision)).await.map_err(|_| {
-            let message = format!("Timeout: Too large resource version: {revision}, current: {}", self.cache().revision());
+            let message =
+                format!("Timeout: Too large resource version: {revision}, current: {}", self.cache().revision());
             ApiError::new(504, "Timeout", message).because("ResourceVersionTooLarge", "Too large resource version", "")
         })
     }
@@ -107,7 +109,8 @@ impl Filter {
     /// Refuses fields that the kind cannot be selected by.
     pub(super) fn check(&self, resource: &Resource) -> Result<(), ApiError> {
         let known = |field: &str| {
-            matches!(field, "metadata.name" | "metadata.namespace") || table::field(resource, &serde_json::Value::Null, field).is_some()
+            matches!(field, "metadata.name" | "metadata.namespace")
+                || table::field(resource, &serde_json::Value::Null, field).is_some()
         };
         match self.fields.0.iter().find(|term| !known(&term.field)) {
             Some(term) => Err(ApiError::bad_request(format!("field label not supported: {}", term.field))),

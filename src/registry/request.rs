@@ -63,7 +63,8 @@ impl Request {
     /// Refuses, reports or ignores the body's unknown and repeated fields, as the client asked.
     pub(super) fn judge_fields(&self, resource: &Resource, unknown: &[String]) -> Result<(), ApiError> {
         let repeated = self.duplicate_fields.iter().map(|path| format!("duplicate field {path:?}"));
-        let faults: Vec<_> = repeated.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(MAX_REPORTED).collect();
+        let faults: Vec<_> =
+            repeated.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(MAX_REPORTED).collect();
         match self.field_validation {
             FieldValidation::Strict if !faults.is_empty() => {
                 let Resource { kind, version, .. } = resource;

@@ -29,7 +29,9 @@ pub fn view(resource: &Resource, parent: &Value) -> Result<Value, ApiError> {
 /// `parent` after an update or a patch of its Scale.
 pub fn change(resource: &Resource, parent: &Value, change: &Change) -> Result<Value, ApiError> {
     let scale = match change {
-        Change::Patch(PatchType::Json, patch) => patch::patch(resource, PatchType::Json, view(resource, parent)?, patch)?,
+        Change::Patch(PatchType::Json, patch) => {
+            patch::patch(resource, PatchType::Json, view(resource, parent)?, patch)?
+        }
         // A Scale has no lists, so a strategic patch of one is a merge patch.
         Change::Patch(_, patch) => patch::patch(resource, PatchType::Merge, view(resource, parent)?, patch)?,
         Change::Create(scale) | Change::Update(scale) | Change::Apply { config: scale, .. } => scale.clone(),
@@ -65,7 +67,10 @@ fn transfer(resource: &Resource, scale: &Value, parent: &mut Value, absent: Opti
 }
 
 fn paths(resource: &Resource) -> Result<&ScalePaths, ApiError> {
-    resource.scale.as_ref().ok_or_else(|| ApiError::new(404, "NotFound", format!("{} cannot be scaled", resource.collection)))
+    resource
+        .scale
+        .as_ref()
+        .ok_or_else(|| ApiError::new(404, "NotFound", format!("{} cannot be scaled", resource.collection)))
 }
 
 /// A selector is text already, a label selector, or a ReplicationController's plain map.
@@ -99,8 +104,12 @@ mod tests {
 
     #[test]
     fn selectors_read_as_kubectl_writes_them() {
-        let terms = json!([{"key": "a", "operator": "NotIn", "values": ["y", "x"]}, {"key": "c", "operator": "DoesNotExist"}]);
-        assert_eq!(selector_text(&json!({"matchLabels": {"b": "1"}, "matchExpressions": terms})), "a notin (x,y),b=1,!c");
+        let terms =
+            json!([{"key": "a", "operator": "NotIn", "values": ["y", "x"]}, {"key": "c", "operator": "DoesNotExist"}]);
+        assert_eq!(
+            selector_text(&json!({"matchLabels": {"b": "1"}, "matchExpressions": terms})),
+            "a notin (x,y),b=1,!c"
+        );
         assert_eq!(selector_text(&json!({"app": "web"})), "app=web");
     }
 }

@@ -23,7 +23,8 @@ pub const ALLOCATED_NODE_PORTS: &str = "flotilla.io/allocated-node-ports";
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
 /// Kubernetes leaves the lowest ports to those who ask for one by number.
 const CHOSEN_PORTS: RangeInclusive<u32> = 30086..=32767;
-const CHOSEN_IPS: RangeInclusive<u32> = Ipv4Addr::new(10, 96, 1, 0).to_bits()..=Ipv4Addr::new(10, 111, 255, 254).to_bits();
+const CHOSEN_IPS: RangeInclusive<u32> =
+    Ipv4Addr::new(10, 96, 1, 0).to_bits()..=Ipv4Addr::new(10, 111, 255, 254).to_bits();
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Slot {
@@ -49,7 +50,8 @@ impl Allocator {
         let counted = holders.clone();
         let observer = cache.observe(move |change| {
             if change.key().collection == SERVICES {
-                let [old, new] = [&change.old, &change.new].map(|one| one.as_ref().map(|one| slots(&one.value())).unwrap_or_default());
+                let [old, new] = [&change.old, &change.new]
+                    .map(|one| one.as_ref().map(|one| slots(&one.value())).unwrap_or_default());
                 let mut counted = counted.lock();
                 hold(&mut counted, &new);
                 release(&mut counted, &old);
@@ -59,7 +61,12 @@ impl Allocator {
     }
 
     /// Fills in what a Service lacks, with what it had before if it can.
-    pub fn allocate(&self, key: &ObjectKey, service: &mut Value, old: Option<&Value>) -> Result<Option<Reservation>, ApiError> {
+    pub fn allocate(
+        &self,
+        key: &ObjectKey,
+        service: &mut Value,
+        old: Option<&Value>,
+    ) -> Result<Option<Reservation>, ApiError> {
         if key.collection != SERVICES || service.text(&["spec", "type"]) == "ExternalName" {
             return Ok(None);
         }
@@ -71,8 +78,12 @@ impl Allocator {
         for (field, port) in node_ports(service) {
             let slot = Slot::WrittenPort(port);
             let why = match () {
-                () if !NODE_PORTS.contains(&port) => "provided port is not in the valid range. The range of valid ports is 30000-32767",
-                () if wanted.contains(&slot) && !had.contains(&slot) && holders.contains_key(&slot) => "provided port is already allocated",
+                () if !NODE_PORTS.contains(&port) => {
+                    "provided port is not in the valid range. The range of valid ports is 30000-32767"
+                }
+                () if wanted.contains(&slot) && !had.contains(&slot) && holders.contains_key(&slot) => {
+                    "provided port is already allocated"
+                }
                 () => continue,
             };
             return Err(ApiError::invalid("", "Service", &key.name, &[FieldError::invalid(field, port, why)]));
@@ -92,7 +103,9 @@ fn assign_ip(service: &mut Value, old: &Value, holders: &HashMap<Slot, usize>) {
     let (one, all) = (["spec", "clusterIP"], ["spec", "clusterIPs"]);
     if service.text(&one).is_empty() {
         let known = service.items(&all).first().and_then(Value::as_str).or(old.at(&one).as_str()).map(str::to_owned);
-        let free = || pick(CHOSEN_IPS, |ip| !holders.contains_key(&Slot::Ip(ip))).map(|ip| Ipv4Addr::from_bits(ip).to_string());
+        let free = || {
+            pick(CHOSEN_IPS, |ip| !holders.contains_key(&Slot::Ip(ip))).map(|ip| Ipv4Addr::from_bits(ip).to_string())
+        };
         service.set(&one, known.or_else(free));
     }
     let changed_alone = service.at(&one) != old.at(&one) && service.at(&all) == old.at(&all);
@@ -104,7 +117,8 @@ fn assign_ip(service: &mut Value, old: &Value, holders: &HashMap<Slot, usize>) {
 
 fn assign_node_ports(service: &mut Value, old: &Value, holders: &HashMap<Slot, usize>) -> Result<(), ApiError> {
     let kind = service.text(&["spec", "type"]);
-    let needs_ports = kind == "NodePort" || kind == "LoadBalancer" && service["spec"]["allocateLoadBalancerNodePorts"] != false;
+    let needs_ports =
+        kind == "NodePort" || kind == "LoadBalancer" && service["spec"]["allocateLoadBalancerNodePorts"] != false;
     let needs_health_port = kind == "LoadBalancer" && service["spec"]["externalTrafficPolicy"] == "Local";
     let exposed = kind == "NodePort" || kind == "LoadBalancer";
     let mut chosen = chosen_ports(if service.annotation(ALLOCATED_NODE_PORTS).is_some() { service } else { old });
@@ -113,9 +127,14 @@ fn assign_node_ports(service: &mut Value, old: &Value, holders: &HashMap<Slot, u
         if port_number(&place[field]).is_none() {
             let free = |port| !used.contains(&port) && !holders.contains_key(&Slot::WrittenPort(port));
             // A large fleet has more Services than there are ports. Since chosen ones never travel, they may repeat.
-            let fresh = || pick(CHOSEN_PORTS, |port| free(port) && !holders.contains_key(&Slot::ChosenPort(port))).or_else(|| pick(CHOSEN_PORTS, free));
+            let fresh = || {
+                pick(CHOSEN_PORTS, |port| free(port) && !holders.contains_key(&Slot::ChosenPort(port)))
+                    .or_else(|| pick(CHOSEN_PORTS, free))
+            };
             let kept = port_number(&before[field]).filter(|port| !used.contains(port));
-            let port = kept.or_else(fresh).ok_or_else(|| ApiError::internal("failed to allocate a nodePort: range is full"))?;
+            let port = kept
+                .or_else(fresh)
+                .ok_or_else(|| ApiError::internal("failed to allocate a nodePort: range is full"))?;
             chosen.extend(kept.is_none().then_some(port));
             used.insert(port);
             place.set(&[field], port);
@@ -151,8 +170,13 @@ fn slots(service: &Value) -> Vec<Slot> {
 /// Each node port, with the path of its field.
 fn node_ports(service: &Value) -> Vec<(String, u32)> {
     let ports = service.items(&["spec", "ports"]).iter().enumerate();
-    let ports = ports.filter_map(|(index, port)| Some((format!("spec.ports[{index}].nodePort"), port_number(&port["nodePort"])?)));
-    ports.chain(port_number(&service["spec"]["healthCheckNodePort"]).map(|port| ("spec.healthCheckNodePort".into(), port))).collect()
+    let ports = ports
+        .filter_map(|(index, port)| Some((format!("spec.ports[{index}].nodePort"), port_number(&port["nodePort"])?)));
+    ports
+        .chain(
+            port_number(&service["spec"]["healthCheckNodePort"]).map(|port| ("spec.healthCheckNodePort".into(), port)),
+        )
+        .collect()
 }
 
 fn port_number(value: &Value) -> Option<u32> {
@@ -160,7 +184,12 @@ fn port_number(value: &Value) -> Option<u32> {
 }
 
 fn chosen_ports(service: &Value) -> BTreeSet<u32> {
-    service.annotation(ALLOCATED_NODE_PORTS).unwrap_or_default().split(',').filter_map(|port| port.parse().ok()).collect()
+    service
+        .annotation(ALLOCATED_NODE_PORTS)
+        .unwrap_or_default()
+        .split(',')
+        .filter_map(|port| port.parse().ok())
+        .collect()
 }
 
 fn hold(holders: &mut HashMap<Slot, usize>, slots: &[Slot]) {

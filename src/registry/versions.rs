@@ -13,7 +13,11 @@ use crate::api::resource::Resource;
 
 impl Registry {
     /// Stored objects as `resource` serves them. In the stored version, that costs nothing.
-    pub(super) async fn present(&self, resource: &Resource, objects: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>, ApiError> {
+    pub(super) async fn present(
+        &self,
+        resource: &Resource,
+        objects: Vec<Arc<Object>>,
+    ) -> Result<Vec<Arc<Object>>, ApiError> {
         if self.stored_resource(&resource.collection)?.api_version == resource.api_version {
             return Ok(objects);
         }
@@ -53,5 +57,7 @@ impl Registry {
 
 fn in_place_of(object: &Object, mut value: Value) -> Result<Arc<Object>, ApiError> {
     value.unset(&["metadata", "resourceVersion"]);
-    Object::new(object.key.clone(), object.revision, value.to_string().as_bytes()).map(Arc::new).map_err(ApiError::internal)
+    Object::new(object.key.clone(), object.revision, value.to_string().as_bytes())
+        .map(Arc::new)
+        .map_err(ApiError::internal)
 }

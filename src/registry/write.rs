@@ -173,7 +173,8 @@ fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Req
         (Some(live), _) => check_preconditions(target, live, &new, matches!(change, Change::Update(_)))?,
         (None, "") => {}
         (None, uid) => {
-            let why = format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+            let why =
+                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
             return Err(ApiError::conflict(&target.key(), why));
         }
     }
@@ -182,11 +183,17 @@ fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Req
 
 fn check_preconditions(target: &Target, live: &Value, new: &Value, is_update: bool) -> Result<(), ApiError> {
     let resource = &target.resource;
-    let differing = |field| Some(new.text(&["metadata", field])).filter(|given| !given.is_empty() && *given != live.text(&["metadata", field]));
+    let differing = |field| {
+        Some(new.text(&["metadata", field]))
+            .filter(|given| !given.is_empty() && *given != live.text(&["metadata", field]))
+    };
     let invalid = |error| Err(ApiError::invalid(&resource.group, &resource.kind, &target.name, &[error]));
     match differing("uid") {
         Some(uid) if is_update => {
-            let why = format!("Precondition failed: UID in precondition: {uid}, UID in object meta: {}", live.text(&["metadata", "uid"]));
+            let why = format!(
+                "Precondition failed: UID in precondition: {uid}, UID in object meta: {}",
+                live.text(&["metadata", "uid"])
+            );
             return Err(ApiError::conflict(&target.key(), why));
         }
         Some(uid) => return invalid(FieldError::invalid("metadata.uid", uid, "field is immutable")),
@@ -203,7 +210,13 @@ fn check_preconditions(target: &Target, live: &Value, new: &Value, is_update: bo
 }
 
 /// Normalises and defaults what the client proposed. `record` notes who set which field; an apply has done so already.
-fn settle(target: &Target, live: Option<&Value>, mut new: Value, request: &Request, record: bool) -> Result<Value, ApiError> {
+fn settle(
+    target: &Target,
+    live: Option<&Value>,
+    mut new: Value,
+    request: &Request,
+    record: bool,
+) -> Result<Value, ApiError> {
     let resource = &target.resource;
     metadata::match_target(target, &mut new)?;
     let unknown = schema::normalize(resource.schema(), &mut new)?;
