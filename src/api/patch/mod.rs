@@ -1,9 +1,16 @@
-//! Patches, server-side apply and field ownership.
+//! Patches, server-side apply and field ownership. Whatever a patch holds, it takes bounded time and memory, and its
+//! result is never nested deeper than the store can read.
+
+mod operations;
+mod ownership;
+mod strategic;
 
 use serde_json::Value;
 
+pub use self::ownership::{Writer, apply, keep_times_if_unchanged, record_update};
 use super::error::ApiError;
-use super::resource::Resource;
+use super::json::{MAX_DEPTH, deeper_than};
+use super::resource::{Origin, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PatchType {
@@ -12,32 +19,26 @@ pub enum PatchType {
     Strategic,
 }
 
-/// Who writes, and through what.
-#[derive(Clone, Copy, Debug)]
-pub struct Writer<'a> {
-    pub manager: &'a str,
-    /// Empty for the object itself.
-    pub subresource: &'a str,
-}
-
 /// `live` with a patch applied.
-pub fn patch(_resource: &Resource, _kind: PatchType, mut live: Value, patch: &Value) -> Result<Value, ApiError> {
-    json_patch::merge(&mut live, patch);
-    Ok(live)
+pub fn patch(resource: &Resource, kind: PatchType, mut live: Value, patch: &Value) -> Result<Value, ApiError> {
+    match (kind, patch) {
+        (PatchType::Json, _) => operations::run(&mut live, patch)?,
+        (PatchType::Strategic, _) if !takes_strategic_patches(resource) => {
+            let why = format!("a {} takes no strategic merge patch: use --type=merge or --type=json", resource.kind);
+            return Err(ApiError::new(415, "UnsupportedMediaType", why));
+        }
+        (PatchType::Strategic, Value::Object(patch)) => strategic::merge(resource.schema(), &mut live, patch)?,
+        (PatchType::Merge, Value::Object(_)) => json_patch::merge(&mut live, patch),
+        _ => return Err(ApiError::bad_request("a merge patch must be an object; for a list of operations use --type=json")),
+    }
+    if deeper_than(&live, MAX_DEPTH) { Err(too_deep()) } else { Ok(live) }
 }
 
-/// Server-side apply: `live` merged with `config`, with its `managedFields` brought up to date.
-pub fn apply(
-    _resource: &Resource,
-    live: Option<&Value>,
-    config: &Value,
-    _writer: Writer,
-    _force: bool,
-) -> Result<Value, ApiError> {
-    let mut merged = live.cloned().unwrap_or_default();
-    json_patch::merge(&mut merged, config);
-    Ok(merged)
+/// Karmada serves Cluster from Go types, and its other kinds as custom resources.
+fn takes_strategic_patches(resource: &Resource) -> bool {
+    resource.origin == Origin::Kubernetes || resource.is("cluster.karmada.io", "Cluster")
 }
 
-/// Brings `new`'s `managedFields` up to date after a create, an update or a patch.
-pub fn record_update(_resource: &Resource, _old: Option<&Value>, _new: &mut Value, _writer: Writer) {}
+fn too_deep() -> ApiError {
+    ApiError::bad_request(format!("the patched object would be nested more than {MAX_DEPTH} levels deep"))
+}
