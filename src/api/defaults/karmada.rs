@@ -1,7 +1,7 @@
 //! What Karmada's mutating webhook and aggregated server add to its kinds. The defaults that its CRDs declare come
 //! from the schema instead.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::fill::Fill;
 use crate::api::json::Json;
@@ -11,6 +11,7 @@ pub(super) fn prepare(kind: &str, object: &mut Value, old: Option<&Value>) {
     match kind {
         "Cluster" => cluster(object, old),
         "PropagationPolicy" | "ClusterPropagationPolicy" => propagation_policy(object),
+        "OverridePolicy" => override_policy(object),
         _ => {}
     }
     if let Some(label) = identity_label(kind) {
@@ -51,6 +52,11 @@ fn propagation_policy(policy: &mut Value) {
             });
         });
     });
+}
+
+fn override_policy(policy: &mut Value) {
+    selector_namespaces(policy);
+    policy.if_present("spec", |spec| spec.fill("overriders", Map::new()));
 }
 
 /// A namespaced policy selects in its own namespace.

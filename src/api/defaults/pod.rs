@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::fill::{Fill, fill_entries};
-use crate::api::json::Json;
 use super::storage;
+use crate::api::json::Json;
 
 /// `rw-r--r--`.
 const FILE_MODE: i64 = 0o644;
@@ -94,8 +94,8 @@ fn pull_policy(image: &str) -> &'static str {
         Some((repository, tag)) => (repository, tag == "latest"),
         None => (last_segment, !digest),
     };
-    let well_formed =
-        !repository.is_empty() && repository.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'));
+    let well_formed = !repository.is_empty()
+        && repository.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'));
     if latest && well_formed { "Always" } else { "IfNotPresent" }
 }
 

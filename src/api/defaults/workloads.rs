@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::fill::Fill;
-use crate::api::json::Json;
 use super::{pod, storage};
+use crate::api::json::Json;
 
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
@@ -86,7 +86,10 @@ pub(super) fn job(spec: &mut Value) {
         spec.set(&["parallelism"], 1);
     }
     spec.fill("backoffLimit", if spec["backoffLimitPerIndex"].is_null() { 6 } else { i32::MAX });
-    spec.fill("podReplacementPolicy", if spec["podFailurePolicy"].is_null() { "TerminatingOrFailed" } else { "Failed" });
+    spec.fill(
+        "podReplacementPolicy",
+        if spec["podFailurePolicy"].is_null() { "TerminatingOrFailed" } else { "Failed" },
+    );
     spec.fill("completionMode", "NonIndexed");
     spec.fill("manualSelector", false);
     spec.fill("suspend", false);

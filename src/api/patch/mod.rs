@@ -10,7 +10,7 @@ use serde_json::Value;
 pub use self::ownership::{Writer, apply, keep_times_if_unchanged, record_update};
 use super::error::ApiError;
 use super::json::{MAX_DEPTH, deeper_than};
-use super::resource::{Origin, Resource};
+use super::resource::Resource;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PatchType {
@@ -23,20 +23,19 @@ pub enum PatchType {
 pub fn patch(resource: &Resource, kind: PatchType, mut live: Value, patch: &Value) -> Result<Value, ApiError> {
     match (kind, patch) {
         (PatchType::Json, _) => operations::run(&mut live, patch)?,
-        (PatchType::Strategic, _) if !takes_strategic_patches(resource) => {
+        (PatchType::Strategic, _) if resource.schema().is_custom() => {
             let why = format!("a {} takes no strategic merge patch: use --type=merge or --type=json", resource.kind);
             return Err(ApiError::new(415, "UnsupportedMediaType", why));
         }
         (PatchType::Strategic, Value::Object(patch)) => strategic::merge(resource.schema(), &mut live, patch)?,
         (PatchType::Merge, Value::Object(_)) => json_patch::merge(&mut live, patch),
-        _ => return Err(ApiError::bad_request("a merge patch must be an object; for a list of operations use --type=json")),
+        _ => {
+            return Err(ApiError::bad_request(
+                "a merge patch must be an object; for a list of operations use --type=json",
+            ));
+        }
     }
     if deeper_than(&live, MAX_DEPTH) { Err(too_deep()) } else { Ok(live) }
-}
-
-/// Karmada serves Cluster from Go types, and its other kinds as custom resources.
-fn takes_strategic_patches(resource: &Resource) -> bool {
-    resource.origin == Origin::Kubernetes || resource.is("cluster.karmada.io", "Cluster")
 }
 
 fn too_deep() -> ApiError {

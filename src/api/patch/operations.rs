@@ -16,9 +16,10 @@ const MAX_COPIED_BYTES: usize = 3 << 20;
 const MAX_SHIFTED_ITEMS: usize = 100_000_000;
 
 pub(super) fn run(object: &mut Value, patch: &Value) -> Result<(), ApiError> {
-    let operations = patch.as_array().filter(|operations| operations.iter().all(Value::is_object)).ok_or_else(|| {
-        ApiError::bad_request("a JSON patch must be a list of operations; for a partial object use --type=merge")
-    })?;
+    let operations =
+        patch.as_array().filter(|operations| operations.iter().all(Value::is_object)).ok_or_else(|| {
+            ApiError::bad_request("a JSON patch must be a list of operations; for a partial object use --type=merge")
+        })?;
     if operations.len() > MAX_OPERATIONS {
         let count = operations.len();
         return Err(ApiError::too_large(format!("a JSON patch may have {MAX_OPERATIONS} operations, not {count}")));
@@ -41,7 +42,9 @@ fn as_kubernetes_reads(object: &Value, operation: PatchOperation) -> Option<Patc
     let path = operation.path();
     let missing = object.pointer(path.as_str()).is_none() && parent(object, path).is_some_and(Value::is_object);
     match operation {
-        PatchOperation::Replace(it) if missing => Some(PatchOperation::Add(AddOperation { path: it.path, value: it.value })),
+        PatchOperation::Replace(it) if missing => {
+            Some(PatchOperation::Add(AddOperation { path: it.path, value: it.value }))
+        }
         PatchOperation::Test(it) if missing && it.value.is_null() => None,
         other => Some(other),
     }
@@ -73,7 +76,8 @@ impl Spent {
         };
         self.shift(object, path);
         if self.copied_bytes > MAX_COPIED_BYTES || self.shifted_items > MAX_SHIFTED_ITEMS {
-            let why = "a JSON patch may copy 3 MiB and shift 100 million list items in all: send the whole object instead";
+            let why =
+                "a JSON patch may copy 3 MiB and shift 100 million list items in all: send the whole object instead";
             return Err(ApiError::new(422, "Invalid", why));
         }
         if placed.is_some_and(|value| deeper_than(value, MAX_DEPTH.saturating_sub(path.count()))) {

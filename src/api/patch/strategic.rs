@@ -49,7 +49,8 @@ pub(super) fn merge(schema: &Schema, target: &mut Value, patch: &Fields) -> Resu
 fn retain_keys(target: &mut Fields, patch: &Fields) -> Result<(), ApiError> {
     let Some(kept) = patch.get(RETAIN_KEYS) else { return Ok(()) };
     let kept: HashSet<_> = list(RETAIN_KEYS, kept)?.iter().filter_map(Value::as_str).collect();
-    let unlisted = |(key, value): &(&String, &Value)| !value.is_null() && !is_directive(key) && !kept.contains(key.as_str());
+    let unlisted =
+        |(key, value): &(&String, &Value)| !value.is_null() && !is_directive(key) && !kept.contains(key.as_str());
     if let Some((key, _)) = patch.iter().find(unlisted) {
         return Err(malformed(format!("{key:?} is set, but {RETAIN_KEYS} does not list it")));
     }
@@ -57,7 +58,13 @@ fn retain_keys(target: &mut Fields, patch: &Fields) -> Result<(), ApiError> {
     Ok(())
 }
 
-fn merge_field(parent: &Schema, name: &str, target: &mut Fields, value: &Value, patch: &Fields) -> Result<(), ApiError> {
+fn merge_field(
+    parent: &Schema,
+    name: &str,
+    target: &mut Fields,
+    value: &Value,
+    patch: &Fields,
+) -> Result<(), ApiError> {
     match value {
         Value::Null => drop(target.remove(name)),
         Value::Object(_) if value[DIRECTIVE] == "delete" && !target.contains_key(name) => {}

@@ -34,15 +34,18 @@ impl Difference {
             (Parts::None, Parts::None) => difference.changed.whole = new.is_some(),
         }
         // Free JSON can turn from a scalar into an object, or back.
-        let is_scalar = |value: Option<&Value>, parts| matches!(parts, Parts::None) && value.is_some_and(|it| !it.is_null());
-        difference.changed.whole |= old.is_none() || (new.is_some() && (is_scalar(old, before) || is_scalar(new, after)));
+        let is_scalar =
+            |value: Option<&Value>, parts| matches!(parts, Parts::None) && value.is_some_and(|it| !it.is_null());
+        difference.changed.whole |=
+            old.is_none() || (new.is_some() && (is_scalar(old, before) || is_scalar(new, after)));
         difference.removed.whole = new.is_none();
         difference
     }
 
     fn fields(&mut self, schema: &Schema, old: &Map<String, Value>, new: &Map<String, Value>) {
         let kept = new.iter().map(|(name, value)| (name, old.get(name), Some(value)));
-        let gone = old.iter().filter(|(name, _)| !new.contains_key(*name)).map(|(name, value)| (name, Some(value), None));
+        let gone =
+            old.iter().filter(|(name, _)| !new.contains_key(*name)).map(|(name, value)| (name, Some(value), None));
         for (name, old, new) in kept.chain(gone) {
             self.attach(|| field_step(name), Self::between(field_schema(schema, name), old, new));
         }
@@ -93,7 +96,10 @@ pub(super) fn claimed_by(schema: &Schema, config: &Value) -> Result<FieldSet, Ap
                     return Err(ApiError::bad_request("an applied list has an item without its key, such as its name"));
                 }
                 if items.len() > 1 && !seen.insert(step.clone()) {
-                    return Err(ApiError::bad_request(format!("an applied list has duplicate entries for key {}", &step[2..])));
+                    return Err(ApiError::bad_request(format!(
+                        "an applied list has duplicate entries for key {}",
+                        &step[2..]
+                    )));
                 }
                 let mut child = claimed_by(&list.item, item)?;
                 child.whole = true;

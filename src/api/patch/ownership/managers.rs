@@ -67,7 +67,11 @@ impl Managers {
             let text = |name| entry.text(&[name]).to_owned();
             let (name, api_version, subresource) = (text("manager"), text("apiVersion"), text("subresource"));
             let manager = Manager { name, api_version, subresource, applies: entry["operation"] == "Apply" };
-            Some(Entry { manager, time: entry["time"].as_str().map(str::to_owned), fields: FieldSet::from_stored(fields) })
+            Some(Entry {
+                manager,
+                time: entry["time"].as_str().map(str::to_owned),
+                fields: FieldSet::from_stored(fields),
+            })
         };
         Self(entries.into_iter().filter_map(decode).collect())
     }
@@ -91,7 +95,8 @@ impl Managers {
 
     fn sort(&mut self) {
         self.0.retain(|entry| !entry.fields.is_empty());
-        self.0.sort_by(|a, b| (!a.manager.applies, &a.time, &a.manager).cmp(&(!b.manager.applies, &b.time, &b.manager)));
+        self.0
+            .sort_by(|a, b| (!a.manager.applies, &a.time, &a.manager).cmp(&(!b.manager.applies, &b.time, &b.manager)));
     }
 
     pub fn remove(&mut self, manager: &Manager) -> Option<Entry> {

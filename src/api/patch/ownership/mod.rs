@@ -134,7 +134,12 @@ pub fn keep_times_if_unchanged(old: &Value, new: &mut Value) {
 impl Writer<'_> {
     fn as_manager(self, resource: &Resource, applies: bool) -> Manager {
         let name = if self.manager.is_empty() { "unknown" } else { self.manager };
-        Manager { name: name.into(), api_version: resource.api_version.clone(), subresource: self.subresource.into(), applies }
+        Manager {
+            name: name.into(),
+            api_version: resource.api_version.clone(),
+            subresource: self.subresource.into(),
+            applies,
+        }
     }
 
     fn record(self, resource: &Resource, managers: &mut Managers, old: &Value, new: &Value) {
@@ -172,7 +177,13 @@ impl Writer<'_> {
             set.detach(step);
         }
         for step in [
-            "f:name", "f:namespace", "f:uid", "f:resourceVersion", "f:generation", "f:creationTimestamp", "f:selfLink",
+            "f:name",
+            "f:namespace",
+            "f:uid",
+            "f:resourceVersion",
+            "f:generation",
+            "f:creationTimestamp",
+            "f:selfLink",
             "f:managedFields",
         ] {
             metadata.detach(step);
@@ -215,13 +226,15 @@ fn applied_client_side(schema: &Schema, live: &Value) -> Option<FieldSet> {
 
 fn conflict(mut conflicts: Vec<(Manager, FieldSet)>) -> ApiError {
     conflicts.sort_by(|(a, _), (b, _)| a.cmp(b));
-    let all: Vec<_> = conflicts.iter().flat_map(|(manager, set)| set.paths().into_iter().map(move |path| (manager, path))).collect();
+    let all: Vec<_> =
+        conflicts.iter().flat_map(|(manager, set)| set.paths().into_iter().map(move |path| (manager, path))).collect();
     let listed = &all[..all.len().min(MAX_LISTED_CONFLICTS)];
     let message = if let [(manager, path)] = listed {
         format!("Apply failed with 1 conflict: conflict with {manager}: {path}")
     } else {
         let lines = listed.chunk_by(|(a, _), (b, _)| a == b).flat_map(|group| {
-            std::iter::once(format!("conflicts with {}:", group[0].0)).chain(group.iter().map(|(_, path)| format!("- {path}")))
+            std::iter::once(format!("conflicts with {}:", group[0].0))
+                .chain(group.iter().map(|(_, path)| format!("- {path}")))
         });
         format!("Apply failed with {} conflicts: {}", all.len(), lines.collect::<Vec<_>>().join("\n"))
     };

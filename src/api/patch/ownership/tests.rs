@@ -19,7 +19,8 @@ impl Pod {
 
     fn apply(&mut self, manager: &str, spec: Value, force: bool) -> Result<&Value, ApiError> {
         let config = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
-        let mut merged = apply(&self.resource, self.live.as_ref(), &config, Writer { manager, subresource: "" }, force)?;
+        let mut merged =
+            apply(&self.resource, self.live.as_ref(), &config, Writer { manager, subresource: "" }, force)?;
         schema::normalize(self.resource.schema(), &mut merged)?;
         if let Some(live) = &self.live {
             keep_times_if_unchanged(live, &mut merged);
