@@ -3,6 +3,7 @@
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use regex::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -81,7 +82,7 @@ resources:
 
 pub fn parse(text: &str) -> anyhow::Result<Vec<Rule>> {
     let files: Vec<File> =
-        serde_saphyr::from_str_multiple(text).map_err(|error| anyhow!("{}", error.without_snippet()))?;
+        serde_saphyr::from_str_multiple(text).map_err(|error| anyhow!(redact(&error.without_snippet().to_string())))?;
     let [file] = &files[..] else {
         bail!("it must hold one YAML document, not {}", files.len());
     };
@@ -95,6 +96,12 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Rule>> {
     ensure!(!file.resources.is_empty(), "resources must not be empty");
     let rule = |(index, entry)| Rule::new(entry).with_context(|| format!("resources[{index}]"));
     file.resources.iter().enumerate().map(rule).collect()
+}
+
+/// A slip such as `secret:KEY` turns a key into a field name, which the parser's message quotes.
+fn redact(message: &str) -> String {
+    let base64 = Regex::new("[A-Za-z0-9+/=]{20,}").expect("the pattern is valid");
+    base64.replace_all(message, "...").into_owned()
 }
 
 impl Rule {
