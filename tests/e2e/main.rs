@@ -1,0 +1,10 @@
+//! The binary and the store, driven from outside against real programs. `scripts/test` gets those.
+//!
+//! This is one test binary, so that it links once and its tests can share slow servers.
+
+#[allow(dead_code, unused_imports)]
+mod harness;
+
+mod store_conformance;
+
+mod store_etcd;
