@@ -26,6 +26,8 @@ pub mod resource;
 
 pub mod schema;
 
+pub mod secret;
+
 pub mod selector;
 
 pub mod time;

@@ -19,10 +19,12 @@ use leaf::Profile;
 pub use leaf::{AltName, Leaf, Subject};
 pub use request::{SigningRequest, Usage};
 use time::OffsetDateTime;
-pub use token::TokenKey;
+pub use token::{Claims, Holder, ISSUER, Reference, TokenKey};
 
 /// The group that bypasses authorization.
 pub const MASTERS: &str = "system:masters";
+/// The signer that a CertificateSigningRequest names to get a client certificate for this server.
+pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 /// The common name of the certificate that is presented to aggregated API servers.
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 

@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
@@ -137,9 +136,10 @@ fn a_name_has_no_scheme_or_port() {
 #[test]
 fn a_token_verifies_only_with_its_own_key() {
     let ((_a, _, ours), (_b, _, theirs)) = (started(), started());
-    let token = ours.token_key.sign(&json!({"sub": "me"})).unwrap();
-    assert_eq!(ours.token_key.verify::<Value>(&token), Some(json!({"sub": "me"})));
-    assert_eq!(theirs.token_key.verify::<Value>(&token), None);
+    let claims = Claims::new(Holder::default());
+    let token = ours.token_key.sign(&claims).unwrap();
+    assert_eq!(ours.token_key.verify(&token), Some(claims));
+    assert_eq!(theirs.token_key.verify(&token), None);
 }
 
 #[test]

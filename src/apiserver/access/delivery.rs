@@ -1,0 +1,173 @@
+//! Keeps propagation from lending its rights to whoever writes a policy.
+//!
+//! The control plane reads templates and writes to members with full rights. So the author of a policy, a binding or a
+//! Work must be able to read and to create, on the hub, everything that it can send. Whoever could not would only have
+//! to aim it at a member that they control.
+
+use serde_json::Value;
+
+use super::rbac::{self, Rbac};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::resource::{Catalog, group_and_version};
+use crate::apiserver::action::{Action, ResourceTarget};
+use crate::registry::Attempt;
+
+/// Allows sending objects without the right to read or write them.
+const PROPAGATE: &str = "propagate";
+const DEPENDENCIES: [&str; 4] = ["ConfigMap", "PersistentVolumeClaim", "Secret", "ServiceAccount"];
+
+/// Objects that a policy, a binding or a Work can send.
+struct Reach {
+    objects: ResourceTarget,
+    /// Whether the author also decides what they hold.
+    rewrites: bool,
+}
+
+pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError> {
+    if attempt.old.is_some_and(|old| old["spec"] == new["spec"]) {
+        return Ok(());
+    }
+    let (user, target) = (&attempt.request.user, attempt.target);
+    let (kind, spec) = (target.resource.kind.as_str(), &new["spec"]);
+    let reaches = reaches(&attempt.registry.catalog(), kind, &target.namespace, spec);
+    if kind == "ResourceBinding" && reaches.iter().any(|reach| reach.objects.namespace != target.namespace) {
+        return Err(ApiError::refused(&target.key(), "spec.resource must name an object in the binding's own namespace"));
+    }
+    if rbac::is_master(user) {
+        return Ok(());
+    }
+    let allows = |action: &Action| rbac.allows(user, action);
+    let needs = reaches.into_iter().flat_map(|reach| reach.needs(allows)).chain(credentials(kind, spec));
+    match needs.into_iter().find(|action| !allows(action)) {
+        Some(action) => {
+            let why = format!("User {:?} cannot {action}, and so may not make the control plane do it", user.username);
+            Err(ApiError::refused(&target.key(), why))
+        }
+        None => Ok(()),
+    }
+}
+
+/// What the `spec` of an object of one of Karmada's kinds reaches. `home` is that object's namespace.
+fn reaches(catalog: &Catalog, kind: &str, home: &str, spec: &Value) -> Vec<Reach> {
+    // A selector without a namespace means the policy's own, which for a cluster-wide policy is all of them.
+    let selected = |selector: &Value| {
+        let namespace = Some(selector.text(&["namespace"])).filter(|name| !name.is_empty()).unwrap_or(home);
+        objects(catalog, selector.text(&["apiVersion"]), selector.text(&["kind"]), namespace).named(selector.text(&["name"]))
+    };
+    let selectors = spec.items(&["resourceSelectors"]);
+    let (mut reached, rewrites) = match kind {
+        "PropagationPolicy" | "ClusterPropagationPolicy" => (Vec::from_iter(selectors.iter().map(selected)), false),
+        "ResourceBinding" | "ClusterResourceBinding" => (vec![selected(&spec["resource"])], false),
+        "OverridePolicy" | "ClusterOverridePolicy" if selectors.is_empty() => {
+            (vec![ResourceTarget::new("*", "*").within(home)], true)
+        }
+        "OverridePolicy" | "ClusterOverridePolicy" => (Vec::from_iter(selectors.iter().map(selected)), true),
+        "Work" => {
+            let carried = spec.items(&["workload", "manifests"]).iter().map(|manifest| {
+                let (api_version, kind) = (manifest.text(&["apiVersion"]), manifest.text(&["kind"]));
+                let objects = objects(catalog, api_version, kind, manifest.namespace()).named(manifest.name());
+                // A kind that only the member knows may be cluster-scoped there, whatever the manifest says.
+                if objects.resource == "*" { objects.within("") } else { objects }
+            });
+            (carried.collect(), true)
+        }
+        _ => return Vec::new(),
+    };
+    if spec["propagateDeps"] == true {
+        // Whoever edits a selected workload later decides which these are, so all of them count.
+        let mut namespaces = Vec::from_iter(reached.iter().map(|objects| objects.namespace.clone()));
+        namespaces.dedup();
+        reached.extend(namespaces.iter().flat_map(|namespace| DEPENDENCIES.map(|kind| objects(catalog, "v1", kind, namespace))));
+    }
+    reached.into_iter().map(|objects| Reach { objects, rewrites }).collect()
+}
+
+/// A kind that is not served yet could get any name, so it stands for every resource of its group.
+fn objects(catalog: &Catalog, api_version: &str, kind: &str, namespace: &str) -> ResourceTarget {
+    let (group, _) = group_and_version(api_version);
+    match catalog.all().iter().find(|resource| resource.is(group, kind)) {
+        Some(resource) if resource.namespaced => ResourceTarget::new(group, &resource.plural).within(namespace),
+        Some(resource) => ResourceTarget::new(group, &resource.plural),
+        None => ResourceTarget::new(group, "*").within(namespace),
+    }
+}
+
+impl Reach {
+    fn needs(self, allows: impl Fn(&Action) -> bool) -> Vec<Action> {
+        let on = |verb| Action::on(verb, self.objects.clone());
+        let mut needs = match (allows(&on(PROPAGATE)), self.rewrites) {
+            (true, _) => Vec::new(),
+            (false, false) => vec![on("get"), on("create")],
+            (false, true) => vec![on("get"), on("create"), on("update")],
+        };
+        // A role that is written on its way to a member skips the hub's check against escalation.
+        if self.rewrites && [rbac::GROUP, "*"].contains(&self.objects.group.as_str()) {
+            let roles = ResourceTarget::new(rbac::GROUP, "clusterroles").within(&self.objects.namespace);
+            needs.extend(["escalate", "bind"].map(|verb| Action::on(verb, roles.clone())));
+        }
+        needs
+    }
+}
+
+/// The Secrets that a Cluster names are sent to its endpoint as tokens, which is as good as reading them.
+fn credentials(kind: &str, spec: &Value) -> impl Iterator<Item = Action> {
+    let references = ["secretRef", "impersonatorSecretRef"].map(|field| &spec[field]);
+    references.into_iter().filter(move |reference| kind == "Cluster" && reference.is_object()).map(|reference| {
+        let secret = ResourceTarget::new("", "secrets").within(reference.text(&["namespace"]));
+        Action::on("get", secret.named(reference.text(&["name"])))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::apiserver::action::Target;
+
+    #[test]
+    fn an_author_needs_the_rights_over_all_that_an_object_reaches() {
+        let select = |api_version, kind| json!({"resourceSelectors": [{"apiVersion": api_version, "kind": kind}]});
+        let carry = |api_version, kind| {
+            let manifest = json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "b", "name": "x"}});
+            json!({"workload": {"manifests": [manifest]}})
+        };
+        let with_dependencies = json!({"propagateDeps": true, "resource": {"apiVersion": "v1", "kind": "Pod", "name": "x"}});
+        let cases = [
+            ("PropagationPolicy", "a", select("v1", "Secret"), "get create: secrets/a/"),
+            ("PropagationPolicy", "a", select("v1", "Namespace"), "get create: namespaces//"),
+            ("PropagationPolicy", "a", select("example.com/v1", "Widget"), "get create: */a/"),
+            ("ClusterPropagationPolicy", "", select("apps/v2", "Deployment"), "get create: deployments//"),
+            ("OverridePolicy", "a", select("v1", "Pod"), "get create update: pods/a/"),
+            ("OverridePolicy", "a", json!({}), "get create update: */a/ escalate bind: clusterroles/a/"),
+            ("Work", "karmada-es-m", carry("v1", "Pod"), "get create update: pods/b/x"),
+            ("Work", "karmada-es-m", carry("example.com/v1", "Widget"), "get create update: *//x"),
+            (
+                "Work",
+                "karmada-es-m",
+                carry("rbac.authorization.k8s.io/v1", "ClusterRole"),
+                "get create update: clusterroles//x escalate bind: clusterroles//",
+            ),
+            (
+                "ResourceBinding",
+                "a",
+                with_dependencies,
+                "get create: pods/a/x get create: configmaps/a/ get create: persistentvolumeclaims/a/ \
+                 get create: secrets/a/ get create: serviceaccounts/a/",
+            ),
+            ("Cluster", "", json!({"secretRef": {"namespace": "b", "name": "x"}}), "get: secrets/b/x"),
+        ];
+        let catalog = Catalog::built_in();
+        for (kind, home, spec, expected) in cases {
+            let needs = reaches(&catalog, kind, home, &spec).into_iter().flat_map(|reach| reach.needs(|_| false));
+            let needs = Vec::from_iter(needs.chain(credentials(kind, &spec)));
+            let described = needs.chunk_by(|a, b| a.target == b.target).map(|actions| {
+                let Target::Resource(it) = &actions[0].target else { panic!("{kind} needs a path") };
+                let verbs = Vec::from_iter(actions.iter().map(|action| &*action.verb)).join(" ");
+                format!("{verbs}: {}/{}/{}", it.resource, it.namespace, it.name)
+            });
+            assert_eq!(Vec::from_iter(described).join(" "), expected, "{kind} {spec}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Who is asking, and what they may do. Nothing is allowed unless a role grants it.
+
+mod authentication;
+mod bootstrap_token;
+mod delivery;
+mod impersonation;
+mod rbac;
+mod reviews;
+mod service_account;
+mod signing_requests;
+
+use std::sync::{Arc, LazyLock};
+
+pub(super) use authentication::ClientCertificate;
+use futures::future::{self, BoxFuture};
+pub(super) use impersonation::impersonate;
+use rbac::Rbac;
+use serde_json::Value;
+
+use super::action::{Action, ResourceTarget};
+use crate::api::error::ApiError;
+use crate::api::user::User;
+use crate::pki::Pki;
+use crate::registry::{Admission, Attempt, Operation, Registry};
+
+const ANONYMOUS: &str = "system:anonymous";
+const AUTHENTICATED: &str = "system:authenticated";
+const UNAUTHENTICATED: &str = "system:unauthenticated";
+
+pub(super) struct Access {
+    pub rbac: Arc<Rbac>,
+    tokens: service_account::Tokens,
+}
+
+impl Access {
+    /// Stores the default roles, and adds to admission the checks that need to see an object.
+    pub async fn install(registry: &Registry, pki: Arc<Pki>) -> Result<Self, ApiError> {
+        let rbac = Arc::new(Rbac::new(registry.cache()));
+        rbac::default_roles::ensure(registry).await?;
+        registry.admit_with(Arc::new(ContentChecks(rbac.clone())));
+        Ok(Self { rbac, tokens: service_account::Tokens::new(pki) })
+    }
+}
+
+pub(super) fn anonymous() -> Arc<User> {
+    static USER: LazyLock<Arc<User>> =
+        LazyLock::new(|| Arc::new(User { username: ANONYMOUS.into(), groups: vec![UNAUTHENTICATED.into()], ..User::default() }));
+    USER.clone()
+}
+
+/// Refuses writes that their verb allows, but whose content would give the writer more than they have.
+struct ContentChecks(Arc<Rbac>);
+
+impl Admission for ContentChecks {
+    fn mutate<'a>(&'a self, attempt: Attempt<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool, ApiError>> {
+        let changed = || Ok(object.is_some_and(|object| signing_requests::complete(attempt, object)));
+        Box::pin(future::ready(self.may_create(attempt).and_then(|()| changed())))
+    }
+
+    fn validate<'a>(&'a self, attempt: Attempt<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<(), ApiError>> {
+        let outcome = object.map_or(Ok(()), |object| match attempt.target.resource.group.as_str() {
+            rbac::GROUP => rbac::escalation::check(&self.0, attempt, object),
+            signing_requests::GROUP => signing_requests::check(&self.0, attempt, object),
+            group if group.ends_with(".karmada.io") => delivery::check(&self.0, attempt, object),
+            _ => Ok(()),
+        });
+        Box::pin(future::ready(outcome))
+    }
+}
+
+impl ContentChecks {
+    /// An apply or an update can create an object, and was authorized only as a patch or an update.
+    fn may_create(&self, attempt: Attempt) -> Result<(), ApiError> {
+        let (user, target) = (&attempt.request.user, attempt.target);
+        if attempt.operation != Operation::Create || rbac::is_master(user) {
+            return Ok(());
+        }
+        let resource = ResourceTarget::new(&target.resource.group, &target.resource.plural);
+        self.0.require(user, &Action::on("create", resource.within(&target.namespace).named(&target.name)))
+    }
+}

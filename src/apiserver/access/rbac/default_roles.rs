@@ -1,0 +1,196 @@
+//! The roles and bindings that every hub has. A start restores what is missing from them, and removes nothing that an
+//! administrator added.
+
+use serde_json::{Value, json};
+
+use super::GROUP;
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
+use crate::pki::MASTERS;
+use crate::registry::Registry;
+
+const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
+
+const READ: &str = "get list watch";
+const WRITE: &str = "create delete deletecollection patch update";
+const READ_WRITE: &str = "create delete deletecollection get list patch update watch";
+
+/// Verbs, an API group and resources. With `URLS` for the group, verbs and paths.
+type Row = (&'static str, &'static str, &'static str);
+const URLS: &str = "-";
+
+const PUBLIC: &str = "/healthz /livez /readyz /version /version/";
+
+/// Each role's name, the role into which it is aggregated, and its rules.
+#[rustfmt::skip]
+const ROLES: &[(&str, Option<&str>, &[Row])] = &[
+    ("cluster-admin", None, &[("*", "*", "*"), ("*", URLS, "*")]),
+    ("system:public-info-viewer", None, &[("get", URLS, PUBLIC)]),
+    ("system:discovery", None, &[("get", URLS, "/api /api/* /apis /apis/* /openapi /openapi/*"), ("get", URLS, PUBLIC)]),
+    ("system:monitoring", None, &[("get", URLS, "/healthz /healthz/* /livez /livez/* /metrics /readyz /readyz/*")]),
+    ("system:basic-user", None, &[
+        ("create", "authorization.k8s.io", "selfsubjectaccessreviews selfsubjectrulesreviews"),
+        ("create", "authentication.k8s.io", "selfsubjectreviews"),
+    ]),
+    ("system:auth-delegator", None, &[
+        ("create", "authentication.k8s.io", "tokenreviews"),
+        ("create", "authorization.k8s.io", "subjectaccessreviews"),
+    ]),
+    ("system:node-bootstrapper", None, &[("create get list watch", "certificates.k8s.io", "certificatesigningrequests")]),
+    ("system:aggregate-to-view", Some("view"), &[
+        (READ, "", "configmaps endpoints events limitranges namespaces namespaces/status persistentvolumeclaims \
+                    persistentvolumeclaims/status pods pods/log pods/status replicationcontrollers \
+                    replicationcontrollers/scale replicationcontrollers/status resourcequotas resourcequotas/status \
+                    serviceaccounts services services/status"),
+        (READ, "apps", "controllerrevisions daemonsets daemonsets/status deployments deployments/scale \
+                        deployments/status replicasets replicasets/scale replicasets/status statefulsets \
+                        statefulsets/scale statefulsets/status"),
+        (READ, "autoscaling", "horizontalpodautoscalers horizontalpodautoscalers/status"),
+        (READ, "batch", "cronjobs cronjobs/status jobs jobs/status"),
+        (READ, "discovery.k8s.io", "endpointslices"),
+        (READ, "events.k8s.io", "events"),
+        (READ, "networking.k8s.io", "ingresses ingresses/status networkpolicies"),
+        (READ, "policy", "poddisruptionbudgets poddisruptionbudgets/status"),
+    ]),
+    ("system:aggregate-to-edit", Some("edit"), &[
+        (READ_WRITE, "", "pods/attach pods/exec pods/portforward pods/proxy secrets services/proxy"),
+        (WRITE, "", "configmaps events persistentvolumeclaims pods replicationcontrollers \
+                     replicationcontrollers/scale serviceaccounts services"),
+        ("create", "", "pods/eviction serviceaccounts/token"),
+        ("impersonate", "", "serviceaccounts"),
+        (WRITE, "apps", "daemonsets deployments deployments/scale replicasets replicasets/scale statefulsets \
+                         statefulsets/scale"),
+        (WRITE, "autoscaling", "horizontalpodautoscalers"),
+        (WRITE, "batch", "cronjobs jobs"),
+        (READ_WRITE, "coordination.k8s.io", "leases"),
+        (WRITE, "events.k8s.io", "events"),
+        (WRITE, "networking.k8s.io", "ingresses networkpolicies"),
+        (WRITE, "policy", "poddisruptionbudgets"),
+    ]),
+    ("system:aggregate-to-admin", Some("admin"), &[
+        ("create", "authorization.k8s.io", "localsubjectaccessreviews"),
+        (READ_WRITE, GROUP, "rolebindings roles"),
+    ]),
+    // No Works: they carry Secrets, which `view` must not show. No writes to bindings: they skip the scheduler.
+    ("karmada-view", Some("view"), &[
+        (READ, "policy.karmada.io", "overridepolicies propagationpolicies"),
+        (READ, "work.karmada.io", "resourcebindings resourcebindings/status"),
+    ]),
+    ("karmada-edit", Some("edit"), &[(WRITE, "policy.karmada.io", "overridepolicies propagationpolicies")]),
+];
+
+/// The roles that gather the rules of others, each before the role into which it is aggregated in turn.
+const AGGREGATES: [(&str, Option<&str>); 3] = [("view", Some("edit")), ("edit", Some("admin")), ("admin", None)];
+
+/// Each is named after its role, and binds it to these groups.
+const BINDINGS: [(&str, &[&str]); 5] = [
+    ("cluster-admin", &[MASTERS]),
+    ("system:public-info-viewer", &["system:authenticated", "system:unauthenticated"]),
+    ("system:discovery", &["system:authenticated"]),
+    ("system:basic-user", &["system:authenticated"]),
+    ("system:monitoring", &["system:monitoring"]),
+];
+
+pub async fn ensure(registry: &Registry) -> Result<(), ApiError> {
+    let writes = objects().into_iter().map(async |wanted| {
+        let collection = if wanted["kind"] == "ClusterRole" { CLUSTER_ROLES } else { CLUSTER_ROLE_BINDINGS };
+        let key = collection.key("", wanted.name());
+        let Some(live) = registry.cache().get(&key) else { return registry.ensure(key, wanted).await };
+        let Some(restored) = restored(&live.value(), &wanted) else { return Ok(()) };
+        match registry.replace(&live, restored).await {
+            // Another replica is starting too.
+            Err(error) if error.is_conflict() => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    });
+    futures::future::try_join_all(writes).await.map(drop)
+}
+
+fn objects() -> Vec<Value> {
+    let roles = ROLES.iter().map(|(name, into, rows)| {
+        let mut role = object("ClusterRole", name, *into);
+        role.set(&["rules"], Vec::from_iter(rows.iter().map(rule)));
+        role
+    });
+    let aggregates = AGGREGATES.iter().map(|(name, into)| {
+        let mut role = object("ClusterRole", name, *into);
+        role.set(&["aggregationRule", "clusterRoleSelectors"], json!([{"matchLabels": {aggregate_to(name): "true"}}]));
+        role
+    });
+    let bindings = BINDINGS.iter().map(|(name, groups)| {
+        let mut binding = object("ClusterRoleBinding", name, None);
+        let subjects = groups.iter().map(|group| json!({"apiGroup": GROUP, "kind": "Group", "name": group}));
+        binding.set(&["roleRef"], json!({"apiGroup": GROUP, "kind": "ClusterRole", "name": name}));
+        binding.set(&["subjects"], Vec::from_iter(subjects));
+        binding
+    });
+    roles.chain(aggregates).chain(bindings).collect()
+}
+
+fn object(kind: &str, name: &str, aggregated_into: Option<&str>) -> Value {
+    let mut object = json!({
+        "apiVersion": format!("{GROUP}/v1"),
+        "kind": kind,
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/bootstrapping": "rbac-defaults"},
+            "annotations": {AUTO_UPDATE: "true"},
+        },
+    });
+    if let Some(role) = aggregated_into {
+        object.set(&["metadata", "labels", &aggregate_to(role)], "true");
+    }
+    object
+}
+
+fn aggregate_to(role: &str) -> String {
+    format!("{GROUP}/aggregate-to-{role}")
+}
+
+fn rule(&(verbs, group, targets): &Row) -> Value {
+    let [verbs, targets] = [verbs, targets].map(|words| Vec::from_iter(words.split(' ')));
+    match group {
+        URLS => json!({"verbs": verbs, "nonResourceURLs": targets}),
+        _ => json!({"verbs": verbs, "apiGroups": [group], "resources": targets}),
+    }
+}
+
+/// `live` with whatever it lacks of `wanted`, or `None` if it lacks nothing or is to be left alone.
+fn restored(live: &Value, wanted: &Value) -> Option<Value> {
+    // Our subjects must not be added to a binding that someone has made anew, for another role.
+    if live.annotation(AUTO_UPDATE) == Some("false") || live["roleRef"] != wanted["roleRef"] {
+        return None;
+    }
+    let mut restored = live.clone();
+    let labels = wanted.at(&["metadata", "labels"]).as_object().cloned().unwrap_or_default();
+    restored.map_mut(&["metadata", "labels"]).extend(labels);
+    for list in [&["rules"][..], &["subjects"], &["aggregationRule", "clusterRoleSelectors"]] {
+        let held = live.items(list);
+        let missing = Vec::from_iter(wanted.items(list).iter().filter(|item| !held.contains(item)).cloned());
+        if !missing.is_empty() {
+            restored.set(list, [held, &missing].concat());
+        }
+    }
+    (restored != *live).then_some(restored)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_restores_what_was_removed_and_keeps_what_was_added() {
+        let wanted = objects().into_iter().find(|object| object.name() == "system:basic-user").unwrap();
+        assert_eq!(restored(&wanted, &wanted), None);
+
+        let (mut live, added) = (wanted.clone(), rule(&("get", "", "pods")));
+        live["rules"][0] = added.clone();
+        let mended = restored(&live, &wanted).unwrap();
+        assert_eq!(mended["rules"], json!([added, wanted["rules"][1], wanted["rules"][0]]));
+        assert_eq!(restored(&mended, &wanted), None);
+
+        live.set(&["metadata", "annotations", AUTO_UPDATE], "false");
+        assert_eq!(restored(&live, &wanted), None);
+    }
+}

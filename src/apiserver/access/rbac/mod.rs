@@ -1,0 +1,73 @@
+//! Role-based access control. The index changes before a write to a role or a binding is acknowledged, so the next
+//! request to the same replica is judged by it.
+
+pub mod default_roles;
+pub mod escalation;
+mod index;
+mod rule;
+
+use std::sync::Arc;
+
+use index::Index;
+use parking_lot::RwLock;
+use rule::Rule;
+
+use crate::api::error::ApiError;
+use crate::api::key::Collection;
+use crate::api::user::User;
+use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES};
+use crate::apiserver::action::{Action, Target};
+use crate::pki::MASTERS;
+use crate::store::{Cache, Observer};
+
+pub const GROUP: &str = "rbac.authorization.k8s.io";
+
+pub struct Rbac {
+    index: Arc<RwLock<Index>>,
+    _observer: Observer,
+}
+
+impl Rbac {
+    pub fn new(cache: &Cache) -> Self {
+        let index = Arc::new(RwLock::new(Index::default()));
+        let written = index.clone();
+        let observer = cache.observe(move |change| {
+            let (collection, old, new) = (&change.key().collection, change.old.as_deref(), change.new.as_deref());
+            if [ROLES, CLUSTER_ROLES].contains(collection) {
+                written.write().change_role(old, new);
+            } else if [ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS].contains(collection) {
+                written.write().change_binding(old, new);
+            }
+        });
+        Self { index, _observer: observer }
+    }
+
+    /// A 403 unless the action is allowed.
+    pub fn require(&self, user: &User, action: &Action) -> Result<(), ApiError> {
+        if self.allows(user, action) {
+            return Ok(());
+        }
+        let why = format!("User {:?} cannot {action}", user.username);
+        let Target::Resource(target) = &action.target else { return Err(ApiError::forbidden(format!("forbidden: {why}"))) };
+        let collection = Collection::new(format!("{}.{}", target.resource, target.group).trim_end_matches('.'));
+        let key = collection.key(&target.namespace, &target.name);
+        Err(match target.name.as_str() {
+            "" => ApiError::forbidden(format!("{collection} is forbidden: {why}")).about(&key),
+            _ => ApiError::refused(&key, why),
+        })
+    }
+
+    pub fn allows(&self, user: &User, action: &Action) -> bool {
+        is_master(user) || self.index.read().rules(user, action.namespace()).any(|rule| rule.allows(action))
+    }
+
+    /// The rules that hold for `user` in `namespace`, or with `""` in the whole cluster.
+    pub fn rules(&self, user: &User, namespace: &str) -> Vec<Rule> {
+        self.index.read().rules(user, namespace).cloned().collect()
+    }
+}
+
+/// Members of this group may do anything, whatever happens to the roles. That is the way back in after a mistake.
+pub fn is_master(user: &User) -> bool {
+    user.groups.iter().any(|group| group == MASTERS)
+}

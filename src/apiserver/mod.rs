@@ -1,0 +1,104 @@
+//! The Kubernetes HTTP API, in front of the registry.
+//!
+//! [`listener`] hands each request to [`pipeline`], which decides whether it may go on, and then to a handler. No
+//! handler sees a request that was not authenticated and authorized, except those for health and version.
+
+mod accept;
+
+mod access;
+
+mod action;
+
+mod body;
+
+mod discovery;
+
+mod health;
+
+mod limits;
+
+mod listener;
+
+mod openapi;
+
+mod pipeline;
+
+mod query;
+
+mod resources;
+
+mod response;
+
+mod tls;
+
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::error::ApiError;
+use crate::pki::Pki;
+use crate::registry::Registry;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Zero means no limit.
+    pub max_reads_in_flight: u32,
+    /// Zero means no limit.
+    pub max_writes_in_flight: u32,
+}
+
+impl Options {
+    pub const DEFAULT_READS_IN_FLIGHT: u32 = 400;
+    pub const DEFAULT_WRITES_IN_FLIGHT: u32 = 200;
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            max_reads_in_flight: Self::DEFAULT_READS_IN_FLIGHT,
+            max_writes_in_flight: Self::DEFAULT_WRITES_IN_FLIGHT,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot set up TLS")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot store the default roles")]
+    Roles(#[from] ApiError),
+}
+
+pub struct ApiServer {
+    registry: Registry,
+    tls: tls::Tls,
+    access: access::Access,
+    in_flight: limits::InFlight,
+    openapi: openapi::Documents,
+    stopping: CancellationToken,
+}
+
+impl ApiServer {
+    /// Once `stopping` is cancelled, the server ends its watches and takes no more connections.
+    pub async fn new(
+        registry: Registry,
+        pki: Arc<Pki>,
+        options: Options,
+        stopping: CancellationToken,
+    ) -> Result<Self, StartError> {
+        Ok(Self {
+            tls: tls::Tls::new(&pki)?,
+            access: access::Access::install(&registry, pki).await?,
+            in_flight: limits::InFlight::new(options.max_reads_in_flight, options.max_writes_in_flight),
+            openapi: openapi::Documents::default(),
+            registry,
+            stopping,
+        })
+    }
+
+    /// Returns when the server has been told to stop and its last connection has closed.
+    pub async fn serve(self, listener: TcpListener) {
+        listener::serve(Arc::new(self), listener).await;
+    }
+}

@@ -1,0 +1,89 @@
+//! The steps that every request passes, in order. Whatever must see all requests belongs here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::HeaderName;
+use http::request::Parts;
+use hyper::body::Incoming;
+
+use super::action::{Action, Target};
+use super::listener::Peer;
+use super::query::Query;
+use super::response::{self, Response};
+use super::{ApiServer, access, body, discovery, health, resources};
+use crate::api::error::ApiError;
+use crate::api::user::User;
+
+/// For reading the body and making the head of the reply. The stream of a watch or a list is not cut.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A request, and what the steps so far have learnt about it.
+pub(super) struct Request {
+    pub head: Parts,
+    pub query: Query,
+    pub action: Action,
+    /// Whose rights count. Anonymous until the request has been authenticated.
+    pub user: Arc<User>,
+    /// Empty until the request has been authorized.
+    pub body: Bytes,
+}
+
+impl ApiServer {
+    pub(super) async fn handle(&self, request: http::Request<Incoming>, peer: &Peer) -> Response {
+        let (head, mut incoming) = request.into_parts();
+        let mut request = Request::new(head);
+        let outcome = tokio::time::timeout(REQUEST_TIMEOUT, self.admit(&mut request, &mut incoming, peer)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(ApiError::new(504, "Timeout", "the request took over a minute")));
+        body::discard(incoming);
+        outcome.unwrap_or_else(|error| {
+            if error.code == 500 {
+                tracing::error!(method = %request.head.method, path = request.head.uri.path(), %error, "request failed");
+            }
+            response::failure(&error)
+        })
+    }
+
+    async fn admit(&self, request: &mut Request, incoming: &mut Incoming, peer: &Peer) -> Result<Response, ApiError> {
+        // Before anything that could fail or be slow: a probe asks about the server, not about its own credentials.
+        if let Some(response) = health::answer(self, request).await {
+            return response;
+        }
+        request.user = self.access.authenticate(&self.registry, &peer.certificate, &request.head.headers).await?;
+        if let Some(other) = access::impersonate(&self.access.rbac, &request.user, &request.head.headers)? {
+            request.user = Arc::new(other);
+        }
+        self.access.rbac.require(&request.user, &request.action)?;
+        // After authorization, so that someone without rights cannot take the slots.
+        let _slot = self.in_flight.admit(&request.action)?;
+        if !request.action.is_read() {
+            request.body = body::read(incoming).await?;
+        }
+        self.route(request).await
+    }
+
+    async fn route(&self, request: &Request) -> Result<Response, ApiError> {
+        match &request.action.target {
+            Target::Resource(target) => resources::serve(self, request, target).await,
+            Target::Path(_) if !request.action.is_read() => Err(response::no_such_method()),
+            Target::Path(path) => match path.strip_prefix("/openapi/") {
+                Some(document) => self.openapi.serve(self.registry.catalog(), request, document).await,
+                None => discovery::serve(&self.registry.catalog(), request, path),
+            },
+        }
+    }
+}
+
+impl Request {
+    fn new(head: Parts) -> Self {
+        let query = Query::parse(head.uri.query().unwrap_or_default());
+        let action = Action::of_request(&head.method, head.uri.path(), &query);
+        Self { head, query, action, user: access::anonymous(), body: Bytes::new() }
+    }
+
+    /// The value of a header, or `""`.
+    pub fn header(&self, name: HeaderName) -> &str {
+        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,167 @@
+//! Objects in the form that the client asked for: as they are, as a table, or as metadata only.
+//!
+//! Plain JSON is copied from the cache and never parsed. A list is written a chunk at a time, as the client reads.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream;
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::key::Revision;
+use crate::api::object::Object;
+use crate::api::resource::Resource;
+use crate::api::{codec, table};
+use crate::apiserver::accept::{Accepted, Encoding, Form};
+use crate::apiserver::pipeline::Request;
+use crate::apiserver::response::{self, JSON, Response, YAML};
+use crate::registry::{Page, Target};
+
+const META: &str = "meta.k8s.io/v1";
+const CHUNK_BYTES: usize = 64 * 1024;
+
+pub(super) struct View {
+    resource: Arc<Resource>,
+    pub encoding: Encoding,
+    form: Form,
+    /// What a table's row carries of its object.
+    row_object: Option<Form>,
+}
+
+impl View {
+    pub fn of_object(request: &Request, target: &Target) -> Result<Self, ApiError> {
+        Self::new(request, target, if target.subresource == "scale" { &[] } else { &[Form::Table, Form::Metadata] })
+    }
+
+    pub fn of_list(request: &Request, target: &Target) -> Result<Self, ApiError> {
+        Self::new(request, target, &[Form::Table, Form::MetadataList])
+    }
+
+    pub fn of_watch(request: &Request, target: &Target) -> Result<Self, ApiError> {
+        let view = Self::of_object(request, target)?;
+        let refusal = || ApiError::new(406, "NotAcceptable", "a watch is served only as application/json");
+        (view.encoding == Encoding::Json).then_some(view).ok_or_else(refusal)
+    }
+
+    fn new(request: &Request, target: &Target, offered: &[Form]) -> Result<Self, ApiError> {
+        let Accepted { encoding, form } = Accepted::negotiate(&request.head.headers, offered)?;
+        let row_object = match request.query.get("includeObject") {
+            None | Some("Metadata") => Some(Form::Metadata),
+            Some("Object") => Some(Form::Plain),
+            Some("None") => None,
+            Some(_) => return Err(ApiError::bad_request("includeObject must be Metadata, Object or None")),
+        };
+        Ok(Self { resource: target.resource.clone(), encoding, form, row_object })
+    }
+
+    pub fn object(&self, code: StatusCode, object: &Object) -> Response {
+        if self.encoding == Encoding::Json && self.form == Form::Plain && object.revision != Revision(0) {
+            return response::whole(code, JSON, object.json().clone());
+        }
+        response::document(code, self.encoding, &self.alone(object, true))
+    }
+
+    /// Appends the JSON of one object. In a watch, only the first table says what the columns are.
+    pub fn write_object(&self, out: &mut Vec<u8>, object: &Object, with_columns: bool) {
+        match self.form {
+            Form::Plain => out.extend_from_slice(object.json()),
+            _ => out.extend_from_slice(self.alone(object, with_columns).to_string().as_bytes()),
+        }
+    }
+
+    pub fn bookmark(&self, revision: Revision, ends_initial_events: bool) -> Value {
+        let mut bookmark = match self.form {
+            Form::Plain => json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind}),
+            Form::Table => json!({"apiVersion": META, "kind": "Table", "rows": []}),
+            _ => json!({"apiVersion": META, "kind": "PartialObjectMetadata"}),
+        };
+        bookmark.set(&["metadata", "resourceVersion"], revision.to_string());
+        bookmark.set(&["metadata", "annotations", "k8s.io/initial-events-end"], ends_initial_events.then_some("true"));
+        bookmark
+    }
+
+    pub fn list(self, page: Page) -> Response {
+        let (mut head, field) = match self.form {
+            Form::Plain => {
+                (json!({"apiVersion": self.resource.api_version, "kind": format!("{}List", self.resource.kind)}), "items")
+            }
+            Form::Table => (self.table(true), "rows"),
+            _ => (json!({"apiVersion": META, "kind": "PartialObjectMetadataList"}), "items"),
+        };
+        head.set(&["metadata", "resourceVersion"], page.revision.to_string());
+        head.set(&["metadata", "continue"], page.continue_token);
+        head.set(&["metadata", "remainingItemCount"], page.remaining);
+        if page.items.is_empty() {
+            head.set(&[field], json!([]));
+            return response::document(StatusCode::OK, self.encoding, &head);
+        }
+        let (content_type, opening) = match self.encoding {
+            Encoding::Json => (JSON, format!(r#"{},"{field}":["#, head.to_string().strip_suffix('}').unwrap_or_default())),
+            Encoding::Yaml => (YAML, format!("{}{field}:\n", codec::to_yaml(&head))),
+        };
+        let (mut opening, mut items) = (Some(opening.into_bytes()), page.items.into_iter());
+        let chunks = std::iter::from_fn(move || self.chunk(opening.take().unwrap_or_default(), &mut items));
+        response::streamed(content_type, stream::iter(chunks))
+    }
+
+    /// `chunk`, filled up with the next items, and with the end of the list after the last one.
+    fn chunk(&self, mut chunk: Vec<u8>, items: &mut std::vec::IntoIter<Arc<Object>>) -> Option<Bytes> {
+        while chunk.len() < CHUNK_BYTES
+            && let Some(object) = items.next()
+        {
+            match (self.encoding, self.form) {
+                (Encoding::Json, Form::Plain) => chunk.extend_from_slice(object.json()),
+                (Encoding::Json, _) => chunk.extend_from_slice(self.item(&object).to_string().as_bytes()),
+                // Sequences of one item each, written one after another, are one sequence.
+                (Encoding::Yaml, _) => chunk.extend_from_slice(codec::to_yaml(&json!([self.item(&object)])).as_bytes()),
+            }
+            if self.encoding == Encoding::Json {
+                chunk.extend_from_slice(if items.len() == 0 { b"]}" } else { b"," });
+            }
+        }
+        (!chunk.is_empty()).then(|| chunk.into())
+    }
+
+    /// An object outside a list.
+    fn alone(&self, object: &Object, with_columns: bool) -> Value {
+        if self.form != Form::Table {
+            return self.item(object);
+        }
+        let mut table = self.table(with_columns);
+        table.set(&["metadata", "resourceVersion"], object.revision.to_string());
+        table.set(&["rows"], vec![self.item(object)]);
+        table
+    }
+
+    /// An object as a list holds it.
+    fn item(&self, object: &Object) -> Value {
+        let mut value = object.value();
+        if object.revision == Revision(0) {
+            // A dry run made it, so it has no version.
+            value.unset(&["metadata", "resourceVersion"]);
+        }
+        if self.form != Form::Table {
+            return reduced(value, self.form);
+        }
+        let mut row = json!({"cells": table::cells(&self.resource, &value)});
+        row["object"] = self.row_object.map(|form| reduced(value, form)).into();
+        row
+    }
+
+    fn table(&self, with_columns: bool) -> Value {
+        let columns = with_columns.then(|| table::columns(&self.resource));
+        json!({"apiVersion": META, "kind": "Table", "columnDefinitions": columns})
+    }
+}
+
+fn reduced(mut object: Value, form: Form) -> Value {
+    if form == Form::Plain {
+        return object;
+    }
+    let mut partial = json!({"apiVersion": META, "kind": "PartialObjectMetadata"});
+    partial.set(&["metadata"], object.unset(&["metadata"]));
+    partial
+}

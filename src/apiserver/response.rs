@@ -1,0 +1,95 @@
+//! Replies: whole ones, streamed ones, and errors as a `Status`.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Either, Full, StreamBody};
+use hyper::body::Frame;
+use serde_json::Value;
+
+use super::accept::Encoding;
+use crate::api::codec;
+use crate::api::error::ApiError;
+
+pub type Response = http::Response<Body>;
+pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
+
+pub const JSON: &str = "application/json";
+pub const YAML: &str = "application/yaml";
+pub const TEXT: &str = "text/plain; charset=utf-8";
+
+/// Clients limit the size of headers, and one request can hold thousands of unknown fields.
+const MAX_WARNINGS: usize = 50;
+const MAX_WARNING_CHARS: usize = 512;
+
+pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    with_head(code, content_type, Either::Left(Full::new(body.into())))
+}
+
+/// A 200 whose chunks are made only as fast as the client reads them.
+pub fn streamed(content_type: &'static str, chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    let frames = StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))));
+    with_head(StatusCode::OK, content_type, Either::Right(frames.boxed_unsync()))
+}
+
+pub fn document(code: StatusCode, encoding: Encoding, value: &Value) -> Response {
+    match encoding {
+        Encoding::Json => whole(code, JSON, value.to_string()),
+        Encoding::Yaml => whole(code, YAML, codec::to_yaml(value)),
+    }
+}
+
+pub fn failure(error: &ApiError) -> Response {
+    let code = StatusCode::from_u16(error.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let mut response = whole(code, JSON, error.to_status().to_string());
+    if let Some(seconds) = error.details["retryAfterSeconds"].as_u64() {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+    response
+}
+
+pub fn no_such_path() -> ApiError {
+    ApiError::new(404, "NotFound", "the server could not find the requested resource")
+}
+
+pub fn no_such_method() -> ApiError {
+    ApiError::new(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+}
+
+/// Adds the warnings that kubectl prints.
+pub fn warn(response: &mut Response, warnings: &[String]) {
+    for warning in warnings.iter().take(MAX_WARNINGS) {
+        let text: String = warning.chars().take(MAX_WARNING_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let quoted = format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+        if let Ok(value) = HeaderValue::from_bytes(quoted.as_bytes()) {
+            response.headers_mut().append(WARNING, value);
+        }
+    }
+}
+
+fn with_head(code: StatusCode, content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = code;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_are_quoted_and_bounded() {
+        let mut response = whole(StatusCode::OK, JSON, "");
+        warn(&mut response, &vec!["unknown field \"é\\\r\n\"".to_owned(); 1000]);
+        assert_eq!(response.headers()[WARNING].as_bytes(), r#"299 - "unknown field \"é\\  \"""#.as_bytes());
+        assert_eq!(response.headers().get_all(WARNING).iter().count(), MAX_WARNINGS);
+    }
+}

@@ -1,0 +1,115 @@
+//! Arguments in, text out; one file a command.
+//!
+//! Results go to standard output, and logs and errors to standard error. The exit code is 0 on success, 1 on failure
+//! and 2 for a mistake in the arguments. Write with `writeln!(io::stdout(), ...)?`: `println!` panics on a closed pipe.
+
+mod flag_file;
+
+mod serve;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+const USAGE_ERROR: u8 = 2;
+
+/// A Kubernetes multi-cluster control plane in one binary, with Karmada's API.
+#[derive(Parser)]
+#[command(name = "flotilla", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(Box<serve::Args>),
+}
+
+impl Command {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Serve(args) => serve::run(*args).await,
+        }
+    }
+}
+
+pub fn run() -> ExitCode {
+    let cli = match parse().and_then(|cli| start_logging().map(|()| cli)) {
+        Ok(cli) => cli,
+        Err(error) => return fail(&error, ExitCode::from(USAGE_ERROR)),
+    };
+    // An error means that a provider is there already.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime");
+    match runtime.and_then(|runtime| runtime.block_on(cli.command.run())) {
+        Err(error) if !is_closed_output(&error) => fail(&error, ExitCode::FAILURE),
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn parse() -> Result<Cli> {
+    let mut args = Vec::from_iter(std::env::args_os());
+    args.extend(flag_file::arguments(&Cli::command(), &args)?);
+    Ok(Cli::parse_from(args))
+}
+
+fn start_logging() -> Result<()> {
+    let filter = std::env::var("FLOTILLA_LOG").unwrap_or_else(|_| "warn,flotilla=info".into());
+    let filter: Targets = filter.parse().context("FLOTILLA_LOG must be like `debug` or `warn,flotilla::agent=debug`")?;
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
+    Ok(())
+}
+
+/// Whether the reader of our output has had enough, as `head` does. With any context added, it was another pipe.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
+    outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn fail(error: &anyhow::Error, code: ExitCode) -> ExitCode {
+    writeln!(io::stderr(), "error: {error:#}").ok();
+    code
+}
+
+/// Resolves at the first SIGINT or SIGTERM after this call.
+fn termination() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// The line that points a shell's kubectl at a kubeconfig.
+fn export_line(kubeconfig: &std::path::Path) -> String {
+    let path = std::path::absolute(kubeconfig).unwrap_or_else(|_| kubeconfig.into()).display().to_string();
+    match path.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)) {
+        true => format!("export KUBECONFIG={path}"),
+        false => format!("export KUBECONFIG='{}'", path.replace('\'', r"'\''")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn the_export_line_survives_a_shell() {
+        assert_eq!(export_line("/a/b-1.kubeconfig".as_ref()), "export KUBECONFIG=/a/b-1.kubeconfig");
+        assert_eq!(export_line("/it's $HOME/k".as_ref()), r"export KUBECONFIG='/it'\''s $HOME/k'");
+    }
+}

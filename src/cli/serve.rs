@@ -1,0 +1,145 @@
+//! `flotilla serve`: runs the control plane until it is told to stop.
+
+use std::env;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::pin::pin;
+
+use anyhow::{Context, Result};
+
+use super::{export_line, flag_file, termination};
+use crate::pki::AltName;
+use crate::server::{Config, Server};
+use crate::store::EtcdOptions;
+use crate::{apiserver, controllers, store};
+
+/// Run the control plane: API server, scheduler, controllers and push agents
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  flotilla serve
+  flotilla serve --data-dir /var/lib/flotilla --tls-san hub.example.com
+  flotilla serve --config /etc/flotilla/serve.yaml")]
+pub struct Args {
+    /// YAML file with any of these flags, by their long names. A flag on the command line wins
+    #[arg(id = flag_file::ID, long = "config", value_name = "FILE")]
+    _config: Option<PathBuf>,
+
+    /// Where keys, admin.kubeconfig and the embedded store live [default: $XDG_DATA_HOME/flotilla]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Address and port to serve on
+    #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:32443", value_parser = listen_address)]
+    listen: SocketAddr,
+
+    /// More DNS names or IP addresses for the serving certificate
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    tls_san: Vec<AltName>,
+
+    /// Most reads in flight, watches and health checks aside. 0 means no limit
+    #[arg(long, value_name = "N", default_value_t = apiserver::Options::DEFAULT_READS_IN_FLIGHT)]
+    max_requests_inflight: u32,
+
+    /// Most writes in flight. 0 means no limit
+    #[arg(long, value_name = "N", default_value_t = apiserver::Options::DEFAULT_WRITES_IN_FLIGHT)]
+    max_mutating_requests_inflight: u32,
+
+    #[command(flatten, next_help_heading = "Storage")]
+    storage: Storage,
+}
+
+#[derive(clap::Args)]
+struct Storage {
+    /// Store in etcd, at these URLs, and not in the data directory
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    etcd_servers: Vec<String>,
+
+    /// CA that signed etcd's certificates
+    #[arg(long, value_name = "FILE", requires = "etcd_servers")]
+    etcd_cafile: Option<PathBuf>,
+
+    /// Client certificate for etcd
+    #[arg(long, value_name = "FILE", requires_all = ["etcd_servers", "etcd_keyfile"])]
+    etcd_certfile: Option<PathBuf>,
+
+    /// Key of the client certificate for etcd
+    #[arg(long, value_name = "FILE", requires = "etcd_certfile")]
+    etcd_keyfile: Option<PathBuf>,
+
+    /// Prefix of every key in etcd [default: /flotilla]
+    #[arg(long, value_name = "PREFIX", requires = "etcd_servers")]
+    etcd_prefix: Option<String>,
+
+    /// How often etcd's history is compacted. 0s leaves that to someone else [default: 5m]
+    #[arg(long, value_name = "DURATION", requires = "etcd_servers", value_parser = duration)]
+    etcd_compaction_interval: Option<std::time::Duration>,
+
+    /// A Kubernetes EncryptionConfiguration, in place of the one made at first start
+    #[arg(long, value_name = "FILE")]
+    encryption_provider_config: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut stop = pin!(termination()?);
+    let config = args.into_config()?;
+    let server = tokio::select! {
+        server = Server::start(config) => server?,
+        () = &mut stop => return Ok(()),
+    };
+    tracing::info!(url = server.url(), "serving");
+    // Nobody may be reading, and that is no reason to stop serving.
+    writeln!(io::stdout(), "{}", export_line(server.kubeconfig_path())).ok();
+    server.run_until(stop).await
+}
+
+impl Args {
+    fn into_config(self) -> Result<Config> {
+        let data_dir = self.data_dir.or_else(default_data_dir).context("there is no home directory: give --data-dir")?;
+        Ok(Config {
+            listen: self.listen,
+            tls_names: self.tls_san,
+            store: self.storage.into_options(data_dir),
+            api: apiserver::Options {
+                max_reads_in_flight: self.max_requests_inflight,
+                max_writes_in_flight: self.max_mutating_requests_inflight,
+            },
+            controllers: controllers::Config::default(),
+        })
+    }
+}
+
+impl Storage {
+    fn into_options(self, data_dir: PathBuf) -> store::Options {
+        let defaults = EtcdOptions::default();
+        let etcd = (!self.etcd_servers.is_empty()).then(|| EtcdOptions {
+            servers: self.etcd_servers,
+            ca_file: self.etcd_cafile,
+            cert_file: self.etcd_certfile,
+            key_file: self.etcd_keyfile,
+            prefix: self.etcd_prefix.unwrap_or(defaults.prefix),
+            compaction_interval: self.etcd_compaction_interval.unwrap_or(defaults.compaction_interval),
+        });
+        store::Options { data_dir, etcd, encryption_config: self.encryption_provider_config }
+    }
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    let data_home = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(data_home.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("flotilla"))
+}
+
+/// `:PORT` means every interface, as it does to Go programs.
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = match text.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        Some(port) => Some((Ipv4Addr::UNSPECIFIED, port).into()),
+        None => text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6)),
+    };
+    address.ok_or("expected an address and a port, such as 127.0.0.1:32443 or [::]:32443")
+}
+
+fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    let parsed = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
+    parsed.and_then(|duration| duration.try_into().ok()).ok_or("expected a duration such as 90s, 5m or 1h30m")
+}

@@ -1,0 +1,39 @@
+//! Where the server listens, and the names under which clients reach it. The kubeconfig's URL is always among those.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::{Result, anyhow};
+use tokio::net::TcpListener;
+
+use crate::pki::AltName;
+
+pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::AddrInUse => "stop the program that uses it, or choose another port with --listen",
+            ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",
+            _ => "give --listen an address of this machine",
+        };
+        anyhow!("cannot listen on {address}: {error}: {advice}")
+    })
+}
+
+pub fn url(bound: SocketAddr) -> String {
+    format!("https://{}", SocketAddr::new(reachable(bound.ip()), bound.port()))
+}
+
+pub fn names(bound: SocketAddr, mut names: Vec<AltName>) -> Vec<AltName> {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    names.extend(["localhost", &host].into_iter().filter_map(|name| name.parse().ok()));
+    names.extend([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), reachable(bound.ip())].map(AltName::Ip));
+    names
+}
+
+fn reachable(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        address => address,
+    }
+}

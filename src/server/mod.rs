@@ -1,0 +1,154 @@
+//! One control plane: starts its parts in order, and stops them in reverse.
+//!
+//! It keeps no global state and handles no signals, so a process can run several.
+
+mod address;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::apiserver::{self, ApiServer};
+use crate::controllers;
+use crate::pki::{AltName, Pki};
+use crate::registry::Registry;
+use crate::store::{self, Store};
+
+pub struct Config {
+    /// Port 0 takes any free one.
+    pub listen: SocketAddr,
+    /// More names for the serving certificate.
+    pub tls_names: Vec<AltName>,
+    pub store: store::Options,
+    pub api: apiserver::Options,
+    pub controllers: controllers::Config,
+}
+
+impl Config {
+    /// The embedded store in `data_dir`, served on a free loopback port.
+    pub fn local(data_dir: PathBuf) -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            tls_names: Vec::new(),
+            store: store::Options { data_dir, ..Default::default() },
+            api: apiserver::Options::default(),
+            controllers: controllers::Config::default(),
+        }
+    }
+}
+
+pub struct Server {
+    url: String,
+    kubeconfig: PathBuf,
+    store: Store,
+    api: Part,
+    controllers: Part,
+}
+
+impl Server {
+    /// Returns once requests are served.
+    pub async fn start(config: Config) -> Result<Self> {
+        // First, because it locks the data directory and checks what is in it: if either fails, nothing has changed.
+        let store = Store::open(&config.store).await?;
+        let started = Self::start_on(store.clone(), config).await;
+        if started.is_err() {
+            store.close().await;
+        }
+        started
+    }
+
+    async fn start_on(store: Store, config: Config) -> Result<Self> {
+        let data_dir = &config.store.data_dir;
+        let listener = address::bind(config.listen).await?;
+        let bound = listener.local_addr()?;
+        let pki = Arc::new(Pki::open(&data_dir.join("pki"), &address::names(bound, config.tls_names))?);
+        let registry = Registry::open(store.clone()).await.context("cannot store the built-in namespaces")?;
+
+        let stop_api = CancellationToken::new();
+        let api = ApiServer::new(registry.clone(), pki.clone(), config.api, stop_api.clone()).await?;
+        // Last, so that whoever waits for this file finds a server that answers.
+        let (url, kubeconfig) = (address::url(bound), data_dir.join("admin.kubeconfig"));
+        pki.write_admin_kubeconfig(&kubeconfig, &url)?;
+        let api = Part::spawn(stop_api, api.serve(listener));
+
+        let stop_leading = CancellationToken::new();
+        let leading = lead(store.clone(), registry, pki, config.controllers, stop_leading.clone());
+        Ok(Self { url, kubeconfig, store, api, controllers: Part::spawn(stop_leading, leading) })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn kubeconfig_path(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Serves until `stop` resolves or a part dies, and then shuts down.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let dead = tokio::select! {
+            () = stop => None,
+            () = self.api.ended.cancelled() => Some("API server"),
+            () = self.controllers.ended.cancelled() => Some("controllers"),
+        };
+        self.shutdown().await;
+        match dead {
+            Some(part) => bail!("the {part} stopped by itself, which is a bug: the log above says where"),
+            None => Ok(()),
+        }
+    }
+
+    /// Hands over the leadership, lets requests in flight finish, and frees the data directory.
+    pub async fn shutdown(self) {
+        self.controllers.stop().await;
+        self.api.stop().await;
+        self.store.close().await;
+    }
+}
+
+/// Runs the controllers during each term as the leader. Returns when told to stop, or if a controller has died.
+async fn lead(store: Store, registry: Registry, pki: Arc<Pki>, config: controllers::Config, stop: CancellationToken) {
+    while let Some(term) = stop.run_until_cancelled(store.lead()).await {
+        tracing::debug!("leading");
+        let registry = registry.with_store(term.store());
+        tokio::select! {
+            () = term.lost() => {
+                tracing::warn!("lost the leadership; the controllers wait until it is back");
+                continue;
+            }
+            () = stop.cancelled() => {}
+            () = controllers::access::run(registry.clone(), pki.clone()) => {}
+            () = controllers::run(registry, config.clone()) => {}
+        }
+        return term.resign().await;
+    }
+}
+
+/// A task that is told to stop, also when this is dropped.
+struct Part {
+    stop: DropGuard,
+    ended: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl Part {
+    fn spawn(stop: CancellationToken, work: impl Future<Output = ()> + Send + 'static) -> Self {
+        let ended = CancellationToken::new();
+        let running = ended.clone().drop_guard();
+        let task = tokio::spawn(async move {
+            let _running = running;
+            work.await;
+        });
+        Self { stop: stop.drop_guard(), ended, task }
+    }
+
+    async fn stop(self) {
+        drop(self.stop);
+        // A panic has been logged already.
+        self.task.await.ok();
+    }
+}
