@@ -9,11 +9,13 @@ pub mod pki;
 
 pub mod store;
 
-pub mod scheduler;
 pub mod client;
+pub mod scheduler;
 
 pub mod controllers;
 
 pub mod queue;
 
 pub mod registry;
+
+pub mod estimator;

@@ -19,6 +19,11 @@ impl Fleet {
     pub fn set(&mut self, member: Member) {
         match self.position(member.name()) {
             Some(position) => self.members[position] = Arc::new(member),
+            // Clusters are loaded in name order, which then takes linear time.
+            None if self.members.last().is_none_or(|last| last.name() < member.name()) => {
+                self.positions.insert(member.name().into(), self.members.len());
+                self.members.push(Arc::new(member));
+            }
             None => {
                 self.members.push(Arc::new(member));
                 self.index();

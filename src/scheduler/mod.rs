@@ -19,7 +19,8 @@ mod tests;
 
 use std::sync::LazyLock;
 
-use crate::api::karmada::binding::{APPLIED_PLACEMENT, ReplicaRequirements, ResourceBinding, ResourceBindingSpec};
+use crate::api::karmada::binding::{APPLIED_PLACEMENT, ResourceBinding, ResourceBindingSpec};
+use crate::api::karmada::demand::Demand;
 use crate::api::karmada::placement::{ClusterAffinityTerm, Placement, Strategy};
 use crate::api::karmada::resources::Amounts;
 use crate::api::time;
@@ -115,16 +116,7 @@ impl<'a> Request<'a> {
 
     /// What one replica takes, or one whole set of a workload's components. None for what runs no pods.
     fn unit(&self) -> Option<Amounts> {
-        let of = |requirements: &Option<ReplicaRequirements>| match requirements {
-            Some(requirements) => Amounts::of_pod(&requirements.resource_request),
-            None => Amounts::of_pod(&Default::default()),
-        };
-        if self.spec.components.len() <= 1 {
-            return (self.replicas > 0).then(|| of(&self.spec.replica_requirements));
-        }
-        let mut set = Amounts::default();
-        self.spec.components.iter().for_each(|part| set.add(&of(&part.replica_requirements), part.replicas.into()));
-        Some(set)
+        (self.replicas > 0 || self.spec.components.len() > 1).then(|| Demand::of(self.spec).amounts())
     }
 }
 

@@ -47,7 +47,7 @@ wire_structs! {
     }
 
     ResourceModel {
-        required { grade: u64, ranges: Vec<ResourceModelRange> }
+        required { grade: i64, ranges: Option<Vec<ResourceModelRange>> }
     }
 
     ResourceModelRange {
@@ -89,7 +89,7 @@ wire_structs! {
     }
 
     AllocatableModeling {
-        required { grade: u64, count: i64 }
+        required { grade: i64, count: i64 }
     }
 }
 

@@ -26,6 +26,7 @@ macro_rules! wire_structs {
 
 pub mod binding;
 pub mod cluster;
+pub mod demand;
 pub mod placement;
 pub mod pod;
 pub mod policy;

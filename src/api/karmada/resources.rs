@@ -20,7 +20,7 @@ impl Amounts {
     pub fn of_pod(requests: &ResourceList) -> Self {
         let mut amounts = Self::default();
         for (name, quantity) in requests.iter().filter(|(_, quantity)| **quantity > Quantity::default()) {
-            amounts.set(name, *quantity);
+            *amounts.slot(name) = Self::scale(name, *quantity);
         }
         *amounts.slot("pods") = 1;
         amounts
@@ -33,8 +33,9 @@ impl Amounts {
         }
     }
 
-    pub fn set(&mut self, name: &str, quantity: Quantity) {
-        *self.slot(name) = if name == "cpu" { quantity.millis() } else { quantity.whole() };
+    /// A quantity in the unit that its resource is counted in.
+    pub fn scale(name: &str, quantity: Quantity) -> i64 {
+        if name == "cpu" { quantity.millis() } else { quantity.whole() }
     }
 
     /// Adds `other` that many times. A negative count takes it away.
@@ -57,7 +58,7 @@ impl Amounts {
     }
 
     /// The amounts that are not zero.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
+    fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
         let other = self.other.iter().map(|(name, amount)| (&**name, *amount));
         COMMON.into_iter().zip(self.common).chain(other).filter(|(_, amount)| *amount != 0)
     }
@@ -73,7 +74,7 @@ impl Amounts {
 impl From<&ResourceList> for Amounts {
     fn from(list: &ResourceList) -> Self {
         let mut amounts = Self::default();
-        list.iter().for_each(|(name, quantity)| amounts.set(name, *quantity));
+        list.iter().for_each(|(name, quantity)| *amounts.slot(name) = Self::scale(name, *quantity));
         amounts
     }
 }

@@ -1,0 +1,45 @@
+//! Karmada's `Estimator` service: our server of it, and our client of anyone's.
+
+mod remote;
+mod server;
+mod wire;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+pub use remote::{Remotes, ServiceLookup, Settings};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+pub use server::Server;
+use tonic::transport::{Certificate, Identity};
+
+mod pb {
+    tonic::include_proto!("github.com.karmada_io.karmada.pkg.estimator.service");
+}
+
+/// PEM files: who we are, and who may vouch for the other side.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    pub cert_and_key: Option<(PathBuf, PathBuf)>,
+    pub ca: Option<PathBuf>,
+}
+
+impl TlsFiles {
+    fn identity(&self) -> Result<Option<Identity>> {
+        let Some((cert, key)) = &self.cert_and_key else { return Ok(None) };
+        let (cert, key) = (read::<CertificateDer>(cert, "certificate")?, read::<PrivateKeyDer>(key, "private key")?);
+        Ok(Some(Identity::from_pem(cert, key)))
+    }
+
+    fn authority(&self) -> Result<Option<Certificate>> {
+        self.ca.as_ref().map(|ca| read::<CertificateDer>(ca, "certificate").map(Certificate::from_pem)).transpose()
+    }
+}
+
+/// Checks the content here, since the TLS library's own complaint would not name the file.
+fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let pem = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+    ensure!(T::from_pem_slice(pem).is_ok(), "{} holds no {what} in PEM form", path.display());
+    Ok(pem.to_vec())
+}

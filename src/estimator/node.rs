@@ -1,0 +1,80 @@
+//! What is kept of a node, and which pods it would take.
+
+use serde::Deserialize;
+
+use crate::api::condition::{self, Condition};
+use crate::api::karmada::pod::{NodeClaim, NodeSelectorTerm};
+use crate::api::karmada::resources::{Amounts, ResourceList};
+use crate::api::karmada::taint::{self, Taint};
+use crate::api::object::CompactLabels;
+use crate::api::selector::Labels;
+
+pub(super) struct Node {
+    pub name: Box<str>,
+    pub allocatable: Amounts,
+    pub is_ready: bool,
+    labels: CompactLabels,
+    taints: Box<[Taint]>,
+}
+
+impl Node {
+    pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        let Wire { metadata, mut spec, status } = serde_json::from_slice(json)?;
+        if spec.unschedulable {
+            let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
+            spec.taints.push(Taint { key, effect, ..Taint::default() });
+        }
+        Ok(Self {
+            name: metadata.name,
+            allocatable: Amounts::from(&status.allocatable),
+            is_ready: condition::holds(&status.conditions, "Ready"),
+            labels: metadata.labels,
+            taints: spec.taints.into(),
+        })
+    }
+
+    /// Whether a pod with this claim may run here, if there is room.
+    pub fn admits(&self, claim: Option<&NodeClaim>) -> bool {
+        let Some(claim) = claim else { return taint::untolerated(&self.taints, &[]).is_none() };
+        let affinity = claim.hard_node_affinity.as_ref();
+        taint::untolerated(&self.taints, &claim.tolerations).is_none()
+            && claim.node_selector.iter().all(|(key, value)| self.labels.value_of(key) == Some(value))
+            && affinity.is_none_or(|affinity| affinity.node_selector_terms.iter().any(|term| self.meets(term)))
+    }
+
+    /// An empty term matches no node.
+    fn meets(&self, term: &NodeSelectorTerm) -> bool {
+        !(term.match_expressions.is_empty() && term.match_fields.is_empty())
+            && term.match_expressions.iter().all(|one| one.accepts(self.labels.value_of(&one.key)))
+            && term.match_fields.iter().all(|one| one.key == "metadata.name" && one.accepts(Some(&self.name)))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: Box<str>,
+    labels: CompactLabels,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    allocatable: ResourceList,
+    conditions: Vec<Condition>,
+}

@@ -1,0 +1,180 @@
+//! A member's pods, in a few dozen bytes each, with running totals by node and by owner.
+//!
+//! The totals always equal the sums over the pods, so that an estimate never has to walk them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::api::condition::{self, Condition};
+use crate::api::karmada::demand::Workload;
+use crate::api::karmada::pod::PodSpec;
+use crate::api::karmada::resources::Amounts;
+use crate::api::object::OwnerReference;
+use crate::api::time;
+
+#[derive(Default)]
+pub(super) struct Pods {
+    /// By a keyed hash of namespace and name. Among 150,000, the odds of any collision are one in a billion.
+    all: HashMap<u64, Pod>,
+    hasher: RandomState,
+    shapes: HashSet<Arc<Shape>>,
+    /// By node name. Pods that have no node yet are under the empty name.
+    used: HashMap<Arc<str>, Amounts>,
+    owners: BTreeMap<Workload, Tally>,
+}
+
+struct Pod {
+    node: Arc<str>,
+    shape: Arc<Shape>,
+    is_leaving: bool,
+    is_stale: bool,
+}
+
+/// What the pods of one controller have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Shape {
+    owner: Workload,
+    requests: Amounts,
+}
+
+/// An owner's pods, without those that are being deleted.
+#[derive(Default)]
+struct Tally {
+    count: u32,
+    on_nodes: u32,
+    newest: Option<Timestamp>,
+    unschedulable_since: HashMap<u64, Timestamp>,
+}
+
+impl Pods {
+    pub fn update(&mut self, json: &[u8], exists: bool) -> serde_json::Result<()> {
+        let Wire { metadata, spec, status } = serde_json::from_slice(json)?;
+        let id = self.hasher.hash_one((&metadata.namespace, &metadata.name));
+        self.remove(id);
+        if !exists || matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+            return Ok(());
+        }
+        let controller = metadata.owner_references.into_iter().find(|owner| owner.controller == Some(true));
+        let (kind, name) = controller.map_or(("Pod".into(), metadata.name), |owner| (owner.kind, owner.name));
+        let owner = Workload { namespace: metadata.namespace, kind, name };
+        let shape = Shape { owner, requests: Amounts::of_pod(&spec.requests()) };
+        let shape = self.shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
+        self.shapes.insert(shape.clone());
+        let known = self.used.get_key_value(&*spec.node_name).map(|(name, _)| name.clone());
+        let node = known.unwrap_or_else(|| spec.node_name.into());
+        self.used.entry(node.clone()).or_default().add(&shape.requests, 1);
+
+        let is_leaving = metadata.deletion_timestamp.is_some();
+        if !is_leaving {
+            let tally = self.owners.entry(shape.owner.clone()).or_default();
+            tally.count += 1;
+            tally.on_nodes += u32::from(!node.is_empty());
+            tally.newest = tally.newest.max(metadata.creation_timestamp);
+            let refusal = condition::find(&status.conditions, "PodScheduled")
+                .filter(|one| node.is_empty() && one.status == "False" && one.reason == "Unschedulable");
+            let since = |one: &Condition| one.last_transition_time.as_deref().and_then(time::parse).unwrap_or_default();
+            tally.unschedulable_since.extend(refusal.map(|refusal| (id, since(refusal))));
+        }
+        self.all.insert(id, Pod { node, shape, is_leaving, is_stale: false });
+        Ok(())
+    }
+
+    pub fn mark_stale(&mut self) {
+        self.all.values_mut().for_each(|pod| pod.is_stale = true);
+    }
+
+    pub fn drop_stale(&mut self) {
+        let stale: Vec<u64> = self.all.iter().filter(|(_, pod)| pod.is_stale).map(|(id, _)| *id).collect();
+        stale.into_iter().for_each(|id| self.remove(id));
+    }
+
+    /// What the pods on a node ask for, if it has any.
+    pub fn used_on(&self, node: &str) -> Option<&Amounts> {
+        self.used.get(node)
+    }
+
+    /// What all the pods that have a node ask for.
+    pub fn allocated(&self) -> Amounts {
+        let mut sum = Amounts::default();
+        self.used.iter().filter(|(node, _)| !node.is_empty()).for_each(|(_, used)| sum.add(used, 1));
+        sum
+    }
+
+    pub fn on_nodes(&self, workload: &Workload) -> u32 {
+        self.tallies(workload).map(|tally| tally.on_nodes).sum()
+    }
+
+    /// Of a Deployment, only the ReplicaSet with the newest pod counts: the others are on their way out.
+    pub fn unschedulable(&self, workload: &Workload, before: Timestamp) -> u32 {
+        let stuck = |tally: &Tally| tally.unschedulable_since.values().filter(|since| **since <= before).count() as u32;
+        self.tallies(workload).map(|tally| (tally.newest, stuck(tally))).max().map_or(0, |(_, stuck)| stuck)
+    }
+
+    /// A Deployment's ReplicaSets are known by their names, `NAME-HASH`, which saves watching them.
+    fn tallies(&self, workload: &Workload) -> impl Iterator<Item = &Tally> {
+        let (kind, first, last) = match (workload.kind.as_str(), &workload.name) {
+            ("Deployment", name) => ("ReplicaSet", format!("{name}-"), format!("{name}-~")),
+            (kind, name) => (kind, name.clone(), name.clone()),
+        };
+        let prefix = first.len();
+        let owner = |name| Workload { namespace: workload.namespace.clone(), kind: kind.into(), name };
+        let near = self.owners.range(owner(first)..=owner(last));
+        near.filter(move |(owner, _)| !owner.name[prefix..].contains('-')).map(|(_, tally)| tally)
+    }
+
+    fn remove(&mut self, id: u64) {
+        let Some(Pod { node, shape, is_leaving, .. }) = self.all.remove(&id) else { return };
+        if let Some(used) = self.used.get_mut(&node) {
+            used.add(&shape.requests, -1);
+            if used.get("pods") == 0 {
+                self.used.remove(&node);
+            }
+        }
+        if !is_leaving && let Some(tally) = self.owners.get_mut(&shape.owner) {
+            tally.count -= 1;
+            tally.on_nodes -= u32::from(!node.is_empty());
+            tally.unschedulable_since.remove(&id);
+            if tally.count == 0 {
+                self.owners.remove(&shape.owner);
+            }
+        }
+        // The set holds one reference, and this function the other.
+        if Arc::strong_count(&shape) == 2 {
+            self.shapes.remove(&shape);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty() && self.shapes.is_empty() && self.used.is_empty() && self.owners.is_empty()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: PodSpec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    owner_references: Vec<OwnerReference>,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    conditions: Vec<Condition>,
+}
