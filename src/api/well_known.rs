@@ -26,6 +26,9 @@ pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 pub const SYSTEM_NAMESPACE: &str = "karmada-system";
 const EXECUTION_PREFIX: &str = "karmada-es-";
 
+/// On a Service, lists with commas the node ports that the hub chose.
+pub const ALLOCATED_NODE_PORTS: &str = "flotilla.io/allocated-node-ports";
+
 /// The namespace that holds a cluster's Works.
 pub fn execution_namespace(cluster: &str) -> String {
     format!("{EXECUTION_PREFIX}{cluster}")

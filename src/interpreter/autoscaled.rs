@@ -1,0 +1,64 @@
+//! Leaves a copy's replica count to the member's autoscaler, whatever the kind.
+//!
+//! An autoscaler writes through the `scale` subresource, and so leaves its name and the field's path in
+//! `managedFields`. That trace outlives the autoscaler, so it yields whenever the hub asks for a new count.
+
+use serde_json::Value;
+
+use super::{RETAIN_REPLICAS, ownership};
+use crate::api::json::Json;
+
+/// On a copy that an autoscaler has scaled, the count that the hub asked for at the time.
+const HUB_REPLICAS: &str = "flotilla.io/hub-replicas";
+
+pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
+    let scaled = ownership::other_managers(live).filter(|entry| is_autoscaler(entry)).find_map(ownership::only_field);
+    let path = scaled.as_deref().unwrap_or(usual_path);
+    let (Some(asked), Some(running)) = (desired.at(path).as_i64(), live.at(path).as_i64()) else { return };
+    match desired.label(RETAIN_REPLICAS) {
+        Some("true") => desired.set(path, running),
+        None if scaled.is_some() && asked != 0 => {
+            let asked = asked.to_string();
+            if live.annotation(HUB_REPLICAS).is_none_or(|before| before == asked) {
+                desired.set(path, running);
+                desired.set(&["metadata", "annotations", HUB_REPLICAS], asked);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// `kubectl scale` uses the subresource too, but that is an edit by hand.
+fn is_autoscaler(entry: &Value) -> bool {
+    entry["subresource"] == "scale" && !entry.text(&["manager"]).starts_with("kubectl")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn an_autoscalers_count_stays_until_the_hub_asks_for_another() {
+        let hpa = ("kube-controller-manager", "scale");
+        for ((manager, subresource), label, before, asked, expected) in [
+            (hpa, None, None, 2, 7),
+            (hpa, None, Some("2"), 2, 7),
+            (hpa, None, Some("2"), 3, 3),
+            (hpa, None, None, 0, 0),
+            (hpa, Some("false"), None, 2, 2),
+            (hpa, Some("true"), Some("2"), 3, 7),
+            (("kubectl", "scale"), None, None, 2, 2),
+            (("helm", ""), None, None, 2, 2),
+            (("helm", ""), Some("true"), None, 2, 7),
+        ] {
+            let entry = json!({"manager": manager, "subresource": subresource, "fieldsV1": {"f:spec": {"f:size": {}}}});
+            let mut live = json!({"metadata": {"managedFields": [entry]}, "spec": {"size": 7}});
+            live.set(&["metadata", "annotations", HUB_REPLICAS], before);
+            let mut desired = json!({"spec": {"size": asked}});
+            desired.set(&["metadata", "labels", RETAIN_REPLICAS], label);
+            retain(&mut desired, &live, &["spec", "size"]);
+            assert_eq!(desired["spec"]["size"], expected, "{manager} {label:?} {before:?} {asked}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Sums the members' statuses into one for the template, such that `kubectl wait` and `kubectl rollout status` on the
+//! hub succeed only when they would in every member.
+
+use serde_json::{Value, json};
+
+use super::health::{is_finished, is_rolled_out};
+use super::{Kind, number};
+use crate::api::json::Json;
+use crate::api::karmada::binding::AggregatedStatusItem;
+use crate::interpreter::Health;
+use crate::interpreter::conditions::{self, in_all, in_any};
+
+type Items<'a> = &'a [AggregatedStatusItem];
+
+pub fn aggregate(template: &Value, items: Items) -> Option<Value> {
+    let kind = Kind::of(template);
+    let mut status = json!({});
+    for field in kind.counts() {
+        let sum = each(items, field).map(number).fold(0, i64::saturating_add);
+        status.set(&[field], sum.clamp(0, i32::MAX.into()));
+    }
+    let all = |kind| in_all(kind, template, items);
+    let any = |kind| in_any(kind, template, items);
+    match kind {
+        Kind::Deployment if is_scaled_away(template, items) => {
+            let available = conditions::new(template, "Available", "True", "MinimumReplicasAvailable", "");
+            conditions::put(&mut status, [Some(available)]);
+        }
+        Kind::Deployment => conditions::put(&mut status, [all("Available"), all("Progressing"), any("ReplicaFailure")]),
+        Kind::ReplicaSet => conditions::put(&mut status, [any("ReplicaFailure")]),
+        Kind::StatefulSet => revisions(&mut status, items),
+        Kind::DaemonSet => {}
+        Kind::Job if is_finished(&template["status"]) => return None,
+        Kind::Job => job(&mut status, template, items),
+        Kind::CronJob => {
+            status.set(&["active"], joined(items, &["active"]));
+            for field in ["lastScheduleTime", "lastSuccessfulTime"] {
+                status.set(&[field], times(items, field).max());
+            }
+        }
+        Kind::Pod => {
+            status.set(&["phase"], phase(items, &["Failed", "Pending", "Running", "Succeeded"]));
+            for field in ["containerStatuses", "initContainerStatuses"] {
+                status.set(&[field], joined(items, &[field]));
+            }
+            status.set(&["qosClass"], template["status"]["qosClass"].clone());
+            conditions::put(&mut status, ["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(all));
+        }
+        Kind::Service | Kind::Ingress => {
+            let mut addresses = joined(items, &["loadBalancer", "ingress"]).unwrap_or_default();
+            addresses.sort_by_cached_key(Value::to_string);
+            addresses.dedup();
+            status["loadBalancer"] = if addresses.is_empty() { json!({}) } else { json!({"ingress": addresses}) };
+        }
+        Kind::Claim => status.set(&["phase"], phase(items, &["Lost", "Pending", "Bound"])),
+        Kind::Volume => status.set(&["phase"], phase(items, &["Failed", "Pending", "Available", "Bound", "Released"])),
+        Kind::DisruptionBudget => {
+            for item in items {
+                let disrupted = item.status.as_ref().and_then(|status| status["disruptedPods"].as_object());
+                for (pod, time) in disrupted.into_iter().flatten() {
+                    status.set(&["disruptedPods", &format!("{}/{pod}", item.cluster_name)], time.clone());
+                }
+            }
+            conditions::put(&mut status, [all("DisruptionAllowed")]);
+        }
+        Kind::Autoscaler if template["apiVersion"] == "autoscaling/v1" => {}
+        Kind::Autoscaler => {
+            conditions::put(&mut status, [all("AbleToScale"), all("ScalingActive"), any("ScalingLimited")])
+        }
+        _ => return None,
+    }
+    if kind.observes_generation() {
+        let observed = is_observed(kind, template, items, &status);
+        let generation = if observed { ["metadata", "generation"] } else { ["status", "observedGeneration"] };
+        status.set(&["observedGeneration"], template.at(&generation).clone());
+    }
+    Some(status)
+}
+
+/// Whether every member has the template's spec, and its controller has seen it.
+fn is_observed(kind: Kind, template: &Value, items: Items, sum: &Value) -> bool {
+    if items.is_empty() {
+        return is_scaled_away(template, items);
+    }
+    let is_current = |status: &Value| {
+        number(&status["resourceTemplateGeneration"]) >= number(&template["metadata"]["generation"])
+            && number(&status["observedGeneration"]) >= number(&status["generation"])
+    };
+    // kubectl compares the sums with one `spec.replicas`, so where that is duplicated one finished member can pass for
+    // all. Only the generation can hold it back then.
+    let kubectl_is_done = match kind {
+        Kind::Deployment => number(&sum["replicas"]) <= number(&sum["updatedReplicas"]),
+        _ => kind == Kind::StatefulSet,
+    } && is_rolled_out(kind, &template["spec"], sum);
+    let one_lags = items.iter().any(|item| item.health == Health::Unhealthy.as_str());
+    items.iter().all(|item| item.status.as_ref().is_some_and(is_current)) && !(kubectl_is_done && one_lags)
+}
+
+/// A divided workload with no replicas is in no cluster, and that is all that it asks for.
+fn is_scaled_away(template: &Value, items: Items) -> bool {
+    items.is_empty() && template["spec"]["replicas"] == 0
+}
+
+/// The two revisions differ for as long as they do in any member.
+fn revisions(status: &mut Value, items: Items) {
+    let reported = || items.iter().filter_map(|item| item.status.as_ref());
+    let updating = reported().find(|one| one["currentRevision"] != one["updateRevision"]);
+    if let Some(speaker) = updating.or_else(|| reported().next()) {
+        for field in ["currentRevision", "updateRevision"] {
+            status.set(&[field], speaker[field].clone());
+        }
+    }
+}
+
+/// A Job fails as soon as one member's does, and is complete when all are. After that its status stands.
+fn job(status: &mut Value, template: &Value, items: Items) {
+    let in_every = |kind| in_all(kind, template, items).filter(|condition| condition["status"] == "True");
+    let failed = in_any("Failed", template, items);
+    let started = template["status"]["startTime"].as_str().or_else(|| times(items, "startTime").min());
+    status.set(&["startTime"], started);
+    if failed.is_some() {
+        status.unset(&["active"]);
+        status.unset(&["ready"]);
+        conditions::put(status, [in_any("FailureTarget", template, items), failed]);
+    } else {
+        conditions::put(status, ["Suspended", "SuccessCriteriaMet", "Complete"].map(in_every));
+        if is_finished(status) {
+            status.set(&["completionTime"], times(items, "completionTime").max());
+        }
+    }
+}
+
+/// The first of `order` that any member is in. One that has not said is pending.
+fn phase<'a>(items: Items, order: &[&'a str]) -> &'a str {
+    let is_in = |item: &AggregatedStatusItem, phase| {
+        item.status.as_ref().and_then(|status| status["phase"].as_str()).unwrap_or("Pending") == phase
+    };
+    order.iter().copied().find(|phase| items.iter().any(|item| is_in(item, *phase))).unwrap_or("Pending")
+}
+
+fn joined(items: Items, path: &[&str]) -> Option<Vec<Value>> {
+    let all: Vec<_> =
+        items.iter().flat_map(|item| &item.status).flat_map(|status| status.items(path)).cloned().collect();
+    (!all.is_empty()).then_some(all)
+}
+
+/// API servers write times in UTC and in whole seconds, so they sort as text.
+fn times<'a>(items: Items<'a>, field: &'a str) -> impl Iterator<Item = &'a str> {
+    each(items, field).filter_map(Value::as_str)
+}
+
+fn each<'a>(items: Items<'a>, field: &'a str) -> impl Iterator<Item = &'a Value> {
+    items.iter().filter_map(move |item| item.status.as_ref()?.get(field))
+}

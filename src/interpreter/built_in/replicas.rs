@@ -1,0 +1,52 @@
+//! How many replicas a built-in workload asks for, and how it is sized for one cluster.
+
+use std::cmp::Reverse;
+
+use serde_json::Value;
+
+use super::Kind;
+use crate::api::json::Json;
+use crate::api::karmada::binding::{ReplicaRequirements, TargetCluster};
+use crate::interpreter::{Replicas, Share};
+
+pub fn replicas(template: &Value) -> Option<Replicas> {
+    let (kind, spec) = (Kind::of(template), &template["spec"]);
+    let count = match kind {
+        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet => spec["replicas"].as_i64().unwrap_or(1),
+        // No more pods run at once than there are completions.
+        Kind::Job => spec["parallelism"].as_i64().unwrap_or(1).min(spec["completions"].as_i64().unwrap_or(i64::MAX)),
+        Kind::Pod => 1,
+        _ => return None,
+    };
+    let requirements = ReplicaRequirements::of_pod(template.at(kind.pod_spec()?), template.namespace());
+    Some(Replicas { count: count.clamp(0, i32::MAX.into()) as i32, requirements: Some(requirements) })
+}
+
+pub fn revise_replicas(manifest: &mut Value, share: Share) {
+    match Kind::of(manifest) {
+        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet => manifest.set(&["spec", "replicas"], share.replicas),
+        Kind::Job => {
+            manifest.set(&["spec", "parallelism"], share.replicas);
+            let total = manifest["spec"]["completions"].as_i64().filter(|_| share.divided);
+            if let Some(completions) = total.and_then(|total| completions(total, share)) {
+                manifest.set(&["spec", "completions"], completions);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A cluster's part of a Job's completions, in proportion to its replicas. The largest remainders are rounded up, so
+/// that the parts add up to `total`.
+fn completions(total: i64, share: Share) -> Option<i64> {
+    let whole: i64 = share.all.iter().map(|target| i64::from(target.replicas)).sum();
+    if whole <= 0 {
+        return None;
+    }
+    let scaled = |target: &TargetCluster| total.clamp(0, i32::MAX.into()) * i64::from(target.replicas);
+    let left_over = total - share.all.iter().map(|target| scaled(target) / whole).sum::<i64>();
+    let mut ranked: Vec<_> = share.all.iter().collect();
+    ranked.sort_by_key(|target| (Reverse(scaled(target) % whole), &target.name));
+    let rank = ranked.iter().position(|target| target.name == share.cluster)?;
+    Some(scaled(ranked[rank]) / whole + i64::from((rank as i64) < left_over))
+}

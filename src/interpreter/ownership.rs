@@ -1,0 +1,21 @@
+//! Who, besides this control plane, has written a copy's fields, as its `managedFields` tell.
+
+use serde_json::Value;
+
+use crate::api::json::Json;
+
+const OUR_MANAGER: &str = "flotilla";
+
+pub fn other_managers(live: &Value) -> impl Iterator<Item = &Value> {
+    live.items(&["metadata", "managedFields"]).iter().filter(|entry| entry["manager"] != OUR_MANAGER)
+}
+
+/// The path of the one field that a manager of the `scale` subresource holds.
+pub fn only_field(entry: &Value) -> Option<Vec<&str>> {
+    let (mut path, mut fields) = (Vec::new(), entry["fieldsV1"].as_object()?);
+    while let Some((name, inner)) = fields.iter().find_map(|(key, inner)| Some((key.strip_prefix("f:")?, inner))) {
+        path.push(name);
+        fields = inner.as_object()?;
+    }
+    (!path.is_empty()).then_some(path)
+}
