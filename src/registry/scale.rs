@@ -8,7 +8,7 @@ use crate::api::error::{ApiError, FieldError};
 use crate::api::json::Json;
 use crate::api::patch::{self, PatchType};
 use crate::api::resource::{Resource, ScalePaths};
-use crate::api::selector::LabelSelector;
+use crate::api::selector;
 
 /// The Scale of `parent`.
 pub fn view(resource: &Resource, parent: &Value) -> Result<Value, ApiError> {
@@ -21,7 +21,7 @@ pub fn view(resource: &Resource, parent: &Value) -> Result<Value, ApiError> {
     for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
         scale.set(&["metadata", field], parent.at(&["metadata", field]).clone());
     }
-    let selector = paths.selector.as_ref().and_then(|pointer| parent.pointer(pointer)).map(selector_text);
+    let selector = paths.selector.as_ref().and_then(|pointer| parent.pointer(pointer)).map(selector::to_text);
     scale.set(&["status", "selector"], selector.filter(|text| !text.is_empty()));
     Ok(scale)
 }
@@ -71,45 +71,4 @@ fn paths(resource: &Resource) -> Result<&ScalePaths, ApiError> {
         .scale
         .as_ref()
         .ok_or_else(|| ApiError::new(404, "NotFound", format!("{} cannot be scaled", resource.collection)))
-}
-
-/// A selector is text already, a label selector, or a ReplicationController's plain map.
-fn selector_text(selector: &Value) -> String {
-    if let Some(text) = selector.as_str() {
-        return text.into();
-    }
-    let mut parsed = LabelSelector::deserialize(selector).unwrap_or_default();
-    if parsed.is_empty() {
-        parsed.match_labels = Deserialize::deserialize(selector).unwrap_or_default();
-    }
-    let equalities = parsed.match_labels.iter().map(|(key, value)| (key, format!("{key}={value}")));
-    let expressions = parsed.match_expressions.iter().map(|term| {
-        let (key, mut values) = (&term.key, term.values.clone());
-        values.sort();
-        let text = match term.operator.as_str() {
-            "Exists" => key.clone(),
-            "DoesNotExist" => format!("!{key}"),
-            operator => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
-        };
-        (key, text)
-    });
-    let mut terms: Vec<_> = equalities.chain(expressions).collect();
-    terms.sort_by_key(|(key, _)| *key);
-    terms.into_iter().map(|(_, text)| text).collect::<Vec<_>>().join(",")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn selectors_read_as_kubectl_writes_them() {
-        let terms =
-            json!([{"key": "a", "operator": "NotIn", "values": ["y", "x"]}, {"key": "c", "operator": "DoesNotExist"}]);
-        assert_eq!(
-            selector_text(&json!({"matchLabels": {"b": "1"}, "matchExpressions": terms})),
-            "a notin (x,y),b=1,!c"
-        );
-        assert_eq!(selector_text(&json!({"app": "web"})), "app=web");
-    }
 }

@@ -1,6 +1,7 @@
 //! Label and field selectors: their structured form, their text form, and what they match.
 
 mod parse;
+mod text;
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use parse::{FieldRequirement, FieldSelector};
+pub use text::to_text;
 
 /// Anything that maps label keys to values.
 pub trait Labels {
