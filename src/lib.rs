@@ -5,7 +5,13 @@
 
 pub mod api;
 
+pub mod apiserver;
+
+pub mod cli;
+
 pub mod pki;
+
+pub mod server;
 
 pub mod store;
 

@@ -34,7 +34,10 @@ pub(super) async fn read(incoming: &mut Incoming) -> Result<Bytes, ApiError> {
 /// otherwise see a broken connection in place of the reason.
 pub(super) fn discard(mut incoming: Incoming) {
     if !incoming.is_end_stream() {
-        tokio::spawn(tokio::time::timeout(DISCARD_FOR, async move { while let Some(Ok(_)) = incoming.frame().await {} }));
+        tokio::spawn(tokio::time::timeout(
+            DISCARD_FOR,
+            async move { while let Some(Ok(_)) = incoming.frame().await {} },
+        ));
     }
 }
 

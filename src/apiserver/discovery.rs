@@ -30,8 +30,7 @@ pub(super) fn serve(catalog: &Catalog, request: &Request, path: &str) -> Result<
 
     if accepted.form == Form::AggregatedDiscovery {
         let items = Vec::from_iter(if segments == ["api"] { &core } else { &named }.iter().map(Group::aggregated));
-        let list =
-            json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
+        let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
         return Ok(response::whole(StatusCode::OK, AGGREGATED, list.to_string()));
     }
     let document = match segments[..] {
@@ -105,11 +104,11 @@ impl Group<'_> {
         for resource in all {
             let Resource { plural, singular, namespaced, kind, .. } = resource;
             let verbs = resources::verbs(resource);
-            let entry =
-                json!({"name": plural, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verbs});
+            let entry = json!({"name": plural, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verbs});
             entries.push(with_other_names(entry, resource));
             for Subresource { name, verbs, kind: own_kind } in Subresource::all_of(resource) {
-                let mut entry = own_kind.map_or_else(|| json!({"kind": kind}), |(version, kind)| type_of(version, kind));
+                let mut entry =
+                    own_kind.map_or_else(|| json!({"kind": kind}), |(version, kind)| type_of(version, kind));
                 entry.set(&["name"], format!("{plural}/{name}"));
                 entry.set(&["singularName"], "");
                 entry.set(&["namespaced"], *namespaced);
@@ -117,7 +116,9 @@ impl Group<'_> {
                 entries.push(entry);
             }
         }
-        Some(json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": all[0].api_version, "resources": entries}))
+        Some(
+            json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": all[0].api_version, "resources": entries}),
+        )
     }
 
     fn aggregated(&self) -> Value {

@@ -39,7 +39,12 @@ struct Document {
 
 impl Documents {
     /// `path` is what follows `/openapi/`.
-    pub(super) async fn serve(&self, catalog: Arc<Catalog>, request: &Request, path: &str) -> Result<Response, ApiError> {
+    pub(super) async fn serve(
+        &self,
+        catalog: Arc<Catalog>,
+        request: &Request,
+        path: &str,
+    ) -> Result<Response, ApiError> {
         let (name, content_type) = match path.trim_end_matches('/') {
             "v2" if request.header(ACCEPT).contains("+protobuf") => (Name::V2Protobuf, openapi::V2_PROTOBUF),
             "v2" => (Name::V2, JSON),
@@ -68,7 +73,8 @@ impl Documents {
         let bytes = tokio::task::spawn_blocking(move || build(&catalog, &wanted)).await.map_err(ApiError::internal)?;
         let bytes = bytes.ok_or_else(response::no_such_path)?;
         let tag = format!("\"{:x}-{:x}\"", bytes.len(), crc32fast::hash(&bytes));
-        let document = Document { bytes: bytes.into_boxed_slice().into(), tag: tag.parse().map_err(ApiError::internal)? };
+        let document =
+            Document { bytes: bytes.into_boxed_slice().into(), tag: tag.parse().map_err(ApiError::internal)? };
         Ok(built.documents.entry(name).or_insert(document).clone())
     }
 }

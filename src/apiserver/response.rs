@@ -63,7 +63,8 @@ pub fn no_such_method() -> ApiError {
 /// Adds the warnings that kubectl prints.
 pub fn warn(response: &mut Response, warnings: &[String]) {
     for warning in warnings.iter().take(MAX_WARNINGS) {
-        let text: String = warning.chars().take(MAX_WARNING_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let text: String =
+            warning.chars().take(MAX_WARNING_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
         let quoted = format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
         if let Ok(value) = HeaderValue::from_bytes(quoted.as_bytes()) {
             response.headers_mut().append(WARNING, value);

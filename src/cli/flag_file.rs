@@ -171,7 +171,12 @@ mod tests {
     #[test]
     fn every_ordinary_spelling_of_a_file_reads_the_same() {
         let utf16 = Vec::from_iter(format!("\u{feff}{FILE}").encode_utf16().flat_map(u16::to_le_bytes));
-        let texts = [FILE.into(), format!("\u{feff}{FILE}"), FILE.replace('\n', " # why\r\n"), format!("---\n---\n{FILE}---\n")];
+        let texts = [
+            FILE.into(),
+            format!("\u{feff}{FILE}"),
+            FILE.replace('\n', " # why\r\n"),
+            format!("---\n---\n{FILE}---\n"),
+        ];
         for file in texts.map(String::into_bytes).into_iter().chain([utf16]) {
             assert_eq!(added(&file, &[]).as_deref(), Ok(FLAGS), "{file:?}");
         }
@@ -190,7 +195,10 @@ mod tests {
             ("\nlissen: x", "DIR/c.yaml:2: unknown key \"lissen\""),
             ("dataDir: x", "DIR/c.yaml:1: unknown key \"dataDir\": write it as \"data-dir\""),
             ("config: other.yaml", "unknown key \"config\""),
-            ("\n\ntls-san:\n- ok\n- https://no", "DIR/c.yaml:3: invalid value \"https://no\" for tls-san: expected a DNS"),
+            (
+                "\n\ntls-san:\n- ok\n- https://no",
+                "DIR/c.yaml:3: invalid value \"https://no\" for tls-san: expected a DNS",
+            ),
             ("max-requests-inflight: -1", "c.yaml:1: invalid value \"-1\""),
             ("data-dir: [a, b]", "data-dir takes a plain value"),
             ("data-dir:", "data-dir has no value"),

@@ -61,7 +61,8 @@ fn parse() -> Result<Cli> {
 
 fn start_logging() -> Result<()> {
     let filter = std::env::var("FLOTILLA_LOG").unwrap_or_else(|_| "warn,flotilla=info".into());
-    let filter: Targets = filter.parse().context("FLOTILLA_LOG must be like `debug` or `warn,flotilla::agent=debug`")?;
+    let filter: Targets =
+        filter.parse().context("FLOTILLA_LOG must be like `debug` or `warn,flotilla::agent=debug`")?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
     Ok(())

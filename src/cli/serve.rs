@@ -96,7 +96,8 @@ pub async fn run(args: Args) -> Result<()> {
 
 impl Args {
     fn into_config(self) -> Result<Config> {
-        let data_dir = self.data_dir.or_else(default_data_dir).context("there is no home directory: give --data-dir")?;
+        let data_dir =
+            self.data_dir.or_else(default_data_dir).context("there is no home directory: give --data-dir")?;
         Ok(Config {
             listen: self.listen,
             tls_names: self.tls_san,

@@ -3,6 +3,8 @@
 //! Each loop hangs an observer on the cache, which puts keys in a [`Queue`](crate::queue::Queue). Its turn for a key
 //! reads the cache, works out what should be, and writes the difference. Converged means no writes.
 
+pub mod access;
+
 pub mod events;
 
 use std::sync::Arc;

@@ -54,10 +54,17 @@ impl Access {
             Some(token) => self.check_token(registry, token, &[ISSUER]).await,
             None => Err(without_token),
         };
-        bearer.map(|it| Arc::new(it.user)).map_err(|why| ApiError::new(401, "Unauthorized", format!("Unauthorized: {why}")))
+        bearer
+            .map(|it| Arc::new(it.user))
+            .map_err(|why| ApiError::new(401, "Unauthorized", format!("Unauthorized: {why}")))
     }
 
-    pub(super) async fn check_token(&self, registry: &Registry, token: &str, audiences: &[&str]) -> Result<Bearer, &'static str> {
+    pub(super) async fn check_token(
+        &self,
+        registry: &Registry,
+        token: &str,
+        audiences: &[&str],
+    ) -> Result<Bearer, &'static str> {
         let mut bearer = match bootstrap_token::parse(token) {
             Some(token) if audiences.contains(&ISSUER) => {
                 let user = token.user(registry.cache()).ok_or("the bootstrap token is unknown or has expired")?;

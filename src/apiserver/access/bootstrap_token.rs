@@ -64,7 +64,8 @@ mod tests {
             (("token-secret", "0123456789abcdeg"), None),
             (("usage-bootstrap-authentication", "false"), None),
         ];
-        let valid = [("token-id", "abcdef"), ("token-secret", "0123456789abcdef"), ("usage-bootstrap-authentication", "true")];
+        let valid =
+            [("token-id", "abcdef"), ("token-secret", "0123456789abcdef"), ("usage-bootstrap-authentication", "true")];
         for (change, groups) in cases {
             let mut stored = json!({"type": BOOTSTRAP_TOKEN});
             valid.into_iter().chain([change]).for_each(|(key, text)| secret::set_text(&mut stored, key, text));

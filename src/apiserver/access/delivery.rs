@@ -32,7 +32,10 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
     let (kind, spec) = (target.resource.kind.as_str(), &new["spec"]);
     let reaches = reaches(&attempt.registry.catalog(), kind, &target.namespace, spec);
     if kind == "ResourceBinding" && reaches.iter().any(|reach| reach.objects.namespace != target.namespace) {
-        return Err(ApiError::refused(&target.key(), "spec.resource must name an object in the binding's own namespace"));
+        return Err(ApiError::refused(
+            &target.key(),
+            "spec.resource must name an object in the binding's own namespace",
+        ));
     }
     if rbac::is_master(user) {
         return Ok(());
@@ -53,7 +56,8 @@ fn reaches(catalog: &Catalog, kind: &str, home: &str, spec: &Value) -> Vec<Reach
     // A selector without a namespace means the policy's own, which for a cluster-wide policy is all of them.
     let selected = |selector: &Value| {
         let namespace = Some(selector.text(&["namespace"])).filter(|name| !name.is_empty()).unwrap_or(home);
-        objects(catalog, selector.text(&["apiVersion"]), selector.text(&["kind"]), namespace).named(selector.text(&["name"]))
+        objects(catalog, selector.text(&["apiVersion"]), selector.text(&["kind"]), namespace)
+            .named(selector.text(&["name"]))
     };
     let selectors = spec.items(&["resourceSelectors"]);
     let (mut reached, rewrites) = match kind {
@@ -78,7 +82,9 @@ fn reaches(catalog: &Catalog, kind: &str, home: &str, spec: &Value) -> Vec<Reach
         // Whoever edits a selected workload later decides which these are, so all of them count.
         let mut namespaces = Vec::from_iter(reached.iter().map(|objects| objects.namespace.clone()));
         namespaces.dedup();
-        reached.extend(namespaces.iter().flat_map(|namespace| DEPENDENCIES.map(|kind| objects(catalog, "v1", kind, namespace))));
+        reached.extend(
+            namespaces.iter().flat_map(|namespace| DEPENDENCIES.map(|kind| objects(catalog, "v1", kind, namespace))),
+        );
     }
     reached.into_iter().map(|objects| Reach { objects, rewrites }).collect()
 }
@@ -130,10 +136,12 @@ mod tests {
     fn an_author_needs_the_rights_over_all_that_an_object_reaches() {
         let select = |api_version, kind| json!({"resourceSelectors": [{"apiVersion": api_version, "kind": kind}]});
         let carry = |api_version, kind| {
-            let manifest = json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "b", "name": "x"}});
+            let manifest =
+                json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "b", "name": "x"}});
             json!({"workload": {"manifests": [manifest]}})
         };
-        let with_dependencies = json!({"propagateDeps": true, "resource": {"apiVersion": "v1", "kind": "Pod", "name": "x"}});
+        let with_dependencies =
+            json!({"propagateDeps": true, "resource": {"apiVersion": "v1", "kind": "Pod", "name": "x"}});
         let cases = [
             ("PropagationPolicy", "a", select("v1", "Secret"), "get create: secrets/a/"),
             ("PropagationPolicy", "a", select("v1", "Namespace"), "get create: namespaces//"),

@@ -3,12 +3,12 @@
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
-use super::{ANONYMOUS, AUTHENTICATED, UNAUTHENTICATED};
 use super::rbac::Rbac;
 use super::service_account;
+use super::{ANONYMOUS, AUTHENTICATED, UNAUTHENTICATED};
 use crate::api::error::ApiError;
-use crate::apiserver::action::{Action, ResourceTarget};
 use crate::api::user::User;
+use crate::apiserver::action::{Action, ResourceTarget};
 
 const GROUP: &str = "authentication.k8s.io";
 
@@ -53,7 +53,9 @@ fn requested(headers: &HeaderMap) -> Result<Option<User>, ApiError> {
             ("user", _) if user.username.is_empty() => user.username = value,
             ("uid", _) if user.uid.is_empty() => user.uid = value,
             ("group", _) => user.groups.push(value),
-            (_, Some(key)) => user.extra.entry(percent_decode_str(key).decode_utf8_lossy().into()).or_default().push(value),
+            (_, Some(key)) => {
+                user.extra.entry(percent_decode_str(key).decode_utf8_lossy().into()).or_default().push(value)
+            }
             _ => return Err(ApiError::bad_request(format!("the header {header} is unknown or repeated"))),
         }
     }

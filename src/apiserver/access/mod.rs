@@ -43,8 +43,9 @@ impl Access {
 }
 
 pub(super) fn anonymous() -> Arc<User> {
-    static USER: LazyLock<Arc<User>> =
-        LazyLock::new(|| Arc::new(User { username: ANONYMOUS.into(), groups: vec![UNAUTHENTICATED.into()], ..User::default() }));
+    static USER: LazyLock<Arc<User>> = LazyLock::new(|| {
+        Arc::new(User { username: ANONYMOUS.into(), groups: vec![UNAUTHENTICATED.into()], ..User::default() })
+    });
     USER.clone()
 }
 
@@ -52,7 +53,11 @@ pub(super) fn anonymous() -> Arc<User> {
 struct ContentChecks(Arc<Rbac>);
 
 impl Admission for ContentChecks {
-    fn mutate<'a>(&'a self, attempt: Attempt<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool, ApiError>> {
+    fn mutate<'a>(
+        &'a self,
+        attempt: Attempt<'a>,
+        object: Option<&'a mut Value>,
+    ) -> BoxFuture<'a, Result<bool, ApiError>> {
         let changed = || Ok(object.is_some_and(|object| signing_requests::complete(attempt, object)));
         Box::pin(future::ready(self.may_create(attempt).and_then(|()| changed())))
     }

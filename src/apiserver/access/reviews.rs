@@ -26,9 +26,12 @@ impl Access {
             "SelfSubjectReview" => json!({"userInfo": request.user}),
             "SelfSubjectRulesReview" => self.rules_of(&request.user, spec.text(&["namespace"]))?,
             "TokenReview" => self.review_token(registry, spec).await?,
-            "SelfSubjectAccessReview" => json!({"allowed": self.rbac.allows(&request.user, &action(spec, "").map_err(invalid)?)}),
+            "SelfSubjectAccessReview" => {
+                json!({"allowed": self.rbac.allows(&request.user, &action(spec, "").map_err(invalid)?)})
+            }
             _ => {
-                let (user, action) = (subject(spec).map_err(invalid)?, action(spec, &target.namespace).map_err(invalid)?);
+                let (user, action) =
+                    (subject(spec).map_err(invalid)?, action(spec, &target.namespace).map_err(invalid)?);
                 json!({"allowed": self.rbac.allows(&user, &action)})
             }
         };
@@ -42,7 +45,9 @@ impl Access {
         // A RoleBinding grants no paths, whatever its role says.
         let paths = self.rbac.rules(user, "").into_iter().filter(|rule| !rule.urls.is_empty());
         let resources = self.rbac.rules(user, namespace).into_iter().filter(|rule| !rule.resources.is_empty());
-        Ok(json!({"resourceRules": Vec::from_iter(resources), "nonResourceRules": Vec::from_iter(paths), "incomplete": false}))
+        Ok(
+            json!({"resourceRules": Vec::from_iter(resources), "nonResourceRules": Vec::from_iter(paths), "incomplete": false}),
+        )
     }
 
     async fn review_token(&self, registry: &Registry, spec: &Value) -> Result<Value, ApiError> {
@@ -101,7 +106,11 @@ fn action(spec: &Value, within: &str) -> Result<Action, FieldError> {
     };
     let action = Action { verb: asked.text(&["verb"]).to_owned().into(), target };
     if !within.is_empty() && action.namespace() != within {
-        return Err(FieldError::invalid("spec.resourceAttributes.namespace", action.namespace(), "must match metadata.namespace"));
+        return Err(FieldError::invalid(
+            "spec.resourceAttributes.namespace",
+            action.namespace(),
+            "must match metadata.namespace",
+        ));
     }
     Ok(action)
 }

@@ -42,7 +42,12 @@ impl Tokens {
         Self { pki, verified: RwLock::default() }
     }
 
-    pub(super) async fn check(&self, registry: &Registry, token: &str, audiences: &[&str]) -> Result<Bearer, &'static str> {
+    pub(super) async fn check(
+        &self,
+        registry: &Registry,
+        token: &str,
+        audiences: &[&str],
+    ) -> Result<Bearer, &'static str> {
         let claims = self.claims(token).ok_or("the bearer token is not one that this server issued")?;
         if claims.exp.is_some_and(|end| end <= Timestamp::now().as_second()) {
             return Err("the bearer token has expired");
@@ -113,12 +118,18 @@ pub fn of_user(username: &str) -> Option<(&str, &str)> {
 
 impl Access {
     /// Answers a TokenRequest.
-    pub async fn issue_token(&self, registry: &Registry, request: &Request, target: &Target) -> Result<Response, ApiError> {
+    pub async fn issue_token(
+        &self,
+        registry: &Registry,
+        request: &Request,
+        target: &Target,
+    ) -> Result<Response, ApiError> {
         const GROUP: &str = "authentication.k8s.io";
         let mut body = question(request, &format!("{GROUP}/v1"), "TokenRequest")?;
         let seconds = body.at(&["spec", "expirationSeconds"]).as_i64().unwrap_or(DEFAULT_SECONDS);
         if !ALLOWED_SECONDS.contains(&seconds) {
-            let error = FieldError::invalid("spec.expirationSeconds", seconds, "must be from 10 minutes to 2^32 seconds");
+            let error =
+                FieldError::invalid("spec.expirationSeconds", seconds, "must be from 10 minutes to 2^32 seconds");
             return Err(ApiError::invalid(GROUP, "TokenRequest", &target.name, &[error]));
         }
         registry.sync().await?;
@@ -132,7 +143,10 @@ impl Access {
             Some(_) => String::new(),
             None => self.tokens.pki.token_key.sign(&claims).map_err(ApiError::internal)?,
         };
-        body.set(&["metadata"], json!({"name": target.name, "namespace": target.namespace, "creationTimestamp": time::now()}));
+        body.set(
+            &["metadata"],
+            json!({"name": target.name, "namespace": target.namespace, "creationTimestamp": time::now()}),
+        );
         body.set(&["spec", "audiences"], claims.aud);
         body.set(&["spec", "expirationSeconds"], seconds);
         answer(request, body, json!({"token": token, "expirationTimestamp": time::format(end)}))
@@ -150,14 +164,26 @@ fn holder(cache: &Cache, target: &Target, bound: &Value) -> Result<Holder, ApiEr
         ("v1" | "", "Secret") => (SECRETS.key(&target.namespace, name), &mut holder.secret),
         ("v1" | "", "Pod") => (PODS.key(&target.namespace, name), &mut holder.pod),
         ("v1" | "", "Node") => (NODES.key("", name), &mut holder.node),
-        (_, kind) => return Err(ApiError::bad_request(format!("a token can be bound to a Secret, Pod or Node, not a {kind:?}"))),
+        (_, kind) => {
+            return Err(ApiError::bad_request(format!(
+                "a token can be bound to a Secret, Pod or Node, not a {kind:?}"
+            )));
+        }
     };
     let object = find(&key)?;
     if !uid.is_empty() && *uid != *object.meta.uid {
-        return Err(ApiError::conflict(&key, format!("the UID in the bound object reference ({uid}) is not the object's")));
+        return Err(ApiError::conflict(
+            &key,
+            format!("the UID in the bound object reference ({uid}) is not the object's"),
+        ));
     }
-    if key.collection == PODS && object.value().at(&["spec", "serviceAccountName"]).as_str().unwrap_or("default") != target.name {
-        return Err(ApiError::bad_request(format!("the pod {name:?} does not run as the service account {:?}", target.name)));
+    if key.collection == PODS
+        && object.value().at(&["spec", "serviceAccountName"]).as_str().unwrap_or("default") != target.name
+    {
+        return Err(ApiError::bad_request(format!(
+            "the pod {name:?} does not run as the service account {:?}",
+            target.name
+        )));
     }
     *slot = Some(Reference { name: name.into(), uid: object.meta.uid.to_string() });
     Ok(holder)
@@ -184,7 +210,8 @@ mod tests {
             claims.exp = Some(Timestamp::now().as_second() + seconds);
             tokens.pki.token_key.sign(&claims).unwrap()
         };
-        let check = async |token: &str, audience| tokens.check(&registry, token, &[audience]).await.map(|it| it.user.username);
+        let check =
+            async |token: &str, audience| tokens.check(&registry, token, &[audience]).await.map(|it| it.user.username);
 
         let valid = token(600);
         assert_eq!(check(&valid, ISSUER).await.unwrap(), "system:serviceaccount:a:ci");

@@ -78,7 +78,11 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
 fn check_spec(spec: &Value) -> Result<SigningRequest, FieldError> {
     let signer = spec.text(&["signerName"]);
     if !signer.split_once('/').is_some_and(|(domain, path)| domain.contains('.') && !path.is_empty()) {
-        return Err(FieldError::invalid("spec.signerName", signer, format!("must be a domain and a path, such as {CLIENT_SIGNER}")));
+        return Err(FieldError::invalid(
+            "spec.signerName",
+            signer,
+            format!("must be a domain and a path, such as {CLIENT_SIGNER}"),
+        ));
     }
     if spec.items(&["usages"]).is_empty() {
         return Err(FieldError::required("spec.usages", ""));
@@ -88,7 +92,8 @@ fn check_spec(spec: &Value) -> Result<SigningRequest, FieldError> {
     }
     let pem = BASE64_STANDARD.decode(spec.text(&["request"])).unwrap_or_default();
     // Not quoted: what was sent by mistake may be the private key.
-    SigningRequest::parse(&pem).map_err(|why| FieldError::new("spec.request", "FieldValueInvalid", "Invalid value", why))
+    SigningRequest::parse(&pem)
+        .map_err(|why| FieldError::new("spec.request", "FieldValueInvalid", "Invalid value", why))
 }
 
 fn check_status(old: &Value, new: &Value, is_approval: bool) -> Result<(), FieldError> {

@@ -38,7 +38,9 @@ fn options(query: &Query) -> Result<ListOptions, ApiError> {
         return forbidden("sendInitialEvents", "sendInitialEvents is forbidden for list");
     }
     let freshness = match (query.get(MATCH), query.parsed("resourceVersion")?) {
-        (Some(_), None) => return forbidden(MATCH, "resourceVersionMatch is forbidden unless resourceVersion is provided"),
+        (Some(_), None) => {
+            return forbidden(MATCH, "resourceVersionMatch is forbidden unless resourceVersion is provided");
+        }
         (Some(_), _) if token.is_some() => {
             return forbidden(MATCH, "resourceVersionMatch is forbidden when continue is provided");
         }
@@ -47,7 +49,9 @@ fn options(query: &Query) -> Result<ListOptions, ApiError> {
         }
         (Some("Exact"), Some(revision)) => Freshness::Exact(revision),
         (Some("NotOlderThan"), Some(revision)) => Freshness::NotOlderThan(revision),
-        (Some(other), _) => return Err(invalid(FieldError::not_supported(MATCH, other, &["Exact", "NotOlderThan", ""]))),
+        (Some(other), _) => {
+            return Err(invalid(FieldError::not_supported(MATCH, other, &["Exact", "NotOlderThan", ""])));
+        }
         (None, None) => Freshness::Latest,
         (None, Some(Revision(1..))) if token.is_some() => {
             return Err(ApiError::bad_request("specifying resource version is not allowed when using continue"));

@@ -9,12 +9,12 @@ use futures::stream;
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use crate::api::codec;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::key::Revision;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
-use crate::api::{codec, table};
 use crate::apiserver::accept::{Accepted, Encoding, Form};
 use crate::apiserver::pipeline::Request;
 use crate::apiserver::response::{self, JSON, Response, YAML};
@@ -85,9 +85,10 @@ impl View {
 
     pub fn list(self, page: Page) -> Response {
         let (mut head, field) = match self.form {
-            Form::Plain => {
-                (json!({"apiVersion": self.resource.api_version, "kind": format!("{}List", self.resource.kind)}), "items")
-            }
+            Form::Plain => (
+                json!({"apiVersion": self.resource.api_version, "kind": format!("{}List", self.resource.kind)}),
+                "items",
+            ),
             Form::Table => (self.table(true), "rows"),
             _ => (json!({"apiVersion": META, "kind": "PartialObjectMetadataList"}), "items"),
         };
@@ -99,7 +100,9 @@ impl View {
             return response::document(StatusCode::OK, self.encoding, &head);
         }
         let (content_type, opening) = match self.encoding {
-            Encoding::Json => (JSON, format!(r#"{},"{field}":["#, head.to_string().strip_suffix('}').unwrap_or_default())),
+            Encoding::Json => {
+                (JSON, format!(r#"{},"{field}":["#, head.to_string().strip_suffix('}').unwrap_or_default()))
+            }
             Encoding::Yaml => (YAML, format!("{}{field}:\n", codec::to_yaml(&head))),
         };
         let (mut opening, mut items) = (Some(opening.into_bytes()), page.items.into_iter());
@@ -164,4 +167,17 @@ fn reduced(mut object: Value, form: Form) -> Value {
     let mut partial = json!({"apiVersion": META, "kind": "PartialObjectMetadata"});
     partial.set(&["metadata"], object.unset(&["metadata"]));
     partial
+}
+
+/// The one column that every kind has.
+mod table {
+    use super::*;
+
+    pub fn columns(_: &Resource) -> Value {
+        json!([{"name": "Name", "type": "string", "format": "name", "description": "", "priority": 0}])
+    }
+
+    pub fn cells(_: &Resource, object: &Value) -> Vec<Value> {
+        vec![object.name().into()]
+    }
 }

@@ -58,7 +58,9 @@ fn start(query: &Query) -> Result<WatchStart, ApiError> {
     let revision = query.parsed("resourceVersion")?;
     let state = WatchStart::State(revision.map_or(Freshness::Latest, Freshness::NotOlderThan));
     match (query.flag("sendInitialEvents"), query.get(MATCH), revision) {
-        (None, Some(_), _) => forbidden("resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided"),
+        (None, Some(_), _) => {
+            forbidden("resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided")
+        }
         (Some(_), other, _) if other != Some("NotOlderThan") => {
             forbidden("sendInitialEvents requires setting resourceVersionMatch to NotOlderThan")
         }

@@ -96,7 +96,9 @@ async fn delete_collection(
     // Ignoring one of these would delete more than the client meant to.
     let narrowing = ["limit", "continue", "resourceVersionMatch"];
     if let Some(name) = narrowing.into_iter().find(|name| request.query.get(name).is_some_and(|value| value != "0")) {
-        return Err(ApiError::bad_request(format!("{name} is not supported when deleting a collection: use a selector")));
+        return Err(ApiError::bad_request(format!(
+            "{name} is not supported when deleting a collection: use a selector"
+        )));
     }
     let (options, _) = delete_options(request, context)?;
     Ok(view.list(registry.delete_collection(target, read::filter(&request.query)?, &options, context).await?))

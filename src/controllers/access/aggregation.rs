@@ -36,7 +36,9 @@ async fn turn(registry: &Registry) -> Result<(), ApiError> {
 /// The roles whose rules must change, by their index, and their new rules.
 fn plan(roles: &[Value]) -> impl Iterator<Item = (usize, Vec<Value>)> {
     let aggregates = (0..roles.len()).filter(|index| gathers(&roles[*index]));
-    aggregates.map(|index| (index, gathered(roles, index))).filter(|(index, rules)| roles[*index].items(&["rules"]) != rules)
+    aggregates
+        .map(|index| (index, gathered(roles, index)))
+        .filter(|(index, rules)| roles[*index].items(&["rules"]) != rules)
 }
 
 fn gathered(roles: &[Value], root: usize) -> Vec<Value> {

@@ -132,7 +132,8 @@ mod tests {
         let cases = [(2, None, true), (25, None, false), (25, Some(0), true), (3, Some(2), false)];
         for (created, denied, kept) in cases {
             let denial = denied.map(|hours| json!({"type": "Denied", "status": "True", "lastUpdateTime": ago(hours)}));
-            let request = json!({"metadata": {"creationTimestamp": ago(created)}, "status": {"conditions": denial.as_slice()}});
+            let request =
+                json!({"metadata": {"creationTimestamp": ago(created)}, "status": {"conditions": denial.as_slice()}});
             assert_eq!(time_left(&request).unwrap().is_positive(), kept, "{request}");
         }
     }

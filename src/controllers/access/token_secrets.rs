@@ -60,13 +60,17 @@ async fn turn(registry: &Registry, pki: &Pki, queue: &Queue<ObjectKey>, key: Obj
     let mut value = stored.value();
     if value["type"] == BOOTSTRAP_TOKEN {
         let Some(end) = secret::bootstrap_expiry(&value) else { return Ok(()) };
-        let Ok(left) = Duration::try_from(end.duration_since(Timestamp::now())) else { return registry.remove(&stored).await };
+        let Ok(left) = Duration::try_from(end.duration_since(Timestamp::now())) else {
+            return registry.remove(&stored).await;
+        };
         queue.add_after(key, left);
         return Ok(());
     }
 
-    let account = registry.cache().get(&SERVICE_ACCOUNTS.key(&key.namespace, value.annotation(ACCOUNT_NAME).unwrap_or_default()));
-    let account = account.filter(|it| value.annotation(ACCOUNT_UID).is_none_or(|uid| uid.is_empty() || *uid == *it.meta.uid));
+    let account =
+        registry.cache().get(&SERVICE_ACCOUNTS.key(&key.namespace, value.annotation(ACCOUNT_NAME).unwrap_or_default()));
+    let account =
+        account.filter(|it| value.annotation(ACCOUNT_UID).is_none_or(|uid| uid.is_empty() || *uid == *it.meta.uid));
     let Some(account) = account else {
         let is_ours = pki.token_key.verify(&secret::text(&value, "token")).is_some_and(|claims| {
             let Holder { account, secret, .. } = claims.holder;
@@ -85,7 +89,8 @@ fn fill(value: &mut Value, stored: &Object, account: &Object, pki: &Pki) -> Resu
     secret::set_text(value, "ca.crt", pki.ca.bundle_pem());
     secret::set_text(value, "namespace", &namespace);
     if secret::text(value, "token").is_empty() {
-        let holder = Holder { namespace, account: reference(account), secret: Some(reference(stored)), ..Holder::default() };
+        let holder =
+            Holder { namespace, account: reference(account), secret: Some(reference(stored)), ..Holder::default() };
         secret::set_text(value, "token", &pki.token_key.sign(&Claims::new(holder)).map_err(ApiError::internal)?);
     }
     Ok(())

@@ -35,13 +35,17 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
     } else if may("escalate", &target.resource.plural, &target.name) {
         return Ok(());
     } else if [Some(new), attempt.old].into_iter().flatten().any(|role| !role["aggregationRule"].is_null()) {
-        return Err(ApiError::refused(&key, "a role with an aggregationRule can gather any rule, so it needs the escalate verb"));
+        return Err(ApiError::refused(
+            &key,
+            "a role with an aggregationRule can gather any rule, so it needs the escalate verb",
+        ));
     } else {
         Role::deserialize(new).map_err(ApiError::bad_request)?.rules
     };
 
     if granted.iter().map(Rule::breadth).fold(0, usize::saturating_add) > MAX_BREADTH {
-        let why = format!("the role grants more than {MAX_BREADTH} combinations of verb, group, resource and name: split it");
+        let why =
+            format!("the role grants more than {MAX_BREADTH} combinations of verb, group, resource and name: split it");
         return Err(ApiError::refused(&key, why));
     }
     let held = rbac.rules(user, &target.namespace);

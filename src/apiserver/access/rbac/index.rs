@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::rule::{Rule, list};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{CLUSTER_ROLES, ROLES};
 use crate::api::user::User;
+use crate::api::well_known::{CLUSTER_ROLES, ROLES};
 
 #[derive(Default)]
 pub(super) struct Index {
@@ -139,12 +139,16 @@ mod tests {
     fn binding(namespace: &str, role_kind: &str, subject_kind: &str) -> Object {
         let collection = if namespace.is_empty() { CLUSTER_ROLE_BINDINGS } else { ROLE_BINDINGS };
         let subject = json!({"kind": subject_kind, "name": "x"});
-        object(collection.key(namespace, "b"), json!({"roleRef": {"kind": role_kind, "name": "r"}, "subjects": [subject, subject]}))
+        object(
+            collection.key(namespace, "b"),
+            json!({"roleRef": {"kind": role_kind, "name": "r"}, "subjects": [subject, subject]}),
+        )
     }
 
     #[test]
     fn a_binding_grants_only_to_its_subjects_in_its_namespace_until_it_is_removed() {
-        let user = |name: &str, group: &str| User { username: name.into(), groups: vec![group.into()], ..User::default() };
+        let user =
+            |name: &str, group: &str| User { username: name.into(), groups: vec![group.into()], ..User::default() };
         let cases = [
             (binding("a", "Role", "User"), user("x", "g"), [None, Some("role"), None]),
             (binding("b", "Role", "User"), user("x", "g"), [None; 3]),
@@ -152,7 +156,11 @@ mod tests {
             (binding("a", "ClusterRole", "Group"), user("y", "x"), [None, Some("cluster"), None]),
             (binding("", "ClusterRole", "Group"), user("y", "x"), [Some("cluster"); 3]),
             (binding("", "ClusterRole", "Group"), user("x", "g"), [None; 3]),
-            (binding("a", "Role", "ServiceAccount"), user("system:serviceaccount:a:x", "g"), [None, Some("role"), None]),
+            (
+                binding("a", "Role", "ServiceAccount"),
+                user("system:serviceaccount:a:x", "g"),
+                [None, Some("role"), None],
+            ),
             (binding("a", "Role", "ServiceAccount"), user("system:serviceaccount:b:x", "g"), [None; 3]),
         ];
         for (number, (binding, user, expected)) in cases.into_iter().enumerate() {
@@ -161,7 +169,8 @@ mod tests {
                 index.change_role(None, Some(&object(key, json!({"rules": [{"verbs": [verb]}]}))));
             }
             index.change_binding(None, Some(&binding));
-            let granted = ["", "a", "b"].map(|namespace| index.rules(&user, namespace).next().map(|rule| &*rule.verbs[0]));
+            let granted =
+                ["", "a", "b"].map(|namespace| index.rules(&user, namespace).next().map(|rule| &*rule.verbs[0]));
             assert_eq!(granted, expected, "case {number}");
             index.change_binding(Some(&binding), None);
             assert!(index.users.is_empty() && index.groups.is_empty(), "case {number}");

@@ -48,7 +48,9 @@ impl Rbac {
             return Ok(());
         }
         let why = format!("User {:?} cannot {action}", user.username);
-        let Target::Resource(target) = &action.target else { return Err(ApiError::forbidden(format!("forbidden: {why}"))) };
+        let Target::Resource(target) = &action.target else {
+            return Err(ApiError::forbidden(format!("forbidden: {why}")));
+        };
         let collection = Collection::new(format!("{}.{}", target.resource, target.group).trim_end_matches('.'));
         let key = collection.key(&target.namespace, &target.name);
         Err(match target.name.as_str() {

@@ -52,7 +52,8 @@ impl Rule {
     }
 
     fn actions(&self) -> impl Iterator<Item = Action> {
-        let names = || self.resource_names.iter().map(String::as_str).chain(self.resource_names.is_empty().then_some(""));
+        let names =
+            || self.resource_names.iter().map(String::as_str).chain(self.resource_names.is_empty().then_some(""));
         let resources = self.api_groups.iter().flat_map(move |group| {
             self.resources.iter().flat_map(move |resource| {
                 names().map(move |name| Target::Resource(ResourceTarget::new(group, resource).named(name)))
@@ -130,9 +131,16 @@ mod tests {
 
     #[test]
     fn a_url_matches_exactly_or_by_a_starred_prefix() {
-        let rule: Rule = serde_json::from_value(json!({"verbs": ["get"], "apiGroups": null, "nonResourceURLs": ["/metrics", "/apis/*"]})).unwrap();
+        let rule: Rule = serde_json::from_value(
+            json!({"verbs": ["get"], "apiGroups": null, "nonResourceURLs": ["/metrics", "/apis/*"]}),
+        )
+        .unwrap();
         for (path, allowed) in [("/metrics", true), ("/metrics/x", false), ("/apis/apps", true), ("/apis", false)] {
-            assert_eq!(rule.allows(&Action { verb: "get".into(), target: Target::Path(path.into()) }), allowed, "{path}");
+            assert_eq!(
+                rule.allows(&Action { verb: "get".into(), target: Target::Path(path.into()) }),
+                allowed,
+                "{path}"
+            );
         }
     }
 }
