@@ -9,12 +9,12 @@ use futures::stream;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::api::codec;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::key::Revision;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
+use crate::api::{codec, table};
 use crate::apiserver::accept::{Accepted, Encoding, Form};
 use crate::apiserver::pipeline::Request;
 use crate::apiserver::response::{self, JSON, Response, YAML};
@@ -167,17 +167,4 @@ fn reduced(mut object: Value, form: Form) -> Value {
     let mut partial = json!({"apiVersion": META, "kind": "PartialObjectMetadata"});
     partial.set(&["metadata"], object.unset(&["metadata"]));
     partial
-}
-
-/// The one column that every kind has.
-mod table {
-    use super::*;
-
-    pub fn columns(_: &Resource) -> Value {
-        json!([{"name": "Name", "type": "string", "format": "name", "description": "", "priority": 0}])
-    }
-
-    pub fn cells(_: &Resource, object: &Value) -> Vec<Value> {
-        vec![object.name().into()]
-    }
 }
