@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::error::ApiError;
 
 pub(super) use wire::Message;
-pub use yaml::{YamlError, to_yaml, yaml_documents};
+pub use yaml::{YamlError, text, to_yaml, yaml_documents};
 
 /// The most maps and lists in one body. An empty one takes two bytes to send, and hundreds to hold.
 const MAX_CONTAINERS: usize = 200_000;

@@ -74,8 +74,8 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, 
     Ok(documents)
 }
 
-/// PowerShell's `>` writes UTF-16 with a byte order mark.
-fn text(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
+/// The text of a file in UTF-8, or in the UTF-16 with a byte order mark that PowerShell writes.
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
         let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
