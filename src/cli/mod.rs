@@ -3,6 +3,8 @@
 //! Results go to standard output, and logs and errors to standard error. The exit code is 0 on success, 1 on failure
 //! and 2 for a mistake in the arguments. Write with `writeln!(io::stdout(), ...)?`: `println!` panics on a closed pipe.
 
+mod estimator;
+
 mod flag_file;
 
 mod serve;
@@ -29,12 +31,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Args>),
+
+    Estimator(estimator::Args),
 }
 
 impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Serve(args) => serve::run(*args).await,
+
+            Self::Estimator(args) => estimator::run(args).await,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! `flotilla serve`: runs the control plane until it is told to stop.
 
+mod scheduling;
+
 use std::env;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -48,6 +50,9 @@ pub struct Args {
 
     #[command(flatten, next_help_heading = "Storage")]
     storage: Storage,
+
+    #[command(flatten, next_help_heading = "Scheduling")]
+    scheduling: scheduling::Scheduling,
 }
 
 #[derive(clap::Args)]
@@ -106,7 +111,8 @@ impl Args {
                 max_reads_in_flight: self.max_requests_inflight,
                 max_writes_in_flight: self.max_mutating_requests_inflight,
             },
-            controllers: controllers::Config::default(),
+            controllers: controllers::Config { scheduling: self.scheduling.config() },
+            remote_estimators: self.scheduling.remote_estimators(),
         })
     }
 }

@@ -7,6 +7,10 @@ pub mod access;
 
 pub mod events;
 
+mod rebalancer;
+
+pub mod scheduling;
+
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
@@ -20,7 +24,9 @@ use crate::store::Mirror;
 pub const WORKERS: usize = 64;
 
 #[derive(Clone, Debug, Default)]
-pub struct Config {}
+pub struct Config {
+    pub scheduling: scheduling::Config,
+}
 
 /// What the loops share.
 pub struct Context {
@@ -29,16 +35,21 @@ pub struct Context {
     pub clusters: Mirror<Cluster>,
 }
 
+impl Context {
+    fn new(registry: Registry, config: Config) -> Self {
+        let clusters = Mirror::new(registry.cache(), &[CLUSTERS], |cluster| cluster.parse().ok());
+        Self { registry, config, clusters }
+    }
+}
+
 /// Runs every loop until it is dropped. It returns only if one of them has died.
 pub async fn run(registry: Registry, config: Config) {
-    let clusters = Mirror::new(registry.cache(), &[CLUSTERS], |cluster| cluster.parse().ok());
-    let context = Arc::new(Context { registry, config, clusters });
+    let context = Arc::new(Context::new(registry, config));
     let mut loops = JoinSet::<()>::new();
 
-    loops.spawn(async move {
-        std::future::pending::<()>().await;
-        drop(context)
-    });
+    loops.spawn(scheduling::run(context.clone()));
+
+    loops.spawn(rebalancer::run(context.clone()));
 
     loops.join_next().await;
 }

@@ -53,6 +53,11 @@ impl<'a> Decision<'a> {
         self.success().is_some()
     }
 
+    /// Whether the current shares were found to hold, so that none was worked out anew.
+    pub fn is_unchanged(&self) -> bool {
+        matches!(self.main().result, Ok(Split::Unchanged))
+    }
+
     /// What `spec.clusters` should be, in name order.
     ///
     /// A binding that cannot be placed keeps the clusters that it has. It gives them up only when its policy matches

@@ -60,11 +60,9 @@ impl Decision<'_> {
         }
     }
 
-    /// For the `Scheduled` condition: how the replicas were split, or why each cluster would not do. None when the
-    /// shares are as they were, since the message of the decision that made them says more.
-    pub fn message(&self) -> Option<String> {
+    /// For the `Scheduled` condition: how the replicas were split, or why each cluster would not do.
+    pub fn message(&self) -> String {
         let mut text = match self.main().result {
-            Ok(Split::Unchanged) => return None,
             Ok(_) => self.describe(self.main()),
             Err(_) => self.attempts.iter().map(|attempt| self.describe(attempt)).collect::<Vec<_>>().join(" "),
         };
@@ -72,7 +70,7 @@ impl Decision<'_> {
             text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
             text.push_str("... Run `flotilla explain` for the rest.");
         }
-        Some(text)
+        text
     }
 
     fn describe(&self, attempt: &Attempt) -> String {

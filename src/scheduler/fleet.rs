@@ -87,8 +87,7 @@ pub struct Member {
     pub(super) kinds: HashSet<Box<str>>,
     /// What its summary says is left, if it has one.
     pub(super) free: Option<Amounts>,
-    /// Whether it is reported as not ready, so that nothing said about its room can be trusted.
-    pub(super) is_down: bool,
+    is_down: bool,
 }
 
 impl Member {
@@ -123,6 +122,11 @@ impl Member {
             && ours.metadata.labels == theirs.metadata.labels
             && self.is_leaving() == other.is_leaving()
             && self.kinds == other.kinds
+    }
+
+    /// Whether it is reported as not ready, so that nothing said about its room can be trusted.
+    pub fn is_down(&self) -> bool {
+        self.is_down
     }
 
     pub(super) fn is_leaving(&self) -> bool {

@@ -64,6 +64,18 @@ pub fn schedule<'a>(binding: &'a ResourceBinding, fleet: &'a Fleet, estimate: Es
     Decision { request, attempts }
 }
 
+/// Why a binding is not for this scheduler to place now, if it isn't.
+pub fn why_skipped(binding: &ResourceBinding) -> Option<&'static str> {
+    let spec = &binding.spec;
+    if spec.placement.is_none() {
+        Some("it has no placement of its own, and follows the workloads that need it")
+    } else if !matches!(spec.scheduler_name.as_str(), "" | "default-scheduler") {
+        Some("its schedulerName names another scheduler")
+    } else {
+        spec.suspension.as_ref()?.scheduling?.then_some("its scheduling is suspended")
+    }
+}
+
 /// Whether a rebalance was asked for after the last decision.
 pub fn is_rebalance_due(binding: &ResourceBinding) -> bool {
     let read = |text: &Option<String>| time::parse(text.as_deref()?);

@@ -39,7 +39,7 @@ pub(super) fn measure(request: &Request, candidates: &mut [Candidate], estimate:
         let member = candidate.member;
         let summary = || member.free.as_ref().map_or(Room::Unknown, |free| Room::Summary(free.holds(&unit)));
         candidate.room =
-            if member.is_down { Room::Unknown } else { estimate(member).map_or_else(summary, Room::Estimated) };
+            if member.is_down() { Room::Unknown } else { estimate(member).map_or_else(summary, Room::Estimated) };
     }
 }
 

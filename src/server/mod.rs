@@ -4,6 +4,8 @@
 
 mod address;
 
+mod capacity;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::apiserver::{self, ApiServer};
 use crate::controllers;
+use crate::estimator::{self, Estimators, grpc::Remotes};
 use crate::pki::{AltName, Pki};
 use crate::registry::Registry;
 use crate::store::{self, Store};
@@ -26,6 +29,7 @@ pub struct Config {
     pub store: store::Options,
     pub api: apiserver::Options,
     pub controllers: controllers::Config,
+    pub remote_estimators: estimator::grpc::Settings,
 }
 
 impl Config {
@@ -37,6 +41,7 @@ impl Config {
             store: store::Options { data_dir, ..Default::default() },
             api: apiserver::Options::default(),
             controllers: controllers::Config::default(),
+            remote_estimators: estimator::grpc::Settings::default(),
         }
     }
 }
@@ -61,7 +66,12 @@ impl Server {
         started
     }
 
-    async fn start_on(store: Store, config: Config) -> Result<Self> {
+    async fn start_on(store: Store, mut config: Config) -> Result<Self> {
+        let estimators = Arc::new(Estimators::default());
+        let (local, remote) = (estimators.clone(), Remotes::new(config.remote_estimators)?);
+        config.controllers.scheduling.capacity =
+            Arc::new(capacity::Sources { local, remote, cache: store.cache().clone() });
+
         let data_dir = &config.store.data_dir;
         let listener = address::bind(config.listen).await?;
         let bound = listener.local_addr()?;

@@ -1,6 +1,6 @@
 //! ResourceBinding and ClusterResourceBinding: one template, its policy's terms, and where the scheduler put it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
@@ -106,6 +106,14 @@ wire_structs! {
             /// `Healthy`, `Unhealthy` or `Unknown`.
             health: String,
         }
+    }
+}
+
+impl ResourceBinding {
+    /// By cluster, for those that have reported any.
+    pub fn ready_replicas(&self) -> HashMap<&str, u32> {
+        let ready = |item: &AggregatedStatusItem| item.status.as_ref()?["readyReplicas"].as_u64()?.try_into().ok();
+        self.status.aggregated_status.iter().filter_map(|item| Some((&*item.cluster_name, ready(item)?))).collect()
     }
 }
 

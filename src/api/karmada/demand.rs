@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::binding::ResourceBindingSpec;
+use super::binding::{ObjectReference, ResourceBindingSpec};
 use super::pod::Component;
 use super::resources::Amounts;
 
@@ -30,16 +30,24 @@ pub struct Assumed {
     pub total: u32,
 }
 
+impl From<&ObjectReference> for Workload {
+    fn from(resource: &ObjectReference) -> Self {
+        Self { namespace: resource.namespace.clone(), kind: resource.kind.clone(), name: resource.name.clone() }
+    }
+}
+
 impl Demand {
     pub fn of(spec: &ResourceBindingSpec) -> Self {
-        let resource = &spec.resource;
-        let (namespace, kind, name) = (resource.namespace.clone(), resource.kind.clone(), resource.name.clone());
         let components = if spec.components.len() > 1 {
             spec.components.clone()
         } else {
-            vec![Component { name: name.clone(), replicas: 1, replica_requirements: spec.replica_requirements.clone() }]
+            vec![Component {
+                name: spec.resource.name.clone(),
+                replicas: 1,
+                replica_requirements: spec.replica_requirements.clone(),
+            }]
         };
-        Self { workload: Workload { namespace, kind, name }, components }
+        Self { workload: (&spec.resource).into(), components }
     }
 
     /// What the whole unit takes.

@@ -32,6 +32,12 @@ pub struct Settings {
     pub tls: TlsFiles,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self { services: None, timeout: Duration::from_secs(3), tls: TlsFiles::default() }
+    }
+}
+
 /// Karmada's convention: a Service `PREFIX-CLUSTER`.
 #[derive(Clone, Debug)]
 pub struct ServiceLookup {
@@ -171,7 +177,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     fn remotes(services: Option<ServiceLookup>) -> Remotes {
-        Remotes::new(Settings { services, timeout: Duration::from_secs(3), tls: TlsFiles::default() }).unwrap()
+        Remotes::new(Settings { services, ..Settings::default() }).unwrap()
     }
 
     #[test]

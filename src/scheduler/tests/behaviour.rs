@@ -165,7 +165,7 @@ fn a_failure_names_every_cluster_with_its_reason() {
     let decision = schedule(&binding, &fleet, &mut |_| Some(1));
     assert_eq!((decision.reason(), decision.waits_for_room()), ("Unschedulable", true));
     assert_eq!(
-        decision.message().unwrap(),
+        decision.message(),
         "The clusters have room for 1 of 5 replicas. a: room for 1 more node by node. b, c: is excluded by name. \
          d: does not serve apps/v1 Deployment. e: has the untolerated taint k=v:NoExecute."
     );

@@ -1,0 +1,99 @@
+//! WorkloadRebalancer: asks the scheduler, once for each listed workload, to disregard where its replicas are now.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::Context;
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::binding::ObjectReference;
+use crate::api::karmada::rebalancer::{ObservedWorkload, WorkloadRebalancer};
+use crate::api::key::{Collection, ObjectKey};
+use crate::api::object::Object;
+use crate::api::resource::group_and_version;
+use crate::api::time;
+use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS};
+use crate::queue::Queue;
+use crate::registry::Registry;
+
+pub(super) const REBALANCERS: Collection = Collection::built_in("workloadrebalancers.apps.karmada.io");
+const SUCCESSFUL: &str = "Successful";
+
+pub async fn run(context: Arc<Context>) {
+    let queue = Queue::new("rebalancer");
+    let adding = queue.clone();
+    let _observer = context.registry.cache().observe(move |change| {
+        if change.key().collection == REBALANCERS {
+            adding.add(change.key().clone());
+        }
+    });
+    queue.run(1, |key| turn(&context.registry, &queue, key)).await;
+}
+
+async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> Result<(), ApiError> {
+    let Some(object) = registry.cache().get(&key).filter(|object| !object.is_deleting()) else { return Ok(()) };
+    let WorkloadRebalancer { spec, mut status, .. } = object.parse().map_err(ApiError::internal)?;
+    let finished = status
+        .finish_time
+        .as_deref()
+        .and_then(time::parse)
+        .filter(|_| status.observed_generation == object.meta.generation);
+    if let Some(finished) = finished {
+        let Some(ttl) = spec.ttl_seconds_after_finished else { return Ok(()) };
+        match (SignedDuration::from_secs(ttl.into()) - Timestamp::now().duration_since(finished)).try_into() {
+            Ok(left) => queue.add_after(key, left),
+            Err(_) => registry.remove(&object).await?,
+        }
+        return Ok(());
+    }
+
+    let observed = &mut status.observed_workloads;
+    observed.retain(|one| one.result == SUCCESSFUL || !one.result.is_empty() && spec.workloads.contains(&one.workload));
+    for workload in spec.workloads {
+        if observed.iter().all(|one| one.workload != workload) {
+            let (result, reason) = match find_binding(registry, &workload) {
+                Some(binding) => trigger(registry, &binding).await.map(|()| (SUCCESSFUL, ""))?,
+                None => ("Failed", "ReferencedBindingNotFound"),
+            };
+            observed.push(ObservedWorkload { workload, result: result.into(), reason: reason.into() });
+            status.finish_time = None;
+        }
+    }
+    observed.sort_by_cached_key(|ObservedWorkload { workload: one, .. }| {
+        [&one.api_version, &one.kind, &one.namespace, &one.name].map(String::clone)
+    });
+    status.observed_generation = object.meta.generation;
+    status.finish_time.get_or_insert_with(time::now);
+    registry.edit(&object, |new| new.set(&["status"], serde_json::json!(status))).await.map(drop)
+}
+
+fn find_binding(registry: &Registry, workload: &ObjectReference) -> Option<Arc<Object>> {
+    #[derive(Deserialize)]
+    struct Binding {
+        spec: Spec,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        resource: ObjectReference,
+    }
+    let identity =
+        |one: &ObjectReference| (group_and_version(&one.api_version).0.to_owned(), one.kind.clone(), one.name.clone());
+    let collection = if workload.namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
+    let bindings = registry.cache().snapshot(&collection);
+    let is_wanted = |object: &&Arc<Object>| {
+        object.parse().is_ok_and(|binding: Binding| identity(&binding.spec.resource) == identity(workload))
+    };
+    bindings.range(Some(&workload.namespace), None).find(is_wanted).cloned()
+}
+
+/// Times are whole seconds, so the trigger is put after the last decision even if both fall in one second.
+async fn trigger(registry: &Registry, binding: &Arc<Object>) -> Result<(), ApiError> {
+    let mark = |new: &mut serde_json::Value| {
+        let last = time::parse(new.text(&["status", "lastScheduledTime"])).unwrap_or_default();
+        let at = last.checked_add(SignedDuration::from_secs(1)).unwrap_or(last).max(Timestamp::now());
+        new.set(&["spec", "rescheduleTriggeredAt"], time::format(at));
+    };
+    registry.edit(binding, mark).await.map(drop)
+}
