@@ -84,6 +84,35 @@ impl Object {
         Self::new(self.key.clone(), revision, &self.stored()).expect("these bytes were read before")
     }
 
+    /// Parses only the annotations.
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Annotated {
+            annotations: BTreeMap<String, String>,
+        }
+        let members = &self.json[self.stamp.start as usize - 1..];
+        Annotated::deserialize(&mut serde_json::Deserializer::from_slice(members)).unwrap_or_default().annotations
+    }
+
+    /// Whether two versions differ in nothing but their status, at the cost of one scan of each.
+    pub fn differs_only_in_status(&self, other: &Self) -> bool {
+        fn members(json: &[u8]) -> BTreeMap<&str, &RawValue> {
+            serde_json::from_slice(json).unwrap_or_default()
+        }
+        fn content(object: &Object) -> Vec<(&str, &str)> {
+            let mut top = members(&object.json);
+            let mut metadata = top.remove("metadata").map(|raw| members(raw.get().as_bytes())).unwrap_or_default();
+            top.remove("status");
+            metadata.retain(|key, _| !matches!(*key, "resourceVersion" | "managedFields"));
+            top.into_iter().chain(metadata).map(|(key, raw)| (key, raw.get())).collect()
+        }
+        self.meta.generation == other.meta.generation && {
+            let ours = content(self);
+            !ours.is_empty() && ours == content(other)
+        }
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.meta.deletion_timestamp.is_some()
     }
@@ -191,6 +220,17 @@ mod tests {
             assert_eq!(value, serde_json::from_str::<Value>(stored).unwrap());
             assert!(object.is_stored_as(stored.as_bytes()) && !object.is_stored_as(b"{}"));
         }
+    }
+
+    #[test]
+    fn annotations_and_changes_are_read_without_the_rest() {
+        let object = |note, status| {
+            let stored = format!(r#"{{"metadata":{{"annotations":{{"a":"{note}"}}}},"spec":1,"status":{status}}}"#);
+            Object::new(CONFIG_MAPS.key("n", "x"), Revision(status), stored.as_bytes()).unwrap()
+        };
+        assert_eq!(object("x", 1).annotations()["a"], "x");
+        assert!(object("x", 1).differs_only_in_status(&object("x", 2)));
+        assert!(!object("x", 1).differs_only_in_status(&object("y", 1)));
     }
 
     #[test]

@@ -43,3 +43,14 @@ pub fn cluster_of_namespace(namespace: &str) -> Option<&str> {
 pub fn is_control_plane_namespace(namespace: &str) -> bool {
     namespace == CLUSTER_NAMESPACE || namespace == SYSTEM_NAMESPACE || namespace.starts_with(EXECUTION_PREFIX)
 }
+
+/// On every copy in a member, so that the agent watches those and nothing else.
+pub const MANAGED_LABEL: &str = "karmada.io/managed";
+/// `overwrite` or `abort`. On a template it beats the policy's `conflictResolution`.
+pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
+pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+/// Holds a Work until its agent has dealt with the member's copy.
+pub const WORK_FINALIZER: &str = "karmada.io/execution-controller";
+/// On a Cluster that is being deleted: `abandon` gives up on its Works, and `keep-workloads` leaves the copies running.
+pub const ON_UNJOIN: &str = "flotilla.io/on-unjoin";

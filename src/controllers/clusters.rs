@@ -1,0 +1,53 @@
+//! Gives each Cluster the namespace for its Works, and holds a deleted Cluster until that namespace has emptied.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{Context, WORKERS};
+use crate::api::error::ApiError;
+use crate::api::well_known::{CLUSTERS, NAMESPACES, ON_UNJOIN, WORK_FINALIZER, WORKS, cluster_of_namespace, execution_namespace};
+use crate::queue::Queue;
+
+const FINALIZER: &str = "karmada.io/cluster-controller";
+
+pub async fn run(context: Arc<Context>) {
+    let queue = Queue::<Arc<str>>::new("clusters");
+    let noticed = queue.clone();
+    let _observer = context.registry.cache().observe(move |change| {
+        let key = change.key();
+        if key.collection == CLUSTERS && !change.is_only_status() {
+            noticed.add(key.name.clone());
+        } else if let Some(cluster) = cluster_of_namespace(&key.name).filter(|_| key.collection == NAMESPACES) {
+            noticed.add(cluster.into());
+        }
+    });
+    queue.run(WORKERS, |name| reconcile(&context, name)).await;
+}
+
+async fn reconcile(context: &Context, name: Arc<str>) -> Result<(), ApiError> {
+    let (registry, cache) = (&context.registry, context.registry.cache());
+    let (cluster, space_key) = (cache.get(&CLUSTERS.key("", &name)), NAMESPACES.key("", &execution_namespace(&name)));
+    if let Some(cluster) = cluster.as_ref().filter(|cluster| !cluster.is_deleting()) {
+        let space = registry.ensure(space_key, json!({"metadata": {"labels": {"karmada.io/system": "true"}}}));
+        return futures::try_join!(space, registry.set_finalizer(cluster, FINALIZER, true)).map(drop);
+    }
+    let Some(space) = cache.get(&space_key) else {
+        return match &cluster {
+            Some(cluster) => registry.set_finalizer(cluster, FINALIZER, false).await.map(drop),
+            None => Ok(()),
+        };
+    };
+    // With no Cluster and no deletion on record, the namespace may be waiting for one that is about to be made.
+    if cluster.is_none() && !space.is_deleting() {
+        return Ok(());
+    }
+    registry.remove(&space).await?;
+    // No agent will ever answer for these Works, so the member's copies stay as they are.
+    if cluster.is_none_or(|cluster| cluster.annotations().get(ON_UNJOIN).is_some_and(|wish| wish == "abandon")) {
+        let works = cache.snapshot(&WORKS);
+        let released = works.range(Some(&space.key.name), None).map(|work| registry.set_finalizer(work, WORK_FINALIZER, false));
+        futures::future::try_join_all(released).await?;
+    }
+    Ok(())
+}

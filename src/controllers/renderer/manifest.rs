@@ -1,0 +1,63 @@
+//! What one cluster's Work carries: the template, with its share of the replicas, and marks that lead back here.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::binding::{ResourceBinding, ResourceBindingSpec};
+use crate::api::key::ObjectKey;
+use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_UID};
+use crate::controllers::links;
+use crate::controllers::works::Wanted;
+use crate::interpreter::{Interpreter, Share};
+
+/// `content` is the template's, without what belongs to the hub.
+pub async fn render(
+    interpreter: &Interpreter,
+    (key, binding): (&ObjectKey, &ResourceBinding),
+    content: &Value,
+    cluster: &str,
+) -> Result<Wanted, ApiError> {
+    let (spec, mut manifest) = (&binding.spec, content.clone());
+    if let Some(target) = spec.clusters.iter().find(|target| target.name == cluster).filter(|_| spec.is_workload()) {
+        let scheduling = spec.placement.as_ref().and_then(|placement| placement.replica_scheduling.as_ref());
+        let divided = scheduling.is_some_and(|scheduling| scheduling.replica_scheduling_type == "Divided");
+        interpreter.revise_replicas(&mut manifest, Share { cluster, replicas: target.replicas, all: &spec.clusters, divided }).await?;
+    }
+
+    let mut labels = binding.metadata.labels.clone();
+    labels.retain(|label, _| label.ends_with(".karmada.io/permanent-id"));
+    let mut annotations = links::binding_marks(key);
+    let resolution = match content.annotation(CONFLICT_RESOLUTION) {
+        Some(own @ ("overwrite" | "abort")) => own,
+        _ if spec.conflict_resolution == "Overwrite" => "overwrite",
+        _ => "abort",
+    };
+    annotations.insert(CONFLICT_RESOLUTION.into(), resolution.into());
+    let claim = binding.metadata.annotations.iter().filter(|(key, _)| key.contains("propagationpolicy.karmada.io/"));
+    mark(&mut manifest, "labels", &labels);
+    mark(&mut manifest, "annotations", annotations.iter().chain(claim));
+    manifest.set(&["metadata", "annotations", TEMPLATE_UID], &*spec.resource.uid);
+    Ok(Wanted {
+        manifest,
+        labels,
+        annotations: annotations.into_iter().map(|(key, value)| (key, Some(value))).collect::<BTreeMap<_, _>>(),
+        suspended: is_suspended(spec, cluster),
+        preserved: spec.preserve_resources_on_deletion == Some(true),
+    })
+}
+
+fn mark<'a>(manifest: &mut Value, section: &str, marks: impl IntoIterator<Item = (&'a String, &'a String)>) {
+    for (key, value) in marks {
+        manifest.set(&["metadata", section, key], value.as_str());
+    }
+}
+
+pub fn is_suspended(spec: &ResourceBindingSpec, cluster: &str) -> bool {
+    spec.suspension.as_ref().map(|suspension| &suspension.policy).is_some_and(|suspension| {
+        suspension.dispatching == Some(true)
+            || suspension.dispatching_on_clusters.iter().flat_map(|on| &on.cluster_names).any(|name| name == cluster)
+    })
+}

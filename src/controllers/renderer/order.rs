@@ -1,0 +1,93 @@
+//! Orders the Works of one cluster: a dependency arrives before its workload, and leaves after it.
+//!
+//! A Work that has dependencies of its own is never waited for, so a cycle cannot stall.
+
+use std::collections::{BTreeSet, HashMap};
+
+use parking_lot::Mutex;
+
+use crate::api::condition;
+use crate::api::karmada::work::{APPLIED, Work};
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::well_known::WORKS;
+use crate::controllers::Context;
+use crate::controllers::dependencies::{DEPENDENCIES, Need};
+use crate::store::Change;
+
+/// On a Work: the names, with commas, of the Works that carry its dependencies.
+pub const NEEDS: &str = "flotilla.io/needs";
+
+#[derive(Default)]
+pub struct Order(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// How many Works need each Work.
+    needed: HashMap<ObjectKey, usize>,
+    /// The bindings to look at again when a Work changes, or is no longer needed.
+    waiting: HashMap<ObjectKey, BTreeSet<ObjectKey>>,
+}
+
+impl Order {
+    /// Takes in a change to a Work, and returns the bindings that it may have unblocked.
+    pub fn notice(&self, change: &Change) -> Vec<ObjectKey> {
+        let [before, after] = [&change.old, &change.new].map(|work| work.as_deref().map(needs).unwrap_or_default());
+        let mut state = self.0.lock();
+        let mut woken: Vec<_> = state.waiting.remove(change.key()).into_iter().flatten().collect();
+        after.into_iter().for_each(|need| *state.needed.entry(need).or_default() += 1);
+        for need in before {
+            match state.needed.remove(&need) {
+                Some(count @ 2..) => drop(state.needed.insert(need, count - 1)),
+                _ => woken.extend(state.waiting.remove(&need).into_iter().flatten()),
+            }
+        }
+        woken
+    }
+
+    /// Whether `work` may be deleted. If not, `binding` is woken when it may.
+    pub fn may_leave(&self, work: &Object, binding: &ObjectKey) -> bool {
+        let mut state = self.0.lock();
+        let blocked = state.needed.contains_key(&work.key) && needs(work).is_empty();
+        if blocked {
+            state.waiting.entry(work.key.clone()).or_default().insert(binding.clone());
+        }
+        !blocked
+    }
+
+    /// Whether the dependencies that are new to `work` have reached its member, or been refused by it. If not,
+    /// `binding` is woken when one changes. One that the hub does not have is not waited for.
+    pub fn may_arrive(&self, context: &Context, work: &ObjectKey, wanted: &[Need], binding: &ObjectKey) -> bool {
+        let (cache, catalog) = (context.registry.cache(), context.registry.catalog());
+        let had = cache.get(work).as_deref().map(needs).unwrap_or_default();
+        wanted.iter().map(Need::identity).all(|need| {
+            let carrier = WORKS.key(&work.namespace, &need.work_name());
+            let template = need.key(&catalog).and_then(|key| cache.get(&key));
+            let travels = template.is_some_and(|template| context.config.scope.admits(&template) && !template.is_deleting());
+            if had.contains(&carrier) || !travels || need.binding(cache).is_ok_and(|own| own.annotations().contains_key(DEPENDENCIES)) {
+                return true;
+            }
+            // Held while looking, so that a change cannot slip in between the look and the note.
+            let mut state = self.0.lock();
+            let settled = cache.get(&carrier).filter(|carrier| !carrier.is_deleting()).and_then(|carrier| carrier.parse::<Work>().ok());
+            let settled = settled.is_some_and(|work| {
+                work.spec.suspend_dispatching == Some(true) || condition::find(&work.status.conditions, APPLIED).is_some()
+            });
+            if !settled {
+                state.waiting.entry(carrier).or_default().insert(binding.clone());
+            }
+            settled
+        })
+    }
+}
+
+/// The value of [`NEEDS`]. Dependencies that are chosen by labels have no fixed name, and so no order.
+pub fn annotation(needs: &[Need]) -> Option<String> {
+    let names: Vec<_> = needs.iter().filter(|need| !need.name.is_empty()).map(|need| need.identity().work_name()).collect();
+    (!names.is_empty()).then(|| names.join(","))
+}
+
+fn needs(work: &Object) -> Vec<ObjectKey> {
+    let names = work.annotations().remove(NEEDS).unwrap_or_default();
+    names.split_terminator(',').map(|name| WORKS.key(&work.key.namespace, name)).collect()
+}

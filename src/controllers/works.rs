@@ -1,0 +1,43 @@
+//! Writes a Work. Only what the hub decides is replaced: the agent's status, and other people's marks, stay.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::links::TEMPLATE_NAMESPACE;
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::well_known::WORK_FINALIZER;
+use crate::registry::Registry;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wanted {
+    pub manifest: Value,
+    pub labels: BTreeMap<String, String>,
+    /// `None` takes one away.
+    pub annotations: BTreeMap<String, Option<String>>,
+    pub suspended: bool,
+    pub preserved: bool,
+}
+
+pub async fn write(registry: &Registry, key: &ObjectKey, old: Option<&Arc<Object>>, wanted: Wanted) -> Result<(), ApiError> {
+    let mut work = old.map_or_else(|| json!({"metadata": {"finalizers": [WORK_FINALIZER]}}), |old| old.value());
+    let namespace = Some(wanted.manifest.namespace()).filter(|name| !name.is_empty());
+    work.set(&["metadata", "labels", TEMPLATE_NAMESPACE], namespace);
+    for (label, value) in wanted.labels {
+        work.set(&["metadata", "labels", &label], value);
+    }
+    for (annotation, value) in wanted.annotations {
+        work.set(&["metadata", "annotations", &annotation], value);
+    }
+    work.set(&["spec", "workload", "manifests"], vec![wanted.manifest]);
+    work.set(&["spec", "suspendDispatching"], wanted.suspended.then_some(true));
+    work.set(&["spec", "preserveResourcesOnDeletion"], wanted.preserved);
+    match old {
+        Some(old) => registry.replace(old, work).await.map(drop),
+        None => registry.insert(key, work).await.map(drop),
+    }
+}
