@@ -1,0 +1,75 @@
+//! Takes over the fields of whoever deployed a live object before us.
+//!
+//! Server-side apply removes only what its own manager set. Without this step, a field that is later removed on the
+//! hub would live on in the member. Labels and annotations that the hub does not set stay with their owners.
+
+use serde_json::{Value, json};
+
+use super::mark::FIELD_MANAGER;
+use crate::api::json::Json;
+
+/// The `managedFields` that `live` should have before `desired` is applied, or `None` if nobody else deployed it.
+pub fn taken_over(live: &Value, desired: &Value) -> Option<Vec<Value>> {
+    let (mut kept, mut taken, mut changed) = (Vec::new(), json!({}), false);
+    for entry in live.items(&["metadata", "managedFields"]) {
+        let whole_object = entry["subresource"].is_null() && entry["apiVersion"] == desired["apiVersion"];
+        if whole_object && entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" {
+            json_patch::merge(&mut taken, &entry["fieldsV1"]);
+        } else if whole_object && overlaps(&entry["fieldsV1"], desired) {
+            let (theirs, ours) = split(entry["fieldsV1"].clone(), desired);
+            json_patch::merge(&mut taken, &ours);
+            let mut entry = entry.clone();
+            entry.set(&["fieldsV1"], theirs);
+            kept.extend(Some(entry).filter(|entry| !entry["fieldsV1"].is_null()));
+            changed = true;
+        } else {
+            kept.push(entry.clone());
+        }
+    }
+    kept.push(json!({
+        "manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": desired["apiVersion"],
+        "fieldsType": "FieldsV1", "fieldsV1": taken,
+    }));
+    changed.then_some(kept)
+}
+
+/// Whether a manager set something that `desired` sets too. That tells a deployer from the member's controllers.
+fn overlaps(fields: &Value, desired: &Value) -> bool {
+    let named = fields.as_object().into_iter().flatten().filter_map(|(key, below)| Some((desired.get(key.strip_prefix("f:")?)?, below)));
+    named.into_iter().any(|(value, below)| !value.is_object() || *below == json!({}) || overlaps(below, value))
+}
+
+/// A deployer's fields, as those that stay its own (or null) and those that become ours.
+fn split(mut fields: Value, desired: &Value) -> (Value, Value) {
+    let mut theirs = json!({"f:metadata": fields.unset(&["f:metadata"]), "f:status": fields.unset(&["f:status"])});
+    for section in ["labels", "annotations"] {
+        for key in desired["metadata"][section].as_object().into_iter().flat_map(|marks| marks.keys()) {
+            let path = ["f:metadata", &format!("f:{section}"), &format!("f:{key}")];
+            fields.set(&path, theirs.unset(&path));
+        }
+        theirs.unset_if_empty(&["f:metadata", &format!("f:{section}")]);
+    }
+    theirs.map_mut(&[]).retain(|_, below| below.as_object().is_some_and(|below| !below.is_empty()));
+    (Some(theirs).filter(|theirs| *theirs != json!({})).into(), fields)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deployers_fields_become_ours_and_a_controllers_do_not() {
+        let entry = |manager: &str, fields| json!({"manager": manager, "operation": "Update", "apiVersion": "v1", "fieldsV1": fields});
+        let labels = |labels| json!({"f:labels": labels});
+        let controller = entry("kube-controller-manager", json!({"f:spec": {"f:volumeName": {}}}));
+        let deployer = entry("kubectl", json!({
+            "f:metadata": labels(json!({"f:app": {}, "f:local": {}})), "f:spec": {"f:size": {}, "f:old": {}},
+        }));
+        let live = json!({"metadata": {"managedFields": [deployer, controller]}});
+        let desired = json!({"apiVersion": "v1", "metadata": {"labels": {"app": "web"}}, "spec": {"size": 1}});
+        let entries = taken_over(&live, &desired).unwrap();
+        assert_eq!(entries[..2], [entry("kubectl", json!({"f:metadata": labels(json!({"f:local": {}}))})), controller]);
+        assert_eq!(entries[2]["fieldsV1"], json!({"f:metadata": labels(json!({"f:app": {}})), "f:spec": {"f:size": {}, "f:old": {}}}));
+        assert_eq!(taken_over(&json!({"metadata": {"managedFields": entries}}), &desired), None);
+    }
+}

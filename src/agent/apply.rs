@@ -1,0 +1,244 @@
+//! Makes one copy match its manifest, with server-side apply.
+//!
+//! Every write is conditional: on the version last seen, or on there being no object. A copy from a later revision of
+//! its Work is never overwritten, so an agent that has fallen behind cannot roll a member back.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::copies::{Address, Known, News, Settled};
+use super::mark::{self, FIELD_MANAGER, KEEP, Mark};
+use super::{Agent, Hub, adopt, drift};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::work::{APPLIED, Work};
+use crate::api::object::Object;
+use crate::api::well_known::CONFLICT_RESOLUTION;
+use crate::api::{condition, digest};
+use crate::client::{APPLY_PATCH, MERGE_PATCH};
+
+/// An object that is not ours is not watched, so only asking shows when it has gone.
+const RECHECK_FOREIGN: Duration = Duration::from_secs(10);
+const RECHECK_MEMBERS_NAMESPACE: Duration = Duration::from_secs(60);
+/// The same manifest will be just as invalid next time, unless the member itself changes.
+const RETRY_INVALID: Duration = Duration::from_secs(300);
+/// Drift that comes back within this time is someone fighting us, and is mended ever more slowly.
+const CALM: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub struct Turn<'a> {
+    pub object: &'a Object,
+    pub work: &'a Work,
+    pub manifest: &'a Value,
+    pub address: &'a Address,
+    /// The copy's status, as the Work last reported it.
+    pub reported: Option<&'a Value>,
+}
+
+pub struct Outcome {
+    /// Our copy, or that there is none. `None` if nothing new was learned.
+    pub seen: Option<Option<Value>>,
+    pub settled: Settled,
+}
+
+impl<H: Hub> Agent<H> {
+    /// `None` means that the Work will be woken when it can go on.
+    pub(super) async fn apply(&self, turn: Turn<'_>) -> Result<Option<Outcome>, ApiError> {
+        let Some(Known { news, settled }) = self.copies.take(turn.address, &turn.object.key.name)? else { return Ok(None) };
+        let suspended = turn.work.spec.suspend_dispatching == Some(true);
+        let wanted = digest::of(&(turn.manifest, turn.overwrites()));
+        let current = settled.as_ref().filter(|settled| {
+            settled.manifest_digest == wanted && settled.refusal.as_ref().is_none_or(|(_, retry)| Instant::now() < *retry)
+        });
+        let (mut live, mut last) = match news {
+            Some(News::Present(json)) => (Some(turn.parse(&json)?), None),
+            Some(News::Gone(json)) => (None, Some(json.map(|json| turn.parse(&json)).transpose()?)),
+            None => (None, None),
+        };
+        // The watch may only now be catching up with our own write.
+        live = live.filter(|live| settled.as_ref().is_none_or(|settled| !settled.knows(live)));
+        if let Some(current) = current.filter(|current| live.is_none() && last.is_none() && !current.uid.is_empty()) {
+            return Ok(Some(Outcome { seen: None, settled: current.clone() }));
+        }
+        let first_try = condition::find(&turn.work.status.conditions, APPLIED).is_none() && settled.is_none() && last.is_none();
+        if live.is_none() && first_try && !suspended {
+            // Most new Works find their name free, so asking first would only cost a round trip.
+            match self.create(turn, &wanted).await {
+                Err(error) if error.is_conflict() => {}
+                outcome => return outcome.map(Some),
+            }
+        }
+        if live.is_none() {
+            live = self.member.find(&turn.address.path()).await?;
+        }
+        let settled = settled.unwrap_or_default();
+        let outcome = match live {
+            Some(live) if suspended => Outcome::unapplied(Some(live).filter(|live| self.mark_on(live, turn.object).is_some())),
+            None if suspended => Outcome::unapplied(None),
+            Some(live) => self.update(turn, &wanted, live, settled).await?,
+            None if self.has_finished(turn, last.as_ref().and_then(Option::as_ref)).await? => {
+                Outcome { seen: last.take().filter(Option::is_some), settled: Settled::default() }
+            }
+            None => self.create(turn, &wanted).await?,
+        };
+        Ok(Some(outcome))
+    }
+
+    pub(super) fn mark_on<'a>(&self, live: &'a Value, work: &Object) -> Option<Mark<'a>> {
+        Mark::read(live, self.hub.id(), &work.key)
+    }
+
+    /// Whether a missing copy has run its course, and must not run again.
+    async fn has_finished(&self, turn: Turn<'_>, last: Option<&Value>) -> Result<bool, ApiError> {
+        let last = match last {
+            Some(last) => self.interpreter.reflect(last).await?,
+            None => None,
+        };
+        let last = last.as_ref().or(turn.reported);
+        Ok(last.is_some() && self.interpreter.may_have_finished(turn.manifest, last))
+    }
+
+    async fn create(&self, turn: Turn<'_>, wanted: &str) -> Result<Outcome, ApiError> {
+        let mut desired = turn.manifest.clone();
+        Mark { revision: turn.object.revision, digest: wanted }.write(&mut desired, self.hub.id(), &turn.object.key);
+        // A create ignores the version, and no object that exists has this one: the apply creates, or it conflicts.
+        desired.set(&["metadata", "resourceVersion"], "1");
+        self.send(turn, wanted, desired, None).await
+    }
+
+    async fn update(&self, turn: Turn<'_>, wanted: &str, mut live: Value, settled: Settled) -> Result<Outcome, ApiError> {
+        let mark = self.mark_on(&live, turn.object);
+        // A `kubectl replace` in the member wipes the marks, but it is still the object that we made.
+        let is_ours = mark.is_some() || settled.uid == live.text(&["metadata", "uid"]);
+        if !is_ours && !turn.overwrites() {
+            return Ok(self.stand_aside(turn, wanted, &live));
+        }
+        if mark.as_ref().is_some_and(|mark| mark.revision > turn.object.revision) {
+            return Err(ApiError::conflict(&turn.object.key, "the member holds a later revision of it"));
+        }
+        if !live.at(&["metadata", "deletionTimestamp"]).is_null() {
+            self.queue.add_after(turn.object.key.name.clone(), RECHECK_FOREIGN);
+            let why = ApiError::unavailable("the member's copy is being deleted; it is made again once it has gone");
+            return Ok(Outcome::new(wanted, Some(live).filter(|_| is_ours)).refused(why, Duration::ZERO));
+        }
+        let in_step = mark.as_ref().filter(|mark| mark.digest == wanted).map(|mark| mark.revision);
+        let mut desired = turn.manifest.clone();
+        self.interpreter.retain(&mut desired, &live).await?;
+        Mark { revision: in_step.unwrap_or(turn.object.revision), digest: wanted }.write(&mut desired, self.hub.id(), &turn.object.key);
+        let keep = mark::is_container(&live) && (!is_ours || live.annotation(KEEP).is_some());
+        desired.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
+
+        let was_seen = settled.manifest_digest == wanted && settled.uid == live.text(&["metadata", "uid"]);
+        let intact = if was_seen {
+            settled.body_digest == drift::body_digest(&live) && drift::covers(&live["metadata"], &desired["metadata"])
+        } else {
+            drift::covers(&live, &desired)
+        };
+        let refusal = settled.refusal.filter(|(_, retry)| was_seen && Instant::now() < *retry);
+        if in_step.is_some() && intact || refusal.is_some() {
+            let outcome = Outcome::new(wanted, Some(live));
+            return Ok(Outcome { settled: Settled { refusal, mended: settled.mended, ..outcome.settled }, ..outcome });
+        }
+        let streak = settled.mended.filter(|(_, at)| in_step.is_some() && at.elapsed() < CALM).map_or(0, |(streak, _)| streak + 1);
+        if let Some(pause) = settled.mended.and_then(|(_, at)| mending_pause(streak).checked_sub(at.elapsed())) {
+            self.queue.add_after(turn.object.key.name.clone(), pause);
+            // Without a version or a body, so that the next turn looks again and mends.
+            let unsettled = Settled { manifest_digest: String::new(), mended: settled.mended, uid: settled.uid, ..Settled::default() };
+            return Ok(Outcome { seen: Some(Some(live)), settled: unsettled });
+        }
+        if let Some(entries) = mark.is_none().then(|| adopt::taken_over(&live, &desired)).flatten() {
+            let mut patch = json!({"metadata": mark::preconditions(&live)});
+            patch.set(&["metadata", "managedFields"], entries);
+            live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
+        }
+        json_patch::merge(&mut desired["metadata"], &mark::preconditions(&live));
+        let mut outcome = self.send(turn, wanted, desired, Some(live).filter(|_| is_ours)).await?;
+        outcome.settled.mended = in_step.map(|_| (streak, Instant::now()));
+        Ok(outcome)
+    }
+
+    /// Leaves alone an object that someone else made.
+    fn stand_aside(&self, turn: Turn<'_>, wanted: &str, live: &Value) -> Outcome {
+        let outcome = Outcome::new(wanted, None);
+        if live["kind"] == "Namespace" && live["apiVersion"] == "v1" {
+            self.queue.add_after(turn.object.key.name.clone(), RECHECK_MEMBERS_NAMESPACE);
+            return outcome;
+        }
+        self.queue.add_after(turn.object.key.name.clone(), RECHECK_FOREIGN);
+        let why = format!(
+            "{} {} already exists in the member and is not managed by this control plane; it is left alone. To adopt it, set \
+             conflictResolution: Overwrite in the policy",
+            live.text(&["kind"]),
+            turn.address.name,
+        );
+        outcome.refused(ApiError::new(409, "AlreadyExists", why), RECHECK_FOREIGN)
+    }
+
+    /// `ours` is the copy as it stays if the member refuses.
+    async fn send(&self, turn: Turn<'_>, wanted: &str, desired: Value, ours: Option<Value>) -> Result<Outcome, ApiError> {
+        let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", turn.address.path());
+        match self.member.patch(&path, APPLY_PATCH, &desired).await {
+            Ok(live) => {
+                if live["kind"] == "CustomResourceDefinition" {
+                    self.check_soon.notify_one();
+                }
+                Ok(Outcome::new(wanted, Some(live)))
+            }
+            Err(error) if matches!(error.code, 400 | 413 | 422) => {
+                self.queue.add_after(turn.object.key.name.clone(), RETRY_INVALID);
+                Ok(Outcome::new(wanted, ours).refused(error, RETRY_INVALID))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Nothing for the first few times, and then up to half of [`CALM`].
+fn mending_pause(streak: u32) -> Duration {
+    streak.checked_sub(3).map_or(Duration::ZERO, |over| Duration::from_millis(100 << over.min(8)).min(CALM / 2))
+}
+
+impl Turn<'_> {
+    fn overwrites(&self) -> bool {
+        self.manifest.annotation(CONFLICT_RESOLUTION) == Some("overwrite")
+    }
+
+    /// The items of a list lack their kind.
+    fn parse(&self, json: &[u8]) -> Result<Value, ApiError> {
+        let mut live: Value = serde_json::from_slice(json).map_err(|_| ApiError::internal("the member's copy cannot be read"))?;
+        live.set(&["apiVersion"], self.manifest["apiVersion"].clone());
+        live.set(&["kind"], self.manifest["kind"].clone());
+        Ok(live)
+    }
+}
+
+impl Outcome {
+    fn new(wanted: &str, ours: Option<Value>) -> Self {
+        let live = ours.as_ref().unwrap_or(&Value::Null);
+        let (uid, body_digest) = (live.text(&["metadata", "uid"]).into(), drift::body_digest(live));
+        let settled = Settled { uid, version: version(live).unwrap_or(0), manifest_digest: wanted.into(), body_digest, ..Settled::default() };
+        Self { seen: Some(ours), settled }
+    }
+
+    fn unapplied(ours: Option<Value>) -> Self {
+        Self::new("", ours)
+    }
+
+    fn refused(mut self, error: ApiError, retry: Duration) -> Self {
+        self.settled.refusal = Some((error, Instant::now() + retry));
+        self
+    }
+}
+
+impl Settled {
+    /// Whether `live` is this version or an earlier one.
+    fn knows(&self, live: &Value) -> bool {
+        self.uid == live.text(&["metadata", "uid"]) && version(live).is_some_and(|version| version <= self.version)
+    }
+}
+
+fn version(live: &Value) -> Option<u64> {
+    live.text(&["metadata", "resourceVersion"]).parse().ok()
+}

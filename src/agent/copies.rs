@@ -1,0 +1,230 @@
+//! Watches the managed objects of each kind in use, and wakes the Work of each one that changes.
+//!
+//! A copy is held whole only until its Work's next turn. After that a few digests stand for it, so memory does not
+//! grow with the size of the objects. Nothing here is ever a reason to delete.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::discovery::Api;
+use super::mark;
+use crate::api::error::ApiError;
+use crate::api::well_known::MANAGED_LABEL;
+use crate::client::{self, Client, Event};
+use crate::queue::Queue;
+
+pub struct Copies {
+    member: Client,
+    hub: Arc<str>,
+    queue: Queue<Arc<str>>,
+    /// By the path of the collection.
+    kinds: Mutex<HashMap<String, Arc<Mutex<Kind>>>>,
+}
+
+/// Where a copy lives in the member.
+pub struct Address {
+    pub api: Api,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// What is known of one copy.
+#[derive(Default)]
+pub struct Known {
+    /// What the watch has seen since the Work's last turn.
+    pub news: Option<News>,
+    pub settled: Option<Settled>,
+}
+
+pub enum News {
+    Present(Bytes),
+    /// With its last state, if the watch saw it go.
+    Gone(Option<Bytes>),
+}
+
+/// How the last turn left a copy.
+#[derive(Clone, Default)]
+pub struct Settled {
+    /// Empty if there was no copy.
+    pub uid: String,
+    pub version: u64,
+    pub manifest_digest: String,
+    pub body_digest: String,
+    /// Why the member will not take this manifest, and when to try again.
+    pub refusal: Option<(ApiError, Instant)>,
+    /// How many times in a row it has drifted again at once, and when it was last mended.
+    pub mended: Option<(u32, Instant)>,
+}
+
+#[derive(Default)]
+struct Kind {
+    /// `None` until the first list has ended, one way or the other.
+    listed: Option<Result<(), ApiError>>,
+    /// The Works that wait for that.
+    waiting: Vec<Arc<str>>,
+    /// By namespace and name.
+    slots: HashMap<(Box<str>, Box<str>), Slot>,
+    watch: Option<AbortOnDropHandle<()>>,
+}
+
+struct Slot {
+    work: Arc<str>,
+    known: Known,
+    in_list: bool,
+}
+
+impl Copies {
+    pub fn new(member: Client, hub: &str, queue: Queue<Arc<str>>) -> Self {
+        Self { member, hub: hub.into(), queue, kinds: Mutex::default() }
+    }
+
+    /// Takes what is known of a copy. Until [`Self::settle`] puts it back, the next turn will ask the member.
+    /// `None` means that its kind is still being listed, and that `work` will be woken.
+    pub fn take(&self, address: &Address, work: &Arc<str>) -> Result<Option<Known>, ApiError> {
+        let kind = self.kind(&address.api);
+        let mut kind = kind.lock();
+        if kind.listed.clone().transpose()?.is_none() {
+            kind.waiting.push(work.clone());
+            return Ok(None);
+        }
+        let slot = kind.slots.get_mut(&address.slot()).filter(|slot| slot.work == *work);
+        Ok(Some(slot.map(|slot| std::mem::take(&mut slot.known)).unwrap_or_default()))
+    }
+
+    pub fn settle(&self, address: &Address, work: &Arc<str>, settled: Settled) {
+        let kind = self.kind(&address.api);
+        let mut kind = kind.lock();
+        let slot = kind.slots.entry(address.slot()).or_insert_with(|| Slot::new(work.clone()));
+        if slot.work == *work {
+            slot.known.settled = Some(settled);
+        }
+    }
+
+    /// Drops what is known of a Work's copy.
+    pub fn forget(&self, address: &Address, work: &str) {
+        let kind = self.kinds.lock().get(&address.api.path()).cloned();
+        if let Some(mut kind) = kind.as_ref().map(|kind| kind.lock())
+            && kind.slots.get(&address.slot()).is_some_and(|slot| *slot.work == *work)
+        {
+            kind.slots.remove(&address.slot());
+        }
+    }
+
+    fn kind(&self, api: &Api) -> Arc<Mutex<Kind>> {
+        let start = |path: &String| {
+            let kind = Arc::<Mutex<Kind>>::default();
+            let follow = self.member.follow(&format!("{path}?labelSelector={}%3Dtrue", client::escape(MANAGED_LABEL)));
+            let watching = watch(follow, Arc::downgrade(&kind), self.hub.clone(), self.queue.clone());
+            kind.lock().watch = Some(AbortOnDropHandle::new(tokio::spawn(watching)));
+            kind
+        };
+        self.kinds.lock().entry(api.path()).or_insert_with_key(start).clone()
+    }
+
+    /// Stops watching the kinds that the member no longer serves.
+    pub fn keep_only(&self, served: impl Fn(&str) -> bool) {
+        self.kinds.lock().retain(|path, kind| {
+            let keep = served(path);
+            kind.lock().works().filter(|_| !keep).for_each(|work| self.queue.add(work));
+            keep
+        });
+    }
+}
+
+async fn watch(mut follow: client::Follow, kind: Weak<Mutex<Kind>>, hub: Arc<str>, queue: Queue<Arc<str>>) {
+    loop {
+        let event = follow.next().await;
+        let Some(kind) = kind.upgrade() else { return };
+        let woken = kind.lock().notice(event, &hub);
+        woken.into_iter().for_each(|work| queue.add(work));
+    }
+}
+
+impl Kind {
+    /// Returns the Works to wake.
+    fn notice(&mut self, event: Event, hub: &str) -> Vec<Arc<str>> {
+        match event {
+            Event::Listing => {
+                for slot in self.slots.values_mut() {
+                    slot.in_list = false;
+                    // A member that was restored from a backup counts its versions again from an earlier one.
+                    slot.known.settled.iter_mut().for_each(|settled| settled.version = 0);
+                }
+                Vec::new()
+            }
+            Event::Present(json) => self.hear(&json, hub, News::Present(json.clone())),
+            Event::Gone(json) => self.hear(&json, hub, News::Gone(Some(json.clone()))),
+            Event::Synced => {
+                self.listed = Some(Ok(()));
+                let missing = self.slots.values_mut().filter(|slot| !slot.in_list).map(|slot| {
+                    slot.known.news = Some(News::Gone(None));
+                    slot.work.clone()
+                });
+                missing.chain(std::mem::take(&mut self.waiting)).collect()
+            }
+            Event::Failed(_) if self.listed == Some(Ok(())) => Vec::new(),
+            Event::Failed(error) => {
+                self.listed = Some(Err(error));
+                std::mem::take(&mut self.waiting)
+            }
+        }
+    }
+
+    fn hear(&mut self, json: &[u8], hub: &str, news: News) -> Vec<Arc<str>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Metadata {
+            namespace: Box<str>,
+            name: Box<str>,
+            annotations: HashMap<Box<str>, Arc<str>>,
+        }
+        #[derive(Default, Deserialize)]
+        struct Head {
+            metadata: Metadata,
+        }
+        let Metadata { namespace, name, mut annotations } = serde_json::from_slice::<Head>(json).unwrap_or_default().metadata;
+        let is_ours = annotations.get(mark::APPLIED).is_some_and(|mark| mark.starts_with(hub));
+        let work = annotations.remove(mark::WORK_NAME).filter(|_| is_ours && matches!(news, News::Present(_)));
+        let place = (namespace, name);
+        if let Some(work) = work
+            && self.slots.get(&place).is_none_or(|slot| slot.work != work)
+        {
+            self.slots.insert(place.clone(), Slot::new(work));
+        }
+        let Some(slot) = self.slots.get_mut(&place) else { return Vec::new() };
+        (slot.in_list, slot.known.news) = (true, Some(news));
+        vec![slot.work.clone()]
+    }
+
+    fn works(&self) -> impl Iterator<Item = Arc<str>> {
+        self.slots.values().map(|slot| &slot.work).chain(&self.waiting).cloned()
+    }
+}
+
+impl Slot {
+    fn new(work: Arc<str>) -> Self {
+        Self { work, known: Known::default(), in_list: true }
+    }
+}
+
+impl Address {
+    pub fn new(api: Api, manifest: &serde_json::Value) -> Self {
+        use crate::api::json::Json;
+        let namespace = if api.namespaced { manifest.namespace() } else { "" };
+        Self { api, namespace: namespace.into(), name: manifest.name().into() }
+    }
+
+    pub fn path(&self) -> String {
+        client::object_path(&self.api.api_version, &self.api.plural, &self.namespace, &self.name)
+    }
+
+    fn slot(&self) -> (Box<str>, Box<str>) {
+        (self.namespace.as_str().into(), self.name.as_str().into())
+    }
+}

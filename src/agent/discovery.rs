@@ -1,0 +1,164 @@
+//! Which kinds a member serves, and at which paths.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
+use http::{HeaderValue, Request, StatusCode};
+use serde_json::Value;
+
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::cluster::{APIEnablement, APIResource};
+use crate::api::resource::group_and_version;
+use crate::client::Client;
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+const ROOTS: [&str; 2] = ["/api", "/apis"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Api {
+    pub api_version: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Api {
+    /// The path of its objects in all namespaces.
+    pub fn path(&self) -> String {
+        crate::client::collection_path(&self.api_version, &self.plural, "")
+    }
+}
+
+#[derive(Default)]
+pub struct Apis([Root; 2]);
+
+#[derive(Clone, Default)]
+struct Root {
+    etag: Option<HeaderValue>,
+    /// By `apiVersion`, then by kind.
+    served: BTreeMap<String, BTreeMap<String, (String, bool)>>,
+    /// The versions whose server did not answer, so that nothing is known about what they serve.
+    silent: BTreeSet<String>,
+}
+
+impl Apis {
+    /// `None` if nothing has changed.
+    pub async fn refreshed(&self, member: &Client) -> Result<Option<Self>, ApiError> {
+        let [core, groups] = [0, 1].map(|index| self.0[index].refreshed(member, ROOTS[index]));
+        Ok(match futures::try_join!(core, groups)? {
+            (None, None) => None,
+            (core, groups) => Some(Self([core.unwrap_or_else(|| self.0[0].clone()), groups.unwrap_or_else(|| self.0[1].clone())])),
+        })
+    }
+
+    pub fn find(&self, api_version: &str, kind: &str) -> Option<Api> {
+        let (plural, namespaced) = self.0.iter().find_map(|root| root.served.get(api_version)?.get(kind))?.clone();
+        Some(Api { api_version: api_version.into(), plural, namespaced })
+    }
+
+    /// The kind in whichever version. `Ok(None)` only if the member has said that it serves none.
+    pub fn find_any(&self, api_version: &str, kind: &str) -> Result<Option<Api>, ApiError> {
+        let in_group = |other: &&String| group_and_version(other).0 == group_and_version(api_version).0;
+        let others = self.0.iter().flat_map(|root| root.served.keys()).filter(in_group).map(String::as_str);
+        let found = std::iter::once(api_version).chain(others).find_map(|version| self.find(version, kind));
+        match self.0.iter().flat_map(|root| &root.silent).find(in_group) {
+            Some(silent) if found.is_none() => Err(ApiError::unavailable(format!("the member's {silent} API does not answer"))),
+            _ => Ok(found),
+        }
+    }
+
+    /// Whether the member serves, or may serve, the collection at `path`.
+    pub fn may_serve(&self, path: &str) -> bool {
+        let Some((api_version, plural)) = path.splitn(3, '/').nth(2).and_then(|rest| rest.rsplit_once('/')) else { return false };
+        let serves = |root: &Root| root.served.get(api_version).is_some_and(|kinds| kinds.values().any(|(name, _)| name == plural));
+        self.0.iter().any(|root| root.silent.contains(api_version) || serves(root))
+    }
+
+    pub fn silent(&self) -> Vec<&str> {
+        self.0.iter().flat_map(|root| &root.silent).map(String::as_str).collect()
+    }
+
+    pub fn enablements(&self) -> Vec<APIEnablement> {
+        let enablement = |(group_version, kinds): (&String, &BTreeMap<String, (String, bool)>)| APIEnablement {
+            group_version: group_version.clone(),
+            resources: kinds.iter().map(|(kind, (name, _))| APIResource { name: name.clone(), kind: kind.clone() }).collect(),
+        };
+        self.0.iter().flat_map(|root| &root.served).map(enablement).collect()
+    }
+}
+
+impl Root {
+    async fn refreshed(&self, member: &Client, path: &str) -> Result<Option<Self>, ApiError> {
+        let request = Request::get(path).header(ACCEPT, AGGREGATED);
+        let request = self.etag.iter().fold(request, |request, etag| request.header(IF_NONE_MATCH, etag));
+        let reply = member.exchange(request, Vec::new()).await?;
+        if reply.status() == StatusCode::NOT_MODIFIED {
+            return Ok(None);
+        }
+        let document: Value = serde_json::from_slice(reply.body()).map_err(|_| ApiError::internal(format!("{path} is not JSON")))?;
+        if document["kind"] != "APIGroupDiscoveryList" {
+            return Ok(Some(Self::from_lists(member, path, &document).await));
+        }
+        Ok(Some(Self { etag: reply.headers().get(ETAG).cloned(), ..Self::from_aggregated(&document) }))
+    }
+
+    fn from_aggregated(document: &Value) -> Self {
+        let mut root = Self::default();
+        for group in document.items(&["items"]) {
+            for version in group.items(&["versions"]) {
+                let api_version = format!("{}/{}", group.name(), version.text(&["version"])).trim_start_matches('/').to_owned();
+                root.silent.extend((version["freshness"] == "Stale").then(|| api_version.clone()));
+                for resource in version.items(&["resources"]) {
+                    let namespaced = resource["scope"] == "Namespaced";
+                    root.add(&api_version, resource.text(&["responseKind", "kind"]), resource.text(&["resource"]), namespaced);
+                }
+            }
+        }
+        root
+    }
+
+    /// Before Kubernetes 1.30, each version must be asked for by itself.
+    async fn from_lists(member: &Client, path: &str, index: &Value) -> Self {
+        let core = index.items(&["versions"]).iter().filter_map(Value::as_str);
+        let grouped = index.items(&["groups"]).iter().flat_map(|group| group.items(&["versions"]));
+        let versions: Vec<_> = core.chain(grouped.map(|version| version.text(&["groupVersion"]))).collect();
+        let paths: Vec<_> = versions.iter().map(|version| format!("{path}/{version}")).collect();
+        let mut root = Self::default();
+        for (api_version, path) in versions.into_iter().zip(paths) {
+            let Ok(list) = crate::client::within(std::time::Duration::from_secs(2), member.get(&path)).await else {
+                root.silent.insert(api_version.into());
+                continue;
+            };
+            for resource in list.items(&["resources"]).iter().filter(|resource| !resource.text(&["name"]).contains('/')) {
+                root.add(api_version, resource.text(&["kind"]), resource.text(&["name"]), resource["namespaced"] == true);
+            }
+        }
+        root
+    }
+
+    fn add(&mut self, api_version: &str, kind: &str, plural: &str, namespaced: bool) {
+        if !kind.is_empty() {
+            self.served.entry(api_version.into()).or_default().insert(kind.into(), (plural.into(), namespaced));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_kind_counts_as_absent_only_when_its_whole_group_has_answered() {
+        let widgets = json!([{"resource": "widgets", "scope": "Namespaced", "responseKind": {"kind": "Widget"}}]);
+        let root = Root::from_aggregated(&json!({"items": [
+            {"metadata": {"name": "up.io"}, "versions": [{"version": "v2", "resources": widgets}]},
+            {"metadata": {"name": "down.io"}, "versions": [{"version": "v1", "freshness": "Stale"}]},
+        ]}));
+        let apis = Apis([Root::default(), root]);
+        assert_eq!(apis.find("up.io/v1", "Widget"), None);
+        assert_eq!(apis.find_any("up.io/v1", "Widget").unwrap().unwrap().api_version, "up.io/v2");
+        assert_eq!(apis.find_any("up.io/v1", "Gadget"), Ok(None));
+        assert!(apis.find_any("down.io/v1", "Widget").is_err());
+    }
+}

@@ -1,0 +1,44 @@
+//! Tells whether a copy may have moved away from its manifest.
+//!
+//! A false alarm costs one apply that changes nothing, so the checks lean that way.
+
+use serde_json::Value;
+
+use crate::api::digest;
+
+/// Whether `live` holds everything that `desired` sets. It may hold more, except in lists.
+pub fn covers(live: &Value, desired: &Value) -> bool {
+    match (live, desired) {
+        (_, Value::Null) => true,
+        (Value::Object(_) | Value::Null, Value::Object(fields)) => fields.iter().all(|(key, value)| covers(&live[key], value)),
+        (Value::Array(held), Value::Array(items)) => held.len() == items.len() && held.iter().zip(items).all(|(a, b)| covers(a, b)),
+        // Servers leave out what is empty.
+        (Value::Null, Value::Array(items)) => items.is_empty(),
+        _ => live == desired,
+    }
+}
+
+/// Changes whenever anything but the metadata and the status does.
+pub fn body_digest(live: &Value) -> String {
+    let fields = live.as_object().into_iter().flatten();
+    digest::of(&fields.filter(|(key, _)| !matches!(key.as_str(), "metadata" | "status")).collect::<Vec<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn what_a_member_fills_in_is_no_drift_but_a_changed_value_or_list_is() {
+        let desired = json!({"spec": {"replicas": 2, "ports": [{"port": 80}], "resources": {}, "none": null}});
+        for (live, covered) in [
+            (json!({"spec": {"replicas": 2, "ports": [{"port": 80, "nodePort": 1}], "clusterIP": "x"}}), true),
+            (json!({"spec": {"replicas": 1, "ports": [{"port": 80}]}}), false),
+            (json!({"spec": {"replicas": 2, "ports": [{"port": 80}, {"port": 81}]}}), false),
+            (json!({"spec": {"replicas": 2}}), false),
+        ] {
+            assert_eq!(covers(&live, &desired), covered, "{live}");
+        }
+    }
+}

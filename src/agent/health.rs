@@ -1,0 +1,117 @@
+//! Checks the member, and keeps its Cluster's status current. What was last known stays there while it is away.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+
+use super::{Agent, Hub};
+use crate::api::condition::{self, Condition};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::cluster::{Cluster, ClusterStatus, READY};
+use crate::client::{self, within};
+
+const PERIOD: Duration = Duration::from_secs(10);
+/// While the member is away, or its nodes have not been counted yet.
+const SHORT_PERIOD: Duration = Duration::from_secs(1);
+/// However often a check is asked for.
+const SHORTEST_GAP: Duration = Duration::from_millis(200);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const COMPLETE: &str = "CompleteAPIEnablements";
+
+impl<H: Hub> Agent<H> {
+    pub(super) async fn check_health(&self) {
+        let mut period = SHORT_PERIOD;
+        loop {
+            let whole = self.check().await.inspect_err(|error| tracing::debug!(%error, "a cluster's status was not recorded"));
+            period = match whole {
+                Ok(true) => PERIOD,
+                _ if period == PERIOD => SHORT_PERIOD,
+                // Never back to `PERIOD`, which would start the count again.
+                _ => period.mul_f32(1.2).min(PERIOD / 2),
+            };
+            tokio::time::sleep(SHORTEST_GAP).await;
+            tokio::time::timeout(period - SHORTEST_GAP, self.check_soon.notified()).await.ok();
+        }
+    }
+
+    /// Returns whether the status is complete.
+    async fn check(&self) -> Result<bool, ApiError> {
+        let read = || self.hub.cluster().and_then(|object| Some((object.parse::<Cluster>().ok()?, object)));
+        let Some((cluster, _)) = read() else { return Ok(false) };
+        let probed = self.probe(&cluster.spec.id).await;
+        let was_ready = self.ready.send_replace(probed.is_ok());
+        // Read again, since the probe may have taken seconds.
+        let Some((cluster, object)) = read() else { return Ok(false) };
+        let (mut status, name, mut whole) = (cluster.status.clone(), &cluster.metadata.name, false);
+        match probed {
+            Ok(version) => {
+                if !was_ready {
+                    tracing::info!(cluster = name, version, "the member is ready");
+                }
+                whole = self.describe(&mut status, version);
+            }
+            Err(error) => {
+                if condition::set(&mut status.conditions, not_ready(&error)) {
+                    tracing::warn!(cluster = name, %error, "the member is not ready; its workloads are left as they are");
+                }
+            }
+        }
+        if status != cluster.status {
+            self.hub.report_cluster(&object, status).await?;
+        }
+        Ok(whole)
+    }
+
+    /// Returns the member's version, if it is fit to be written to.
+    async fn probe(&self, id: &str) -> Result<String, ApiError> {
+        let answers = async {
+            self.member.exchange(Request::get("/readyz"), Vec::new()).await?;
+            Ok((self.member.get("/api/v1/namespaces/kube-system").await?, self.member.get("/version").await?))
+        };
+        let (system, version) = within(PROBE_TIMEOUT, answers).await?;
+        let found = system.text(&["metadata", "uid"]);
+        if !id.is_empty() && id != found {
+            let why = format!("another cluster ({found}) answers at this address: unjoin with --force, then join it");
+            return Err(ApiError::new(409, "Replaced", why));
+        }
+        self.discover().await?;
+        Ok(version.text(&["gitVersion"]).into())
+    }
+
+    pub(super) async fn discover(&self) -> Result<(), ApiError> {
+        let known = self.apis.read().clone();
+        if let Some(apis) = known.refreshed(&self.member).await? {
+            let apis = Arc::new(apis);
+            *self.apis.write() = apis.clone();
+            self.copies.keep_only(|path| apis.may_serve(path));
+        }
+        Ok(())
+    }
+
+    fn describe(&self, status: &mut ClusterStatus, version: String) -> bool {
+        let apis = self.apis.read().clone();
+        let complete = match &apis.silent()[..] {
+            [] => Condition::new(COMPLETE, true, "Complete", "collected complete APIEnablements from the cluster"),
+            silent => Condition::new(COMPLETE, false, "Partial", format!("no answer from {}", silent.join(", "))),
+        };
+        let ready = Condition::new(READY, true, "ClusterReady", "cluster is healthy and ready to accept workloads");
+        condition::set(&mut status.conditions, ready);
+        condition::set(&mut status.conditions, complete);
+        (status.kubernetes_version, status.api_enablements) = (version, apis.enablements());
+        let Some((nodes, resources)) = self.inventory.summary() else { return false };
+        (status.node_summary, status.resource_summary) = (Some(nodes), Some(resources));
+        true
+    }
+}
+
+/// The Ready condition of a member that cannot be used.
+pub fn not_ready(error: &ApiError) -> Condition {
+    let (reason, advice) = match error.code {
+        _ if client::is_unreachable(error) => ("ClusterNotReachable", ""),
+        401 | 403 => ("ClusterNotReady", ": the member refuses the stored token; join it again"),
+        _ => ("ClusterNotReady", ""),
+    };
+    Condition::new(READY, false, reason, format!("{error}{advice}"))
+}

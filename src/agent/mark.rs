@@ -1,0 +1,82 @@
+//! What a copy carries to say whose it is, and which version of its Work it holds.
+
+use serde_json::Value;
+
+use crate::api::json::Json;
+use crate::api::key::{ObjectKey, Revision};
+use crate::api::well_known::MANAGED_LABEL;
+
+/// `HUB/REVISION/DIGEST`: the hub's ID, the Work's revision, and the digest of the manifest.
+pub const APPLIED: &str = "flotilla.io/applied";
+pub const WORK_NAME: &str = "work.karmada.io/name";
+const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
+/// On a Namespace or a CRD that holds more than we put there. It is released, never deleted.
+pub const KEEP: &str = "flotilla.io/keep";
+
+pub const FIELD_MANAGER: &str = "flotilla";
+
+pub struct Mark<'a> {
+    pub revision: Revision,
+    pub digest: &'a str,
+}
+
+impl<'a> Mark<'a> {
+    /// `None` unless `hub` made or adopted `live` for `work`.
+    pub fn read(live: &'a Value, hub: &str, work: &ObjectKey) -> Option<Self> {
+        let (revision, digest) = live.annotation(APPLIED)?.strip_prefix(hub)?.strip_prefix('/')?.split_once('/')?;
+        let same_work = live.annotation(WORK_NAME) == Some(&work.name) && live.annotation(WORK_NAMESPACE) == Some(&work.namespace);
+        same_work.then_some(Self { revision: revision.parse().ok()?, digest })
+    }
+
+    pub fn write(&self, desired: &mut Value, hub: &str, work: &ObjectKey) {
+        desired.set(&["metadata", "labels", MANAGED_LABEL], "true");
+        desired.set(&["metadata", "annotations", APPLIED], format!("{hub}/{}/{}", self.revision, self.digest));
+        desired.set(&["metadata", "annotations", WORK_NAME], &*work.name);
+        desired.set(&["metadata", "annotations", WORK_NAMESPACE], &*work.namespace);
+    }
+}
+
+/// Whether deleting this kind takes other objects with it.
+pub fn is_container(object: &Value) -> bool {
+    let kind = (object.text(&["apiVersion"]), object.text(&["kind"]));
+    matches!(kind, ("v1", "Namespace") | ("apiextensions.k8s.io/v1", "CustomResourceDefinition"))
+}
+
+/// The merge patch that takes the control plane's labels and annotations off `live`.
+pub fn removal(live: &Value) -> Value {
+    let is_ours = |key: &&String| {
+        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+        ["karmada.io", "flotilla.io"].into_iter().any(|ours| domain.strip_suffix(ours).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
+    };
+    let mut patch = serde_json::json!({"metadata": preconditions(live)});
+    for section in ["labels", "annotations"] {
+        let keys = live["metadata"][section].as_object().into_iter().flat_map(|marks| marks.keys()).filter(is_ours);
+        patch.map_mut(&["metadata", section]).extend(keys.map(|key| (key.clone(), Value::Null)));
+    }
+    patch
+}
+
+/// Ties a write to the version of `live` that was seen.
+pub fn preconditions(live: &Value) -> Value {
+    serde_json::json!({"uid": live["metadata"]["uid"], "resourceVersion": live["metadata"]["resourceVersion"]})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::well_known::WORKS;
+    use serde_json::json;
+
+    #[test]
+    fn a_mark_holds_for_one_hub_and_one_work_until_it_is_removed() {
+        let work = WORKS.key("karmada-es-one", "web");
+        let mut live = json!({"metadata": {"labels": {"app": "web", "notkarmada.io/x": "1"}}});
+        Mark { revision: Revision(7), digest: "d" }.write(&mut live, "hub", &work);
+        assert_eq!(Mark::read(&live, "hub", &work).map(|mark| (mark.revision, mark.digest)), Some((Revision(7), "d")));
+        assert!(Mark::read(&live, "hu", &work).is_none());
+        assert!(Mark::read(&live, "hub", &WORKS.key("karmada-es-one", "other")).is_none());
+        let patch = removal(&live);
+        json_patch::merge(&mut live, &patch);
+        assert_eq!(live, json!({"metadata": {"labels": {"app": "web", "notkarmada.io/x": "1"}, "annotations": {}}}));
+    }
+}

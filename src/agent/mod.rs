@@ -1,0 +1,81 @@
+//! Everything that touches one member: apply its Works, observe the copies, report its health.
+//!
+//! Each member has an agent of its own, with its own queue and connections, so a slow or dead one delays no other.
+//! A copy is deleted only when its Work is being deleted, and only if it carries this hub's mark for that Work.
+
+mod adopt;
+mod apply;
+mod copies;
+mod discovery;
+mod drift;
+mod health;
+mod mark;
+mod remove;
+mod works;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::{Notify, watch};
+
+use self::copies::Copies;
+use self::discovery::Apis;
+use crate::api::error::ApiError;
+use crate::api::karmada::cluster::ClusterStatus;
+use crate::api::karmada::work::WorkStatus;
+use crate::api::object::Object;
+use crate::client::Client;
+use crate::estimator::Follower;
+use crate::interpreter::Interpreter;
+use crate::queue::Queue;
+
+/// How many Works are sent to one member at a time.
+const WORKERS: usize = 16;
+
+/// The hub, as one cluster's agent sees it. Writes are conditional on the version that is passed in.
+pub trait Hub: Send + Sync {
+    /// Tells this hub's copies from those of any other.
+    fn id(&self) -> &str;
+
+    fn cluster(&self) -> Option<Arc<Object>>;
+
+    fn work(&self, name: &str) -> Option<Arc<Object>>;
+
+    fn report_cluster(&self, cluster: &Arc<Object>, status: ClusterStatus) -> impl Future<Output = Result<(), ApiError>> + Send;
+
+    fn report_work(&self, work: &Arc<Object>, status: WorkStatus) -> impl Future<Output = Result<(), ApiError>> + Send;
+
+    /// Lets a deleted Work go, now that its copies have been dealt with.
+    fn release_work(&self, work: &Arc<Object>) -> impl Future<Output = Result<(), ApiError>> + Send;
+}
+
+pub struct Agent<H> {
+    hub: H,
+    member: Client,
+    interpreter: Arc<Interpreter>,
+    inventory: Follower,
+    /// The names of Works.
+    queue: Queue<Arc<str>>,
+    copies: Copies,
+    apis: RwLock<Arc<Apis>>,
+    /// Works wait while this is false, rather than fail one by one.
+    ready: watch::Sender<bool>,
+    /// Asks for the next health check now.
+    check_soon: Notify,
+}
+
+impl<H: Hub> Agent<H> {
+    /// Whoever watches the hub adds to `queue` the name of each Work that exists, and of each whose spec or metadata changes.
+    pub fn new(hub: H, member: Client, interpreter: Arc<Interpreter>, inventory: Follower, queue: Queue<Arc<str>>) -> Self {
+        let copies = Copies::new(member.clone(), hub.id(), queue.clone());
+        let (ready, check_soon) = (watch::Sender::new(false), Notify::new());
+        Self { hub, member, interpreter, inventory, queue, copies, apis: RwLock::default(), ready, check_soon }
+    }
+
+    /// Runs until it is dropped.
+    pub async fn run(self) {
+        tokio::join!(self.check_health(), self.queue.run(WORKERS, |name| self.reconcile(name)));
+    }
+}
+
+pub use self::health::not_ready;

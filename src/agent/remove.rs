@@ -1,0 +1,69 @@
+//! Deals with the copies of a Work that is being deleted. This is the only place that deletes from a member.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::copies::Address;
+use super::mark::{self, KEEP};
+use super::{Agent, Hub};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::work::Work;
+use crate::api::object::Object;
+use crate::api::well_known::ON_UNJOIN;
+use crate::client::{self, MERGE_PATCH};
+
+impl<H: Hub> Agent<H> {
+    pub(super) async fn withdraw(&self, object: &Arc<Object>, work: &Work) -> Result<(), ApiError> {
+        for manifest in work.spec.workload.manifests.iter().filter(|manifest| !manifest.name().is_empty()) {
+            let (api_version, kind) = (manifest.text(&["apiVersion"]), manifest.text(&["kind"]));
+            if self.apis.read().find(api_version, kind).is_none() {
+                self.discover().await?;
+            }
+            // A member that serves no such kind holds no such object.
+            let Some(api) = self.apis.read().find_any(api_version, kind)? else { continue };
+            let address = Address::new(api, manifest);
+            if let Some(live) = self.member.find(&address.path()).await? {
+                self.withdraw_copy(object, work, &address, &live).await?;
+            }
+            self.copies.forget(&address, &object.key.name);
+        }
+        self.hub.release_work(object).await
+    }
+
+    async fn withdraw_copy(&self, object: &Object, work: &Work, address: &Address, live: &Value) -> Result<(), ApiError> {
+        let Some(mark) = self.mark_on(live, object) else { return Ok(()) };
+        if mark.revision > object.revision {
+            return Err(ApiError::conflict(&object.key, "the member holds a later revision of it"));
+        }
+        let leaving = self.hub.cluster().filter(|cluster| cluster.is_deleting());
+        let keeps_workloads = leaving.as_ref().is_some_and(|cluster| cluster.annotations().get(ON_UNJOIN).is_some_and(|wish| wish == "keep-workloads"));
+        // On an unjoin, nobody has asked to be rid of what the member itself keeps in a namespace or under a CRD.
+        let holds_more = mark::is_container(live) && (leaving.is_some() || live.annotation(KEEP).is_some());
+        let done = if work.spec.preserve_resources_on_deletion == Some(true) {
+            self.protect_containers(address).await?;
+            self.member.patch(&address.path(), MERGE_PATCH, &mark::removal(live)).await
+        } else if keeps_workloads || holds_more {
+            self.member.patch(&address.path(), MERGE_PATCH, &mark::removal(live)).await
+        } else {
+            self.member.delete(&address.path(), mark::preconditions(live)).await
+        };
+        done.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+    }
+
+    /// A preserved copy must not go down later with its namespace or its CRD.
+    async fn protect_containers(&self, address: &Address) -> Result<(), ApiError> {
+        let namespace = Some(&address.namespace).filter(|name| !name.is_empty()).map(|name| client::object_path("v1", "namespaces", "", name));
+        let group = address.api.api_version.split_once('/').map(|(group, _)| group).filter(|group| group.contains('.'));
+        let definition = group.map(|group| format!("{}.{group}", address.api.plural));
+        let definition = definition.map(|name| client::object_path("apiextensions.k8s.io/v1", "customresourcedefinitions", "", &name));
+        for path in namespace.into_iter().chain(definition) {
+            let container = self.member.find(&path).await?.unwrap_or_default();
+            if container.annotation(mark::APPLIED).is_some() && container.annotation(KEEP).is_none() {
+                self.member.patch(&path, MERGE_PATCH, &json!({"metadata": {"annotations": {KEEP: "true"}}})).await?;
+            }
+        }
+        Ok(())
+    }
+}

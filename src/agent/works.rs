@@ -1,0 +1,128 @@
+//! One turn for one Work: bring each of its manifests to the member, and report what came of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::apply::{Outcome, Turn};
+use super::copies::Address;
+use super::{Agent, Hub};
+use crate::api::condition::{self, Condition};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::work::{APPLIED, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
+use crate::api::resource::group_and_version;
+use crate::api::time;
+use crate::client;
+
+const DISPATCHING: &str = "Dispatching";
+/// For so long a new Work may wait for its namespace or its CRD without that being news.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+impl<H: Hub> Agent<H> {
+    pub(super) async fn reconcile(&self, name: Arc<str>) -> Result<(), ApiError> {
+        self.ready.subscribe().wait_for(|ready| *ready).await.ok();
+        let Some(object) = self.hub.work(&name) else { return Ok(()) };
+        let work: Work = object.parse().map_err(ApiError::internal)?;
+        let outcome = if object.is_deleting() { self.withdraw(&object, &work).await } else { self.deliver(&object, &work).await };
+        if outcome.as_ref().is_err_and(client::is_unreachable) {
+            // The check closes the gate until the member is back, and this Work then goes first.
+            self.check_soon.notify_one();
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            self.queue.add(name);
+            return Ok(());
+        }
+        outcome
+    }
+
+    async fn deliver(&self, object: &Arc<crate::api::object::Object>, work: &Work) -> Result<(), ApiError> {
+        let (mut status, mut refusal, mut failure, mut settled) = (work.status.clone(), None, None, Vec::new());
+        status.manifest_statuses.retain(|one| (one.identifier.ordinal as usize) < work.spec.workload.manifests.len());
+        for (ordinal, manifest) in work.spec.workload.manifests.iter().enumerate() {
+            let reported = work.status.manifest_statuses.iter().find(|one| one.identifier.ordinal == ordinal as i64);
+            let applied = async {
+                let address = self.address(manifest)?;
+                let turn = Turn { object, work, manifest, address: &address, reported: reported.and_then(|one| one.status.as_ref()) };
+                let Some(outcome) = self.apply(turn).await? else { return Ok(None) };
+                self.observe(&mut status, ordinal, &address, manifest, &outcome).await?;
+                Ok(Some((address, outcome)))
+            };
+            match applied.await {
+                Ok(Some((address, outcome))) => {
+                    refusal = refusal.or(outcome.settled.refusal.as_ref().map(|(error, _)| error.clone()));
+                    settled.push((address, outcome.settled));
+                }
+                Ok(None) => return Ok(()),
+                Err(error) if is_passing(&error, work) => return Err(error),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        set_conditions(&mut status, work, refusal.as_ref().or(failure.as_ref()));
+        if status != work.status {
+            self.hub.report_work(object, status).await?;
+        }
+        // Only now: if the report had failed, the next turn would have had to look at the member again.
+        settled.into_iter().for_each(|(address, settled)| self.copies.settle(&address, &object.key.name, settled));
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn address(&self, manifest: &Value) -> Result<Address, ApiError> {
+        let (api_version, kind) = (manifest.text(&["apiVersion"]), manifest.text(&["kind"]));
+        let Some(api) = self.apis.read().find(api_version, kind) else {
+            self.check_soon.notify_one();
+            return Err(ApiError::new(404, "NotFound", format!("the member does not serve {kind} in {api_version}: is its CRD propagated?")));
+        };
+        if manifest.name().is_empty() || api.namespaced && manifest.namespace().is_empty() {
+            return Err(ApiError::bad_request(format!("the {kind} manifest lacks its name or namespace")));
+        }
+        Ok(Address::new(api, manifest))
+    }
+
+    /// Puts what the turn saw of a copy into the Work's status.
+    async fn observe(&self, status: &mut WorkStatus, ordinal: usize, address: &Address, manifest: &Value, outcome: &Outcome) -> Result<(), ApiError> {
+        let Some(seen) = &outcome.seen else { return Ok(()) };
+        let ordinal = ordinal as i64;
+        status.manifest_statuses.retain(|one| one.identifier.ordinal != ordinal);
+        if let Some(live) = seen {
+            let (group, version) = group_and_version(&address.api.api_version);
+            let identifier = ResourceIdentifier {
+                ordinal,
+                group: group.into(),
+                version: version.into(),
+                kind: manifest.text(&["kind"]).into(),
+                resource: address.api.plural.clone(),
+                namespace: address.namespace.clone(),
+                name: address.name.clone(),
+            };
+            let (reflected, health) = futures::try_join!(self.interpreter.reflect(live), self.interpreter.health(live))?;
+            status.manifest_statuses.push(ManifestStatus { identifier, status: reflected, health: health.as_str().into() });
+            status.manifest_statuses.sort_by_key(|one| one.identifier.ordinal);
+        }
+        Ok(())
+    }
+}
+
+/// Whether a failure will most likely be over by the next try, and says nothing about the Work.
+fn is_passing(error: &ApiError, work: &Work) -> bool {
+    let created = work.metadata.creation_timestamp.as_deref().and_then(time::parse);
+    let is_new = created.is_some_and(|created| jiff::Timestamp::now().duration_since(created).unsigned_abs() < PATIENCE);
+    client::is_unreachable(error) || matches!(error.code, 401 | 409 | 429) || error.is_not_found() && is_new
+}
+
+fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&ApiError>) {
+    if work.spec.suspend_dispatching == Some(true) {
+        let message = "Work dispatching is in a suspended state.";
+        condition::set(&mut status.conditions, Condition::new(DISPATCHING, false, "SuspendDispatching", message));
+        return;
+    }
+    if condition::find(&status.conditions, DISPATCHING).is_some() {
+        let message = "Work is being dispatched to member clusters.";
+        condition::set(&mut status.conditions, Condition::new(DISPATCHING, true, "Dispatching", message));
+    }
+    let applied = match problem {
+        None => Condition::new(APPLIED, true, "AppliedSuccessful", "Manifest has been successfully applied"),
+        Some(error) => Condition::new(APPLIED, false, "AppliedFailed", &error.message[..error.message.floor_char_boundary(2048)]),
+    };
+    condition::set(&mut status.conditions, Condition { observed_generation: Some(work.metadata.generation), ..applied });
+}

@@ -1,0 +1,37 @@
+//! How to reach a member, from its Cluster and the Secret that the Cluster names.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::Value;
+
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::cluster::ClusterSpec;
+
+/// The Secret's keys, as karmadactl writes them.
+pub const TOKEN_KEY: &str = "token";
+pub const CA_KEY: &str = "caBundle";
+
+pub fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Config, ApiError> {
+    let unusable = |what: &str| ApiError::bad_request(format!("{what}: join the cluster again"));
+    let data = |key| BASE64_STANDARD.decode(secret.text(&["data", key])).unwrap_or_default();
+    let endpoint = if cluster.api_endpoint.contains("://") { cluster.api_endpoint.clone() } else { format!("https://{}", cluster.api_endpoint) };
+    let mut config = kube::Config::new(endpoint.parse().map_err(|_| unusable("spec.apiEndpoint is not a URL"))?);
+    let token = String::from_utf8(data(TOKEN_KEY)).ok().filter(|token| !token.trim().is_empty());
+    config.auth_info.token = Some(token.ok_or_else(|| unusable("the cluster's Secret is missing, or has no token"))?.trim().into());
+    let authorities: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&data(CA_KEY)).map(|one| one.map(|one| one.to_vec())).collect();
+    config.root_cert = Some(authorities.map_err(|_| unusable("the caBundle of the cluster's Secret is not PEM"))?).filter(|all| !all.is_empty());
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verification;
+    config.tls_server_name = String::from_utf8(data(SERVER_NAME_KEY)).ok().filter(|name| !name.is_empty());
+    if !cluster.proxy_url.is_empty() {
+        config.proxy_url = Some(cluster.proxy_url.parse().map_err(|_| unusable("spec.proxyURL is not a URL"))?);
+    }
+    // A member on the same network answers faster than gzip packs.
+    config.disable_compression = true;
+    Ok(config)
+}
+
+/// Ours: the name that the member's certificate must have, where that is not the endpoint's host.
+pub const SERVER_NAME_KEY: &str = "tlsServerName";
