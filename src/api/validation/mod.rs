@@ -1,16 +1,126 @@
-//! The mistakes that are refused.
+//! The mistakes that are refused, each at the path where Kubernetes or Karmada reports it.
+//!
+//! For a built-in kind these are the mistakes that people make, not every rule that Kubernetes has: the member that
+//! runs the object has the last word. What Kubernetes accepts is accepted.
+
+mod cluster;
+mod container;
+mod field;
+mod jobs;
+mod metadata;
+mod network;
+mod overrides;
+mod pod;
+mod policy;
+mod resources;
+mod scheduling;
+mod service;
+mod settings;
+mod syntax;
+mod unsupported;
+mod volumes;
+mod workloads;
 
 use serde_json::Value;
 
-use super::error::ApiError;
-use super::resource::Resource;
+use self::field::{Field, Report};
+use super::convert::with_stored_fields;
+use super::defaults::identity_label;
+use super::error::{ApiError, FieldError};
+use super::json::Json;
+use super::resource::{Origin, Resource};
+use super::schema;
 
 /// Checks an object that is about to be stored. `old` is `None` on a create. `subresource` is empty for the object.
-pub fn validate(
-    _resource: &Resource,
-    _subresource: &str,
-    _object: &Value,
-    _old: Option<&Value>,
-) -> Result<(), ApiError> {
-    Ok(())
+pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {
+    let refuse = |faults: Vec<FieldError>| match faults[..] {
+        [] => Ok(()),
+        _ => Err(ApiError::invalid(&resource.group, &resource.kind, object.name(), &faults)),
+    };
+    let stored = with_stored_fields(resource, object);
+    let report = Report::new(&stored);
+    let root = report.root();
+    metadata::check(resource, root.get("metadata"));
+    // No other subresource can change a spec, and a rule that is newer than an object must not block its status.
+    let checks_spec = matches!(subresource, "" | "scale");
+    match resource.origin {
+        Origin::Kubernetes if checks_spec => built_in(resource, root, old),
+        Origin::Kubernetes => counters(root.get("status")),
+        Origin::Karmada if checks_spec && resource.kind == "Cluster" => cluster::check(root.get("spec")),
+        Origin::Karmada | Origin::Custom => {}
+    }
+    refuse([report.take(), schema::check(resource.schema(), object, old)].concat())?;
+    if resource.origin == Origin::Karmada && checks_spec {
+        // Karmada's webhook, which comes after the schema, answers 403.
+        webhook(&resource.kind, root, old);
+        refuse(report.take()).map_err(|error| ApiError { code: 403, reason: "Forbidden".into(), ..error })?;
+        unsupported::check(&resource.kind, root.get("spec"));
+    }
+    refuse(report.take())
 }
+
+fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
+    let spec = object.get("spec");
+    match resource.kind.as_str() {
+        "ClusterRole" | "Role" => settings::role(object, resource.namespaced),
+        "ClusterRoleBinding" | "RoleBinding" => settings::role_binding(object, old, resource.namespaced),
+        "ConfigMap" => settings::config_map(object, old),
+        "ControllerRevision" => unchanged(object, old, &["data"]),
+        "CronJob" => jobs::cron_job(object),
+        "DaemonSet" => workloads::daemon_set(spec, old),
+        "Deployment" => workloads::deployment(spec, old),
+        "EndpointSlice" => service::endpoint_slice(object, old),
+        "Endpoints" => service::endpoints(object),
+        "Event" => settings::event(object, !resource.group.is_empty() && old.is_none()),
+        "HorizontalPodAutoscaler" => workloads::autoscaler(spec),
+        "Ingress" => network::ingress(spec),
+        "IngressClass" => network::ingress_class(spec, old),
+        "Job" => jobs::job(object, old),
+        "Lease" => settings::lease(spec),
+        "LimitRange" => resources::limit_range(spec),
+        "Namespace" => settings::namespace(spec),
+        "NetworkPolicy" => network::network_policy(spec),
+        "Node" => scheduling::taints(spec.get("taints"), syntax::TAINT_EFFECTS),
+        "PersistentVolume" => volumes::persistent_volume(spec, old),
+        "PersistentVolumeClaim" => volumes::claim(spec, old),
+        "Pod" => pod::pod(object, old),
+        "PodDisruptionBudget" => workloads::disruption_budget(spec),
+        "PodTemplate" => pod::template(object.get("template"), &[]),
+        "PriorityClass" => settings::priority_class(object, old),
+        "ReplicaSet" => workloads::replica_set(spec, old),
+        "ReplicationController" => workloads::replication_controller(spec),
+        "ResourceQuota" => resources::quota(spec),
+        "Secret" => settings::secret(object, old),
+        "Service" => service::service(spec, old),
+        "StatefulSet" => workloads::stateful_set(spec, old),
+        "StorageClass" => volumes::storage_class(object, old),
+        "VolumeAttributesClass" => volumes::attributes_class(object, old),
+        _ => {}
+    }
+}
+
+/// Every number directly in a built-in kind's status counts something.
+fn counters(status: Field) {
+    status.entries().for_each(|(name, _)| status.get(name).at_least(0));
+}
+
+fn webhook(kind: &str, object: Field, old: Option<&Value>) {
+    match kind {
+        "PropagationPolicy" | "ClusterPropagationPolicy" => policy::propagation(object, old),
+        "OverridePolicy" | "ClusterOverridePolicy" => overrides::check(object),
+        _ => {}
+    }
+    if let Some((label, old)) = identity_label(kind).zip(old).filter(|(label, old)| old.label(label).is_some()) {
+        object.get("metadata").get("labels").key(label).immutable(&old["metadata"]["labels"][label]);
+    }
+}
+
+/// Reports each of the named fields of `parent` that an update changes. `old` is the parent as it was.
+fn unchanged(parent: Field, old: Option<&Value>, names: &[&str]) {
+    if let Some(old) = old {
+        names.iter().for_each(|name| parent.get(name).immutable(&old[name]));
+    }
+}
+
+#[cfg(test)]
+mod tests;
