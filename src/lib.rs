@@ -25,3 +25,7 @@ pub mod queue;
 pub mod registry;
 
 pub mod estimator;
+
+pub mod agent;
+
+pub mod interpreter;

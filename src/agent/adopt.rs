@@ -35,7 +35,11 @@ pub fn taken_over(live: &Value, desired: &Value) -> Option<Vec<Value>> {
 
 /// Whether a manager set something that `desired` sets too. That tells a deployer from the member's controllers.
 fn overlaps(fields: &Value, desired: &Value) -> bool {
-    let named = fields.as_object().into_iter().flatten().filter_map(|(key, below)| Some((desired.get(key.strip_prefix("f:")?)?, below)));
+    let named = fields
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, below)| Some((desired.get(key.strip_prefix("f:")?)?, below)));
     named.into_iter().any(|(value, below)| !value.is_object() || *below == json!({}) || overlaps(below, value))
 }
 
@@ -62,14 +66,20 @@ mod tests {
         let entry = |manager: &str, fields| json!({"manager": manager, "operation": "Update", "apiVersion": "v1", "fieldsV1": fields});
         let labels = |labels| json!({"f:labels": labels});
         let controller = entry("kube-controller-manager", json!({"f:spec": {"f:volumeName": {}}}));
-        let deployer = entry("kubectl", json!({
-            "f:metadata": labels(json!({"f:app": {}, "f:local": {}})), "f:spec": {"f:size": {}, "f:old": {}},
-        }));
+        let deployer = entry(
+            "kubectl",
+            json!({
+                "f:metadata": labels(json!({"f:app": {}, "f:local": {}})), "f:spec": {"f:size": {}, "f:old": {}},
+            }),
+        );
         let live = json!({"metadata": {"managedFields": [deployer, controller]}});
         let desired = json!({"apiVersion": "v1", "metadata": {"labels": {"app": "web"}}, "spec": {"size": 1}});
         let entries = taken_over(&live, &desired).unwrap();
         assert_eq!(entries[..2], [entry("kubectl", json!({"f:metadata": labels(json!({"f:local": {}}))})), controller]);
-        assert_eq!(entries[2]["fieldsV1"], json!({"f:metadata": labels(json!({"f:app": {}})), "f:spec": {"f:size": {}, "f:old": {}}}));
+        assert_eq!(
+            entries[2]["fieldsV1"],
+            json!({"f:metadata": labels(json!({"f:app": {}})), "f:spec": {"f:size": {}, "f:old": {}}})
+        );
         assert_eq!(taken_over(&json!({"metadata": {"managedFields": entries}}), &desired), None);
     }
 }

@@ -46,11 +46,14 @@ pub struct Outcome {
 impl<H: Hub> Agent<H> {
     /// `None` means that the Work will be woken when it can go on.
     pub(super) async fn apply(&self, turn: Turn<'_>) -> Result<Option<Outcome>, ApiError> {
-        let Some(Known { news, settled }) = self.copies.take(turn.address, &turn.object.key.name)? else { return Ok(None) };
+        let Some(Known { news, settled }) = self.copies.take(turn.address, &turn.object.key.name)? else {
+            return Ok(None);
+        };
         let suspended = turn.work.spec.suspend_dispatching == Some(true);
         let wanted = digest::of(&(turn.manifest, turn.overwrites()));
         let current = settled.as_ref().filter(|settled| {
-            settled.manifest_digest == wanted && settled.refusal.as_ref().is_none_or(|(_, retry)| Instant::now() < *retry)
+            settled.manifest_digest == wanted
+                && settled.refusal.as_ref().is_none_or(|(_, retry)| Instant::now() < *retry)
         });
         let (mut live, mut last) = match news {
             Some(News::Present(json)) => (Some(turn.parse(&json)?), None),
@@ -62,7 +65,8 @@ impl<H: Hub> Agent<H> {
         if let Some(current) = current.filter(|current| live.is_none() && last.is_none() && !current.uid.is_empty()) {
             return Ok(Some(Outcome { seen: None, settled: current.clone() }));
         }
-        let first_try = condition::find(&turn.work.status.conditions, APPLIED).is_none() && settled.is_none() && last.is_none();
+        let first_try =
+            condition::find(&turn.work.status.conditions, APPLIED).is_none() && settled.is_none() && last.is_none();
         if live.is_none() && first_try && !suspended {
             // Most new Works find their name free, so asking first would only cost a round trip.
             match self.create(turn, &wanted).await {
@@ -75,7 +79,9 @@ impl<H: Hub> Agent<H> {
         }
         let settled = settled.unwrap_or_default();
         let outcome = match live {
-            Some(live) if suspended => Outcome::unapplied(Some(live).filter(|live| self.mark_on(live, turn.object).is_some())),
+            Some(live) if suspended => {
+                Outcome::unapplied(Some(live).filter(|live| self.mark_on(live, turn.object).is_some()))
+            }
             None if suspended => Outcome::unapplied(None),
             Some(live) => self.update(turn, &wanted, live, settled).await?,
             None if self.has_finished(turn, last.as_ref().and_then(Option::as_ref)).await? => {
@@ -108,7 +114,13 @@ impl<H: Hub> Agent<H> {
         self.send(turn, wanted, desired, None).await
     }
 
-    async fn update(&self, turn: Turn<'_>, wanted: &str, mut live: Value, settled: Settled) -> Result<Outcome, ApiError> {
+    async fn update(
+        &self,
+        turn: Turn<'_>,
+        wanted: &str,
+        mut live: Value,
+        settled: Settled,
+    ) -> Result<Outcome, ApiError> {
         let mark = self.mark_on(&live, turn.object);
         // A `kubectl replace` in the member wipes the marks, but it is still the object that we made.
         let is_ours = mark.is_some() || settled.uid == live.text(&["metadata", "uid"]);
@@ -126,7 +138,11 @@ impl<H: Hub> Agent<H> {
         let in_step = mark.as_ref().filter(|mark| mark.digest == wanted).map(|mark| mark.revision);
         let mut desired = turn.manifest.clone();
         self.interpreter.retain(&mut desired, &live).await?;
-        Mark { revision: in_step.unwrap_or(turn.object.revision), digest: wanted }.write(&mut desired, self.hub.id(), &turn.object.key);
+        Mark { revision: in_step.unwrap_or(turn.object.revision), digest: wanted }.write(
+            &mut desired,
+            self.hub.id(),
+            &turn.object.key,
+        );
         let keep = mark::is_container(&live) && (!is_ours || live.annotation(KEEP).is_some());
         desired.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
 
@@ -141,11 +157,19 @@ impl<H: Hub> Agent<H> {
             let outcome = Outcome::new(wanted, Some(live));
             return Ok(Outcome { settled: Settled { refusal, mended: settled.mended, ..outcome.settled }, ..outcome });
         }
-        let streak = settled.mended.filter(|(_, at)| in_step.is_some() && at.elapsed() < CALM).map_or(0, |(streak, _)| streak + 1);
+        let streak = settled
+            .mended
+            .filter(|(_, at)| in_step.is_some() && at.elapsed() < CALM)
+            .map_or(0, |(streak, _)| streak + 1);
         if let Some(pause) = settled.mended.and_then(|(_, at)| mending_pause(streak).checked_sub(at.elapsed())) {
             self.queue.add_after(turn.object.key.name.clone(), pause);
             // Without a version or a body, so that the next turn looks again and mends.
-            let unsettled = Settled { manifest_digest: String::new(), mended: settled.mended, uid: settled.uid, ..Settled::default() };
+            let unsettled = Settled {
+                manifest_digest: String::new(),
+                mended: settled.mended,
+                uid: settled.uid,
+                ..Settled::default()
+            };
             return Ok(Outcome { seen: Some(Some(live)), settled: unsettled });
         }
         if let Some(entries) = mark.is_none().then(|| adopt::taken_over(&live, &desired)).flatten() {
@@ -177,7 +201,13 @@ impl<H: Hub> Agent<H> {
     }
 
     /// `ours` is the copy as it stays if the member refuses.
-    async fn send(&self, turn: Turn<'_>, wanted: &str, desired: Value, ours: Option<Value>) -> Result<Outcome, ApiError> {
+    async fn send(
+        &self,
+        turn: Turn<'_>,
+        wanted: &str,
+        desired: Value,
+        ours: Option<Value>,
+    ) -> Result<Outcome, ApiError> {
         let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", turn.address.path());
         match self.member.patch(&path, APPLY_PATCH, &desired).await {
             Ok(live) => {
@@ -207,7 +237,8 @@ impl Turn<'_> {
 
     /// The items of a list lack their kind.
     fn parse(&self, json: &[u8]) -> Result<Value, ApiError> {
-        let mut live: Value = serde_json::from_slice(json).map_err(|_| ApiError::internal("the member's copy cannot be read"))?;
+        let mut live: Value =
+            serde_json::from_slice(json).map_err(|_| ApiError::internal("the member's copy cannot be read"))?;
         live.set(&["apiVersion"], self.manifest["apiVersion"].clone());
         live.set(&["kind"], self.manifest["kind"].clone());
         Ok(live)
@@ -218,7 +249,13 @@ impl Outcome {
     fn new(wanted: &str, ours: Option<Value>) -> Self {
         let live = ours.as_ref().unwrap_or(&Value::Null);
         let (uid, body_digest) = (live.text(&["metadata", "uid"]).into(), drift::body_digest(live));
-        let settled = Settled { uid, version: version(live).unwrap_or(0), manifest_digest: wanted.into(), body_digest, ..Settled::default() };
+        let settled = Settled {
+            uid,
+            version: version(live).unwrap_or(0),
+            manifest_digest: wanted.into(),
+            body_digest,
+            ..Settled::default()
+        };
         Self { seen: Some(ours), settled }
     }
 

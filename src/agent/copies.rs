@@ -188,7 +188,8 @@ impl Kind {
         struct Head {
             metadata: Metadata,
         }
-        let Metadata { namespace, name, mut annotations } = serde_json::from_slice::<Head>(json).unwrap_or_default().metadata;
+        let Metadata { namespace, name, mut annotations } =
+            serde_json::from_slice::<Head>(json).unwrap_or_default().metadata;
         let is_ours = annotations.get(mark::APPLIED).is_some_and(|mark| mark.starts_with(hub));
         let work = annotations.remove(mark::WORK_NAME).filter(|_| is_ours && matches!(news, News::Present(_)));
         let place = (namespace, name);

@@ -47,7 +47,9 @@ impl Apis {
         let [core, groups] = [0, 1].map(|index| self.0[index].refreshed(member, ROOTS[index]));
         Ok(match futures::try_join!(core, groups)? {
             (None, None) => None,
-            (core, groups) => Some(Self([core.unwrap_or_else(|| self.0[0].clone()), groups.unwrap_or_else(|| self.0[1].clone())])),
+            (core, groups) => {
+                Some(Self([core.unwrap_or_else(|| self.0[0].clone()), groups.unwrap_or_else(|| self.0[1].clone())]))
+            }
         })
     }
 
@@ -62,15 +64,21 @@ impl Apis {
         let others = self.0.iter().flat_map(|root| root.served.keys()).filter(in_group).map(String::as_str);
         let found = std::iter::once(api_version).chain(others).find_map(|version| self.find(version, kind));
         match self.0.iter().flat_map(|root| &root.silent).find(in_group) {
-            Some(silent) if found.is_none() => Err(ApiError::unavailable(format!("the member's {silent} API does not answer"))),
+            Some(silent) if found.is_none() => {
+                Err(ApiError::unavailable(format!("the member's {silent} API does not answer")))
+            }
             _ => Ok(found),
         }
     }
 
     /// Whether the member serves, or may serve, the collection at `path`.
     pub fn may_serve(&self, path: &str) -> bool {
-        let Some((api_version, plural)) = path.splitn(3, '/').nth(2).and_then(|rest| rest.rsplit_once('/')) else { return false };
-        let serves = |root: &Root| root.served.get(api_version).is_some_and(|kinds| kinds.values().any(|(name, _)| name == plural));
+        let Some((api_version, plural)) = path.splitn(3, '/').nth(2).and_then(|rest| rest.rsplit_once('/')) else {
+            return false;
+        };
+        let serves = |root: &Root| {
+            root.served.get(api_version).is_some_and(|kinds| kinds.values().any(|(name, _)| name == plural))
+        };
         self.0.iter().any(|root| root.silent.contains(api_version) || serves(root))
     }
 
@@ -81,7 +89,10 @@ impl Apis {
     pub fn enablements(&self) -> Vec<APIEnablement> {
         let enablement = |(group_version, kinds): (&String, &BTreeMap<String, (String, bool)>)| APIEnablement {
             group_version: group_version.clone(),
-            resources: kinds.iter().map(|(kind, (name, _))| APIResource { name: name.clone(), kind: kind.clone() }).collect(),
+            resources: kinds
+                .iter()
+                .map(|(kind, (name, _))| APIResource { name: name.clone(), kind: kind.clone() })
+                .collect(),
         };
         self.0.iter().flat_map(|root| &root.served).map(enablement).collect()
     }
@@ -95,7 +106,8 @@ impl Root {
         if reply.status() == StatusCode::NOT_MODIFIED {
             return Ok(None);
         }
-        let document: Value = serde_json::from_slice(reply.body()).map_err(|_| ApiError::internal(format!("{path} is not JSON")))?;
+        let document: Value =
+            serde_json::from_slice(reply.body()).map_err(|_| ApiError::internal(format!("{path} is not JSON")))?;
         if document["kind"] != "APIGroupDiscoveryList" {
             return Ok(Some(Self::from_lists(member, path, &document).await));
         }
@@ -106,11 +118,17 @@ impl Root {
         let mut root = Self::default();
         for group in document.items(&["items"]) {
             for version in group.items(&["versions"]) {
-                let api_version = format!("{}/{}", group.name(), version.text(&["version"])).trim_start_matches('/').to_owned();
+                let api_version =
+                    format!("{}/{}", group.name(), version.text(&["version"])).trim_start_matches('/').to_owned();
                 root.silent.extend((version["freshness"] == "Stale").then(|| api_version.clone()));
                 for resource in version.items(&["resources"]) {
                     let namespaced = resource["scope"] == "Namespaced";
-                    root.add(&api_version, resource.text(&["responseKind", "kind"]), resource.text(&["resource"]), namespaced);
+                    root.add(
+                        &api_version,
+                        resource.text(&["responseKind", "kind"]),
+                        resource.text(&["resource"]),
+                        namespaced,
+                    );
                 }
             }
         }
@@ -129,8 +147,14 @@ impl Root {
                 root.silent.insert(api_version.into());
                 continue;
             };
-            for resource in list.items(&["resources"]).iter().filter(|resource| !resource.text(&["name"]).contains('/')) {
-                root.add(api_version, resource.text(&["kind"]), resource.text(&["name"]), resource["namespaced"] == true);
+            for resource in list.items(&["resources"]).iter().filter(|resource| !resource.text(&["name"]).contains('/'))
+            {
+                root.add(
+                    api_version,
+                    resource.text(&["kind"]),
+                    resource.text(&["name"]),
+                    resource["namespaced"] == true,
+                );
             }
         }
         root

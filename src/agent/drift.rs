@@ -10,8 +10,12 @@ use crate::api::digest;
 pub fn covers(live: &Value, desired: &Value) -> bool {
     match (live, desired) {
         (_, Value::Null) => true,
-        (Value::Object(_) | Value::Null, Value::Object(fields)) => fields.iter().all(|(key, value)| covers(&live[key], value)),
-        (Value::Array(held), Value::Array(items)) => held.len() == items.len() && held.iter().zip(items).all(|(a, b)| covers(a, b)),
+        (Value::Object(_) | Value::Null, Value::Object(fields)) => {
+            fields.iter().all(|(key, value)| covers(&live[key], value))
+        }
+        (Value::Array(held), Value::Array(items)) => {
+            held.len() == items.len() && held.iter().zip(items).all(|(a, b)| covers(a, b))
+        }
         // Servers leave out what is empty.
         (Value::Null, Value::Array(items)) => items.is_empty(),
         _ => live == desired,

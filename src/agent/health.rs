@@ -24,7 +24,8 @@ impl<H: Hub> Agent<H> {
     pub(super) async fn check_health(&self) {
         let mut period = SHORT_PERIOD;
         loop {
-            let whole = self.check().await.inspect_err(|error| tracing::debug!(%error, "a cluster's status was not recorded"));
+            let whole =
+                self.check().await.inspect_err(|error| tracing::debug!(%error, "a cluster's status was not recorded"));
             period = match whole {
                 Ok(true) => PERIOD,
                 _ if period == PERIOD => SHORT_PERIOD,

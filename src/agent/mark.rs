@@ -24,7 +24,8 @@ impl<'a> Mark<'a> {
     /// `None` unless `hub` made or adopted `live` for `work`.
     pub fn read(live: &'a Value, hub: &str, work: &ObjectKey) -> Option<Self> {
         let (revision, digest) = live.annotation(APPLIED)?.strip_prefix(hub)?.strip_prefix('/')?.split_once('/')?;
-        let same_work = live.annotation(WORK_NAME) == Some(&work.name) && live.annotation(WORK_NAMESPACE) == Some(&work.namespace);
+        let same_work =
+            live.annotation(WORK_NAME) == Some(&work.name) && live.annotation(WORK_NAMESPACE) == Some(&work.namespace);
         same_work.then_some(Self { revision: revision.parse().ok()?, digest })
     }
 
@@ -46,7 +47,9 @@ pub fn is_container(object: &Value) -> bool {
 pub fn removal(live: &Value) -> Value {
     let is_ours = |key: &&String| {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-        ["karmada.io", "flotilla.io"].into_iter().any(|ours| domain.strip_suffix(ours).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
+        ["karmada.io", "flotilla.io"]
+            .into_iter()
+            .any(|ours| domain.strip_suffix(ours).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
     };
     let mut patch = serde_json::json!({"metadata": preconditions(live)});
     for section in ["labels", "annotations"] {

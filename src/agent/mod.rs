@@ -41,7 +41,11 @@ pub trait Hub: Send + Sync {
 
     fn work(&self, name: &str) -> Option<Arc<Object>>;
 
-    fn report_cluster(&self, cluster: &Arc<Object>, status: ClusterStatus) -> impl Future<Output = Result<(), ApiError>> + Send;
+    fn report_cluster(
+        &self,
+        cluster: &Arc<Object>,
+        status: ClusterStatus,
+    ) -> impl Future<Output = Result<(), ApiError>> + Send;
 
     fn report_work(&self, work: &Arc<Object>, status: WorkStatus) -> impl Future<Output = Result<(), ApiError>> + Send;
 
@@ -66,7 +70,13 @@ pub struct Agent<H> {
 
 impl<H: Hub> Agent<H> {
     /// Whoever watches the hub adds to `queue` the name of each Work that exists, and of each whose spec or metadata changes.
-    pub fn new(hub: H, member: Client, interpreter: Arc<Interpreter>, inventory: Follower, queue: Queue<Arc<str>>) -> Self {
+    pub fn new(
+        hub: H,
+        member: Client,
+        interpreter: Arc<Interpreter>,
+        inventory: Follower,
+        queue: Queue<Arc<str>>,
+    ) -> Self {
         let copies = Copies::new(member.clone(), hub.id(), queue.clone());
         let (ready, check_soon) = (watch::Sender::new(false), Notify::new());
         Self { hub, member, interpreter, inventory, queue, copies, apis: RwLock::default(), ready, check_soon }

@@ -32,13 +32,21 @@ impl<H: Hub> Agent<H> {
         self.hub.release_work(object).await
     }
 
-    async fn withdraw_copy(&self, object: &Object, work: &Work, address: &Address, live: &Value) -> Result<(), ApiError> {
+    async fn withdraw_copy(
+        &self,
+        object: &Object,
+        work: &Work,
+        address: &Address,
+        live: &Value,
+    ) -> Result<(), ApiError> {
         let Some(mark) = self.mark_on(live, object) else { return Ok(()) };
         if mark.revision > object.revision {
             return Err(ApiError::conflict(&object.key, "the member holds a later revision of it"));
         }
         let leaving = self.hub.cluster().filter(|cluster| cluster.is_deleting());
-        let keeps_workloads = leaving.as_ref().is_some_and(|cluster| cluster.annotations().get(ON_UNJOIN).is_some_and(|wish| wish == "keep-workloads"));
+        let keeps_workloads = leaving
+            .as_ref()
+            .is_some_and(|cluster| cluster.annotations().get(ON_UNJOIN).is_some_and(|wish| wish == "keep-workloads"));
         // On an unjoin, nobody has asked to be rid of what the member itself keeps in a namespace or under a CRD.
         let holds_more = mark::is_container(live) && (leaving.is_some() || live.annotation(KEEP).is_some());
         let done = if work.spec.preserve_resources_on_deletion == Some(true) {
@@ -54,10 +62,13 @@ impl<H: Hub> Agent<H> {
 
     /// A preserved copy must not go down later with its namespace or its CRD.
     async fn protect_containers(&self, address: &Address) -> Result<(), ApiError> {
-        let namespace = Some(&address.namespace).filter(|name| !name.is_empty()).map(|name| client::object_path("v1", "namespaces", "", name));
+        let namespace = Some(&address.namespace)
+            .filter(|name| !name.is_empty())
+            .map(|name| client::object_path("v1", "namespaces", "", name));
         let group = address.api.api_version.split_once('/').map(|(group, _)| group).filter(|group| group.contains('.'));
         let definition = group.map(|group| format!("{}.{group}", address.api.plural));
-        let definition = definition.map(|name| client::object_path("apiextensions.k8s.io/v1", "customresourcedefinitions", "", &name));
+        let definition = definition
+            .map(|name| client::object_path("apiextensions.k8s.io/v1", "customresourcedefinitions", "", &name));
         for path in namespace.into_iter().chain(definition) {
             let container = self.member.find(&path).await?.unwrap_or_default();
             if container.annotation(mark::APPLIED).is_some() && container.annotation(KEEP).is_none() {

@@ -25,7 +25,8 @@ impl<H: Hub> Agent<H> {
         self.ready.subscribe().wait_for(|ready| *ready).await.ok();
         let Some(object) = self.hub.work(&name) else { return Ok(()) };
         let work: Work = object.parse().map_err(ApiError::internal)?;
-        let outcome = if object.is_deleting() { self.withdraw(&object, &work).await } else { self.deliver(&object, &work).await };
+        let outcome =
+            if object.is_deleting() { self.withdraw(&object, &work).await } else { self.deliver(&object, &work).await };
         if outcome.as_ref().is_err_and(client::is_unreachable) {
             // The check closes the gate until the member is back, and this Work then goes first.
             self.check_soon.notify_one();
@@ -43,7 +44,13 @@ impl<H: Hub> Agent<H> {
             let reported = work.status.manifest_statuses.iter().find(|one| one.identifier.ordinal == ordinal as i64);
             let applied = async {
                 let address = self.address(manifest)?;
-                let turn = Turn { object, work, manifest, address: &address, reported: reported.and_then(|one| one.status.as_ref()) };
+                let turn = Turn {
+                    object,
+                    work,
+                    manifest,
+                    address: &address,
+                    reported: reported.and_then(|one| one.status.as_ref()),
+                };
                 let Some(outcome) = self.apply(turn).await? else { return Ok(None) };
                 self.observe(&mut status, ordinal, &address, manifest, &outcome).await?;
                 Ok(Some((address, outcome)))
@@ -71,7 +78,11 @@ impl<H: Hub> Agent<H> {
         let (api_version, kind) = (manifest.text(&["apiVersion"]), manifest.text(&["kind"]));
         let Some(api) = self.apis.read().find(api_version, kind) else {
             self.check_soon.notify_one();
-            return Err(ApiError::new(404, "NotFound", format!("the member does not serve {kind} in {api_version}: is its CRD propagated?")));
+            return Err(ApiError::new(
+                404,
+                "NotFound",
+                format!("the member does not serve {kind} in {api_version}: is its CRD propagated?"),
+            ));
         };
         if manifest.name().is_empty() || api.namespaced && manifest.namespace().is_empty() {
             return Err(ApiError::bad_request(format!("the {kind} manifest lacks its name or namespace")));
@@ -80,7 +91,14 @@ impl<H: Hub> Agent<H> {
     }
 
     /// Puts what the turn saw of a copy into the Work's status.
-    async fn observe(&self, status: &mut WorkStatus, ordinal: usize, address: &Address, manifest: &Value, outcome: &Outcome) -> Result<(), ApiError> {
+    async fn observe(
+        &self,
+        status: &mut WorkStatus,
+        ordinal: usize,
+        address: &Address,
+        manifest: &Value,
+        outcome: &Outcome,
+    ) -> Result<(), ApiError> {
         let Some(seen) = &outcome.seen else { return Ok(()) };
         let ordinal = ordinal as i64;
         status.manifest_statuses.retain(|one| one.identifier.ordinal != ordinal);
@@ -95,8 +113,13 @@ impl<H: Hub> Agent<H> {
                 namespace: address.namespace.clone(),
                 name: address.name.clone(),
             };
-            let (reflected, health) = futures::try_join!(self.interpreter.reflect(live), self.interpreter.health(live))?;
-            status.manifest_statuses.push(ManifestStatus { identifier, status: reflected, health: health.as_str().into() });
+            let (reflected, health) =
+                futures::try_join!(self.interpreter.reflect(live), self.interpreter.health(live))?;
+            status.manifest_statuses.push(ManifestStatus {
+                identifier,
+                status: reflected,
+                health: health.as_str().into(),
+            });
             status.manifest_statuses.sort_by_key(|one| one.identifier.ordinal);
         }
         Ok(())
@@ -106,7 +129,8 @@ impl<H: Hub> Agent<H> {
 /// Whether a failure will most likely be over by the next try, and says nothing about the Work.
 fn is_passing(error: &ApiError, work: &Work) -> bool {
     let created = work.metadata.creation_timestamp.as_deref().and_then(time::parse);
-    let is_new = created.is_some_and(|created| jiff::Timestamp::now().duration_since(created).unsigned_abs() < PATIENCE);
+    let is_new =
+        created.is_some_and(|created| jiff::Timestamp::now().duration_since(created).unsigned_abs() < PATIENCE);
     client::is_unreachable(error) || matches!(error.code, 401 | 409 | 429) || error.is_not_found() && is_new
 }
 
@@ -122,7 +146,12 @@ fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&ApiErro
     }
     let applied = match problem {
         None => Condition::new(APPLIED, true, "AppliedSuccessful", "Manifest has been successfully applied"),
-        Some(error) => Condition::new(APPLIED, false, "AppliedFailed", &error.message[..error.message.floor_char_boundary(2048)]),
+        Some(error) => {
+            Condition::new(APPLIED, false, "AppliedFailed", &error.message[..error.message.floor_char_boundary(2048)])
+        }
     };
-    condition::set(&mut status.conditions, Condition { observed_generation: Some(work.metadata.generation), ..applied });
+    condition::set(
+        &mut status.conditions,
+        Condition { observed_generation: Some(work.metadata.generation), ..applied },
+    );
 }

@@ -54,3 +54,5 @@ pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
 pub const WORK_FINALIZER: &str = "karmada.io/execution-controller";
 /// On a Cluster that is being deleted: `abandon` gives up on its Works, and `keep-workloads` leaves the copies running.
 pub const ON_UNJOIN: &str = "flotilla.io/on-unjoin";
+/// A label, `true`, on what the control plane keeps for itself.
+pub const SYSTEM_LABEL: &str = "karmada.io/system";

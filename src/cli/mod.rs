@@ -3,9 +3,19 @@
 //! Results go to standard output, and logs and errors to standard error. The exit code is 0 on success, 1 on failure
 //! and 2 for a mistake in the arguments. Write with `writeln!(io::stdout(), ...)?`: `println!` panics on a closed pipe.
 
+mod demo;
+
 mod estimator;
 
+mod join;
+
+mod membership;
+
+mod unjoin;
+
 mod flag_file;
+
+mod hub;
 
 mod serve;
 
@@ -32,6 +42,12 @@ struct Cli {
 enum Command {
     Serve(Box<serve::Args>),
 
+    Demo(demo::Args),
+
+    Join(Box<join::Args>),
+
+    Unjoin(Box<unjoin::Args>),
+
     Estimator(estimator::Args),
 }
 
@@ -39,6 +55,12 @@ impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Serve(args) => serve::run(*args).await,
+
+            Self::Demo(args) => demo::run(args).await,
+
+            Self::Join(args) => join::run(*args).await,
+
+            Self::Unjoin(args) => unjoin::run(*args).await,
 
             Self::Estimator(args) => estimator::run(args).await,
         }
@@ -96,12 +118,22 @@ fn termination() -> Result<impl Future<Output = ()>> {
     })
 }
 
+fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    let parsed = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
+    parsed.and_then(|duration| duration.try_into().ok()).ok_or("expected a duration such as 90s, 5m or 1h30m")
+}
+
 /// The line that points a shell's kubectl at a kubeconfig.
 fn export_line(kubeconfig: &std::path::Path) -> String {
-    let path = std::path::absolute(kubeconfig).unwrap_or_else(|_| kubeconfig.into()).display().to_string();
+    format!("export KUBECONFIG={}", quoted(kubeconfig))
+}
+
+/// An absolute path, as one word for a shell.
+fn quoted(path: &std::path::Path) -> String {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into()).display().to_string();
     match path.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)) {
-        true => format!("export KUBECONFIG={path}"),
-        false => format!("export KUBECONFIG='{}'", path.replace('\'', r"'\''")),
+        true => path,
+        false => format!("'{}'", path.replace('\'', r"'\''")),
     }
 }
 

@@ -10,7 +10,8 @@ use std::pin::pin;
 
 use anyhow::{Context, Result};
 
-use super::{export_line, flag_file, termination};
+use super::{duration, export_line, flag_file, termination};
+use crate::controllers::scope::Scope;
 use crate::pki::AltName;
 use crate::server::{Config, Server};
 use crate::store::EtcdOptions;
@@ -47,6 +48,10 @@ pub struct Args {
     /// Most writes in flight. 0 means no limit
     #[arg(long, value_name = "N", default_value_t = apiserver::Options::DEFAULT_WRITES_IN_FLIGHT)]
     max_mutating_requests_inflight: u32,
+
+    /// Patterns for the namespaces that never travel, nor anything in them. The control plane's own are always skipped
+    #[arg(long, value_name = "REGEX", value_delimiter = ',', default_value = Scope::DEFAULT_SKIPPED)]
+    skipped_propagating_namespaces: Vec<String>,
 
     #[command(flatten, next_help_heading = "Storage")]
     storage: Storage,
@@ -103,6 +108,8 @@ impl Args {
     fn into_config(self) -> Result<Config> {
         let data_dir =
             self.data_dir.or_else(default_data_dir).context("there is no home directory: give --data-dir")?;
+        let scope =
+            Scope::skipping(&self.skipped_propagating_namespaces).context("--skipped-propagating-namespaces")?;
         Ok(Config {
             listen: self.listen,
             tls_names: self.tls_san,
@@ -111,7 +118,7 @@ impl Args {
                 max_reads_in_flight: self.max_requests_inflight,
                 max_writes_in_flight: self.max_mutating_requests_inflight,
             },
-            controllers: controllers::Config { scheduling: self.scheduling.config() },
+            controllers: controllers::Config { scheduling: self.scheduling.config(), scope },
             remote_estimators: self.scheduling.remote_estimators(),
         })
     }
@@ -144,9 +151,4 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
         None => text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6)),
     };
     address.ok_or("expected an address and a port, such as 127.0.0.1:32443 or [::]:32443")
-}
-
-fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
-    let parsed = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
-    parsed.and_then(|duration| duration.try_into().ok()).ok_or("expected a duration such as 90s, 5m or 1h30m")
 }

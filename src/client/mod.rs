@@ -6,6 +6,8 @@ mod follow;
 
 mod kubeconfig;
 
+mod member;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,6 +19,7 @@ use serde_json::Value;
 
 pub use follow::{Event, Follow};
 pub use kubeconfig::load_config;
+pub use member::{member_config, member_secret_data};
 
 use crate::api::error::ApiError;
 

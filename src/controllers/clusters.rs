@@ -6,7 +6,9 @@ use serde_json::json;
 
 use super::{Context, WORKERS};
 use crate::api::error::ApiError;
-use crate::api::well_known::{CLUSTERS, NAMESPACES, ON_UNJOIN, WORK_FINALIZER, WORKS, cluster_of_namespace, execution_namespace};
+use crate::api::well_known::{
+    CLUSTERS, NAMESPACES, ON_UNJOIN, SYSTEM_LABEL, WORK_FINALIZER, WORKS, cluster_of_namespace, execution_namespace,
+};
 use crate::queue::Queue;
 
 const FINALIZER: &str = "karmada.io/cluster-controller";
@@ -29,7 +31,7 @@ async fn reconcile(context: &Context, name: Arc<str>) -> Result<(), ApiError> {
     let (registry, cache) = (&context.registry, context.registry.cache());
     let (cluster, space_key) = (cache.get(&CLUSTERS.key("", &name)), NAMESPACES.key("", &execution_namespace(&name)));
     if let Some(cluster) = cluster.as_ref().filter(|cluster| !cluster.is_deleting()) {
-        let space = registry.ensure(space_key, json!({"metadata": {"labels": {"karmada.io/system": "true"}}}));
+        let space = registry.ensure(space_key, json!({"metadata": {"labels": {SYSTEM_LABEL: "true"}}}));
         return futures::try_join!(space, registry.set_finalizer(cluster, FINALIZER, true)).map(drop);
     }
     let Some(space) = cache.get(&space_key) else {
@@ -46,7 +48,8 @@ async fn reconcile(context: &Context, name: Arc<str>) -> Result<(), ApiError> {
     // No agent will ever answer for these Works, so the member's copies stay as they are.
     if cluster.is_none_or(|cluster| cluster.annotations().get(ON_UNJOIN).is_some_and(|wish| wish == "abandon")) {
         let works = cache.snapshot(&WORKS);
-        let released = works.range(Some(&space.key.name), None).map(|work| registry.set_finalizer(work, WORK_FINALIZER, false));
+        let released =
+            works.range(Some(&space.key.name), None).map(|work| registry.set_finalizer(work, WORK_FINALIZER, false));
         futures::future::try_join_all(released).await?;
     }
     Ok(())

@@ -36,7 +36,11 @@ pub struct Need {
 }
 
 /// What `template` needs under `policy`. A namespaced template needs nothing outside its namespace, whatever a script says.
-pub async fn of_template(interpreter: &Interpreter, policy: &PropagationPolicy, template: &Value) -> Result<Vec<Need>, ApiError> {
+pub async fn of_template(
+    interpreter: &Interpreter,
+    policy: &PropagationPolicy,
+    template: &Value,
+) -> Result<Vec<Need>, ApiError> {
     let (mut needs, namespace) = (Vec::new(), template.namespace());
     if policy.spec.propagate_deps {
         needs.extend(interpreter.dependencies(template).await?.into_iter().map(|found| Need {
@@ -48,8 +52,14 @@ pub async fn of_template(interpreter: &Interpreter, policy: &PropagationPolicy, 
             pod_labels: Value::Null,
         }));
     }
-    let labels = if template["kind"] == "Pod" { &["metadata", "labels"][..] } else { &["spec", "template", "metadata", "labels"] };
-    if policy.metadata.annotations.get(PROPAGATE_SERVICES).is_some_and(|value| value == "true") && template.at(labels).is_object() {
+    let labels = if template["kind"] == "Pod" {
+        &["metadata", "labels"][..]
+    } else {
+        &["spec", "template", "metadata", "labels"]
+    };
+    if policy.metadata.annotations.get(PROPAGATE_SERVICES).is_some_and(|value| value == "true")
+        && template.at(labels).is_object()
+    {
         let (api_version, kind, pod_labels) = ("v1".into(), "Service".into(), template.at(labels).clone());
         needs.push(Need { api_version, kind, namespace: namespace.into(), pod_labels, ..Need::default() });
     }
@@ -69,7 +79,9 @@ impl Need {
         let Identity { group, kind, namespace, name } = self.identity();
         let selects_pods = || {
             let selector = object.at(&["spec", "selector"]).as_object().filter(|selector| !selector.is_empty());
-            selector.is_some_and(|selector| selector.iter().all(|(key, value)| self.pod_labels.value_of(key) == value.as_str()))
+            selector.is_some_and(|selector| {
+                selector.iter().all(|(key, value)| self.pod_labels.value_of(key) == value.as_str())
+            })
         };
         resource.is(group, kind)
             && namespace == object.namespace()
@@ -82,6 +94,11 @@ impl Need {
 
     /// Its name is empty unless it is one object.
     pub fn identity(&self) -> Identity<'_> {
-        Identity { group: group_and_version(&self.api_version).0, kind: &self.kind, namespace: &self.namespace, name: &self.name }
+        Identity {
+            group: group_and_version(&self.api_version).0,
+            kind: &self.kind,
+            namespace: &self.namespace,
+            name: &self.name,
+        }
     }
 }

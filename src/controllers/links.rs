@@ -56,7 +56,8 @@ impl<'a> Identity<'a> {
     pub fn binding(self, cache: &Cache) -> Result<Arc<Object>, ObjectKey> {
         let collection = if self.namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
         let plain = format!("{}-{}", self.name.replace(':', "."), self.kind).to_lowercase();
-        let (plain, hashed) = (collection.key(self.namespace, &plain), collection.key(self.namespace, &digest::name(&plain, &self)));
+        let (plain, hashed) =
+            (collection.key(self.namespace, &plain), collection.key(self.namespace, &digest::name(&plain, &self)));
         match (cache.get(&plain), cache.get(&hashed)) {
             (_, Some(binding)) if self.is_bound_by(&binding) => Ok(binding),
             (Some(binding), _) if self.is_bound_by(&binding) => Ok(binding),
@@ -141,7 +142,9 @@ impl Works {
     /// By cluster.
     pub fn named(&self, name: &str) -> BTreeMap<String, Arc<Object>> {
         let namespaces = self.by_name.read().get(name).cloned().unwrap_or_default();
-        let work = |namespace: Arc<str>| Some((cluster_of_namespace(&namespace)?.into(), self.cache.get(&WORKS.key(&namespace, name))?));
+        let work = |namespace: Arc<str>| {
+            Some((cluster_of_namespace(&namespace)?.into(), self.cache.get(&WORKS.key(&namespace, name))?))
+        };
         namespaces.into_iter().filter_map(work).collect()
     }
 

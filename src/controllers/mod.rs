@@ -5,7 +5,25 @@
 
 pub mod access;
 
+pub mod binder;
+
+mod clusters;
+
+mod dependencies;
+
 pub mod events;
+
+pub mod links;
+
+mod namespace_sync;
+
+mod renderer;
+
+pub mod scope;
+
+mod status;
+
+mod works;
 
 mod rebalancer;
 
@@ -17,6 +35,7 @@ use tokio::task::JoinSet;
 
 use crate::api::karmada::cluster::Cluster;
 use crate::api::well_known::CLUSTERS;
+use crate::interpreter::Interpreter;
 use crate::registry::Registry;
 use crate::store::Mirror;
 
@@ -26,6 +45,7 @@ pub const WORKERS: usize = 64;
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub scheduling: scheduling::Config,
+    pub scope: scope::Scope,
 }
 
 /// What the loops share.
@@ -33,19 +53,31 @@ pub struct Context {
     pub registry: Registry,
     pub config: Config,
     pub clusters: Mirror<Cluster>,
+    pub works: links::Works,
+    pub interpreter: Arc<Interpreter>,
 }
 
 impl Context {
-    fn new(registry: Registry, config: Config) -> Self {
+    pub fn new(registry: Registry, config: Config) -> Self {
         let clusters = Mirror::new(registry.cache(), &[CLUSTERS], |cluster| cluster.parse().ok());
-        Self { registry, config, clusters }
+        let works = links::Works::new(registry.cache());
+        Self { registry, config, clusters, works, interpreter: Arc::default() }
     }
 }
 
 /// Runs every loop until it is dropped. It returns only if one of them has died.
-pub async fn run(registry: Registry, config: Config) {
-    let context = Arc::new(Context::new(registry, config));
+pub async fn run(context: Arc<Context>) {
     let mut loops = JoinSet::<()>::new();
+
+    loops.spawn(clusters::run(context.clone()));
+
+    loops.spawn(namespace_sync::run(context.clone()));
+
+    loops.spawn(binder::run(context.clone()));
+
+    loops.spawn(renderer::run(context.clone()));
+
+    loops.spawn(status::run(context.clone()));
 
     loops.spawn(scheduling::run(context.clone()));
 

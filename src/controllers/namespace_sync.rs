@@ -28,8 +28,12 @@ pub async fn run(context: Arc<Context>) {
     let _observer = context.registry.cache().observe(move |change| {
         let key = change.key();
         if key.collection == WORKS {
-            let carried = change.new.as_ref().or(change.old.as_ref()).and_then(|work| work.meta.labels.value_of(CARRIES));
-            carried.filter(|_| !change.is_only_status()).into_iter().for_each(|namespace| noticed.add(namespace.into()));
+            let carried =
+                change.new.as_ref().or(change.old.as_ref()).and_then(|work| work.meta.labels.value_of(CARRIES));
+            carried
+                .filter(|_| !change.is_only_status())
+                .into_iter()
+                .for_each(|namespace| noticed.add(namespace.into()));
         } else if key.collection == NAMESPACES && cluster_of_namespace(&key.name).is_none() {
             noticed.add(key.name.clone());
         } else if key.collection == NAMESPACES && change.old.is_none() {
@@ -46,7 +50,8 @@ async fn sync(context: &Context, queue: &Queue<Arc<str>>, name: Arc<str>) -> Res
     let work_name = Identity { group: "", kind: "Namespace", namespace: "", name: &name }.work_name();
     let existing = context.works.named(&work_name);
     let Some(namespace) = registry.cache().get(&NAMESPACES.key("", &name)) else {
-        for work in existing.values().filter(|work| work.meta.labels.value_of(CARRIES).is_some() && !work.is_deleting()) {
+        for work in existing.values().filter(|work| work.meta.labels.value_of(CARRIES).is_some() && !work.is_deleting())
+        {
             if has_contents(context, work, &name) {
                 queue.add_after(name.clone(), RECHECK_CONTENTS);
             } else {
@@ -75,5 +80,7 @@ async fn sync(context: &Context, queue: &Queue<Arc<str>>, name: Arc<str>) -> Res
 /// Whether the cluster of `work` still has Works for objects in `namespace`.
 fn has_contents(context: &Context, work: &Object, namespace: &str) -> bool {
     let works = context.registry.cache().snapshot(&WORKS);
-    works.range(Some(&work.key.namespace), None).any(|other| other.meta.labels.value_of(TEMPLATE_NAMESPACE) == Some(namespace))
+    works
+        .range(Some(&work.key.namespace), None)
+        .any(|other| other.meta.labels.value_of(TEMPLATE_NAMESPACE) == Some(namespace))
 }

@@ -5,7 +5,7 @@ use regex::Regex;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::selector::Labels;
-use crate::api::well_known::{CONFIG_MAPS, EVENTS, LEASES, NAMESPACES, is_control_plane_namespace};
+use crate::api::well_known::{CONFIG_MAPS, EVENTS, LEASES, NAMESPACES, SYSTEM_LABEL, is_control_plane_namespace};
 
 /// On a Namespace, `true` leaves it to policies instead of sending it to every member.
 const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
@@ -27,19 +27,28 @@ impl Scope {
     /// Each pattern must match a whole namespace name.
     pub fn skipping(patterns: &[String]) -> Result<Self, regex::Error> {
         let whole = |pattern| Regex::new(&format!("^(?:{pattern})$"));
-        Ok(Self { skipped: patterns.iter().filter(|pattern| !pattern.is_empty()).map(whole).collect::<Result<_, _>>()? })
+        Ok(Self {
+            skipped: patterns.iter().filter(|pattern| !pattern.is_empty()).map(whole).collect::<Result<_, _>>()?,
+        })
     }
 
     /// Whether a policy may claim an object, or a workload bring it along.
     pub fn admits(&self, object: &Object) -> bool {
         let ObjectKey { collection, namespace, name } = &object.key;
+        if is_system(object) {
+            return false;
+        }
         if *collection == NAMESPACES {
             return self.may_travel(name) && opts_out(object);
         }
         // Every cluster makes these for itself.
         let plumbing = match collection.as_str() {
-            "services" | "endpoints" | "endpointslices.discovery.k8s.io" => (&**namespace, &**name) == ("default", "kubernetes"),
-            _ if *collection == CONFIG_MAPS => matches!(&**name, "kube-root-ca.crt" | "extension-apiserver-authentication"),
+            "services" | "endpoints" | "endpointslices.discovery.k8s.io" => {
+                (&**namespace, &**name) == ("default", "kubernetes")
+            }
+            _ if *collection == CONFIG_MAPS => {
+                matches!(&**name, "kube-root-ca.crt" | "extension-apiserver-authentication")
+            }
             _ => object.meta.labels.value_of("kubernetes.io/bootstrapping") == Some("rbac-defaults"),
         };
         !plumbing && is_template(&object.key) && !self.skips(namespace)
@@ -47,7 +56,7 @@ impl Scope {
 
     /// Whether a Namespace goes to every member without a policy.
     pub fn follows_everywhere(&self, namespace: &Object) -> bool {
-        self.may_travel(&namespace.key.name) && !opts_out(namespace)
+        self.may_travel(&namespace.key.name) && !opts_out(namespace) && !is_system(namespace)
     }
 
     fn may_travel(&self, namespace: &str) -> bool {
@@ -62,9 +71,15 @@ impl Scope {
 
 /// Whether objects of this kind can be templates: all but Karmada's own kinds, events and leases.
 pub fn is_template(key: &ObjectKey) -> bool {
-    const OWN_GROUPS: [&str; 8] = ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
+    const OWN_GROUPS: [&str; 8] =
+        ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
     let group = key.collection.as_str().strip_suffix(".karmada.io").and_then(|rest| rest.split_once('.'));
     !group.is_some_and(|(_, group)| OWN_GROUPS.contains(&group)) && key.collection != EVENTS && key.collection != LEASES
+}
+
+/// A member's token may have been put in a namespace of the user's choice, but it always has this label.
+fn is_system(object: &Object) -> bool {
+    object.meta.labels.value_of(SYSTEM_LABEL) == Some("true")
 }
 
 fn opts_out(namespace: &Object) -> bool {

@@ -40,7 +40,9 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     let identity = Identity::of(&binding.spec.resource);
     let items = items(&binding, &context.works.of(&key, identity));
     let before = &binding.status.aggregated_status;
-    if before.is_empty() && items.iter().all(|item| !item.applied && item.applied_message.is_empty() && item.status.is_none()) {
+    if before.is_empty()
+        && items.iter().all(|item| !item.applied && item.applied_message.is_empty() && item.status.is_none())
+    {
         return Ok(());
     }
     let template = identity.key(&registry.catalog()).and_then(|key| registry.cache().get(&key));
@@ -59,11 +61,14 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
             registry.edit(&object, |new| new.set(&["status"], json!(status))).await?;
         }
         let is_new = |item: &&AggregatedStatusItem| {
-            !before.iter().any(|old| old.cluster_name == item.cluster_name && old.applied_message == item.applied_message)
+            !before
+                .iter()
+                .any(|old| old.cluster_name == item.cluster_name && old.applied_message == item.applied_message)
         };
         for item in status.aggregated_status.iter().filter(|item| !item.applied_message.is_empty()).filter(is_new) {
             let message = format!("cluster {}: {}", item.cluster_name, item.applied_message);
-            events::record(registry, template.as_ref().unwrap_or(&object), Severity::Warning, "SyncFailed", &message).await;
+            events::record(registry, template.as_ref().unwrap_or(&object), Severity::Warning, "SyncFailed", &message)
+                .await;
         }
         Ok(())
     };
@@ -94,15 +99,22 @@ fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {
     struct Reported {
         status: WorkStatus,
     }
-    let WorkStatus { conditions, manifest_statuses } = work.and_then(|work| work.parse::<Reported>().ok()).unwrap_or_default().status;
+    let WorkStatus { conditions, manifest_statuses } =
+        work.and_then(|work| work.parse::<Reported>().ok()).unwrap_or_default().status;
     let applied = condition::find(&conditions, APPLIED);
-    let (status, health) = manifest_statuses.into_iter().next().map_or((None, "Unknown".into()), |first| (first.status, first.health));
+    let (status, health) =
+        manifest_statuses.into_iter().next().map_or((None, "Unknown".into()), |first| (first.status, first.health));
     // What was applied before the Work last changed says nothing about what it holds now.
-    let current = |applied: &Condition| applied.observed_generation.is_none_or(|seen| work.is_some_and(|work| seen >= work.meta.generation));
+    let current = |applied: &Condition| {
+        applied.observed_generation.is_none_or(|seen| work.is_some_and(|work| seen >= work.meta.generation))
+    };
     AggregatedStatusItem {
         cluster_name: cluster.into(),
         applied: applied.is_some_and(|applied| applied.holds() && current(applied)),
-        applied_message: applied.filter(|applied| !applied.holds()).map(|applied| applied.message.clone()).unwrap_or_default(),
+        applied_message: applied
+            .filter(|applied| !applied.holds())
+            .map(|applied| applied.message.clone())
+            .unwrap_or_default(),
         status,
         health,
     }

@@ -23,7 +23,12 @@ pub struct Wanted {
     pub preserved: bool,
 }
 
-pub async fn write(registry: &Registry, key: &ObjectKey, old: Option<&Arc<Object>>, wanted: Wanted) -> Result<(), ApiError> {
+pub async fn write(
+    registry: &Registry,
+    key: &ObjectKey,
+    old: Option<&Arc<Object>>,
+    wanted: Wanted,
+) -> Result<(), ApiError> {
     let mut work = old.map_or_else(|| json!({"metadata": {"finalizers": [WORK_FINALIZER]}}), |old| old.value());
     let namespace = Some(wanted.manifest.namespace()).filter(|name| !name.is_empty());
     work.set(&["metadata", "labels", TEMPLATE_NAMESPACE], namespace);

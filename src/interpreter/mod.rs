@@ -15,7 +15,7 @@ use crate::api::karmada::binding::{AggregatedStatusItem, ReplicaRequirements, Ta
 use crate::api::selector::LabelSelector;
 
 /// The annotation on a copy that says from which generation of its template it was made.
-pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+pub use crate::api::well_known::TEMPLATE_GENERATION;
 /// The label that, when `true`, leaves a copy's replica count to its member.
 pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 

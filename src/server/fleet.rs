@@ -14,16 +14,20 @@ use crate::api::karmada::cluster::{Cluster, ClusterStatus};
 use crate::api::karmada::work::WorkStatus;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, NAMESPACES, SECRETS, WORK_FINALIZER, WORKS, cluster_of_namespace, execution_namespace};
+use crate::api::well_known::{
+    CLUSTERS, NAMESPACES, SECRETS, WORK_FINALIZER, WORKS, cluster_of_namespace, execution_namespace,
+};
 use crate::api::{condition, digest};
 use crate::client::{Client, member_config};
 use crate::controllers::{Context, WORKERS};
+use crate::estimator::Estimators;
 use crate::queue::Queue;
 use crate::registry::Registry;
 use crate::store::Change;
 
 struct Fleet {
     context: Arc<Context>,
+    estimators: Arc<Estimators>,
     /// The names of Clusters.
     queue: Queue<Arc<str>>,
     members: Mutex<HashMap<Arc<str>, Member>>,
@@ -41,8 +45,8 @@ struct Running {
     _task: AbortOnDropHandle<()>,
 }
 
-pub async fn run(context: Arc<Context>) {
-    let fleet = Arc::new(Fleet { context, queue: Queue::new("fleet"), members: Mutex::default() });
+pub async fn run(context: Arc<Context>, estimators: Arc<Estimators>) {
+    let fleet = Arc::new(Fleet { context, estimators, queue: Queue::new("fleet"), members: Mutex::default() });
     let observing = fleet.clone();
     let _observer = fleet.context.registry.cache().observe(move |change| observing.notice(change));
     fleet.queue.run(WORKERS, |name| fleet.reconcile(name)).await;
@@ -59,7 +63,10 @@ impl Fleet {
             self.queue.add(key.name.clone());
         } else if key.collection == SECRETS {
             let members = self.members.lock();
-            members.iter().filter(|(_, member)| member.secret.as_ref() == Some(key)).for_each(|(name, _)| self.queue.add(name.clone()));
+            members
+                .iter()
+                .filter(|(_, member)| member.secret.as_ref() == Some(key))
+                .for_each(|(name, _)| self.queue.add(name.clone()));
         }
     }
 
@@ -78,13 +85,24 @@ impl Fleet {
     }
 
     fn connect(&self, name: &Arc<str>, cluster: &Cluster) -> Result<(), ApiError> {
-        let Context { registry, interpreter, estimators, .. } = &*self.context;
+        let Context { registry, interpreter, .. } = &*self.context;
         let (cache, spec) = (registry.cache(), &cluster.spec);
         let secret_key = spec.secret_ref.as_ref().map(|secret| SECRETS.key(&secret.namespace, &secret.name));
         // Noted before the Secret is read, so that no change to it is missed.
-        let before = self.members.lock().entry(name.clone()).or_insert(Member { secret: None, agent: None }).note(secret_key.clone());
+        let before = self
+            .members
+            .lock()
+            .entry(name.clone())
+            .or_insert(Member { secret: None, agent: None })
+            .note(secret_key.clone());
         let secret = secret_key.and_then(|key| cache.get(&key)).map(|secret| secret.value()).unwrap_or_default();
-        let connection = digest::of(&(&cluster.metadata.uid, &spec.api_endpoint, &spec.proxy_url, spec.insecure_skip_tls_verification, &secret["data"]));
+        let connection = digest::of(&(
+            &cluster.metadata.uid,
+            &spec.api_endpoint,
+            &spec.proxy_url,
+            spec.insecure_skip_tls_verification,
+            &secret["data"],
+        ));
         if before.as_ref() == Some(&connection) {
             return Ok(());
         }
@@ -92,13 +110,22 @@ impl Fleet {
         let client = Client::new(member_config(spec, &secret)?)?;
         let system = NAMESPACES.key("", "kube-system");
         let id = cache.get(&system).ok_or_else(|| ApiError::not_found(&system))?.meta.uid.to_string();
-        let hub = InProcess { registry: registry.clone(), id, cluster: CLUSTERS.key("", name), namespace: execution_namespace(name) };
+        let hub = InProcess {
+            registry: registry.clone(),
+            id,
+            cluster: CLUSTERS.key("", name),
+            namespace: execution_namespace(name),
+        };
         let works = Queue::new("agent");
-        let agent = Agent::new(hub, client.clone(), interpreter.clone(), estimators.follow(name, client), works.clone());
+        let agent =
+            Agent::new(hub, client.clone(), interpreter.clone(), self.estimators.follow(name, client), works.clone());
         let task = AbortOnDropHandle::new(tokio::spawn(agent.run()));
         self.set_agent(name, Some(Running { connection, works: works.clone(), _task: task }));
         // After the agent is listed, so that each Work is in this snapshot or is noticed.
-        cache.snapshot(&WORKS).range(Some(&execution_namespace(name)), None).for_each(|work| works.add(work.key.name.clone()));
+        cache
+            .snapshot(&WORKS)
+            .range(Some(&execution_namespace(name)), None)
+            .for_each(|work| works.add(work.key.name.clone()));
         Ok(())
     }
 

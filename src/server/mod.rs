@@ -4,6 +4,8 @@
 
 mod address;
 
+mod fleet;
+
 mod capacity;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -86,7 +88,7 @@ impl Server {
         let api = Part::spawn(stop_api, api.serve(listener));
 
         let stop_leading = CancellationToken::new();
-        let leading = lead(store.clone(), registry, pki, config.controllers, stop_leading.clone());
+        let leading = lead(store.clone(), registry, pki, config.controllers, estimators, stop_leading.clone());
         Ok(Self { url, kubeconfig, store, api, controllers: Part::spawn(stop_leading, leading) })
     }
 
@@ -121,18 +123,27 @@ impl Server {
 }
 
 /// Runs the controllers during each term as the leader. Returns when told to stop, or if a controller has died.
-async fn lead(store: Store, registry: Registry, pki: Arc<Pki>, config: controllers::Config, stop: CancellationToken) {
+async fn lead(
+    store: Store,
+    registry: Registry,
+    pki: Arc<Pki>,
+    config: controllers::Config,
+    estimators: Arc<Estimators>,
+    stop: CancellationToken,
+) {
     while let Some(term) = stop.run_until_cancelled(store.lead()).await {
         tracing::debug!("leading");
         let registry = registry.with_store(term.store());
+        let context = Arc::new(controllers::Context::new(registry.clone(), config.clone()));
         tokio::select! {
             () = term.lost() => {
                 tracing::warn!("lost the leadership; the controllers wait until it is back");
                 continue;
             }
             () = stop.cancelled() => {}
-            () = controllers::access::run(registry.clone(), pki.clone()) => {}
-            () = controllers::run(registry, config.clone()) => {}
+            () = controllers::access::run(registry, pki.clone()) => {}
+            () = controllers::run(context.clone()) => {}
+            () = fleet::run(context, estimators.clone()) => {}
         }
         return term.resign().await;
     }

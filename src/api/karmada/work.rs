@@ -5,6 +5,9 @@ use serde_json::Value;
 use crate::api::condition::Condition;
 use crate::api::object::ObjectMeta;
 
+/// The condition that says whether the member took the manifests.
+pub const APPLIED: &str = "Applied";
+
 wire_structs! {
     Work {
         required { api_version: String, kind: String, metadata: ObjectMeta, spec: WorkSpec }

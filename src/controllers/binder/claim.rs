@@ -39,11 +39,15 @@ pub fn candidates<'a>(
     template: &Value,
 ) -> Vec<Candidate<'a>> {
     let in_reach = |policy: &&PropagationPolicy| {
-        policy.metadata.deletion_timestamp.is_none() && ["", template.namespace()].contains(&policy.metadata.namespace.as_str())
+        policy.metadata.deletion_timestamp.is_none()
+            && ["", template.namespace()].contains(&policy.metadata.namespace.as_str())
     };
     let candidate = |policy: &'a PropagationPolicy| {
         let selectors = policy.spec.resource_selectors.iter();
-        Some(Candidate { policy, closeness: selectors.filter_map(|one| closeness(one, catalog, resource, template)).max()? })
+        Some(Candidate {
+            policy,
+            closeness: selectors.filter_map(|one| closeness(one, catalog, resource, template)).max()?,
+        })
     };
     let mut found: Vec<_> = policies.into_iter().filter(in_reach).filter_map(candidate).collect();
     found.sort_by_key(|one| (Reverse(one.rank()), Reverse(one.closeness), &one.policy.metadata.name));
@@ -68,7 +72,12 @@ impl Candidate<'_> {
 }
 
 /// `None` if the selector does not match. It may name any served version of the kind.
-pub fn closeness(selector: &ResourceSelector, catalog: &Catalog, resource: &Resource, template: &Value) -> Option<Closeness> {
+pub fn closeness(
+    selector: &ResourceSelector,
+    catalog: &Catalog,
+    resource: &Resource,
+    template: &Value,
+) -> Option<Closeness> {
     let same_kind = catalog.by_kind(&selector.api_version, &selector.kind)?.collection == resource.collection;
     if !same_kind || !["", template.namespace()].contains(&selector.namespace.as_str()) {
         return None;
@@ -91,7 +100,10 @@ pub fn mark(object: &mut Value, policy: Option<&PropagationPolicy>) {
     let mut marks = BTreeMap::new();
     match policy.map(|policy| &policy.metadata) {
         Some(meta) if meta.namespace.is_empty() => {
-            marks.extend([(CLUSTER_POLICY_ID, meta.labels.get(CLUSTER_POLICY_ID).unwrap_or(&meta.uid)), (CLUSTER_POLICY_NAME, &meta.name)]);
+            marks.extend([
+                (CLUSTER_POLICY_ID, meta.labels.get(CLUSTER_POLICY_ID).unwrap_or(&meta.uid)),
+                (CLUSTER_POLICY_NAME, &meta.name),
+            ]);
         }
         Some(meta) => {
             let id = meta.labels.get(POLICY_ID).unwrap_or(&meta.uid);
@@ -115,14 +127,18 @@ mod tests {
         let mut spec = json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "ConfigMap"}], "placement": {}});
         json_patch::merge(&mut spec["resourceSelectors"][0], &selector);
         json_patch::merge(&mut spec, &terms);
-        serde_json::from_value(json!({"apiVersion": "", "kind": "", "metadata": {"namespace": namespace, "name": name}, "spec": spec})).unwrap()
+        serde_json::from_value(
+            json!({"apiVersion": "", "kind": "", "metadata": {"namespace": namespace, "name": name}, "spec": spec}),
+        )
+        .unwrap()
     }
 
     fn claimant(policies: &[&PropagationPolicy], holder: Option<&PropagationPolicy>) -> Option<String> {
         let catalog = Catalog::built_in();
         let mut template = json!({"metadata": {"namespace": "shop", "name": "conf", "labels": {"app": "web"}}});
         mark(&mut template, holder);
-        let found = candidates(policies.iter().copied(), &catalog, catalog.by_kind("v1", "ConfigMap").unwrap(), &template);
+        let found =
+            candidates(policies.iter().copied(), &catalog, catalog.by_kind("v1", "ConfigMap").unwrap(), &template);
         winner(&found, &[&template]).map(|one| one.policy.metadata.name.clone())
     }
 
@@ -147,7 +163,8 @@ mod tests {
         let holder = policy("shop", "holder", json!({}), json!({}));
         let higher = policy("shop", "higher", json!({"name": "conf"}), json!({"priority": 1}));
         let level = policy("shop", "level", json!({"name": "conf"}), json!({"preemption": "Always"}));
-        let preemptor = policy("shop", "preemptor", json!({"name": "conf"}), json!({"priority": 1, "preemption": "Always"}));
+        let preemptor =
+            policy("shop", "preemptor", json!({"name": "conf"}), json!({"priority": 1, "preemption": "Always"}));
         assert_eq!(claimant(&[&holder, &higher, &level], Some(&holder)).unwrap(), "holder");
         assert_eq!(claimant(&[&holder, &higher, &preemptor], Some(&holder)).unwrap(), "preemptor");
         assert_eq!(claimant(&[&higher], Some(&holder)).unwrap(), "higher");

@@ -51,9 +51,18 @@ impl<T: PartialEq> Index<T> {
     /// The entries that may reach a template. The caller checks each.
     pub fn near(&self, kind: &str, template: &ObjectKey) -> BTreeMap<ObjectKey, Arc<T>> {
         let (namespace, name) = (&*template.namespace, &*template.name);
-        let reach = |(namespace, name): (&str, &str)| Reach { kind: kind.into(), namespace: namespace.into(), name: name.into() };
+        let reach = |(namespace, name): (&str, &str)| Reach {
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        };
         let reaches = [(namespace, name), (namespace, ""), ("", name), ("", "")].map(reach);
-        reaches.iter().filter_map(|reach| self.by_reach.get(reach)).flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
+        reaches
+            .iter()
+            .filter_map(|reach| self.by_reach.get(reach))
+            .flatten()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     }
 }
 
@@ -68,7 +77,9 @@ impl Reach {
             }
             let snapshot = registry.cache().snapshot(&resource.collection);
             let all = snapshot.range(Some(&*self.namespace).filter(|name| !name.is_empty()), None);
-            keys.extend(all.filter(|one| self.name.is_empty() || *one.key.name == self.name).map(|one| one.key.clone()));
+            keys.extend(
+                all.filter(|one| self.name.is_empty() || *one.key.name == self.name).map(|one| one.key.clone()),
+            );
         }
         keys
     }

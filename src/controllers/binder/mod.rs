@@ -39,7 +39,13 @@ struct Binder {
 
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::new("binder");
-    let binder = Arc::new(Binder { context, queue, policies: RwLock::default(), dependents: RwLock::default(), caught_up: false.into() });
+    let binder = Arc::new(Binder {
+        context,
+        queue,
+        policies: RwLock::default(),
+        dependents: RwLock::default(),
+        caught_up: false.into(),
+    });
     let observing = binder.clone();
     let _observer = binder.context.registry.cache().observe(move |change| observing.notice(change));
     binder.caught_up.store(true, Ordering::SeqCst);
@@ -64,14 +70,19 @@ impl Binder {
             return;
         };
         if self.caught_up.load(Ordering::SeqCst) {
-            touched.iter().flat_map(|reach| reach.templates(&self.context.registry)).for_each(|key| self.queue.add(key));
+            touched
+                .iter()
+                .flat_map(|reach| reach.templates(&self.context.registry))
+                .for_each(|key| self.queue.add(key));
         }
     }
 
     async fn bind(&self, key: ObjectKey) -> Result<(), ApiError> {
         let Context { registry, config, .. } = &*self.context;
         let catalog = registry.catalog();
-        let Some((object, resource)) = registry.cache().get(&key).zip(catalog.stored(&key.collection)) else { return Ok(()) };
+        let Some((object, resource)) = registry.cache().get(&key).zip(catalog.stored(&key.collection)) else {
+            return Ok(());
+        };
         let admitted = config.scope.admits(&object);
         let mut policies = self.policies.read().near(&resource.kind, &key);
         let mut dependents = self.dependents.read().near(&resource.kind, &key);
@@ -82,12 +93,15 @@ impl Binder {
         }
         let held = place.as_ref().ok();
         // The binding of an earlier template of this name goes first, with its copies. Its end brings us back.
-        if held.is_some_and(|held| held.is_deleting() || held.meta.owner_references.iter().any(|owner| *owner.uid != *object.meta.uid)) {
+        if held.is_some_and(|held| {
+            held.is_deleting() || held.meta.owner_references.iter().any(|owner| *owner.uid != *object.meta.uid)
+        }) {
             return Ok(());
         }
         let template = registry.value_in(resource, &object).await?;
         let held_value = held.map(|held| held.value()).unwrap_or_default();
-        dependents.retain(|_, dependent| admitted && dependent.needs.iter().any(|need| need.is_met_by(resource, &template)));
+        dependents
+            .retain(|_, dependent| admitted && dependent.needs.iter().any(|need| need.is_met_by(resource, &template)));
         let candidates = claim::candidates(policies.values().map(|policy| &**policy), &catalog, resource, &template);
         let policy = claim::winner(&candidates, &[&template, &held_value]).map(|winner| winner.policy);
 
@@ -99,10 +113,16 @@ impl Binder {
             let old: Option<ResourceBinding> = held.map(|held| held.parse()).transpose().map_err(ApiError::internal)?;
             let dependents: Vec<_> = dependents.values().map(|dependent| &**dependent).collect();
             let new = match policy {
-                Some(_) if deferred && claim::holder(&held_value).is_some() => plan::required_by(held_value.clone(), &dependents),
-                Some(policy) if !deferred => {
-                    plan::binding(old.as_ref(), &template, &digest, Some(self.claim(policy, &object, &template).await?), &dependents)
+                Some(_) if deferred && claim::holder(&held_value).is_some() => {
+                    plan::required_by(held_value.clone(), &dependents)
                 }
+                Some(policy) if !deferred => plan::binding(
+                    old.as_ref(),
+                    &template,
+                    &digest,
+                    Some(self.claim(policy, &object, &template).await?),
+                    &dependents,
+                ),
                 _ => plan::binding(old.as_ref(), &template, &digest, None, &dependents),
             };
             match &place {
@@ -113,9 +133,17 @@ impl Binder {
         self.mark(&object, policy, deferred.then_some(digest).filter(|_| claim::holder(&held_value).is_none())).await
     }
 
-    async fn claim<'a>(&self, policy: &'a PropagationPolicy, object: &Object, template: &Value) -> Result<Claim<'a>, ApiError> {
+    async fn claim<'a>(
+        &self,
+        policy: &'a PropagationPolicy,
+        object: &Object,
+        template: &Value,
+    ) -> Result<Claim<'a>, ApiError> {
         let Context { registry, interpreter, .. } = &*self.context;
-        let read = futures::try_join!(interpreter.replicas(template), dependencies::of_template(interpreter, policy, template));
+        let read = futures::try_join!(
+            interpreter.replicas(template),
+            dependencies::of_template(interpreter, policy, template)
+        );
         if let Err(error) = &read {
             events::record(registry, object, Severity::Warning, "ApplyPolicyFailed", &error.message).await;
         }
@@ -123,7 +151,12 @@ impl Binder {
     }
 
     /// Shows the claim on the template. It comes last, since nothing waits for it.
-    async fn mark(&self, object: &Arc<Object>, policy: Option<&PropagationPolicy>, deferred_at: Option<String>) -> Result<(), ApiError> {
+    async fn mark(
+        &self,
+        object: &Arc<Object>,
+        policy: Option<&PropagationPolicy>,
+        deferred_at: Option<String>,
+    ) -> Result<(), ApiError> {
         let before = object.value();
         let mut after = before.clone();
         after.set(&["metadata", "annotations", DEFERRED], deferred_at);
@@ -138,7 +171,8 @@ impl Binder {
 /// Whether a lazy policy is still waiting for the template to change.
 fn is_deferred(policy: &PropagationPolicy, object: &Object, template: &Value, binding: &Value, digest: &str) -> bool {
     let seen_at = template.annotation(DEFERRED).or(binding.annotation(TEMPLATE_DIGEST));
-    let policy_came_last = policy.metadata.resource_version.parse().is_ok_and(|written: Revision| written > object.revision);
+    let policy_came_last =
+        policy.metadata.resource_version.parse().is_ok_and(|written: Revision| written > object.revision);
     let was_bound = claim::holder(template) == Some((&policy.metadata.namespace, &policy.metadata.name));
     policy.spec.activation_preference == "Lazy" && seen_at.map_or(policy_came_last && !was_bound, |seen| seen == digest)
 }
@@ -159,7 +193,11 @@ fn indexed_dependent(object: &Object) -> Option<(Dependent, Vec<Reach>)> {
     if needs.is_empty() {
         return None;
     }
-    let reaches = needs.iter().map(|need| Reach { kind: need.kind.clone(), namespace: need.namespace.clone(), name: need.name.clone() });
+    let reaches = needs.iter().map(|need| Reach {
+        kind: need.kind.clone(),
+        namespace: need.namespace.clone(),
+        name: need.name.clone(),
+    });
     let reaches = reaches.collect();
     Some((Dependent::new(object.parse().ok()?, needs), reaches))
 }

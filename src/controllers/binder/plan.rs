@@ -36,11 +36,14 @@ pub struct Dependent {
 pub fn content(mut template: Value) -> Value {
     let generation = template.at(&["metadata", "generation"]).as_i64();
     template.unset(&["status"]);
-    template.map_mut(&["metadata"]).retain(|key, _| matches!(key.as_str(), "name" | "namespace" | "labels" | "annotations"));
+    template
+        .map_mut(&["metadata"])
+        .retain(|key, _| matches!(key.as_str(), "name" | "namespace" | "labels" | "annotations"));
     for note in [DEFERRED, "kubectl.kubernetes.io/last-applied-configuration"] {
         template.unset(&["metadata", "annotations", note]);
     }
-    template.set(&["metadata", "annotations", TEMPLATE_GENERATION], generation.map(|generation| generation.to_string()));
+    template
+        .set(&["metadata", "annotations", TEMPLATE_GENERATION], generation.map(|generation| generation.to_string()));
     claim::mark(&mut template, None);
     template
 }
@@ -50,7 +53,13 @@ pub fn content_digest(template: &Value) -> String {
 }
 
 /// The binding that `old` should become. `digest` is that of the template's content.
-pub fn binding(old: Option<&ResourceBinding>, template: &Value, digest: &str, claim: Option<Claim>, dependents: &[&Dependent]) -> Value {
+pub fn binding(
+    old: Option<&ResourceBinding>,
+    template: &Value,
+    digest: &str,
+    claim: Option<Claim>,
+    dependents: &[&Dependent],
+) -> Value {
     let mut binding = old.cloned().unwrap_or_default();
     let policy = claim.as_ref().map(|claim| claim.policy);
     binding.spec.required_by = dependents.iter().map(|dependent| dependent.snapshot.clone()).collect();
@@ -114,11 +123,14 @@ fn point_at(binding: &mut ResourceBinding, template: &Value, digest: &str) {
         resource_version: text(&["metadata", "resourceVersion"]),
     };
     // A new status gives the template a new version too, but nothing to send.
-    if meta.annotations.insert(TEMPLATE_DIGEST.into(), digest.into()).as_deref() == Some(digest) && held.uid == resource.uid {
+    if meta.annotations.insert(TEMPLATE_DIGEST.into(), digest.into()).as_deref() == Some(digest)
+        && held.uid == resource.uid
+    {
         resource.resource_version.clone_from(&held.resource_version);
     }
     let ObjectReference { api_version, kind, name, uid, .. } = resource.clone();
-    meta.owner_references = vec![OwnerReference { api_version, kind, name, uid, controller: Some(true), block_owner_deletion: Some(true) }];
+    meta.owner_references =
+        vec![OwnerReference { api_version, kind, name, uid, controller: Some(true), block_owner_deletion: Some(true) }];
     if !meta.finalizers.iter().any(|held| held == BINDING_FINALIZER) {
         meta.finalizers.push(BINDING_FINALIZER.into());
     }
@@ -170,7 +182,10 @@ mod tests {
         let mut bound = plan(None, &template("1", "x"), Some(&PropagationPolicy::default()));
         bound["spec"]["clusters"] = json!([{"name": "one"}]);
         let orphan = plan(Some(&bound), &template("2", "y"), None);
-        assert_eq!((&orphan["spec"], orphan.label(ORPHANED), claim::holder(&orphan)), (&bound["spec"], Some("true"), None));
+        assert_eq!(
+            (&orphan["spec"], orphan.label(ORPHANED), claim::holder(&orphan)),
+            (&bound["spec"], Some("true"), None)
+        );
         assert_eq!(plan(Some(&orphan), &template("2", "y"), None), orphan);
     }
 }

@@ -24,7 +24,9 @@ pub async fn render(
     if let Some(target) = spec.clusters.iter().find(|target| target.name == cluster).filter(|_| spec.is_workload()) {
         let scheduling = spec.placement.as_ref().and_then(|placement| placement.replica_scheduling.as_ref());
         let divided = scheduling.is_some_and(|scheduling| scheduling.replica_scheduling_type == "Divided");
-        interpreter.revise_replicas(&mut manifest, Share { cluster, replicas: target.replicas, all: &spec.clusters, divided }).await?;
+        interpreter
+            .revise_replicas(&mut manifest, Share { cluster, replicas: target.replicas, all: &spec.clusters, divided })
+            .await?;
     }
 
     let mut labels = binding.metadata.labels.clone();

@@ -49,7 +49,8 @@ impl Renderer {
     fn notice(&self, change: &Change) {
         if links::is_binding(change.key()) && change.new.is_some() {
             let scheduler_spoke = || {
-                let [old, new] = [&change.old, &change.new].map(|one| one.as_ref().and_then(|one| one.parse().ok()).as_ref().map(is_scheduled));
+                let [old, new] = [&change.old, &change.new]
+                    .map(|one| one.as_ref().and_then(|one| one.parse().ok()).as_ref().map(is_scheduled));
                 old != new
             };
             if !change.is_only_status() || scheduler_spoke() {
@@ -58,8 +59,15 @@ impl Renderer {
         } else if change.key().collection == WORKS {
             self.order.notice(change).into_iter().for_each(|binding| self.queue.add(binding));
             // Someone may have edited or deleted it.
-            let disturbed = |old: &&Object| change.new.as_ref().is_none_or(|new| new.meta.generation != old.meta.generation);
-            change.old.as_deref().filter(disturbed).and_then(links::binding_of).into_iter().for_each(|binding| self.queue.add(binding));
+            let disturbed =
+                |old: &&Object| change.new.as_ref().is_none_or(|new| new.meta.generation != old.meta.generation);
+            change
+                .old
+                .as_deref()
+                .filter(disturbed)
+                .and_then(links::binding_of)
+                .into_iter()
+                .for_each(|binding| self.queue.add(binding));
         }
     }
 
@@ -75,7 +83,8 @@ impl Renderer {
             return registry.set_finalizer(&object, BINDING_FINALIZER, false).await.map(drop);
         }
         let (spec, meta) = (&binding.spec, &binding.metadata);
-        let was_only_a_dependency = spec.placement.is_none() && spec.required_by.is_empty() && meta.annotations.contains_key(TEMPLATE_DIGEST);
+        let was_only_a_dependency =
+            spec.placement.is_none() && spec.required_by.is_empty() && meta.annotations.contains_key(TEMPLATE_DIGEST);
         if was_only_a_dependency && existing.is_empty() {
             return registry.remove(&object).await;
         }
@@ -89,7 +98,9 @@ impl Renderer {
         let wanted = targets(spec);
         // Old Works go only once the new ones are written, or a failure here would leave the workload nowhere.
         all(wanted.iter().map(|cluster| self.place(&key, &binding, &content, cluster))).await?;
-        let unwanted = existing.iter().filter(|(cluster, work)| !wanted.contains(cluster.as_str()) && self.order.may_leave(work, &key));
+        let unwanted = existing
+            .iter()
+            .filter(|(cluster, work)| !wanted.contains(cluster.as_str()) && self.order.may_leave(work, &key));
         all(unwanted.map(|(_, work)| registry.remove(work))).await
     }
 
@@ -98,8 +109,11 @@ impl Renderer {
         let Context { registry, config, interpreter, .. } = &*self.context;
         let (reference, catalog) = (&binding.spec.resource, registry.catalog());
         let object = Identity::of(reference).key(&catalog).and_then(|key| registry.cache().get(&key));
-        let object = object.filter(|object| config.scope.admits(object) && ["", &object.meta.uid].contains(&&*reference.uid));
-        let Some((resource, object)) = object.and_then(|object| Some((catalog.stored(&object.key.collection)?, object))) else {
+        let object =
+            object.filter(|object| config.scope.admits(object) && ["", &object.meta.uid].contains(&&*reference.uid));
+        let Some((resource, object)) =
+            object.and_then(|object| Some((catalog.stored(&object.key.collection)?, object)))
+        else {
             return Ok(None);
         };
         let mut content = plan::content(registry.value_in(resource, &object).await?);
@@ -110,7 +124,13 @@ impl Renderer {
         Ok(Some(content))
     }
 
-    async fn place(&self, key: &ObjectKey, binding: &ResourceBinding, content: &Value, cluster: &str) -> Result<(), ApiError> {
+    async fn place(
+        &self,
+        key: &ObjectKey,
+        binding: &ResourceBinding,
+        content: &Value,
+        cluster: &str,
+    ) -> Result<(), ApiError> {
         let Context { registry, interpreter, .. } = &*self.context;
         let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
         let old = registry.cache().get(&work);

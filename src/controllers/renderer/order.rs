@@ -63,15 +63,23 @@ impl Order {
         wanted.iter().map(Need::identity).all(|need| {
             let carrier = WORKS.key(&work.namespace, &need.work_name());
             let template = need.key(&catalog).and_then(|key| cache.get(&key));
-            let travels = template.is_some_and(|template| context.config.scope.admits(&template) && !template.is_deleting());
-            if had.contains(&carrier) || !travels || need.binding(cache).is_ok_and(|own| own.annotations().contains_key(DEPENDENCIES)) {
+            let travels =
+                template.is_some_and(|template| context.config.scope.admits(&template) && !template.is_deleting());
+            if had.contains(&carrier)
+                || !travels
+                || need.binding(cache).is_ok_and(|own| own.annotations().contains_key(DEPENDENCIES))
+            {
                 return true;
             }
             // Held while looking, so that a change cannot slip in between the look and the note.
             let mut state = self.0.lock();
-            let settled = cache.get(&carrier).filter(|carrier| !carrier.is_deleting()).and_then(|carrier| carrier.parse::<Work>().ok());
+            let settled = cache
+                .get(&carrier)
+                .filter(|carrier| !carrier.is_deleting())
+                .and_then(|carrier| carrier.parse::<Work>().ok());
             let settled = settled.is_some_and(|work| {
-                work.spec.suspend_dispatching == Some(true) || condition::find(&work.status.conditions, APPLIED).is_some()
+                work.spec.suspend_dispatching == Some(true)
+                    || condition::find(&work.status.conditions, APPLIED).is_some()
             });
             if !settled {
                 state.waiting.entry(carrier).or_default().insert(binding.clone());
@@ -83,7 +91,8 @@ impl Order {
 
 /// The value of [`NEEDS`]. Dependencies that are chosen by labels have no fixed name, and so no order.
 pub fn annotation(needs: &[Need]) -> Option<String> {
-    let names: Vec<_> = needs.iter().filter(|need| !need.name.is_empty()).map(|need| need.identity().work_name()).collect();
+    let names: Vec<_> =
+        needs.iter().filter(|need| !need.name.is_empty()).map(|need| need.identity().work_name()).collect();
     (!names.is_empty()).then(|| names.join(","))
 }
 

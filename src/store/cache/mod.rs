@@ -70,6 +70,11 @@ impl Change {
         let object = self.new.as_ref().or(self.old.as_ref());
         &object.expect("a change has an old or a new object").key
     }
+
+    /// Whether it updates an object's status and nothing else.
+    pub fn is_only_status(&self) -> bool {
+        self.old.as_ref().zip(self.new.as_ref()).is_some_and(|(old, new)| old.differs_only_in_status(new))
+    }
 }
 
 impl Cache {

@@ -1,0 +1,182 @@
+//! `flotilla join`: makes an account for the hub in a member, and registers the member with that account's token.
+//!
+//! The user's own credential never reaches the hub. Running it again is safe, and mends a lost token or a new address.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::hub::HubFlags;
+use super::membership::{self, CLUSTERS, Member, MemberFlags, Placed, poll};
+use crate::api::condition::{self, Condition};
+use crate::api::json::Json;
+use crate::api::karmada::cluster::READY;
+use crate::api::well_known::SYSTEM_LABEL;
+use crate::client::{Client, MERGE_PATCH, member_secret_data};
+
+const TOKEN_WAIT: Duration = Duration::from_secs(30);
+const READY_WAIT: Duration = Duration::from_secs(10);
+
+/// Join a cluster in push mode: the hub connects to it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  flotilla join east --cluster-kubeconfig ~/.kube/east --kubeconfig admin.kubeconfig
+  flotilla join west --cluster-kubeconfig ~/.kube/config --cluster-context west --cluster-region us-west")]
+pub struct Args {
+    /// The name that policies will know the cluster by
+    #[arg(value_parser = membership::cluster_name)]
+    pub name: String,
+
+    #[command(flatten)]
+    pub member: MemberFlags,
+
+    #[command(flatten)]
+    pub place: Place,
+
+    /// Check both sides and say what would happen, but change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    #[command(flatten)]
+    pub hub: HubFlags,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Place {
+    /// The cluster's provider, for placement
+    #[arg(long, value_name = "NAME")]
+    cluster_provider: Option<String>,
+
+    /// The cluster's region, for placement
+    #[arg(long, value_name = "NAME")]
+    cluster_region: Option<String>,
+
+    /// The cluster's zones, for placement
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    cluster_zones: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let name = &args.name;
+    match join(&args).await? {
+        None if args.dry_run => writeln!(io::stdout(), "cluster {name} can be joined (dry run)")?,
+        Some(ready) if ready.holds() => writeln!(io::stdout(), "cluster {name} is joined and ready")?,
+        ready => {
+            writeln!(io::stdout(), "cluster {name} is joined")?;
+            let why = ready.map_or("the hub has not checked it".into(), |ready| ready.message);
+            writeln!(io::stderr(), "warning: it is not ready yet: {why}. See `kubectl describe cluster {name}`")?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the cluster's Ready condition, if it has one by then.
+pub async fn join(args: &Args) -> Result<Option<Condition>> {
+    let (name, namespace) = (&args.name, &args.member.cluster_namespace);
+    let config = args.hub.config().await?;
+    let (hub, member) = (Client::new(config.clone())?, args.member.connect().await?);
+    let joined = membership::clusters(&hub, &config.cluster_url, Some(&member)).await?;
+    if membership::identity(&hub).await.context("cannot read the hub's kube-system namespace")? == member.id {
+        bail!("the hub cannot join itself: both kubeconfigs lead to it. Give the member's as --cluster-kubeconfig");
+    }
+    check_identity(name, &member, &joined)?;
+    let cluster = cluster(args, &member);
+    // First, so that whatever the hub would refuse leaves nothing behind in the member.
+    let trial = format!("{}?dryRun=All&fieldManager=flotilla-join&force=true", cluster.path);
+    hub.patch(&trial, crate::client::APPLY_PATCH, &cluster.object).await.context("the hub refuses the cluster")?;
+    if args.dry_run {
+        return Ok(None);
+    }
+
+    let token = make_account(name, namespace, &member.client).await.context("in the member")?;
+    let secret = Placed::new(
+        "v1",
+        ("Secret", "secrets"),
+        namespace,
+        name,
+        json!({"data": member_secret_data(&token, &member.config)}),
+    );
+    ensure_namespace(&hub, namespace).await?;
+    secret.apply(&hub).await?;
+    let stored = cluster.apply(&hub).await?;
+    let owner =
+        json!({"apiVersion": stored["apiVersion"], "kind": "Cluster", "name": name, "uid": stored["metadata"]["uid"]});
+    hub.patch(&secret.path, MERGE_PATCH, &json!({"metadata": {"ownerReferences": [owner]}})).await?;
+
+    let ready = async || {
+        let conditions = Vec::<Condition>::deserialize(hub.get(&cluster.path).await?.at(&["status", "conditions"]))
+            .unwrap_or_default();
+        anyhow::Ok(condition::find(&conditions, READY).cloned())
+    };
+    poll(READY_WAIT, async || Ok(ready().await?.filter(Condition::holds))).await?;
+    ready().await
+}
+
+/// One cluster under two names would have two agents fighting over its objects.
+fn check_identity(name: &str, member: &Member, joined: &[Value]) -> Result<()> {
+    for cluster in joined {
+        let (other, same_cluster) = (cluster.name(), cluster.text(&["spec", "id"]) == member.id);
+        match (other == name, same_cluster) {
+            (false, true) => bail!(
+                "this cluster is already joined as {other}: keep that name, or first run `flotilla unjoin {other}`"
+            ),
+            (true, false) => {
+                bail!("another cluster is already joined as {name}: choose another name, or first unjoin it")
+            }
+            (true, true) if cluster["spec"]["syncMode"] != "Push" => {
+                bail!("{name} is already registered, in pull mode")
+            }
+            (true, true) if !cluster["metadata"]["deletionTimestamp"].is_null() => {
+                bail!("{name} is still being unjoined: finish that with `flotilla unjoin {name}`")
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn cluster(Args { name, member: flags, place, .. }: &Args, Member { config, id, .. }: &Member) -> Placed {
+    let mut spec = json!({
+        "id": id, "syncMode": "Push", "apiEndpoint": config.cluster_url.to_string().trim_end_matches('/'),
+        "secretRef": {"namespace": flags.cluster_namespace, "name": name},
+    });
+    spec.set(&["insecureSkipTLSVerification"], config.accept_invalid_certs.then_some(true));
+    spec.set(&["proxyURL"], config.proxy_url.as_ref().map(ToString::to_string));
+    spec.set(&["provider"], place.cluster_provider.as_deref());
+    spec.set(&["region"], place.cluster_region.as_deref());
+    spec.set(&["zones"], Some(place.cluster_zones.clone()).filter(|zones| !zones.is_empty()));
+    let object = json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": spec});
+    Placed { path: format!("{CLUSTERS}/{name}"), object }
+}
+
+/// Returns the account's token, in base64.
+async fn make_account(cluster: &str, namespace: &str, member: &Client) -> Result<String> {
+    ensure_namespace(member, namespace).await?;
+    let account = membership::account(cluster, namespace);
+    for part in &account {
+        part.apply(member).await?;
+    }
+    let [.., secret] = &account;
+    let token =
+        poll(TOKEN_WAIT, async || Ok(member.get(&secret.path).await?["data"]["token"].as_str().map(String::from)))
+            .await?;
+    token.with_context(|| {
+        format!(
+            "no token appeared in the Secret {namespace}/{}: is kube-controller-manager running?",
+            secret.object.name()
+        )
+    })
+}
+
+async fn ensure_namespace(server: &Client, name: &str) -> Result<()> {
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {SYSTEM_LABEL: "true"}}});
+    match server.create("/api/v1/namespaces", &namespace).await {
+        Err(error) if !error.is_conflict() => Err(error).with_context(|| format!("cannot make the namespace {name}")),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,152 @@
+//! What `join` and `unjoin` share: telling a hub from a member, and the account that the hub has in a member.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use crate::api::json::Json;
+use crate::api::selector::is_dns_subdomain;
+use crate::api::well_known::{CLUSTER_NAMESPACE, SYSTEM_LABEL};
+use crate::client::{self, APPLY_PATCH, Client, load_config};
+
+pub const CLUSTERS: &str = "/apis/cluster.karmada.io/v1alpha1/clusters";
+/// With `karmada-es-` in front it must still be a namespace's name, and Karmada stops here.
+const MAX_NAME: usize = 48;
+
+#[derive(Clone, clap::Args)]
+pub struct MemberFlags {
+    /// The member's kubeconfig
+    #[arg(long, value_name = "FILE")]
+    pub cluster_kubeconfig: Option<PathBuf>,
+
+    /// The context to use in it
+    #[arg(long, value_name = "NAME")]
+    pub cluster_context: Option<String>,
+
+    /// The namespace of the hub's account in the member, and of its token on the hub
+    #[arg(long, value_name = "NAME", default_value = CLUSTER_NAMESPACE)]
+    pub cluster_namespace: String,
+}
+
+/// A member, reached with the user's own credential.
+pub struct Member {
+    pub config: kube::Config,
+    pub client: Client,
+    /// The UID of its `kube-system`, which stays the same for a cluster's whole life.
+    pub id: String,
+}
+
+impl MemberFlags {
+    pub fn is_given(&self) -> bool {
+        self.cluster_kubeconfig.is_some() || self.cluster_context.is_some()
+    }
+
+    pub async fn connect(&self) -> Result<Member> {
+        let config = load_config(self.cluster_kubeconfig.as_deref(), self.cluster_context.as_deref()).await?;
+        let client = Client::new(config.clone())?;
+        let id = identity(&client)
+            .await
+            .with_context(|| format!("cannot read the member at {} (--cluster-kubeconfig)", config.cluster_url))?;
+        Ok(Member { config, client, id })
+    }
+}
+
+pub fn cluster_name(name: &str) -> Result<String, String> {
+    let valid = is_dns_subdomain(name) && !name.contains('.') && name.len() <= MAX_NAME;
+    valid.then(|| name.into()).ok_or(format!("use at most {MAX_NAME} lower-case letters, digits and inner hyphens"))
+}
+
+pub async fn identity(server: &Client) -> Result<String> {
+    Ok(server.get("/api/v1/namespaces/kube-system").await?.text(&["metadata", "uid"]).into())
+}
+
+/// The hub's Clusters. If it is no hub, says what it is instead.
+pub async fn clusters(hub: &Client, url: &http::Uri, member: Option<&Member>) -> Result<Vec<Value>> {
+    if let Some(list) = hub
+        .find(CLUSTERS)
+        .await
+        .with_context(|| format!("cannot list the clusters of the hub at {url} (--kubeconfig)"))?
+    {
+        return Ok(list.items(&["items"]).to_vec());
+    }
+    if let Some(member) = member
+        && matches!(member.client.find(CLUSTERS).await, Ok(Some(_)))
+    {
+        bail!(
+            "the kubeconfigs are swapped: --kubeconfig leads to a plain cluster ({url}), and --cluster-kubeconfig to the hub \
+             ({}). --kubeconfig is the hub's, and --cluster-kubeconfig the member's",
+            member.config.cluster_url
+        );
+    }
+    bail!(
+        "{url} is not a hub: give the admin.kubeconfig that `flotilla serve` wrote as --kubeconfig, or export KUBECONFIG"
+    )
+}
+
+/// An object, and its path.
+pub struct Placed {
+    pub path: String,
+    pub object: Value,
+}
+
+impl Placed {
+    pub fn new(
+        api_version: &str,
+        (kind, plural): (&str, &str),
+        namespace: &str,
+        name: &str,
+        mut object: Value,
+    ) -> Self {
+        let head = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": {SYSTEM_LABEL: "true"}}});
+        json_patch::merge(&mut object, &head);
+        object.set(&["metadata", "namespace"], Some(namespace).filter(|name| !name.is_empty()));
+        Self { path: client::object_path(api_version, plural, namespace, name), object }
+    }
+
+    pub async fn apply(&self, server: &Client) -> Result<Value> {
+        let applied = server
+            .patch(&format!("{}?fieldManager=flotilla-join&force=true", self.path), APPLY_PATCH, &self.object)
+            .await;
+        applied.with_context(|| format!("cannot write the {} {}", self.object.text(&["kind"]), self.object.name()))
+    }
+}
+
+/// The hub's account in a member, under karmadactl's names, in the order of creation. The last holds its token.
+pub fn account(cluster: &str, namespace: &str) -> [Placed; 4] {
+    const RBAC: &str = "rbac.authorization.k8s.io/v1";
+    let account = format!("karmada-{cluster}");
+    let role = format!("karmada-controller-manager:{account}");
+    let rules = json!({"rules": [
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
+        {"nonResourceURLs": ["*"], "verbs": ["get"]},
+    ]});
+    let grant = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+    });
+    let token = json!({
+        "type": "kubernetes.io/service-account-token",
+        "metadata": {"annotations": {"kubernetes.io/service-account.name": account}},
+    });
+    [
+        Placed::new("v1", ("ServiceAccount", "serviceaccounts"), namespace, &account, json!({})),
+        Placed::new(RBAC, ("ClusterRole", "clusterroles"), "", &role, rules),
+        Placed::new(RBAC, ("ClusterRoleBinding", "clusterrolebindings"), "", &role, grant),
+        Placed::new("v1", ("Secret", "secrets"), namespace, &account, token),
+    ]
+}
+
+/// Asks until there is an answer, or `None` once `limit` has passed.
+pub async fn poll<T>(limit: Duration, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<Option<T>> {
+    let (began, mut pause) = (tokio::time::Instant::now(), Duration::from_millis(10));
+    loop {
+        let answer = ask().await?;
+        if answer.is_some() || began.elapsed() >= limit {
+            return Ok(answer);
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}

@@ -1,0 +1,132 @@
+//! `flotilla unjoin`: deletes a Cluster, waits for the hub to clear the member, and then closes the hub's account there.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use super::duration;
+use super::hub::HubFlags;
+use super::membership::{self, CLUSTERS, Member, MemberFlags, poll};
+use crate::api::json::Json;
+use crate::api::well_known::ON_UNJOIN;
+use crate::client::{Client, MERGE_PATCH};
+
+/// Once the hub has given up on the member, only its own store is left to clear.
+const ABANDON_WAIT: Duration = Duration::from_secs(60);
+
+/// Remove a cluster, and delete the copies that the hub made in it. Its namespaces and CRDs stay
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  flotilla unjoin east --cluster-kubeconfig ~/.kube/east
+  flotilla unjoin east --keep-workloads
+  flotilla unjoin dead --force --wait 5s")]
+pub struct Args {
+    #[arg(value_parser = membership::cluster_name)]
+    name: String,
+
+    #[command(flatten)]
+    member: MemberFlags,
+
+    /// Leave every copy running, without the hub's labels and annotations
+    #[arg(long)]
+    keep_workloads: bool,
+
+    /// If the member is not cleared within --wait, remove the cluster anyway and leave what is in it
+    #[arg(long)]
+    force: bool,
+
+    /// How long to wait for the member to be cleared
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    wait: Duration,
+
+    /// Check both sides and say what would happen, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    hub: HubFlags,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (name, config) = (&args.name, args.hub.config().await?);
+    let hub = Client::new(config.clone())?;
+    let member = match args.member.is_given() {
+        true => args.member.connect().await.map(Some).or_else(|error| warn_if_forced(&args, error).map(|()| None))?,
+        false => None,
+    };
+    let joined = membership::clusters(&hub, &config.cluster_url, member.as_ref()).await?;
+    let Some(cluster) = joined.iter().find(|cluster| cluster.name() == name) else {
+        bail!("no cluster is joined as {name}: see `kubectl get clusters`");
+    };
+    if let Some(member) = member.as_ref().filter(|member| !["", &member.id].contains(&cluster.text(&["spec", "id"]))) {
+        bail!(
+            "--cluster-kubeconfig leads to {}, which is not the cluster that was joined as {name}",
+            member.config.cluster_url
+        );
+    }
+    if args.dry_run {
+        let fate = if args.keep_workloads { "left running" } else { "deleted" };
+        return Ok(writeln!(
+            io::stdout(),
+            "cluster {name} would be unjoined, and the hub's copies in it {fate} (dry run)"
+        )?);
+    }
+    remove_cluster(&args, &hub, cluster).await?;
+    match member {
+        Some(member) => close_account(&args, &member).await.or_else(|error| warn_if_forced(&args, error))?,
+        None => writeln!(
+            io::stderr(),
+            "note: the member keeps the account {}/karmada-{name}; delete it there",
+            args.member.cluster_namespace
+        )?,
+    }
+    Ok(writeln!(io::stdout(), "cluster {name} is unjoined")?)
+}
+
+async fn remove_cluster(args: &Args, hub: &Client, cluster: &Value) -> Result<()> {
+    let (name, uid) = (&args.name, &cluster["metadata"]["uid"]);
+    let path = format!("{CLUSTERS}/{name}");
+    let wish = async |wish: &str| {
+        hub.patch(&path, MERGE_PATCH, &json!({"metadata": {"uid": uid, "annotations": {ON_UNJOIN: wish}}})).await
+    };
+    let gone = async |limit| {
+        anyhow::Ok(poll(limit, async || Ok(hub.find(&path).await?.is_none().then_some(()))).await?.is_some())
+    };
+    if args.keep_workloads {
+        wish("keep-workloads").await?;
+    }
+    hub.delete(&path, json!({"uid": uid})).await?;
+    if gone(args.wait).await? {
+        return Ok(());
+    }
+    if !args.force {
+        bail!(
+            "{name} was not cleared within {:?}, and the hub keeps trying. If the member is gone for good, add --force",
+            args.wait
+        );
+    }
+    wish("abandon").await.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })?;
+    if !gone(ABANDON_WAIT).await? {
+        bail!("{name} is still held: see the finalizers in `kubectl get cluster {name} -o yaml`");
+    }
+    Ok(writeln!(io::stderr(), "warning: the member did not answer in time, so copies may still be running in it")?)
+}
+
+async fn close_account(args: &Args, member: &Member) -> Result<()> {
+    for part in membership::account(&args.name, &args.member.cluster_namespace).iter().rev() {
+        match member.client.delete(&part.path, json!({})).await {
+            Err(error) if !error.is_not_found() => {
+                return Err(error).with_context(|| format!("cannot delete {} in the member", part.path));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn warn_if_forced(args: &Args, error: anyhow::Error) -> Result<()> {
+    if args.force { Ok(writeln!(io::stderr(), "warning: {error:#}")?) } else { Err(error) }
+}
