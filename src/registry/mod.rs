@@ -36,7 +36,6 @@ pub use admission::{Admission, Attempt, Operation};
 pub use delete::{DeleteOptions, Deleted, Propagation};
 pub use read::{Filter, Freshness, ListOptions, Page};
 pub use request::{FieldValidation, Request, Target};
-pub use services::ALLOCATED_NODE_PORTS;
 pub use watch::{EventType, WatchStart, Watcher};
 pub use write::{Change, Written};
 

@@ -14,11 +14,8 @@ use serde_json::{Value, json};
 use crate::api::error::{ApiError, FieldError};
 use crate::api::json::Json;
 use crate::api::key::ObjectKey;
-use crate::api::well_known::SERVICES;
+use crate::api::well_known::{ALLOCATED_NODE_PORTS, SERVICES};
 use crate::store::{Cache, Observer};
-
-/// Lists, with commas, the node ports that the hub chose.
-pub const ALLOCATED_NODE_PORTS: &str = "flotilla.io/allocated-node-ports";
 
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
 /// Kubernetes leaves the lowest ports to those who ask for one by number.

@@ -16,10 +16,6 @@ pub(super) struct FieldSet {
 }
 
 impl FieldSet {
-    pub fn leaf() -> Self {
-        Self { whole: true, steps: Map::new() }
-    }
-
     pub fn from_stored(mut steps: Map<String, Value>) -> Self {
         steps.remove(SELF);
         Self { whole: false, steps }
@@ -155,7 +151,8 @@ mod tests {
     fn build(paths: &BTreeSet<String>) -> FieldSet {
         let mut set = FieldSet::default();
         for path in paths {
-            set.add(path.rsplit('.').filter(|name| !name.is_empty()).fold(FieldSet::leaf(), |child, name| {
+            let leaf = FieldSet { whole: true, ..FieldSet::default() };
+            set.add(path.rsplit('.').filter(|name| !name.is_empty()).fold(leaf, |child, name| {
                 let mut parent = FieldSet::default();
                 parent.attach(|| format!("f:{name}"), child);
                 parent
