@@ -58,14 +58,15 @@ pub(super) async fn serve(server: Arc<ApiServer>, listener: TcpListener) {
 
 async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr) {
     let _ = stream.set_nodelay(true);
-    let handshake = timeout(HANDSHAKE_TIMEOUT, server.tls.acceptor.accept(stream));
+    let tls = server.tls.get();
+    let handshake = timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(stream));
     let stream = match server.stopping.run_until_cancelled(handshake).await {
         Some(Ok(Ok(stream))) => stream,
         Some(Ok(Err(error))) => return tracing::debug!(%address, %error, "TLS handshake failed"),
         _ => return,
     };
-    let tls = stream.get_ref().1;
-    let peer = Arc::new(Peer { address, certificate: server.tls.client_of(tls), has_asked: AtomicBool::new(false) });
+    let session = stream.get_ref().1;
+    let peer = Arc::new(Peer { address, certificate: tls.client_of(session), has_asked: AtomicBool::new(false) });
     let service = service_fn({
         let (server, peer) = (server.clone(), peer.clone());
         move |request| {
@@ -76,25 +77,33 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr)
         }
     });
 
-    if tls.alpn_protocol() == Some(HTTP2) {
+    // A client whose CA is no longer trusted must prove itself again.
+    let must_close = async {
+        tokio::select! {
+            () = server.stopping.cancelled() => {}
+            () = tls.retired.cancelled() => {}
+        }
+    };
+    if session.alpn_protocol() == Some(HTTP2) {
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES)
             .keep_alive_interval(IDLE_TIMEOUT / 2)
             .serve_connection(TokioIo::new(stream), service);
-        drive(&server, &peer, connection, |connection| connection.graceful_shutdown()).await;
+        drive(&peer, connection, must_close, |connection| connection.graceful_shutdown()).await;
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .max_buf_size(MAX_HEADER_BYTES as usize)
             .header_read_timeout(IDLE_TIMEOUT)
-            .serve_connection(TokioIo::new(stream), service);
-        drive(&server, &peer, connection, |connection| connection.graceful_shutdown()).await;
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades();
+        drive(&peer, connection, must_close, |connection| connection.graceful_shutdown()).await;
     }
 }
 
-async fn drive<C>(server: &ApiServer, peer: &Peer, connection: C, finish: impl FnOnce(Pin<&mut C>))
+async fn drive<C>(peer: &Peer, connection: C, must_close: impl Future<Output = ()>, finish: impl FnOnce(Pin<&mut C>))
 where
     C: Future<Output = hyper::Result<()>>,
 {
@@ -108,7 +117,7 @@ where
     let result = tokio::select! {
         result = connection.as_mut() => result,
         () = stays_silent => return,
-        () = server.stopping.cancelled() => {
+        () = must_close => {
             finish(connection.as_mut());
             connection.await
         }

@@ -37,7 +37,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::error::ApiError;
-use crate::pki::Pki;
+use crate::pki::Keyring;
 use crate::registry::Registry;
 
 #[derive(Clone, Debug)]
@@ -72,7 +72,7 @@ pub enum StartError {
 
 pub struct ApiServer {
     registry: Registry,
-    tls: tls::Tls,
+    tls: tls::CurrentTls,
     access: access::Access,
     in_flight: limits::InFlight,
     openapi: openapi::Documents,
@@ -83,13 +83,13 @@ impl ApiServer {
     /// Once `stopping` is cancelled, the server ends its watches and takes no more connections.
     pub async fn new(
         registry: Registry,
-        pki: Arc<Pki>,
+        keyring: Arc<Keyring>,
         options: Options,
         stopping: CancellationToken,
     ) -> Result<Self, StartError> {
         Ok(Self {
-            tls: tls::Tls::new(&pki)?,
-            access: access::Access::install(&registry, pki).await?,
+            tls: tls::CurrentTls::new(keyring.clone())?,
+            access: access::Access::install(&registry, keyring.current()).await?,
             in_flight: limits::InFlight::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
             registry,

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -14,19 +15,56 @@ use rustls::{
     SignatureScheme,
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use super::access::ClientCertificate;
-use crate::pki::{Pki, Subject};
+use crate::pki::{Keyring, Pki, Subject};
 
 pub(super) const HTTP2: &[u8] = b"h2";
 
+/// Follows the keyring, so that renewed certificates need no restart.
+pub(super) struct CurrentTls {
+    keyring: Arc<Keyring>,
+    built: Mutex<Arc<Tls>>,
+}
+
+impl CurrentTls {
+    pub(super) fn new(keyring: Arc<Keyring>) -> Result<Self, Error> {
+        let built = Mutex::new(Arc::new(Tls::new(keyring.current(), CancellationToken::new())?));
+        Ok(Self { keyring, built })
+    }
+
+    pub(super) fn get(&self) -> Arc<Tls> {
+        let mut built = self.built.lock();
+        let pki = self.keyring.current();
+        if Arc::ptr_eq(&built.pki, &pki) {
+            return built.clone();
+        }
+        let trusts_as_much = built.pki.ca.bundle().iter().all(|ca| pki.ca.bundle().contains(ca));
+        let retired = if trusts_as_much { built.retired.clone() } else { CancellationToken::new() };
+        match Tls::new(pki, retired) {
+            Ok(tls) => {
+                let old = std::mem::replace(&mut *built, Arc::new(tls));
+                if !trusts_as_much {
+                    old.retired.cancel();
+                }
+            }
+            Err(error) => tracing::error!(%error, "cannot use the new certificates; the present ones stay in use"),
+        }
+        built.clone()
+    }
+}
+
 pub(super) struct Tls {
     pub acceptor: TlsAcceptor,
+    /// Cancelled once a CA that this trusts is no longer trusted.
+    pub retired: CancellationToken,
     verifier: Arc<dyn ClientCertVerifier>,
+    pki: Arc<Pki>,
 }
 
 impl Tls {
-    pub(super) fn new(pki: &Pki) -> Result<Self, Error> {
+    fn new(pki: Arc<Pki>, retired: CancellationToken) -> Result<Self, Error> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let mut roots = RootCertStore::empty();
         pki.ca.bundle().iter().try_for_each(|ca| roots.add(ca.clone()))?;
@@ -36,9 +74,9 @@ impl Tls {
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(Arc::new(TrustLater(verifier.clone())))
-            .with_single_cert(pki.serving.chain(), pki.serving.key())?;
+            .with_single_cert(pki.serving_chain(), pki.serving.key())?;
         config.alpn_protocols = vec![HTTP2.to_vec(), b"http/1.1".to_vec()];
-        Ok(Self { acceptor: Arc::new(config).into(), verifier })
+        Ok(Self { acceptor: Arc::new(config).into(), retired, verifier, pki })
     }
 
     pub(super) fn client_of(&self, connection: &ServerConnection) -> ClientCertificate {

@@ -16,6 +16,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use crate::api::codec;
+
 /// The id of the argument that names the file. Any command that declares it can be configured this way.
 pub const ID: &str = "flag_file";
 
@@ -42,24 +44,12 @@ pub fn arguments(cli: &Command, args: &[OsString]) -> Result<Vec<OsString>> {
 
 fn read(path: &Path) -> Result<Vec<(Spanned<String>, Value)>> {
     let bytes = fs::read(path)?;
-    let text = decode(&bytes).context("it is not text: save it as UTF-8")?;
+    let text = codec::text(&bytes)?;
     let mut documents: Vec<Settings> = serde_saphyr::from_multiple(&text).map_err(|error| anyhow!("{error}"))?;
     if documents.len() > 1 {
         bail!("it holds {} YAML documents: merge them into one", documents.len());
     }
     Ok(documents.pop().map(|settings| settings.0).unwrap_or_default())
-}
-
-/// UTF-8, or the UTF-16 with a byte order mark that PowerShell writes.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit))).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
 }
 
 fn find<'a>(command: &'a Command, key: &str) -> Result<&'a Arg> {

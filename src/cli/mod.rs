@@ -5,6 +5,8 @@
 
 mod demo;
 
+mod certs;
+
 mod estimator;
 
 mod join;
@@ -17,7 +19,11 @@ mod flag_file;
 
 mod hub;
 
+mod kubeconfig;
+
 mod serve;
+
+mod values;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -27,6 +33,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use self::values::duration;
 
 const USAGE_ERROR: u8 = 2;
 
@@ -48,6 +56,10 @@ enum Command {
 
     Unjoin(Box<unjoin::Args>),
 
+    Certs(certs::Args),
+
+    Kubeconfig(kubeconfig::Args),
+
     Estimator(estimator::Args),
 }
 
@@ -61,6 +73,10 @@ impl Command {
             Self::Join(args) => join::run(*args).await,
 
             Self::Unjoin(args) => unjoin::run(*args).await,
+
+            Self::Certs(args) => certs::run(args),
+
+            Self::Kubeconfig(args) => kubeconfig::run(args).await,
 
             Self::Estimator(args) => estimator::run(args).await,
         }
@@ -116,11 +132,6 @@ fn termination() -> Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
-}
-
-fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
-    let parsed = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
-    parsed.and_then(|duration| duration.try_into().ok()).ok_or("expected a duration such as 90s, 5m or 1h30m")
 }
 
 /// The line that points a shell's kubectl at a kubeconfig.

@@ -2,7 +2,6 @@
 
 mod scheduling;
 
-use std::env;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -10,9 +9,10 @@ use std::pin::pin;
 
 use anyhow::{Context, Result};
 
+use super::values::DataDir;
 use super::{duration, export_line, flag_file, termination};
 use crate::controllers::scope::Scope;
-use crate::pki::AltName;
+use crate::pki::{AltName, ServerUrl};
 use crate::server::{Config, Server};
 use crate::store::EtcdOptions;
 use crate::{apiserver, controllers, store};
@@ -29,9 +29,8 @@ pub struct Args {
     #[arg(id = flag_file::ID, long = "config", value_name = "FILE")]
     _config: Option<PathBuf>,
 
-    /// Where keys, admin.kubeconfig and the embedded store live [default: $XDG_DATA_HOME/flotilla]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    data_dir: DataDir,
 
     /// Address and port to serve on
     #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:32443", value_parser = listen_address)]
@@ -40,6 +39,10 @@ pub struct Args {
     /// More DNS names or IP addresses for the serving certificate
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     tls_san: Vec<AltName>,
+
+    /// URL that admin.kubeconfig names in place of the local one; repeat it for each node. The certificate covers it
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    advertise_url: Vec<ServerUrl>,
 
     /// Most reads in flight, watches and health checks aside. 0 means no limit
     #[arg(long, value_name = "N", default_value_t = apiserver::Options::DEFAULT_READS_IN_FLIGHT)]
@@ -106,14 +109,13 @@ pub async fn run(args: Args) -> Result<()> {
 
 impl Args {
     fn into_config(self) -> Result<Config> {
-        let data_dir =
-            self.data_dir.or_else(default_data_dir).context("there is no home directory: give --data-dir")?;
         let scope =
             Scope::skipping(&self.skipped_propagating_namespaces).context("--skipped-propagating-namespaces")?;
         Ok(Config {
             listen: self.listen,
             tls_names: self.tls_san,
-            store: self.storage.into_options(data_dir),
+            advertised: self.advertise_url,
+            store: self.storage.into_options(self.data_dir.path()?),
             api: apiserver::Options {
                 max_reads_in_flight: self.max_requests_inflight,
                 max_writes_in_flight: self.max_mutating_requests_inflight,
@@ -137,11 +139,6 @@ impl Storage {
         });
         store::Options { data_dir, etcd, encryption_config: self.encryption_provider_config }
     }
-}
-
-fn default_data_dir() -> Option<PathBuf> {
-    let data_home = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(data_home.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("flotilla"))
 }
 
 /// `:PORT` means every interface, as it does to Go programs.

@@ -1,11 +1,12 @@
-//! A certificate authority. Whatever it is asked for, it signs only certificates that cannot sign others.
+//! A certificate authority. Whatever a client asks for, it gets a certificate that cannot sign others.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SerialNumber, SigningKey,
 };
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use time::{Duration, OffsetDateTime};
 use x509_parser::certificate::X509Certificate;
 
@@ -28,17 +29,13 @@ impl Authority {
     /// Loads `NAME.crt` and `NAME.key`, or makes both if neither exists and `may_create`.
     pub(super) fn open(files: &mut Files, name: &str, may_create: bool, now: OffsetDateTime) -> Result<Self, Error> {
         let (cert_file, key_file) = (format!("{name}.crt"), format!("{name}.key"));
-        let (bundle_pem, key_pem) = match (files.read(&cert_file)?, files.read(&key_file)?) {
-            (Some(cert), Some(key)) => (cert, key),
-            (None, None) if may_create => {
-                let (cert, key) = generate(name, now)?;
-                files.stage(key_file.clone(), key.clone());
-                files.stage(cert_file.clone(), cert.clone());
-                (cert, key)
-            }
-            (None, _) => return Err(files.damaged(&cert_file, "is missing")),
-            (_, None) => return Err(files.damaged(&key_file, "is missing")),
-        };
+        if may_create && files.read(&cert_file)?.is_none() && files.read(&key_file)?.is_none() {
+            let (params, key) = draft(name, now)?;
+            files.stage(&key_file, key.serialize_pem());
+            files.stage(&cert_file, params.self_signed(&key)?.pem());
+        }
+        let text = |file| files.read(file)?.ok_or_else(|| files.damaged(file, "is missing"));
+        let (bundle_pem, keys_pem) = (text(&cert_file)?, text(&key_file)?);
 
         let unreadable = || files.damaged(&cert_file, "is not a PEM certificate");
         let bundle: Vec<_> = CertificateDer::pem_slice_iter(bundle_pem.as_bytes())
@@ -46,11 +43,17 @@ impl Authority {
             .map_err(|_| unreadable())?;
         let signer = bundle.first().ok_or_else(unreadable)?;
         let (_, cert) = x509_parser::parse_x509_certificate(signer).map_err(|_| unreadable())?;
-        let key = KeyPair::from_pem(&key_pem).map_err(|_| files.damaged(&key_file, "is not a PEM private key"))?;
-        let expires = cert.validity().not_after.to_datetime();
-        if cert.public_key().raw != key.subject_public_key_info() {
-            return Err(files.damaged(&key_file, format!("is not the key of {cert_file}")));
+        // During a rotation the file holds two keys, so that it fits the certificates before and after.
+        let keys =
+            PrivateKeyDer::pem_slice_iter(keys_pem.as_bytes()).filter_map(|key| KeyPair::try_from(&key.ok()?).ok());
+        let mut keys = keys.peekable();
+        if keys.peek().is_none() {
+            return Err(files.damaged(&key_file, "is not a PEM private key"));
         }
+        let Some(key) = keys.find(|key| cert.public_key().raw == key.subject_public_key_info()) else {
+            return Err(files.damaged(&key_file, format!("is not the key of {cert_file}")));
+        };
+        let expires = cert.validity().not_after.to_datetime();
         if !cert.is_ca() {
             return Err(files.damaged(&cert_file, "is not the certificate of a CA"));
         }
@@ -61,6 +64,8 @@ impl Authority {
             return Err(files.damaged(&cert_file, format!("expired on {}", expires.date())));
         }
         let issuer = Issuer::from_ca_cert_der(signer, key).map_err(|_| unreadable())?;
+        // Written anew, because the bundle is handed to clients and the file may hold more than certificates.
+        let bundle_pem = bundle.iter().map(|cert| to_pem(cert)).collect();
         Ok(Self { issuer, bundle, bundle_pem, expires })
     }
 
@@ -73,7 +78,15 @@ impl Authority {
         &self.bundle_pem
     }
 
-    /// Signs a leaf, which never outlives this CA.
+    pub(super) fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    pub(super) fn expires(&self) -> OffsetDateTime {
+        self.expires
+    }
+
+    /// Signs a leaf.
     pub(super) fn issue(
         &self,
         mut params: CertificateParams,
@@ -82,7 +95,18 @@ impl Authority {
         lifetime: Duration,
     ) -> Result<Certificate, Error> {
         params.is_ca = IsCa::ExplicitNoCa;
-        // Strict verifiers, such as Python's, refuse a leaf that does not name its issuer's key.
+        self.certify(params, key, now, lifetime)
+    }
+
+    /// Signs `params` as they are. The certificate never outlives this CA.
+    pub(super) fn certify(
+        &self,
+        mut params: CertificateParams,
+        key: &impl PublicKeyData,
+        now: OffsetDateTime,
+        lifetime: Duration,
+    ) -> Result<Certificate, Error> {
+        // Strict verifiers, such as Python's, refuse a certificate that does not name its issuer's key.
         params.use_authority_key_identifier_extension = true;
         params.serial_number = Some(random_serial());
         params.not_before = now - CLOCK_SKEW;
@@ -95,23 +119,33 @@ impl Authority {
     }
 
     pub(super) fn has_signed(&self, leaf: &X509Certificate) -> bool {
-        x509_parser::parse_x509_certificate(&self.bundle[0])
-            .is_ok_and(|(_, ca)| leaf.issuer() == ca.subject() && leaf.verify_signature(Some(ca.public_key())).is_ok())
+        is_issuer(&self.bundle[0], leaf)
     }
 }
 
-/// A new CA's certificate and key, as PEM.
-fn generate(name: &str, now: OffsetDateTime) -> Result<(String, String), Error> {
-    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+/// What a new CA's certificate says, and its key.
+pub(super) fn draft(name: &str, now: OffsetDateTime) -> Result<(CertificateParams, KeyPair), Error> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, format!("flotilla-{name}"));
-    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    // Verifiers find an issuer by its name, so a CA and its successor must not share one.
+    params.distinguished_name.push(DnType::CommonName, format!("flotilla-{name}-{:08x}", rand::random::<u32>()));
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     params.serial_number = Some(random_serial());
     params.not_before = now - CLOCK_SKEW;
     params.not_after = now + LIFETIME;
-    Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
+    Ok((params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?))
+}
+
+pub(super) fn is_issuer(ca: &CertificateDer, cert: &X509Certificate) -> bool {
+    x509_parser::parse_x509_certificate(ca)
+        .is_ok_and(|(_, ca)| cert.issuer() == ca.subject() && cert.verify_signature(Some(ca.public_key())).is_ok())
+}
+
+pub fn to_pem(certificate: &[u8]) -> String {
+    let text = BASE64_STANDARD.encode(certificate);
+    let lines = Vec::from_iter(text.as_bytes().chunks(64).map(String::from_utf8_lossy));
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
 fn random_serial() -> SerialNumber {

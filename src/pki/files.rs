@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use super::Error;
@@ -10,35 +10,60 @@ use super::Error;
 /// A directory, and the writes to it that wait until everything in it has been checked.
 pub(super) struct Files {
     dir: PathBuf,
-    pending: Vec<(String, String)>,
+    /// Keeps a server and `flotilla certs` from writing at once. `None` if the directory does not exist yet.
+    lock: Option<File>,
+    /// A file's name and its text, or `None` to remove it.
+    pending: Vec<(String, Option<String>)>,
 }
 
 impl Files {
-    pub(super) fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), pending: Vec::new() }
+    /// Waits for any other writer, which holds the lock for a few writes at most.
+    pub(super) fn lock(dir: &Path) -> Result<Self, Error> {
+        let lock = match File::open(dir).and_then(|handle| handle.lock().map(|()| handle)) {
+            Ok(handle) => Some(handle),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(source) => return Err(Error::Io { action: "open", path: dir.to_owned(), source }),
+        };
+        Ok(Self { dir: dir.to_owned(), lock, pending: Vec::new() })
     }
 
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.dir.join(name)
+    }
+
+    /// A file as it will be after the commit.
     pub(super) fn read(&self, name: &str) -> Result<Option<String>, Error> {
-        read(&self.dir.join(name))
+        match self.pending.iter().rfind(|(staged, _)| staged == name) {
+            Some((_, text)) => Ok(text.clone()),
+            None => read(&self.path(name)),
+        }
     }
 
-    pub(super) fn stage(&mut self, name: String, text: String) {
-        self.pending.push((name, text));
+    pub(super) fn stage(&mut self, name: &str, text: impl Into<Option<String>>) {
+        self.pending.push((name.into(), text.into()));
     }
 
     pub(super) fn damaged(&self, name: &str, problem: impl Into<String>) -> Error {
-        Error::Damaged { path: self.dir.join(name), problem: problem.into() }
+        Error::Damaged { path: self.path(name), problem: problem.into() }
     }
 
     /// Writes what was staged, in order. A new directory appears whole or not at all.
     pub(super) fn commit(self) -> Result<(), Error> {
-        if self.dir.exists() {
-            return self.pending.iter().try_for_each(|(name, text)| replace(&self.dir.join(name), text));
+        if self.lock.is_some() || self.pending.is_empty() {
+            return self.pending.iter().try_for_each(|(name, text)| {
+                let path = self.path(name);
+                match text {
+                    Some(text) => replace(&path, text),
+                    None => fs::remove_file(&path).map_err(|source| Error::Io { action: "remove", path, source }),
+                }
+            });
         }
-        let staging = beside(&self.dir);
+        let staging = self.dir.with_added_extension("new");
         let create = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&staging)?;
-            self.pending.iter().try_for_each(|(name, text)| write_private(&staging.join(name), text))?;
+            for (name, text) in &self.pending {
+                text.iter().try_for_each(|text| write_private(&staging.join(name), text))?;
+            }
             File::open(&staging)?.sync_all()?;
             rename_durably(&staging, &self.dir)
         };
@@ -57,28 +82,30 @@ pub(super) fn read(path: &Path) -> Result<Option<String>, Error> {
 
 /// Replaces `path` atomically with a file that only its owner can read.
 pub(super) fn replace(path: &Path, text: &str) -> Result<(), Error> {
-    let staging = beside(path);
-    write_private(&staging, text).and_then(|()| rename_durably(&staging, path)).map_err(|source| Error::Io {
-        action: "write",
-        path: path.to_owned(),
-        source,
-    })
-}
-
-fn beside(path: &Path) -> PathBuf {
-    path.with_added_extension("new")
+    // A server and `flotilla certs` may both be bringing the kubeconfig up to date.
+    let staging = path.with_added_extension(format!("new-{}", std::process::id()));
+    let written = write_private(&staging, text).and_then(|()| rename_durably(&staging, path));
+    written.map_err(|source| Error::Io { action: "write", path: path.to_owned(), source })
 }
 
 fn write_private(path: &Path, text: &str) -> io::Result<()> {
     // A leftover would keep its own permissions. If it cannot be removed, `create_new` reports that.
     let _ = fs::remove_file(path);
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    // What root writes through sudo must stay readable for the user that the server runs as.
+    let directory = fs::metadata(parent(path))?;
+    if file.metadata()?.uid() == 0 && directory.uid() != 0 {
+        fchown(&file, Some(directory.uid()), Some(directory.gid()))?;
+    }
     file.write_all(text.as_bytes())?;
     file.sync_all()
 }
 
 fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
-    let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty());
-    File::open(parent.unwrap_or(Path::new(".")))?.sync_all()
+    File::open(parent(to))?.sync_all()
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -1,45 +1,75 @@
-//! The administrator's kubeconfig. It is self-contained, so it can be copied to another machine.
+//! Kubeconfigs for this hub. Each is self-contained, so it can be copied to another machine.
 
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 
-use super::{Authority, Error, Leaf, files};
+use super::{Error, Leaf, ServerUrl, files};
 
-pub(super) fn write(path: &Path, server_url: &str, ca: &Authority, admin: &Leaf) -> Result<(), Error> {
-    let [ca, cert, key] = [ca.bundle_pem(), admin.cert_pem(), &admin.key_pem()].map(|pem| BASE64_STANDARD.encode(pem));
+pub struct Kubeconfig<'a> {
+    /// Each gets a context. The first is `flotilla`, and the current one; the next is `flotilla-2`.
+    pub urls: &'a [ServerUrl],
+    pub ca_pem: &'a str,
+    pub user: &'a str,
+    pub namespace: Option<&'a str>,
+    pub credential: Credential<'a>,
+}
 
-    // kubectl edits this file, to set a default namespace for example. Keep that for as long as the file works.
-    let works =
-        |text: &str| [server_url, &ca, &cert, &key].iter().all(|part| text.split_whitespace().any(|w| w == *part));
-    if files::read(path)?.is_some_and(|text| works(&text)) {
-        return Ok(());
+pub enum Credential<'a> {
+    Certificate(&'a Leaf),
+    Token(&'a str),
+}
+
+impl Kubeconfig<'_> {
+    pub fn to_yaml(&self) -> String {
+        let name = |index| if index == 0 { "flotilla".into() } else { format!("flotilla-{}", index + 1) };
+        let context = |name: String, cluster: String| {
+            let mut context = json!({"cluster": cluster, "user": self.user});
+            self.namespace.into_iter().for_each(|namespace| context["namespace"] = namespace.into());
+            json!({"name": name, "context": context})
+        };
+        let clusters = self.urls.iter().enumerate().map(|(index, url)| {
+            json!({"name": name(index), "cluster": {"server": url.to_string(), "certificate-authority-data": self.ca()}})
+        });
+        // Scripts written for Karmada ask for this context by name.
+        let karmada = context("karmada-apiserver".into(), name(0));
+        let contexts = (0..self.urls.len()).map(|index| context(name(index), name(index))).chain([karmada]);
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name(0),
+            "clusters": Vec::from_iter(clusters),
+            "contexts": Vec::from_iter(contexts),
+            "users": [{"name": self.user, "user": Value::from_iter(self.credentials())}],
+        });
+        // JSON is YAML too.
+        serde_saphyr::to_string(&config).unwrap_or_else(|_| config.to_string())
     }
-    let text = format!(
-        "\
-apiVersion: v1
-kind: Config
-current-context: flotilla
-clusters:
-- name: flotilla
-  cluster:
-    server: {server_url}
-    certificate-authority-data: {ca}
-contexts:
-- name: flotilla
-  context:
-    cluster: flotilla
-    user: flotilla-admin
-- name: karmada-apiserver
-  context:
-    cluster: flotilla
-    user: flotilla-admin
-users:
-- name: flotilla-admin
-  user:
-    client-certificate-data: {cert}
-    client-key-data: {key}
-"
-    );
-    files::replace(path, &text)
+
+    /// Replaces `path`, for its owner's eyes only. kubectl edits such files, to set a default namespace for example,
+    /// so one that already has these URLs and credentials is left as it is.
+    pub fn write(&self, path: &Path) -> Result<(), Error> {
+        let credentials = self.credentials().into_iter().map(|(_, text)| text);
+        let mut parts = self.urls.iter().map(ToString::to_string).chain(credentials).chain([self.ca()]);
+        let present = files::read(path)?.unwrap_or_default();
+        if parts.all(|part| present.split_whitespace().any(|word| word.trim_matches('"') == part)) {
+            return Ok(());
+        }
+        files::replace(path, &self.to_yaml())
+    }
+
+    fn ca(&self) -> String {
+        BASE64_STANDARD.encode(self.ca_pem)
+    }
+
+    fn credentials(&self) -> Vec<(&'static str, String)> {
+        match self.credential {
+            Credential::Certificate(leaf) => vec![
+                ("client-certificate-data", BASE64_STANDARD.encode(leaf.cert_pem())),
+                ("client-key-data", BASE64_STANDARD.encode(leaf.key_pem())),
+            ],
+            Credential::Token(token) => vec![("token", token.into())],
+        }
+    }
 }

@@ -5,21 +5,32 @@
 
 mod authority;
 mod files;
+mod keyring;
 mod kubeconfig;
 mod leaf;
+pub mod maintenance;
+mod names;
 mod request;
+mod rotation;
 mod token;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use authority::Authority;
+pub use authority::{Authority, to_pem};
 use files::Files;
-use leaf::Profile;
-pub use leaf::{AltName, Leaf, Subject};
+pub use keyring::Keyring;
+pub use kubeconfig::{Credential, Kubeconfig};
+pub use leaf::Leaf;
+use leaf::{Issuance, Profile};
+pub use names::{AltName, ServerUrl, Subject};
 pub use request::{SigningRequest, Usage};
-use time::OffsetDateTime;
+use rustls::pki_types::CertificateDer;
 pub use token::{Claims, Holder, ISSUER, Reference, TokenKey};
+
+/// The folder and the file in a data directory that this module fills.
+pub const DIRECTORY: &str = "pki";
+pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 
 /// The group that bypasses authorization.
 pub const MASTERS: &str = "system:masters";
@@ -30,6 +41,10 @@ pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 
 /// Written last, so its presence proves that every CA and key once existed.
 const SERVING: &str = "apiserver";
+/// Names for the serving certificate besides those from flags, one on each line.
+const EXTRA_NAMES: &str = "extra-sans";
+const ETCD_DIRECTORY: &str = "etcd";
+const ETCD_MEMBER: &str = "member";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -41,13 +56,16 @@ pub enum Error {
         path.display()
     )]
     Damaged { path: PathBuf, problem: String },
+    /// Says what cannot be done, and what to do instead.
+    #[error("{0}")]
+    Refused(String),
     #[error("cannot sign a certificate")]
     Certificate(#[from] rcgen::Error),
     #[error("cannot sign a token")]
     Token(#[from] jsonwebtoken::errors::Error),
 }
 
-/// Everything in a data directory's `pki` folder.
+/// Everything in a data directory's `pki` folder, at one time.
 pub struct Pki {
     /// Signs the serving certificate and the certificates of clients.
     pub ca: Authority,
@@ -57,34 +75,85 @@ pub struct Pki {
     pub serving: Leaf,
     pub token_key: TokenKey,
     admin: Leaf,
+    /// While the CA is being replaced, lets clients that know only the old one trust the new.
+    bridge: Option<CertificateDer<'static>>,
 }
 
 impl Pki {
-    /// Loads `dir`, and makes what is missing. The serving certificate covers exactly `names`.
+    /// Loads `dir`, makes what is missing and renews what is due. The serving certificate covers `names`.
     pub fn open(dir: &Path, names: &[AltName]) -> Result<Self, Error> {
-        Self::open_at(dir, names, OffsetDateTime::now_utc())
+        Self::load(Files::lock(dir)?, names, Issuance::when_due())
     }
 
-    fn open_at(dir: &Path, names: &[AltName], now: OffsetDateTime) -> Result<Self, Error> {
-        let mut files = Files::new(dir);
-        let first_start = files.read(&format!("{SERVING}.crt"))?.is_none();
-        let ca = Authority::open(&mut files, "ca", first_start, now)?;
-        let front_proxy_ca = Authority::open(&mut files, "front-proxy-ca", first_start, now)?;
+    /// Checks everything, with what has been staged in `files` so far, and only then writes.
+    fn load(mut files: Files, names: &[AltName], issuance: Issuance) -> Result<Self, Error> {
+        let first_start = !is_established(&files)?;
+        let bridge = rotation::advance(&mut files, issuance.now)?;
+        let ca = Authority::open(&mut files, "ca", first_start, issuance.now)?;
+        let front_proxy_ca = Authority::open(&mut files, "front-proxy-ca", first_start, issuance.now)?;
         let token_key = TokenKey::open(&mut files, first_start)?;
+        let names = [names, &extra_names(&files)?].concat();
 
-        let mut leaf = |name, ca, profile| Leaf::open(&mut files, name, ca, &profile, now);
+        let mut leaf = |name, ca, profile| Leaf::open(&mut files, name, ca, &profile, issuance);
         let admin = leaf("admin", &ca, Profile::client("system:admin", Some(MASTERS)))?;
         let front_proxy_client = leaf("front-proxy-client", &front_proxy_ca, Profile::client(FRONT_PROXY_USER, None))?;
-        let serving = leaf(SERVING, &ca, Profile::server("flotilla", names))?;
+        let serving = leaf(SERVING, &ca, Profile::server("flotilla", &names))?;
 
+        // Without its CA's key, etcd is someone else's to look after.
+        let mut etcd = Files::lock(&files.path(ETCD_DIRECTORY))?;
+        if etcd.read("ca.key")?.is_some() {
+            let damaged = || etcd.damaged("member.crt", "is missing or damaged");
+            let names = leaf::stored_names(&etcd, ETCD_MEMBER)?.ok_or_else(damaged)?;
+            stage_etcd(&mut etcd, &names, issuance)?;
+        }
         files.commit()?;
-        Ok(Self { ca, front_proxy_ca, front_proxy_client, serving, token_key, admin })
+        etcd.commit()?;
+        Ok(Self { ca, front_proxy_ca, front_proxy_client, serving, token_key, admin, bridge })
     }
 
-    /// Writes the administrator's kubeconfig, unless `path` already holds these credentials for this server.
-    pub fn write_admin_kubeconfig(&self, path: &Path, server_url: &str) -> Result<(), Error> {
-        kubeconfig::write(path, server_url, &self.ca, &self.admin)
+    /// What the server presents.
+    pub fn serving_chain(&self) -> Vec<CertificateDer<'static>> {
+        self.serving.chain().into_iter().chain(self.bridge.clone()).collect()
     }
+
+    /// Writes the administrator's kubeconfig, unless `path` already holds these credentials for these URLs.
+    pub fn write_admin_kubeconfig(&self, path: &Path, urls: &[ServerUrl]) -> Result<(), Error> {
+        let credential = Credential::Certificate(&self.admin);
+        Kubeconfig { urls, ca_pem: self.ca.bundle_pem(), user: "flotilla-admin", namespace: None, credential }
+            .write(path)
+    }
+}
+
+/// Makes etcd's CA in `dir` if there is none, a certificate for the member at `names`, and one for us as its client.
+pub fn open_etcd(dir: &Path, names: &[AltName]) -> Result<(), Error> {
+    let mut files = Files::lock(dir)?;
+    stage_etcd(&mut files, names, Issuance::when_due())?;
+    files.commit()
+}
+
+fn stage_etcd(files: &mut Files, names: &[AltName], issuance: Issuance) -> Result<(), Error> {
+    let is_new = files.read(&format!("{ETCD_MEMBER}.crt"))?.is_none();
+    let ca = Authority::open(files, "ca", is_new, issuance.now)?;
+    Leaf::open(files, "client", &ca, &Profile::client("flotilla", None), issuance)?;
+    Leaf::open(files, ETCD_MEMBER, &ca, &Profile::peer("etcd", names), issuance).map(drop)
+}
+
+fn is_established(files: &Files) -> Result<bool, Error> {
+    Ok(files.read(&format!("{SERVING}.crt"))?.is_some())
+}
+
+/// For everything but a start, which alone may make a CA.
+fn require_established(files: Files) -> Result<Files, Error> {
+    let missing = files.path(&format!("{SERVING}.crt"));
+    let why = || format!("there is no {}: is this the data directory of a hub that has run?", missing.display());
+    if is_established(&files)? { Ok(files) } else { Err(Error::Refused(why())) }
+}
+
+fn extra_names(files: &Files) -> Result<Vec<AltName>, Error> {
+    let text = files.read(EXTRA_NAMES)?.unwrap_or_default();
+    let lines = text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let at = |index: usize| format!("{}:{}", files.path(EXTRA_NAMES).display(), index + 1);
+    lines.map(|(index, line)| line.parse().map_err(|why| Error::Refused(format!("{}: {why}", at(index))))).collect()
 }
 
 #[cfg(test)]

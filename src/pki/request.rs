@@ -1,6 +1,5 @@
 //! Certificate requests from clients. Only the subject and the public key of a request reach its certificate.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyUsagePurpose, SubjectPublicKeyInfo};
 use rustls::pki_types::CertificateSigningRequestDer;
 use rustls::pki_types::pem::PemObject;
@@ -8,6 +7,7 @@ use time::OffsetDateTime;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::prelude::FromDer;
 
+use super::authority::to_pem;
 use super::{Authority, Error, Subject};
 
 const SEQUENCE: u8 = 0x30;
@@ -53,11 +53,7 @@ impl SigningRequest {
         }));
         let lifetime = lifetime.try_into().unwrap_or(time::Duration::MAX);
         let draft = ca.issue(params, &self.key, OffsetDateTime::now_utc(), lifetime)?;
-        let der = with_subject(draft.der(), &self.subject_der, ca)?;
-
-        let text = BASE64_STANDARD.encode(der);
-        let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-        Ok(format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n")))
+        Ok(to_pem(&with_subject(draft.der(), &self.subject_der, ca)?))
     }
 }
 

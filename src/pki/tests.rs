@@ -7,7 +7,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tempfile::TempDir;
 
+use super::maintenance::Change;
 use super::*;
+
+const DAY: std::time::Duration = std::time::Duration::from_hours(24);
 
 fn started() -> (TempDir, PathBuf, Pki) {
     let root = TempDir::new().unwrap();
@@ -16,12 +19,18 @@ fn started() -> (TempDir, PathBuf, Pki) {
     (root, dir, pki)
 }
 
+/// A start some days from now.
+fn later(dir: &Path, days: i64) -> Pki {
+    let issuance = Issuance { now: time::OffsetDateTime::now_utc() + time::Duration::days(days), afresh: false };
+    Pki::load(Files::lock(dir).unwrap(), &names(&["localhost", "127.0.0.1", "::1"]), issuance).unwrap()
+}
+
 fn names(names: &[&str]) -> Vec<AltName> {
     names.iter().map(|name| name.parse().unwrap()).collect()
 }
 
 fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
-    let entries = fs::read_dir(dir).unwrap().map(Result::unwrap);
+    let entries = fs::read_dir(dir).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file());
     entries.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())).collect()
 }
 
@@ -46,22 +55,86 @@ fn a_second_start_reuses_everything_and_all_is_private() {
 fn a_new_name_reissues_only_the_serving_certificate() {
     let (_root, dir, _) = started();
     let changed = changes(&dir, || drop(Pki::open(&dir, &names(&["localhost", "*.example.com"])).unwrap()));
-    assert_eq!(changed, ["apiserver.crt", "apiserver.key"]);
+    assert_eq!(changed, ["apiserver.crt"]);
 }
 
 #[test]
 fn leaves_are_reissued_as_expiry_nears_and_authorities_are_not() {
     let (_root, dir, _) = started();
-    let names = names(&["localhost", "127.0.0.1", "::1"]);
-    let after = |days| {
-        changes(&dir, || {
-            drop(Pki::open_at(&dir, &names, OffsetDateTime::now_utc() + time::Duration::days(days)).unwrap())
-        })
-    };
-    assert!(after(200).is_empty());
-    let leaves =
-        ["admin", "apiserver", "front-proxy-client"].map(|leaf| [format!("{leaf}.crt"), format!("{leaf}.key")]);
-    assert_eq!(after(300), leaves.concat());
+    assert!(changes(&dir, || drop(later(&dir, 200))).is_empty());
+    assert_eq!(changes(&dir, || drop(later(&dir, 300))), ["admin.crt", "apiserver.crt", "front-proxy-client.crt"]);
+    later(&dir, 3600);
+    assert!(changes(&dir, || drop(later(&dir, 3601))).is_empty(), "a leaf that ends with its CA is left alone");
+}
+
+#[test]
+fn etcds_leaves_are_renewed_with_their_names_and_keys() {
+    let (_root, dir, _) = started();
+    let etcd = dir.join("etcd");
+    open_etcd(&etcd, &names(&["10.0.0.11"])).unwrap();
+    assert_eq!(changes(&etcd, || drop(later(&dir, 300))), ["client.crt", "member.crt"]);
+    let member = maintenance::list(&dir).unwrap().into_iter().find(|it| it.file == "etcd/member.crt").unwrap();
+    assert_eq!(member.names, ["10.0.0.11"]);
+}
+
+#[test]
+fn an_added_name_outlasts_a_restart() {
+    let (_root, dir, _) = started();
+    for added in [["a.example", "a.example"], ["b.example", "a.example"]] {
+        maintenance::apply(&dir, &Change::AddNames(&names(&added))).unwrap();
+    }
+    assert_eq!(
+        fs::read_to_string(dir.join(EXTRA_NAMES)).unwrap(),
+        "a.example
+b.example
+"
+    );
+    Pki::open(&dir, &names(&["localhost"])).unwrap();
+    assert_eq!(maintenance::list(&dir).unwrap()[1].names, ["a.example", "b.example", "localhost"]);
+}
+
+#[test]
+fn a_rotation_trusts_both_authorities_until_its_time_is_up() {
+    let (_root, dir, old) = started();
+    let new = maintenance::apply(&dir, &Change::StartRotation(30 * DAY)).unwrap();
+    assert_eq!(new.ca.bundle()[1..], *old.ca.bundle());
+    assert!(maintenance::apply(&dir, &Change::StartRotation(DAY)).err().unwrap().to_string().contains("under way"));
+    assert_eq!(later(&dir, 29).serving_chain().len(), 2);
+
+    let after = later(&dir, 31);
+    assert_eq!((after.ca.bundle(), after.serving_chain().len()), (&new.ca.bundle()[..1], 1));
+    assert_eq!(fs::read_to_string(dir.join("ca.key")).unwrap(), new.ca.key_pem());
+}
+
+#[test]
+fn a_rotation_that_was_cut_short_leaves_the_old_authority_working() {
+    let (_root, dir, old) = started();
+    maintenance::apply(&dir, &Change::StartRotation(DAY)).unwrap();
+    fs::write(dir.join("ca.crt"), old.ca.bundle_pem()).unwrap();
+    let reopened = later(&dir, 2);
+    assert_eq!((reopened.ca.bundle(), reopened.serving_chain().len()), (old.ca.bundle(), 1));
+}
+
+#[test]
+fn a_node_follows_only_a_rotation_of_its_own_authority() {
+    let ((_a, first, _), (_b, stranger, _), second) = (started(), started(), TempDir::new().unwrap());
+    contents(&first).iter().for_each(|(name, bytes)| fs::write(second.path().join(name), bytes).unwrap());
+    let rotated = maintenance::apply(&first, &Change::StartRotation(DAY)).unwrap();
+    assert_eq!(
+        maintenance::apply(second.path(), &Change::FollowRotation(&first)).unwrap().ca.bundle(),
+        rotated.ca.bundle()
+    );
+    let refusal = maintenance::apply(&stranger, &Change::FollowRotation(&first)).err().unwrap();
+    assert!(refusal.to_string().contains("another CA"));
+}
+
+#[test]
+fn a_running_server_keeps_its_certificates_when_their_folder_is_lost() {
+    let (_root, dir, _) = started();
+    let keyring = Keyring::open(dir.clone(), Vec::new()).unwrap();
+    let before = keyring.current();
+    fs::remove_dir_all(&dir).unwrap();
+    assert!(std::sync::Arc::ptr_eq(&before, &keyring.current()) && !dir.exists());
 }
 
 #[test]
@@ -69,7 +142,7 @@ fn a_damaged_leaf_is_replaced() {
     let (_root, dir, _) = started();
     fs::copy(dir.join("apiserver.key"), dir.join("admin.key")).unwrap();
     let changed = changes(&dir, || drop(Pki::open(&dir, &names(&["localhost", "127.0.0.1", "::1"])).unwrap()));
-    assert_eq!(changed, ["admin.crt", "admin.key"]);
+    assert_eq!(changed, ["admin.crt"]);
 }
 
 #[test]
@@ -113,24 +186,17 @@ fn an_authority_that_was_put_in_place_is_used() {
 fn the_kubeconfig_keeps_a_users_edits_until_the_address_changes() {
     let (root, _, pki) = started();
     let path = root.path().join("admin.kubeconfig");
-    pki.write_admin_kubeconfig(&path, "https://127.0.0.1:4431").unwrap();
+    pki.write_admin_kubeconfig(&path, &["https://127.0.0.1:4431".parse().unwrap()]).unwrap();
     let edited = fs::read_to_string(&path).unwrap() + "# mine\n";
     fs::write(&path, &edited).unwrap();
-    pki.write_admin_kubeconfig(&path, "https://127.0.0.1:4431").unwrap();
+    pki.write_admin_kubeconfig(&path, &["https://127.0.0.1:4431".parse().unwrap()]).unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), edited);
 
-    pki.write_admin_kubeconfig(&path, "https://127.0.0.1:443").unwrap();
+    pki.write_admin_kubeconfig(&path, &["https://127.0.0.1:443".parse().unwrap()]).unwrap();
     let config = kube::config::Kubeconfig::read_from(&path).unwrap();
     assert_eq!(config.clusters[0].cluster.as_ref().unwrap().server.as_deref(), Some("https://127.0.0.1:443"));
     assert_eq!(Vec::from_iter(config.contexts.iter().map(|c| &*c.name)), ["flotilla", "karmada-apiserver"]);
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-}
-
-#[test]
-fn a_name_has_no_scheme_or_port() {
-    for text in ["https://hub.example", "hub.example:443", "10.0.0.1:443", "10.0.0.256", "", "a b", "*"] {
-        assert!(text.parse::<AltName>().is_err(), "{text}");
-    }
 }
 
 #[test]

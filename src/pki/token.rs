@@ -26,7 +26,7 @@ impl TokenKey {
                 .map_err(|_| files.damaged(FILE, "is not an ECDSA P-256 key in PKCS #8 PEM"))?,
             None if may_create => {
                 let key = KeyPair::generate_for(algorithm)?;
-                files.stage(FILE.into(), key.serialize_pem());
+                files.stage(FILE, key.serialize_pem());
                 key
             }
             None => return Err(files.damaged(FILE, "is missing")),

@@ -1,4 +1,4 @@
-//! Where the server listens, and the names under which clients reach it. The kubeconfig's URL is always among those.
+//! Where the server listens, and the names under which clients reach it. The kubeconfig's URLs are always among those.
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use anyhow::{Result, anyhow};
 use tokio::net::TcpListener;
 
-use crate::pki::AltName;
+use crate::pki::{AltName, ServerUrl};
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
@@ -19,14 +19,15 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-pub fn url(bound: SocketAddr) -> String {
-    format!("https://{}", SocketAddr::new(reachable(bound.ip()), bound.port()))
+pub fn url(bound: SocketAddr) -> ServerUrl {
+    SocketAddr::new(reachable(bound.ip()), bound.port()).into()
 }
 
-pub fn names(bound: SocketAddr, mut names: Vec<AltName>) -> Vec<AltName> {
+pub fn names(bound: SocketAddr, urls: &[ServerUrl], mut names: Vec<AltName>) -> Vec<AltName> {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     names.extend(["localhost", &host].into_iter().filter_map(|name| name.parse().ok()));
     names.extend([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), reachable(bound.ip())].map(AltName::Ip));
+    names.extend(urls.iter().map(|url| url.host.clone()));
     names
 }
 

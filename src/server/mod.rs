@@ -8,6 +8,8 @@ mod fleet;
 
 mod capacity;
 
+mod renewal;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,11 +17,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::apiserver::{self, ApiServer};
 use crate::controllers;
 use crate::estimator::{self, Estimators, grpc::Remotes};
-use crate::pki::{AltName, Pki};
+use crate::pki::{self, AltName, Keyring, ServerUrl};
 use crate::registry::Registry;
 use crate::store::{self, Store};
 
@@ -28,6 +31,8 @@ pub struct Config {
     pub listen: SocketAddr,
     /// More names for the serving certificate.
     pub tls_names: Vec<AltName>,
+    /// The URLs for `admin.kubeconfig`. With none, it names the local address.
+    pub advertised: Vec<ServerUrl>,
     pub store: store::Options,
     pub api: apiserver::Options,
     pub controllers: controllers::Config,
@@ -40,6 +45,7 @@ impl Config {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             tls_names: Vec::new(),
+            advertised: Vec::new(),
             store: store::Options { data_dir, ..Default::default() },
             api: apiserver::Options::default(),
             controllers: controllers::Config::default(),
@@ -52,6 +58,7 @@ pub struct Server {
     url: String,
     kubeconfig: PathBuf,
     store: Store,
+    renewal: AbortOnDropHandle<()>,
     api: Part,
     controllers: Part,
 }
@@ -77,19 +84,22 @@ impl Server {
         let data_dir = &config.store.data_dir;
         let listener = address::bind(config.listen).await?;
         let bound = listener.local_addr()?;
-        let pki = Arc::new(Pki::open(&data_dir.join("pki"), &address::names(bound, config.tls_names))?);
+        let urls = if config.advertised.is_empty() { vec![address::url(bound)] } else { config.advertised };
+        let names = address::names(bound, &urls, config.tls_names);
+        let keyring = Arc::new(Keyring::open(data_dir.join(pki::DIRECTORY), names)?);
         let registry = Registry::open(store.clone()).await.context("cannot store the built-in namespaces")?;
 
         let stop_api = CancellationToken::new();
-        let api = ApiServer::new(registry.clone(), pki.clone(), config.api, stop_api.clone()).await?;
+        let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, stop_api.clone()).await?;
         // Last, so that whoever waits for this file finds a server that answers.
-        let (url, kubeconfig) = (address::url(bound), data_dir.join("admin.kubeconfig"));
-        pki.write_admin_kubeconfig(&kubeconfig, &url)?;
+        let (url, kubeconfig) = (address::url(bound).to_string(), data_dir.join(pki::ADMIN_KUBECONFIG));
+        keyring.current().write_admin_kubeconfig(&kubeconfig, &urls)?;
+        let renewal = AbortOnDropHandle::new(tokio::spawn(renewal::run(keyring.clone(), kubeconfig.clone(), urls)));
         let api = Part::spawn(stop_api, api.serve(listener));
 
         let stop_leading = CancellationToken::new();
-        let leading = lead(store.clone(), registry, pki, config.controllers, estimators, stop_leading.clone());
-        Ok(Self { url, kubeconfig, store, api, controllers: Part::spawn(stop_leading, leading) })
+        let leading = lead(store.clone(), registry, keyring, config.controllers, estimators, stop_leading.clone());
+        Ok(Self { url, kubeconfig, store, renewal, api, controllers: Part::spawn(stop_leading, leading) })
     }
 
     pub fn url(&self) -> &str {
@@ -118,6 +128,7 @@ impl Server {
     pub async fn shutdown(self) {
         self.controllers.stop().await;
         self.api.stop().await;
+        self.renewal.abort();
         self.store.close().await;
     }
 }
@@ -126,7 +137,7 @@ impl Server {
 async fn lead(
     store: Store,
     registry: Registry,
-    pki: Arc<Pki>,
+    keyring: Arc<Keyring>,
     config: controllers::Config,
     estimators: Arc<Estimators>,
     stop: CancellationToken,
@@ -141,7 +152,7 @@ async fn lead(
                 continue;
             }
             () = stop.cancelled() => {}
-            () = controllers::access::run(registry, pki.clone()) => {}
+            () = controllers::access::run(registry, keyring.clone()) => {}
             () = controllers::run(context.clone()) => {}
             () = fleet::run(context, estimators.clone()) => {}
         }

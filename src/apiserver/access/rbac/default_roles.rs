@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::GROUP;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
-use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
+use crate::api::well_known::{self, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
 use crate::pki::MASTERS;
 use crate::registry::Registry;
 
@@ -94,8 +94,12 @@ const BINDINGS: [(&str, &[&str]); 5] = [
 
 pub async fn ensure(registry: &Registry) -> Result<(), ApiError> {
     let writes = objects().into_iter().map(async |wanted| {
-        let collection = if wanted["kind"] == "ClusterRole" { CLUSTER_ROLES } else { CLUSTER_ROLE_BINDINGS };
-        let key = collection.key("", wanted.name());
+        let collection = match wanted.text(&["kind"]) {
+            "Role" => well_known::ROLES,
+            "ClusterRole" => CLUSTER_ROLES,
+            _ => CLUSTER_ROLE_BINDINGS,
+        };
+        let key = collection.key(wanted.namespace(), wanted.name());
         let Some(live) = registry.cache().get(&key) else { return registry.ensure(key, wanted).await };
         let Some(restored) = restored(&live.value(), &wanted) else { return Ok(()) };
         match registry.replace(&live, restored).await {
@@ -125,7 +129,17 @@ fn objects() -> Vec<Value> {
         binding.set(&["subjects"], Vec::from_iter(subjects));
         binding
     });
-    roles.chain(aggregates).chain(bindings).collect()
+    roles.chain(aggregates).chain(bindings).chain([authentication_reader()]).collect()
+}
+
+/// Aggregated API servers bind this role, to learn which CAs vouch for the requests that they get.
+fn authentication_reader() -> Value {
+    let mut read = rule(&(READ, "", "configmaps"));
+    read.set(&["resourceNames"], vec!["extension-apiserver-authentication"]);
+    let mut role = object("Role", "extension-apiserver-authentication-reader", None);
+    role.set(&["metadata", "namespace"], "kube-system");
+    role.set(&["rules"], vec![read]);
+    role
 }
 
 fn object(kind: &str, name: &str, aggregated_into: Option<&str>) -> Value {

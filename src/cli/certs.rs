@@ -1,0 +1,111 @@
+//! `flotilla certs`: shows and changes the certificates in a data directory, whether or not its server runs.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Subcommand, ValueEnum};
+use jiff::Timestamp;
+
+use super::duration;
+use super::values::DataDir;
+use crate::api::time;
+use crate::pki::maintenance::{self, Change};
+use crate::pki::{self, AltName, ServerUrl};
+
+/// List, renew and extend this node's certificates, or replace its CA. None needs a restart
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  flotilla certs list
+  flotilla certs add-san hub.example.com 203.0.113.7 --data-dir /var/lib/flotilla
+  flotilla certs rotate-ca --overlap 14d")]
+pub struct Args {
+    #[command(flatten)]
+    data_dir: DataDir,
+
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show each certificate, its names and when it expires
+    List {
+        #[arg(short, long, default_value = "table")]
+        output: Format,
+    },
+    /// Give every certificate but the CAs a new key and a full year
+    Renew,
+    /// Make the serving certificate cover more DNS names or IP addresses, from now on
+    AddSan {
+        #[arg(required = true, value_name = "NAME", value_delimiter = ',')]
+        names: Vec<AltName>,
+    },
+    /// Replace the CA, and trust the old one for a while longer
+    RotateCa {
+        /// How long kubeconfigs with the old CA go on working
+        #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration)]
+        overlap: Duration,
+        /// On the other nodes of a hub: take the new CA from this copy of the first node's pki folder
+        #[arg(long, value_name = "DIR", conflicts_with_all = ["overlap", "finish"])]
+        from: Option<PathBuf>,
+        /// Stop trusting the old CA now
+        #[arg(long, conflicts_with = "overlap")]
+        finish: bool,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let data_dir = args.data_dir.path()?;
+    let dir = data_dir.join(pki::DIRECTORY);
+    let rotating = "The new CA signs from now on. Hand out new kubeconfigs before ca-bridge.crt expires.";
+    let (change, outcome) = match &args.action {
+        Action::List { output } => return list(&dir, *output),
+        Action::Renew => (Change::Renew, "Renewed. Copies of admin.kubeconfig stay valid until they expire."),
+        Action::AddSan { names } => {
+            (Change::AddNames(names), "Added. If the hub has other nodes, do the same on each.")
+        }
+        Action::RotateCa { finish: true, .. } => (Change::FinishRotation, "The old CA is no longer trusted."),
+        Action::RotateCa { from: Some(theirs), .. } => (Change::FollowRotation(theirs), rotating),
+        Action::RotateCa { overlap, .. } => (Change::StartRotation(*overlap), rotating),
+    };
+    let changed = maintenance::apply(&dir, &change)?;
+    let kubeconfig = data_dir.join(pki::ADMIN_KUBECONFIG);
+    if let urls @ [_, ..] = &urls_in(&kubeconfig)[..] {
+        changed.write_admin_kubeconfig(&kubeconfig, urls)?;
+    }
+    list(&dir, Format::Table)?;
+    Ok(writeln!(io::stdout(), "\n{outcome}")?)
+}
+
+/// None if the file is gone or damaged, and then the server writes it anew.
+fn urls_in(kubeconfig: &Path) -> Vec<ServerUrl> {
+    let clusters = kube::config::Kubeconfig::read_from(kubeconfig).unwrap_or_default().clusters.into_iter();
+    let ours = clusters.filter(|cluster| cluster.name.starts_with("flotilla"));
+    ours.filter_map(|named| named.cluster?.server?.parse().ok()).collect()
+}
+
+fn list(dir: &Path, format: Format) -> Result<()> {
+    let certificates = maintenance::list(dir)?;
+    if let Format::Json = format {
+        return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&certificates)?)?);
+    }
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(["FILE", "SUBJECT", "EXPIRES", "LEFT", "NAMES"]);
+    for certificate in certificates {
+        let left = certificate.expires.duration_since(Timestamp::now());
+        let left = if left.is_negative() { "expired".into() } else { format!("{}d", left.as_hours() / 24) };
+        let expires = time::format(certificate.expires);
+        table.add_row([certificate.file, &certificate.subject, &expires, &left, &certificate.names.join(",")]);
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    Ok(writeln!(io::stdout(), "{}", table.trim_fmt())?)
+}

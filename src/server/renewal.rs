@@ -1,0 +1,31 @@
+//! Renews the certificates of a running server, and keeps `admin.kubeconfig` in step with them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use crate::pki::{Keyring, ServerUrl};
+
+/// Renewal starts months before expiry, so there are many more tries if one fails.
+const CHECK_EVERY: Duration = Duration::from_hours(1);
+
+/// Runs until it is dropped.
+pub async fn run(keyring: Arc<Keyring>, kubeconfig: PathBuf, urls: Vec<ServerUrl>) {
+    let mut certificates = keyring.subscribe();
+    loop {
+        let is_due = timeout(CHECK_EVERY, certificates.changed()).await.is_err();
+        let (keyring, kubeconfig, urls) = (keyring.clone(), kubeconfig.clone(), urls.clone());
+        let written = spawn_blocking(move || {
+            if is_due {
+                keyring.reload();
+            }
+            keyring.current().write_admin_kubeconfig(&kubeconfig, &urls)
+        });
+        if let Ok(Err(error)) = written.await {
+            tracing::error!(error = format!("{:#}", anyhow::Error::new(error)), "cannot update the kubeconfig");
+        }
+    }
+}
