@@ -5,6 +5,12 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod access;
+
+mod certificates;
+
+mod serve;
+
 mod store_conformance;
 
 mod store_etcd;
