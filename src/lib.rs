@@ -28,4 +28,5 @@ pub mod estimator;
 
 pub mod agent;
 
+mod extension;
 pub mod interpreter;

@@ -1,5 +1,7 @@
 //! Types and their rules: objects, selectors, quantities, schemas, defaults, validation, patches. No I/O.
 
+mod cel;
+
 pub mod codec;
 
 pub mod condition;
@@ -7,6 +9,8 @@ pub mod condition;
 pub mod defaults;
 
 pub mod error;
+
+pub mod extension;
 
 pub mod json;
 
@@ -39,6 +43,8 @@ pub mod well_known;
 pub mod convert;
 
 pub mod digest;
+
+mod stack;
 
 pub mod table;
 

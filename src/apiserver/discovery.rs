@@ -6,12 +6,14 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::accept::{Accepted, Form};
+use super::aggregated;
 use super::pipeline::Request;
 use super::resources::{self, Subresource};
 use super::response::{self, Response};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::resource::{Catalog, Resource, group_and_version};
+use crate::extension::Aggregator;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -21,26 +23,36 @@ struct Group<'a> {
     versions: Vec<Vec<&'a Resource>>,
 }
 
-pub(super) fn serve(catalog: &Catalog, request: &Request, path: &str) -> Result<Response, ApiError> {
+pub(super) fn serve(
+    catalog: &Catalog,
+    aggregator: &Aggregator,
+    request: &Request,
+    path: &str,
+) -> Result<Response, ApiError> {
     let segments = Vec::from_iter(path.trim_matches('/').split('/'));
     let offered: &[Form] = if matches!(segments[..], ["api" | "apis"]) { &[Form::AggregatedDiscovery] } else { &[] };
     let accepted = Accepted::negotiate(&request.head.headers, offered)?;
     let (core, named): (Vec<_>, Vec<_>) = groups(catalog).into_iter().partition(|group| group.name.is_empty());
+    let summaries = || {
+        let mut groups = Vec::from_iter(named.iter().map(Group::summary));
+        aggregated::add_summaries(aggregator, &mut groups);
+        groups
+    };
     let find = |name| named.iter().find(|group| group.name == name);
 
     if accepted.form == Form::AggregatedDiscovery {
-        let items = Vec::from_iter(if segments == ["api"] { &core } else { &named }.iter().map(Group::aggregated));
+        let mut items = Vec::from_iter(if segments == ["api"] { &core } else { &named }.iter().map(Group::aggregated));
+        if segments == ["apis"] {
+            aggregated::add_details(aggregator, &mut items);
+        }
         let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
         return Ok(response::whole(StatusCode::OK, AGGREGATED, list.to_string()));
     }
     let document = match segments[..] {
         [""] => Some(json!({"paths": paths(core.iter().chain(&named))})),
         ["api"] => Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []})),
-        ["apis"] => {
-            let groups = Vec::from_iter(named.iter().map(Group::summary));
-            Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}))
-        }
-        ["apis", name] => find(name).map(Group::summary).map(|mut group| {
+        ["apis"] => Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": summaries()})),
+        ["apis", name] => summaries().into_iter().find(|group| group["name"] == name).map(|mut group| {
             group.set(&["kind"], "APIGroup");
             group.set(&["apiVersion"], "v1");
             group

@@ -9,6 +9,8 @@ mod access;
 
 mod action;
 
+mod aggregated;
+
 mod body;
 
 mod discovery;
@@ -37,6 +39,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::error::ApiError;
+use crate::extension::{self, Aggregator};
 use crate::pki::Keyring;
 use crate::registry::Registry;
 
@@ -74,6 +77,7 @@ pub struct ApiServer {
     registry: Registry,
     tls: tls::CurrentTls,
     access: access::Access,
+    aggregator: Aggregator,
     in_flight: limits::InFlight,
     openapi: openapi::Documents,
     stopping: CancellationToken,
@@ -90,6 +94,7 @@ impl ApiServer {
         Ok(Self {
             tls: tls::CurrentTls::new(keyring.clone())?,
             access: access::Access::install(&registry, keyring.current()).await?,
+            aggregator: extension::install(&registry, keyring.subscribe()).await?,
             in_flight: limits::InFlight::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
             registry,
@@ -99,6 +104,10 @@ impl ApiServer {
 
     /// Returns when the server has been told to stop and its last connection has closed.
     pub async fn serve(self, listener: TcpListener) {
-        listener::serve(Arc::new(self), listener).await;
+        let server = Arc::new(self);
+        tokio::select! {
+            () = listener::serve(server.clone(), listener) => {}
+            () = server.aggregator.run() => {}
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::action::{Action, Target};
 use super::listener::Peer;
 use super::query::Query;
 use super::response::{self, Response};
-use super::{ApiServer, access, body, discovery, health, resources};
+use super::{ApiServer, access, aggregated, body, discovery, health, resources};
 use crate::api::error::ApiError;
 use crate::api::user::User;
 
@@ -64,12 +64,15 @@ impl ApiServer {
     }
 
     async fn route(&self, request: &Request) -> Result<Response, ApiError> {
+        if let Some(response) = aggregated::forward(self, request).await {
+            return response;
+        }
         match &request.action.target {
             Target::Resource(target) => resources::serve(self, request, target).await,
             Target::Path(_) if !request.action.is_read() => Err(response::no_such_method()),
             Target::Path(path) => match path.strip_prefix("/openapi/") {
                 Some(document) => self.openapi.serve(self.registry.catalog(), request, document).await,
-                None => discovery::serve(&self.registry.catalog(), request, path),
+                None => discovery::serve(&self.registry.catalog(), &self.aggregator, request, path),
             },
         }
     }

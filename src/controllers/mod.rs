@@ -11,6 +11,8 @@ mod clusters;
 
 mod dependencies;
 
+mod definitions;
+
 pub mod events;
 
 pub mod links;
@@ -78,6 +80,8 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(renderer::run(context.clone()));
 
     loops.spawn(status::run(context.clone()));
+
+    loops.spawn(definitions::run(context.clone()));
 
     loops.spawn(scheduling::run(context.clone()));
 

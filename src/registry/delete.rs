@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 
 use super::{Attempt, Filter, Operation, Registry, Request, Target, metadata};
 use crate::api::error::{ApiError, FieldError};
+use crate::api::extension::crd::CLEANUP_FINALIZER;
 use crate::api::json::Json;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
 use crate::api::selector::Labels;
 use crate::api::time;
-use crate::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, NAMESPACES, cluster_of_namespace};
+use crate::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, cluster_of_namespace};
 use crate::store::Write;
 
 const PROTECTED_LABEL: &str = "resourcetemplate.karmada.io/deletion-protected";
@@ -108,7 +109,9 @@ impl Registry {
         let mut marked = old.value();
         let ours = [Propagation::Foreground, Propagation::Orphan].map(Propagation::finalizer);
         let others = old.meta.finalizers.iter().map(|one| &**one).filter(|one| !ours.contains(&Some(one)));
-        let finalizers: Vec<_> = others.chain(propagation.finalizer()).collect();
+        let sweep = key.collection == CRDS && !old.is_deleting() && !old.has_finalizer(CLEANUP_FINALIZER);
+        let finalizers: Vec<_> =
+            others.chain(propagation.finalizer()).chain(sweep.then_some(CLEANUP_FINALIZER)).collect();
         marked.set(&["metadata", "finalizers"], Some(finalizers).filter(|all| !all.is_empty()));
 
         if !is_held(key, &marked) {

@@ -41,7 +41,9 @@ impl Registry {
     /// Replaces `old`. Taking the last finalizer from an object that is being deleted removes it.
     pub async fn replace(&self, old: &Arc<Object>, mut new: Value) -> Result<Arc<Object>, ApiError> {
         let resource = self.stored_resource(&old.key.collection)?;
-        schema::normalize(resource.schema(), &mut new)?;
+        // A custom resource may still be in an earlier version, whose fields today's schema would prune.
+        let own_schema = resource.custom.as_ref().and_then(|custom| custom.definition.schema_of(&new));
+        schema::normalize(own_schema.unwrap_or(resource.schema()), &mut new)?;
         let before = old.value();
         metadata::carry_over(&before, &mut new);
         metadata::count_generation(&resource, &before, &mut new, false);

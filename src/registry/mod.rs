@@ -7,6 +7,8 @@ mod admission;
 
 mod bootstrap;
 
+mod catalog;
+
 mod delete;
 
 mod internal;
@@ -17,7 +19,7 @@ mod read;
 
 mod request;
 
-mod scale;
+pub mod scale;
 
 mod services;
 
@@ -36,6 +38,7 @@ pub use admission::{Admission, Attempt, Operation};
 pub use delete::{DeleteOptions, Deleted, Propagation};
 pub use read::{Filter, Freshness, ListOptions, Page};
 pub use request::{FieldValidation, Request, Target};
+pub use versions::Converter;
 pub use watch::{EventType, WatchStart, Watcher};
 pub use write::{Change, Written};
 
@@ -45,7 +48,7 @@ use crate::api::key::{Collection, ObjectKey, Revision};
 use crate::api::object::Object;
 use crate::api::resource::{Catalog, Resource};
 use crate::api::well_known::WORKS;
-use crate::store::{Cache, Store, StoreError, Write};
+use crate::store::{Cache, Observer, Store, StoreError, Write};
 
 #[derive(Clone)]
 pub struct Registry {
@@ -54,7 +57,9 @@ pub struct Registry {
 }
 
 struct Shared {
-    catalog: RwLock<Arc<Catalog>>,
+    catalog: tokio::sync::watch::Receiver<Arc<Catalog>>,
+    _definitions: Observer,
+    converter: RwLock<Option<Arc<dyn Converter>>>,
     admission: RwLock<Vec<Arc<dyn Admission>>>,
     services: services::Allocator,
 }
@@ -62,8 +67,11 @@ struct Shared {
 impl Registry {
     /// Makes the namespaces and the Service that every cluster has, if they are missing.
     pub async fn open(store: Store) -> Result<Self, ApiError> {
+        let (catalog, _definitions) = catalog::follow(store.cache());
         let shared = Shared {
-            catalog: RwLock::new(Arc::new(Catalog::built_in())),
+            catalog,
+            _definitions,
+            converter: RwLock::default(),
             admission: RwLock::default(),
             services: services::Allocator::new(store.cache()),
         };
@@ -81,10 +89,6 @@ impl Registry {
         self.store.cache()
     }
 
-    pub fn catalog(&self) -> Arc<Catalog> {
-        self.shared.catalog.read().clone()
-    }
-
     /// Adds a step to admission. Steps run in the order in which they were added.
     pub fn admit_with(&self, step: Arc<dyn Admission>) {
         self.shared.admission.write().push(step);
@@ -97,7 +101,7 @@ impl Registry {
 
     fn stored_resource(&self, collection: &Collection) -> Result<Arc<Resource>, ApiError> {
         let unknown = || ApiError::new(404, "NotFound", format!("the server does not serve {collection}"));
-        self.shared.catalog.read().stored(collection).cloned().ok_or_else(unknown)
+        self.shared.catalog.borrow().stored(collection).cloned().ok_or_else(unknown)
     }
 
     /// Stores `new` in place of `old`, or finishes a deletion that `new` no longer holds up. A write that changes

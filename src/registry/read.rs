@@ -69,15 +69,16 @@ impl Registry {
         };
         let snapshot = self.snapshot(target, freshness).await?;
         let namespace = Some(&*target.namespace).filter(|name| !name.is_empty());
-        let mut matching =
-            snapshot.range(namespace, after.as_ref()).filter(|object| filter.matches(&target.resource, object));
-        let limit = if options.limit == 0 { usize::MAX } else { options.limit };
-        let items: Vec<_> = matching.by_ref().take(limit).cloned().collect();
-        let more = matching.next().is_some();
-        let remaining = (more && filter.is_empty()).then(|| 1 + matching.count());
-        let continue_token = items.last().filter(|_| more).map(|last| write_token(snapshot.revision(), &last.key));
-        let items = self.present(&target.resource, items).await?;
-        Ok(Page { items, revision: snapshot.revision(), continue_token, remaining })
+        let stored = || snapshot.range(namespace, after.as_ref());
+        let mut page = if filter.reads_served_form(&target.resource) {
+            let all = Vec::from_iter(stored().cloned());
+            let all = self.present(&target.resource, all).await?;
+            Page::of(all.iter(), &target.resource, options, snapshot.revision())
+        } else {
+            Page::of(stored(), &target.resource, options, snapshot.revision())
+        };
+        page.items = self.present(&target.resource, page.items).await?;
+        Ok(page)
     }
 
     async fn snapshot(&self, target: &Target, freshness: Freshness) -> Result<Snapshot, ApiError> {
@@ -98,6 +99,23 @@ impl Registry {
                 format!("Timeout: Too large resource version: {revision}, current: {}", self.cache().revision());
             ApiError::new(504, "Timeout", message).because("ResourceVersionTooLarge", "Too large resource version", "")
         })
+    }
+}
+
+impl Page {
+    fn of<'a>(
+        objects: impl Iterator<Item = &'a Arc<Object>>,
+        resource: &Resource,
+        options: &ListOptions,
+        revision: Revision,
+    ) -> Self {
+        let mut matching = objects.filter(|object| options.filter.matches(resource, object));
+        let limit = if options.limit == 0 { usize::MAX } else { options.limit };
+        let items: Vec<_> = matching.by_ref().take(limit).cloned().collect();
+        let more = matching.next().is_some();
+        let remaining = (more && options.filter.is_empty()).then(|| 1 + matching.count());
+        let continue_token = items.last().filter(|_| more).map(|last| write_token(revision, &last.key));
+        Self { items, revision, continue_token, remaining }
     }
 }
 
@@ -129,6 +147,11 @@ impl Filter {
                 };
                 same == term.equal
             })
+    }
+
+    /// A custom resource's selectable fields are those of the version asked for, so it is converted before it is matched.
+    pub(super) fn reads_served_form(&self, resource: &Resource) -> bool {
+        resource.custom.is_some() && self.fields.0.iter().any(|term| !term.field.starts_with("metadata."))
     }
 
     fn is_empty(&self) -> bool {

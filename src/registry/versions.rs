@@ -1,31 +1,62 @@
 //! Each collection is stored in one version, and converted for clients that ask for another.
+//!
+//! A custom resource stays as it was written, whatever becomes of its definition. So it may be in any version, and is
+//! pruned and defaulted anew when it is read.
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{Registry, Target, scale};
 use crate::api::convert::convert;
 use crate::api::error::ApiError;
+use crate::api::extension::crd::{ConversionWebhook, Custom};
+use crate::api::extension::endpoint::Endpoint;
 use crate::api::json::Json;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
+use crate::api::schema::normalize;
+
+/// How many objects go to a conversion webhook at a time.
+const BATCH: usize = 64;
+
+/// Reaches conversion webhooks.
+pub trait Converter: Send + Sync {
+    /// Posts a ConversionReview, and returns the reply.
+    fn ask<'a>(
+        &'a self,
+        registry: &'a Registry,
+        endpoint: &'a Endpoint,
+        review: &'a Value,
+    ) -> BoxFuture<'a, Result<Value, String>>;
+}
 
 impl Registry {
+    pub fn convert_with(&self, converter: Arc<dyn Converter>) {
+        *self.shared.converter.write() = Some(converter);
+    }
+
     /// Stored objects as `resource` serves them. In the stored version, that costs nothing.
     pub(super) async fn present(
         &self,
         resource: &Resource,
-        objects: Vec<Arc<Object>>,
+        mut objects: Vec<Arc<Object>>,
     ) -> Result<Vec<Arc<Object>>, ApiError> {
-        if self.stored_resource(&resource.collection)?.api_version == resource.api_version {
-            return Ok(objects);
+        if let Some(custom) = &resource.custom {
+            let mut stale: Vec<_> = objects.iter_mut().filter(|object| !custom.serves_as_stored(object)).collect();
+            for batch in stale.chunks_mut(BATCH) {
+                let values = batch.iter().map(|object| read_custom(custom, object)).collect::<Result<_, _>>()?;
+                for (object, value) in batch.iter_mut().zip(self.convert_custom(values, resource, custom).await?) {
+                    **object = in_place_of(object, value)?;
+                }
+            }
+        } else if self.stored_resource(&resource.collection)?.api_version != resource.api_version {
+            for object in &mut objects {
+                *object = in_place_of(object, self.value_in(resource, object).await?)?;
+            }
         }
-        let mut presented = Vec::with_capacity(objects.len());
-        for object in objects {
-            presented.push(in_place_of(&object, self.value_in(resource, &object).await?)?);
-        }
-        Ok(presented)
+        Ok(objects)
     }
 
     /// A stored object as `target` serves it.
@@ -39,20 +70,66 @@ impl Registry {
 
     /// A stored object in the version of `resource`.
     pub async fn value_in(&self, resource: &Resource, object: &Object) -> Result<Value, ApiError> {
-        let (stored, mut value) = (self.stored_resource(&resource.collection)?, object.value());
-        if stored.api_version != resource.api_version {
-            convert(&mut value, &stored, resource);
+        match &resource.custom {
+            Some(custom) => self.convert(read_custom(custom, object)?, resource, resource).await,
+            None => self.convert(object.value(), &*self.stored_resource(&resource.collection)?, resource).await,
         }
-        Ok(value)
     }
 
     pub(super) async fn to_stored(&self, resource: &Resource, mut value: Value) -> Result<Value, ApiError> {
         let stored = self.stored_resource(&resource.collection)?;
-        if stored.api_version != resource.api_version {
-            convert(&mut value, resource, &stored);
+        if let (Some(then), Some(now)) = (&resource.custom, &stored.custom)
+            && !Arc::ptr_eq(&then.definition, &now.definition)
+            && let Some(schema) = now.definition.schema_of(&value)
+        {
+            // The definition changed during this write, and readers will take the object to be up to date.
+            normalize(schema, &mut value)?;
+        }
+        self.convert(value, resource, &stored).await
+    }
+
+    /// An object in another version. A custom resource's own `apiVersion` counts, whatever `from` is.
+    pub async fn convert(&self, mut value: Value, from: &Resource, to: &Resource) -> Result<Value, ApiError> {
+        if let Some(custom) = &to.custom {
+            return Ok(self.convert_custom(vec![value], to, custom).await?.pop().unwrap_or_default());
+        }
+        if from.api_version != to.api_version {
+            convert(&mut value, from, to);
         }
         Ok(value)
     }
+
+    async fn convert_custom(
+        &self,
+        mut values: Vec<Value>,
+        to: &Resource,
+        custom: &Custom,
+    ) -> Result<Vec<Value>, ApiError> {
+        let mut others: Vec<_> = values.iter_mut().filter(|value| value["apiVersion"] != to.api_version).collect();
+        if let Some(webhook) = custom.definition.conversion_webhook().filter(|_| !others.is_empty()) {
+            let review = webhook.review(others.iter_mut().map(|value| value.take()).collect(), &to.api_version);
+            let failed = |why| ApiError::internal(format!("the conversion webhook of {} failed: {why}", to.collection));
+            let converter =
+                self.shared.converter.read().clone().ok_or_else(|| failed("it cannot be reached yet".into()))?;
+            let reply = converter.ask(self, &webhook.client_config, &review).await.map_err(failed)?;
+            let converted = ConversionWebhook::converted(&review, reply).map_err(failed)?;
+            others.iter_mut().zip(converted).for_each(|(value, converted)| **value = converted);
+        }
+        for value in others {
+            value.set(&["apiVersion"], &*to.api_version);
+            normalize(to.schema(), value)?;
+        }
+        Ok(values)
+    }
+}
+
+/// In the version that it was stored in, under today's schema of that version.
+fn read_custom(custom: &Custom, object: &Object) -> Result<Value, ApiError> {
+    let mut value = object.value();
+    if let Some(schema) = custom.definition.schema_of(&value) {
+        normalize(schema, &mut value)?;
+    }
+    Ok(value)
 }
 
 fn in_place_of(object: &Object, mut value: Value) -> Result<Arc<Object>, ApiError> {

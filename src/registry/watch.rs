@@ -36,7 +36,9 @@ pub struct Watcher {
     filter: Filter,
     changes: Watch,
     start: Revision,
-    /// Taken from the store, but not yet handed over.
+    /// Taken from the store, but not yet matched against the filter.
+    unsorted: Vec<Change>,
+    /// Matched, but not yet handed over.
     pending: VecDeque<(EventType, Arc<Object>)>,
 }
 
@@ -50,8 +52,12 @@ impl Registry {
                 self.reach(freshness).await?;
                 let snapshot = self.cache().snapshot(collection);
                 let namespace = Some(&*target.namespace).filter(|name| !name.is_empty());
-                let visible = snapshot.range(namespace, None).filter(|object| sees(&target, &filter, object));
-                (snapshot.revision(), visible.map(|object| (EventType::Added, object.clone())).collect())
+                let mut existing: Vec<_> = snapshot.range(namespace, None).cloned().collect();
+                if filter.reads_served_form(&target.resource) {
+                    existing = self.present(&target.resource, existing).await?;
+                }
+                let visible = existing.into_iter().filter(|object| sees(&target, &filter, object));
+                (snapshot.revision(), visible.map(|object| (EventType::Added, object)).collect())
             }
             WatchStart::After(revision) => {
                 self.reach(Freshness::NotOlderThan(revision)).await?;
@@ -63,7 +69,15 @@ impl Registry {
             }
         };
         let changes = self.cache().watch(collection, after).map_err(|_| too_old(after))?;
-        Ok(Watcher { registry: self.clone(), target, filter, changes, start: after, pending: existing })
+        Ok(Watcher {
+            registry: self.clone(),
+            target,
+            filter,
+            changes,
+            start: after,
+            unsorted: Vec::new(),
+            pending: existing,
+        })
     }
 }
 
@@ -71,8 +85,23 @@ impl Watcher {
     /// The next events: at least one. Cancel-safe. An error, such as 410 for a watcher that fell behind, is final.
     pub async fn next(&mut self) -> Result<Vec<(EventType, Arc<Object>)>, ApiError> {
         while self.pending.is_empty() {
-            let changes = self.changes.next().await.map_err(|_| too_old(self.start))?;
-            self.pending = changes.into_iter().filter_map(|change| self.event(change)).collect();
+            if self.unsorted.is_empty() {
+                self.unsorted = tokio::select! {
+                    biased;
+                    changes = self.changes.next() => changes.map_err(|_| too_old(self.start))?,
+                    () = self.registry.superseded(&self.target.resource) => {
+                        return Err(ApiError::expired("the definition of this resource has changed; list again"));
+                    }
+                };
+            }
+            if self.filter.reads_served_form(&self.target.resource) {
+                let objects = self.unsorted.iter_mut().flat_map(|change| [&mut change.old, &mut change.new]).flatten();
+                for object in Vec::from_iter(objects) {
+                    *object = self.registry.present_one(&self.target, object.clone()).await?;
+                }
+            }
+            self.pending =
+                std::mem::take(&mut self.unsorted).into_iter().filter_map(|change| self.event(change)).collect();
         }
         let (types, objects): (Vec<_>, _) = self.pending.iter().take(INITIAL_BATCH).cloned().unzip();
         let objects = self.registry.present(&self.target.resource, objects).await?;
@@ -83,7 +112,7 @@ impl Watcher {
     /// A revision that the client can resume from, or `None` while events wait. Asked before each `next`, the first
     /// answer comes just when the initial objects have all been handed over.
     pub fn bookmark(&mut self) -> Option<Revision> {
-        self.pending.is_empty().then(|| self.changes.progress())
+        (self.unsorted.is_empty() && self.pending.is_empty()).then(|| self.changes.progress())
     }
 
     fn event(&self, change: Change) -> Option<(EventType, Arc<Object>)> {

@@ -97,6 +97,7 @@ impl Registry {
         let operation = if old.is_some() { Operation::Update } else { Operation::Create };
         let attempt = Attempt { registry: self, operation, target, request, old };
         if old.is_none() {
+            self.check_definition(resource)?;
             self.check_namespace(&key).await?;
         }
         if attempt.mutate(Some(&mut new)).await? {

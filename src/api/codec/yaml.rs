@@ -7,11 +7,9 @@ use serde_saphyr::DuplicateKeyPolicy;
 
 use super::Decoded;
 use crate::api::error::ApiError;
+use crate::api::stack::on_deep_stack;
 
 const MAX_DEPTH: usize = 120;
-
-/// The parser takes tens of kilobytes of stack for each level, which is more than a worker thread has to spare.
-const STACK: usize = 32 << 20;
 
 /// What aliases may add to a text, in parser events and in bytes.
 const MAX_ALIAS_EVENTS: usize = 100_000;
@@ -42,16 +40,10 @@ pub(super) fn body(bytes: &[u8]) -> Result<Decoded, ApiError> {
 
 fn parse(bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, YamlError> {
     let text = text(bytes)?;
-    std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, || read(&text, duplicate_keys));
-        parser
-            .map_err(|error| YamlError(error.to_string()))?
-            .join()
-            .map_err(|_| YamlError("the parser failed".into()))?
-    })
+    on_deep_stack(|| read(&text, duplicate_keys)).map_err(YamlError)
 }
 
-fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, YamlError> {
+fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, String> {
     // The text's own size bounds what it can hold without aliases.
     let events = 2 * text.len() + MAX_ALIAS_EVENTS;
     let mut budget = serde_saphyr::Budget::default();
@@ -69,7 +61,7 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, 
     options.with_snippet = false;
 
     let mut documents: Vec<Decoded> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| YamlError(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
+        .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
     documents.retain(|document| !document.value.is_null());
     Ok(documents)
 }

@@ -15,6 +15,7 @@ use serde_json::Value;
 use self::fill::Fill;
 pub(super) use self::karmada::identity_label;
 pub(super) use self::network::is_external;
+use super::extension::crd;
 use super::resource::{Origin, Resource};
 
 /// Fills in a normalised object's defaults. It runs before field ownership is recorded, and again after admission.
@@ -60,6 +61,7 @@ pub fn apply(resource: &Resource, object: &mut Value) {
 /// The kind's own last step before validation. Metadata is final by then. `old` is `None` on a create.
 pub fn prepare(resource: &Resource, object: &mut Value, old: Option<&Value>) {
     match (resource.origin, resource.kind.as_str()) {
+        (Origin::Kubernetes, "CustomResourceDefinition") => crd::record_stored_version(object),
         (Origin::Kubernetes, "DaemonSet") => workloads::prepare_daemon_set(object, old),
         (Origin::Kubernetes, "Job") => workloads::prepare_job(object, old),
         (Origin::Kubernetes, "Namespace") => settings::prepare_namespace(object, old),

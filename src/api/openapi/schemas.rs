@@ -18,13 +18,16 @@ impl Schemas {
 
     /// Returns references to the kind, and to its list if it has one.
     pub(super) fn add_resource(&mut self, resource: &Resource, kind: &Value) -> (Value, Option<Value>) {
-        let name = self.add_built_in(&resource.api_version, &resource.kind);
+        let name = match &resource.custom {
+            Some(custom) => self.add_custom(resource, custom.version().openapi()),
+            None => self.add_built_in(&resource.api_version, &resource.kind),
+        };
         self.0[&name][KINDS] = json!([kind]);
         if resource.is_review {
             return (reference(&name), None);
         }
         let mut list_kind = kind.clone();
-        list_kind["kind"] = format!("{}List", resource.kind).into();
+        list_kind["kind"] = resource.list_kind().into();
         let text = json!({"type": "string"});
         let list = json!({"type": "object", "required": ["items"], KINDS: [list_kind], "properties": {
             "apiVersion": text, "kind": text, "items": {"type": "array", "items": reference(&name)},
@@ -40,6 +43,25 @@ impl Schemas {
         let name = self.add_built_in("autoscaling/v1", "Scale");
         self.0[&name][KINDS] = json!([kind]);
         reference(&name)
+    }
+
+    /// A definition's own schema is published as it is, with its descriptions.
+    fn add_custom(&mut self, resource: &Resource, mut schema: Value) -> String {
+        for name in ["apiVersion", "kind"] {
+            schema.set(&["properties", name, "type"], "string");
+        }
+        let metadata = reference(&self.add_built_in("meta.k8s.io/v1", "ObjectMeta"));
+        schema.set(&["properties", "metadata"], json!({"allOf": [metadata]}));
+        let parts = resource.group.rsplit('.').chain([&*resource.version, &*resource.kind]);
+        let name = parts.collect::<Vec<_>>().join(".");
+        // The prefix of a built-in name is a group that anyone may define.
+        let name = if name.starts_with("io.k8s.api") || name.starts_with("com.github.karmada-io.") {
+            format!("custom.{name}")
+        } else {
+            name
+        };
+        self.0.insert(name.clone(), schema);
+        name
     }
 
     fn add_built_in(&mut self, api_version: &str, kind: &str) -> String {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::extension::crd::Custom;
 use super::key::Collection;
 use super::schema::{self, Schema};
 
@@ -29,6 +30,8 @@ pub struct Resource {
     pub is_review: bool,
     /// Whether an update of a missing object creates it.
     pub create_on_update: bool,
+    /// Set if, and only if, the origin is [`Origin::Custom`].
+    pub custom: Option<Custom>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +52,19 @@ pub struct ScalePaths {
 
 impl Resource {
     pub fn schema(&self) -> &Schema {
-        schema::of(&self.api_version, &self.kind).unwrap_or(Schema::any())
+        match &self.custom {
+            Some(custom) => custom.version().schema(),
+            None => schema::of(&self.api_version, &self.kind).unwrap_or(Schema::any()),
+        }
+    }
+
+    pub fn list_kind(&self) -> String {
+        self.custom.as_ref().map_or_else(|| format!("{}List", self.kind), |custom| custom.list_kind().to_owned())
+    }
+
+    /// A definition may store its objects in a version that clients cannot ask for.
+    pub fn is_served(&self) -> bool {
+        self.custom.as_ref().is_none_or(|custom| custom.version().is_served())
     }
 
     /// Whether this is the kind `kind` of `group`, in any version.
@@ -68,7 +83,7 @@ pub fn group_and_version(api_version: &str) -> (&str, &str) {
 pub struct Catalog {
     all: Vec<Arc<Resource>>,
     by_group: HashMap<String, Vec<Arc<Resource>>>,
-    stored: HashMap<Collection, Arc<Resource>>,
+    versions: HashMap<Collection, Vec<Arc<Resource>>>,
 }
 
 impl Catalog {
@@ -78,13 +93,16 @@ impl Catalog {
     }
 
     /// Of the resources of one collection, the first must be the version that is stored.
-    pub fn new(all: Vec<Arc<Resource>>) -> Self {
-        let (mut by_group, mut stored) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+    pub fn new(mut all: Vec<Arc<Resource>>) -> Self {
+        let (mut by_group, mut versions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for resource in &all {
+            versions.entry(resource.collection.clone()).or_default().push(resource.clone());
+        }
+        all.retain(|resource| resource.is_served());
         for resource in &all {
             by_group.entry(resource.group.clone()).or_default().push(resource.clone());
-            stored.entry(resource.collection.clone()).or_insert_with(|| resource.clone());
         }
-        Self { all, by_group, stored }
+        Self { all, by_group, versions }
     }
 
     /// Every resource, in the order of discovery.
@@ -103,7 +121,17 @@ impl Catalog {
 
     /// The version in which a collection's objects are stored.
     pub fn stored(&self, collection: &Collection) -> Option<&Arc<Resource>> {
-        self.stored.get(collection)
+        self.versions(collection).first()
+    }
+
+    /// Every version of a collection, served or not.
+    pub fn versions(&self, collection: &Collection) -> &[Arc<Resource>] {
+        self.versions.get(collection).map_or(&[], Vec::as_slice)
+    }
+
+    /// The served resources of a group.
+    pub fn in_group(&self, group: &str) -> impl Iterator<Item = &Arc<Resource>> {
+        self.by_group.get(group).into_iter().flatten()
     }
 }
 
@@ -136,6 +164,7 @@ fn parse_row(row: &'static str) -> Resource {
         counts_generation: has("generation"),
         is_review: has("review"),
         create_on_update: has("put"),
+        custom: None,
     }
 }
 

@@ -9,7 +9,9 @@ use serde_json::{Map, Value};
 use super::constraints::{Constraints, wrong_type};
 use super::model::{List, ListKind, Object, Scalar, Schema, Shape};
 use super::path::Path;
+use super::rule::{Rule, to_cel};
 use super::scalar::type_of;
+use crate::api::cel::Budget;
 use crate::api::error::FieldError;
 
 /// Enough to act on. A huge list of wrong items must not make a huger reply.
@@ -21,12 +23,16 @@ pub fn check(schema: &Schema, object: &Value, old: Option<&Value>) -> Vec<FieldE
     if schema.custom {
         walk.value(schema, object, old, &Path::Root);
     }
+    walk.errors.append(&mut walk.transition_errors);
     walk.errors
 }
 
 #[derive(Default)]
 struct Walk {
     errors: Vec<FieldError>,
+    /// From rules about a change, which leaving the value alone does not excuse.
+    transition_errors: Vec<FieldError>,
+    budget: Budget,
     /// A branch of `anyOf` and its kin only adds to the checks of the schema that it is in.
     in_branch: bool,
 }
@@ -34,7 +40,7 @@ struct Walk {
 impl Walk {
     fn value(&mut self, schema: &Schema, value: &Value, old: Option<&Value>, path: &Path) {
         let before = self.errors.len();
-        if before >= MAX_ERRORS || (value.is_null() && schema.nullable) {
+        if before + self.transition_errors.len() >= MAX_ERRORS || (value.is_null() && schema.nullable) {
             return;
         }
         let wanted = match (&schema.shape, value) {
@@ -53,7 +59,14 @@ impl Walk {
         };
         match (wanted, &schema.constraints) {
             (Some(wanted), _) => self.errors.push(wrong_type(path, type_of(value), wanted)),
-            (None, Some(constraints)) => self.constraints(constraints, value, path),
+            (None, Some(constraints)) => {
+                self.constraints(constraints, value, path);
+                // A rule may count on the types, sizes and required fields that the schema promises.
+                let broken = ["FieldValueTypeInvalid", "FieldValueRequired", "FieldValueTooLong", "FieldValueTooMany"];
+                if !self.errors[before..].iter().any(|error| broken.contains(&error.reason)) {
+                    self.rules(schema, &constraints.rules, value, old, path);
+                }
+            }
             (None, None) => {}
         }
         if self.errors.len() > before && old == Some(value) {
@@ -105,6 +118,17 @@ impl Walk {
             {
                 self.errors.push(FieldError::duplicate(path, twin));
             }
+        }
+    }
+
+    fn rules(&mut self, schema: &Schema, rules: &[Rule], value: &Value, old: Option<&Value>, path: &Path) {
+        if rules.is_empty() {
+            return;
+        }
+        let (typed, old) = (to_cel(schema, value), old.filter(|old| !old.is_null()).map(|old| to_cel(schema, old)));
+        for rule in rules {
+            let errors = if rule.is_transition() == Ok(true) { &mut self.transition_errors } else { &mut self.errors };
+            errors.extend(rule.check((value, &typed), old.as_ref(), path, &mut self.budget));
         }
     }
 
@@ -200,6 +224,31 @@ mod tests {
             assert_eq!(faults(&property, good, None), [""; 0], "{property}");
             assert_eq!(faults(&property, bad, None), [fault], "{property}");
         }
+    }
+
+    #[test]
+    fn rules_see_typed_values_and_name_their_field_and_reason() {
+        let range = json!({
+            "type": "object",
+            "properties": {"ratio": {"type": "number"}, "wait": {"type": "string", "format": "duration"}},
+            "x-kubernetes-validations": [
+                {"rule": "self.ratio * 0.5 < 1.0", "fieldPath": ".ratio", "reason": "FieldValueForbidden"},
+                {"rule": "self.wait < duration('1h')"},
+            ],
+        });
+        assert_eq!(faults(&range, json!({"ratio": 1, "wait": "1.5s"}), None), [""; 0]);
+        assert_eq!(faults(&range, json!({"ratio": 2, "wait": "1d"}), None), ["x.ratio Forbidden", "x Invalid"]);
+    }
+
+    #[test]
+    fn a_transition_rule_needs_an_old_value_unless_that_is_optional() {
+        let rising = json!({"type": "integer", "x-kubernetes-validations": [{"rule": "self > oldSelf"}]});
+        assert_eq!(faults(&rising, json!(1), None), [""; 0]);
+        assert_eq!(faults(&rising, json!(1), Some(json!(1))), ["x Invalid"]);
+        let rule = json!({"rule": "self > oldSelf.orValue(5)", "optionalOldSelf": true});
+        let optional = json!({"type": "integer", "x-kubernetes-validations": [rule]});
+        assert_eq!(faults(&optional, json!(1), None), ["x Invalid"]);
+        assert_eq!(faults(&optional, json!(1), Some(json!(0))), [""; 0]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use serde_json::{Number, Value};
 use super::formats;
 use super::model::{Object, Schema};
 use super::path::Path;
+use super::rule::Rule;
 use crate::api::error::FieldError;
 use crate::api::json::Json;
 
@@ -21,6 +22,7 @@ pub struct Constraints {
     pub(super) any_of: Vec<Schema>,
     pub(super) one_of: Vec<Schema>,
     pub(super) not: Option<Schema>,
+    pub(super) rules: Vec<Rule>,
     pattern: OnceLock<Option<Regex>>,
 }
 
@@ -57,10 +59,12 @@ impl Constraints {
             any_of: branches("anyOf"),
             one_of: branches("oneOf"),
             not: source.get("not").map(Schema::from_openapi_part),
+            rules: Deserialize::deserialize(&source["x-kubernetes-validations"]).unwrap_or_default(),
             pattern: OnceLock::new(),
         };
         let branches = read.all_of.len() + read.any_of.len() + read.one_of.len() + read.not.iter().len();
-        (read.limits != Limits::default() || branches + read.required.len() > 0).then(|| Box::new(read))
+        (read.limits != Limits::default() || branches + read.required.len() + read.rules.len() > 0)
+            .then(|| Box::new(read))
     }
 
     pub(super) fn check(&self, value: &Value, path: &Path, errors: &mut Vec<FieldError>) {

@@ -11,13 +11,16 @@ mod from_openapi;
 mod model;
 mod normalize;
 mod path;
+mod rule;
 mod scalar;
 mod table;
 
 pub use check::check;
+pub(super) use formats::go_regex;
 pub(super) use model::Target;
 pub use model::{Field, Link, List, ListKind, Object, Others, PatchStrategy, Scalar, Schema, Shape};
 pub use normalize::{normalize, normalize_partial};
 pub(super) use path::Path;
+pub(super) use rule::Rule;
 pub use table::of;
 pub(super) use table::{Definition, definition};

@@ -8,7 +8,7 @@ use crate::api::resource::{Origin, Resource};
 /// The value of a selectable field of a stored object, or `None` if the kind cannot be selected by it.
 pub fn field(resource: &Resource, object: &Value, field: &str) -> Option<String> {
     if resource.origin != Origin::Kubernetes {
-        return None;
+        return resource.custom.as_ref()?.version().selectable(object, field);
     }
     let read = |path: &str| path.split('.').fold(object, |value, key| &value[key]);
     let or = |path: &str, absent: String| if read(path).is_null() { absent } else { plain(read(path)) };

@@ -1,6 +1,7 @@
 //! What kubectl prints, and the fields that a list can select by. The columns are Kubernetes 1.34's and Karmada's.
 
 mod cell;
+mod custom;
 mod fields;
 mod karmada;
 mod network;
@@ -18,6 +19,9 @@ use super::resource::{Origin, Resource};
 
 /// A Table's `columnDefinitions`.
 pub fn columns(resource: &Resource) -> Value {
+    if let Some(defined) = &resource.custom {
+        return custom::columns(&defined.version().columns);
+    }
     let definition = |column: &Column| {
         let format = if column.name == NAME.name { "name" } else { "" };
         json!({"name": column.name, "type": column.kind, "format": format, "description": "", "priority": u8::from(column.wide)})
@@ -27,6 +31,9 @@ pub fn columns(resource: &Resource) -> Value {
 
 /// The row of an object in the version of `resource`.
 pub fn cells(resource: &Resource, object: &Value) -> Vec<Value> {
+    if let Some(defined) = &resource.custom {
+        return custom::cells(&defined.version().columns, object);
+    }
     let object = with_stored_fields(resource, object);
     layout(resource).iter().map(|column| (column.cell)(&object)).collect()
 }

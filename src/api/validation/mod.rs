@@ -29,7 +29,7 @@ use super::defaults::identity_label;
 use super::error::{ApiError, FieldError};
 use super::json::Json;
 use super::resource::{Origin, Resource};
-use super::schema;
+use super::{extension, schema};
 
 /// Checks an object that is about to be stored. `old` is `None` on a create. `subresource` is empty for the object.
 pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {
@@ -49,7 +49,8 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
         Origin::Karmada if checks_spec && resource.kind == "Cluster" => cluster::check(root.get("spec")),
         Origin::Karmada | Origin::Custom => {}
     }
-    refuse([report.take(), schema::check(resource.schema(), object, old)].concat())?;
+    let shape = schema::check(resource.schema(), object, old);
+    refuse([report.take(), shape, extension::errors(resource, object, old)].concat())?;
     if resource.origin == Origin::Karmada && checks_spec {
         // Karmada's webhook, which comes after the schema, answers 403.
         webhook(&resource.kind, root, old);

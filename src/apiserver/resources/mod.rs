@@ -8,8 +8,9 @@ mod write;
 use super::ApiServer;
 use super::action::ResourceTarget;
 use super::pipeline::Request;
-use super::response::{Response, no_such_method, no_such_path};
+use super::response::{Response, no_such_method, no_such_path, warn};
 use crate::api::error::ApiError;
+use crate::api::extension::crd::Custom;
 use crate::api::resource::{Catalog, Resource};
 use crate::api::well_known::NAMESPACES;
 use crate::registry::Target;
@@ -17,14 +18,17 @@ use crate::registry::Target;
 pub(super) async fn serve(server: &ApiServer, request: &Request, asked: &ResourceTarget) -> Result<Response, ApiError> {
     let (registry, verb) = (&server.registry, &*request.action.verb);
     let target = resolve(&registry.catalog(), verb, asked)?;
-    match verb {
+    let deprecation = target.resource.custom.as_ref().and_then(Custom::deprecation);
+    let mut response = match verb {
         "get" => read::get(registry, request, &target).await,
         "list" => read::list(registry, request, &target).await,
         "watch" => watch::watch(server, request, target).await,
         "create" if target.resource.is_review => server.access.review(registry, request, &target).await,
         "create" if target.subresource == "token" => server.access.issue_token(registry, request, &target).await,
         _ => write::write(registry, request, &target).await,
-    }
+    }?;
+    warn(&mut response, deprecation.as_slice());
+    Ok(response)
 }
 
 fn resolve(catalog: &Catalog, verb: &str, asked: &ResourceTarget) -> Result<Target, ApiError> {

@@ -85,10 +85,9 @@ impl View {
 
     pub fn list(self, page: Page) -> Response {
         let (mut head, field) = match self.form {
-            Form::Plain => (
-                json!({"apiVersion": self.resource.api_version, "kind": format!("{}List", self.resource.kind)}),
-                "items",
-            ),
+            Form::Plain => {
+                (json!({"apiVersion": self.resource.api_version, "kind": self.resource.list_kind()}), "items")
+            }
             Form::Table => (self.table(true), "rows"),
             _ => (json!({"apiVersion": META, "kind": "PartialObjectMetadataList"}), "items"),
         };

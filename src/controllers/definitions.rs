@@ -1,0 +1,90 @@
+//! Establishes each CustomResourceDefinition whose names are free, and deletes the objects of one that is going.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Context, WORKERS};
+use crate::api::error::ApiError;
+use crate::api::extension::crd::{self, CLEANUP_FINALIZER, Names, Status};
+use crate::api::key::{Collection, ObjectKey};
+use crate::api::object::Object;
+use crate::api::well_known::CRDS;
+use crate::queue::Queue;
+use crate::registry::Registry;
+
+/// The definitions that want a name which another one has.
+type Waiting = Mutex<HashSet<ObjectKey>>;
+
+#[derive(Deserialize)]
+struct Head {
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    group: String,
+    names: Names,
+}
+
+pub async fn run(context: Arc<Context>) {
+    let (registry, queue) = (&context.registry, Queue::new("definitions"));
+    let waiting = Arc::new(Waiting::default());
+    let (cache, changed, wake) = (registry.cache().clone(), queue.clone(), waiting.clone());
+    let _observer = registry.cache().observe(move |change| {
+        let key = change.key();
+        if key.collection == CRDS {
+            // It may have given up a name.
+            wake.lock().iter().chain([key]).for_each(|key| changed.add(key.clone()));
+        } else if change.new.is_none() {
+            let crd = cache.get(&CRDS.key("", key.collection.as_str())).filter(|crd| crd.is_deleting());
+            crd.into_iter().for_each(|crd| changed.add(crd.key.clone()));
+        }
+    });
+    // One at a time, so that two definitions never both find a name free.
+    queue.run(1, |key| turn(registry, &waiting, key)).await;
+}
+
+async fn turn(registry: &Registry, waiting: &Waiting, key: ObjectKey) -> Result<(), ApiError> {
+    waiting.lock().remove(&key);
+    let Some(mut stored) = registry.cache().get(&key) else { return Ok(()) };
+    let Head { spec, status } = stored.parse().map_err(ApiError::internal)?;
+    // Listed before the catalog is read, so that a name that is freed meanwhile is not missed.
+    waiting.lock().insert(key.clone());
+    let catalog = registry.catalog();
+    let next = crd::next_status(&catalog, &spec.group, &spec.names, stored.is_deleting(), status.clone());
+    if !next.waits_for_a_name() {
+        waiting.lock().remove(&key);
+    }
+    if next != status {
+        stored = registry.edit(&stored, |crd| crd["status"] = json!(next)).await?;
+    }
+    if stored.is_deleting() && stored.has_finalizer(CLEANUP_FINALIZER) {
+        // The objects under an inert definition's name are built-in ones, and not its to delete.
+        if crd::is_inert(&catalog, &spec.group, &spec.names.plural) || sweep(registry, &stored).await? {
+            registry.set_finalizer(&stored, CLEANUP_FINALIZER, false).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether no object is left. One that finalizers hold brings the definition back when it goes.
+async fn sweep(registry: &Registry, crd: &Object) -> Result<bool, ApiError> {
+    let collection = Collection::new(&crd.key.name);
+    let snapshot = registry.cache().snapshot(&collection);
+    let removals: Vec<_> = snapshot
+        .range(None, None)
+        .filter(|object| !object.is_deleting())
+        .map(|object| registry.remove(object))
+        .collect();
+    let outcomes: Vec<_> = stream::iter(removals).buffer_unordered(WORKERS).collect().await;
+    outcomes.into_iter().collect::<Result<(), _>>()?;
+    registry.sync().await?;
+    Ok(registry.cache().snapshot(&collection).is_empty())
+}
