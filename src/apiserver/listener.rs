@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use http::{Method, Request};
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -16,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::ApiServer;
 use super::access::ClientCertificate;
+use super::response::{Body, Response};
 use super::tls::HTTP2;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,9 +74,8 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr)
         let (server, peer) = (server.clone(), peer.clone());
         move |request| {
             peer.has_asked.store(true, Ordering::Relaxed);
-            let (server, peer) = (server.clone(), peer.clone());
             // Boxed, or every idle connection would reserve room for the largest handler.
-            Box::pin(async move { Ok::<_, Infallible>(server.handle(request, &peer).await) })
+            Box::pin(answer(server.clone(), peer.clone(), request))
         }
     });
 
@@ -101,6 +103,16 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr)
             .with_upgrades();
         drive(&peer, connection, must_close, |connection| connection.graceful_shutdown()).await;
     }
+}
+
+async fn answer(server: Arc<ApiServer>, peer: Arc<Peer>, request: Request<Incoming>) -> Result<Response, Infallible> {
+    let is_head = request.method() == Method::HEAD;
+    let mut response = server.handle(request, &peer).await;
+    if is_head {
+        // hyper leaves the body out only on HTTP/1.1, and on HTTP/2 clients take one for a protocol error.
+        *response.body_mut() = Body::Left(Default::default());
+    }
+    Ok(response)
 }
 
 async fn drive<C>(peer: &Peer, connection: C, must_close: impl Future<Output = ()>, finish: impl FnOnce(Pin<&mut C>))

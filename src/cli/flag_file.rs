@@ -45,7 +45,8 @@ pub fn arguments(cli: &Command, args: &[OsString]) -> Result<Vec<OsString>> {
 fn read(path: &Path) -> Result<Vec<(Spanned<String>, Value)>> {
     let bytes = fs::read(path)?;
     let text = codec::text(&bytes)?;
-    let mut documents: Vec<Settings> = serde_saphyr::from_multiple(&text).map_err(|error| anyhow!("{error}"))?;
+    let mut documents: Vec<Settings> = serde_saphyr::from_multiple(&text)
+        .map_err(|error| anyhow!("{}: write each flag as `name: value`, with plain spaces", error.without_snippet()))?;
     if documents.len() > 1 {
         bail!("it holds {} YAML documents: merge them into one", documents.len());
     }
@@ -193,6 +194,7 @@ mod tests {
             ("data-dir: [a, b]", "data-dir takes a plain value"),
             ("data-dir:", "data-dir has no value"),
             ("data-dir: a\ndata-dir: b", "line 2"),
+            ("data-dir:\u{a0}a", "write each flag as `name: value`"),
             ("data-dir: a\n---\ndata-dir: b", "2 YAML documents"),
         ];
         for (file, message) in cases {

@@ -43,8 +43,9 @@ impl Kubeconfig<'_> {
             "contexts": Vec::from_iter(contexts),
             "users": [{"name": self.user, "user": Value::from_iter(self.credentials())}],
         });
-        // JSON is YAML too.
-        serde_saphyr::to_string(&config).unwrap_or_else(|_| config.to_string())
+        // Each value stays on the line of its key, where scripts grep for it. Failing that, JSON is YAML too.
+        let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+        serde_saphyr::to_string_with_options(&config, options).unwrap_or_else(|_| config.to_string())
     }
 
     /// Replaces `path`, for its owner's eyes only. kubectl edits such files, to set a default namespace for example,

@@ -187,6 +187,7 @@ fn the_kubeconfig_keeps_a_users_edits_until_the_address_changes() {
     let (root, _, pki) = started();
     let path = root.path().join("admin.kubeconfig");
     pki.write_admin_kubeconfig(&path, &["https://127.0.0.1:4431".parse().unwrap()]).unwrap();
+    assert!(fs::read_to_string(&path).unwrap().contains("client-key-data: LS0t"));
     let edited = fs::read_to_string(&path).unwrap() + "# mine\n";
     fs::write(&path, &edited).unwrap();
     pki.write_admin_kubeconfig(&path, &["https://127.0.0.1:4431".parse().unwrap()]).unwrap();

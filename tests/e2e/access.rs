@@ -374,6 +374,11 @@ fn a_policy_sends_only_what_its_author_could_read_and_create() {
     assert_eq!(post(&operator, &work(binding("", "operator", "cluster-admin"))), 403);
     assert_eq!(post(&operator, &work(object("v1", "ConfigMap", "shop", "x", json!({})))), 201);
     let spec = json!({"syncMode": "Pull", "secretRef": {"namespace": "bank", "name": "key"}});
+    let theirs =
+        path_of(&hub.create(&object("cluster.karmada.io/v1alpha1", "Cluster", "", "theirs", json!({"spec": spec}))));
+    let change = |spec: Value| operator.send("PATCH", &theirs, MERGE, json!({"spec": spec}).to_string()).code;
+    assert_eq!(change(json!({"taints": [{"key": "busy", "effect": "NoSchedule"}]})), 200);
+    assert_eq!(change(json!({"apiEndpoint": "https://127.0.0.1:1"})), 403);
     assert_eq!(
         post(&operator, &object("cluster.karmada.io/v1alpha1", "Cluster", "", "mine", json!({"spec": spec}))),
         403

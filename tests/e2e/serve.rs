@@ -6,10 +6,14 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
 use flotilla::server::{Config, Server};
+use http_body_util::BodyExt;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::{Value, json};
+use tokio_rustls::TlsConnector;
 
 use crate::harness::{Api, Backend, Hub, JSON, MERGE, block_on, eventually, flotilla, on_both_stores, scratch};
 
@@ -19,20 +23,23 @@ fn config_map(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "default"}})
 }
 
+fn admin_tls(hub: &Hub) -> ClientConfig {
+    let file = |name| hub.data_dir.join("pki").join(name);
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(file("ca.crt")).unwrap()).unwrap();
+    let chain = vec![CertificateDer::from_pem_file(file("admin.crt")).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(file("admin.key")).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    builder.with_root_certificates(roots).with_client_auth_cert(chain, key).unwrap()
+}
+
 /// An HTTP/1.1 request whose body is sent by hand.
 struct RawRequest(BufReader<StreamOwned<ClientConnection, TcpStream>>);
 
 impl RawRequest {
     fn post(hub: &Hub, headers: &str) -> Self {
-        let file = |name| hub.data_dir.join("pki").join(name);
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(file("ca.crt")).unwrap()).unwrap();
-        let chain = vec![CertificateDer::from_pem_file(file("admin.crt")).unwrap()];
-        let key = PrivateKeyDer::from_pem_file(file("admin.key")).unwrap();
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
-        let config = builder.with_root_certificates(roots).with_client_auth_cert(chain, key).unwrap();
-        let tls = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
+        let tls = ClientConnection::new(Arc::new(admin_tls(hub)), "localhost".try_into().unwrap()).unwrap();
         let socket = TcpStream::connect(hub.url().trim_start_matches("https://")).unwrap();
         socket.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
         let mut request = Self(BufReader::new(StreamOwned::new(tls, socket)));
@@ -212,4 +219,24 @@ fn a_mistaken_option_is_refused_and_deletes_nothing() {
     assert_eq!(hub.get(&format!("{MAPS}/kept")), Some(kept));
     let warned = hub.send("PATCH", &format!("{MAPS}/kept"), MERGE, r#"{"dta": {}}"#);
     assert_eq!(warned.headers["warning"], r#"299 - "unknown field \"dta\"""#);
+}
+
+#[test]
+fn http2_is_served_and_a_head_request_gets_no_body() {
+    let hub = Hub::start();
+    let mut tls = admin_tls(&hub);
+    tls.alpn_protocols = vec![b"h2".to_vec()];
+    let bodies = block_on(async {
+        let socket = tokio::net::TcpStream::connect(hub.url().trim_start_matches("https://")).await.unwrap();
+        let stream = TlsConnector::from(Arc::new(tls)).connect("localhost".try_into().unwrap(), socket).await.unwrap();
+        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+        tokio::spawn(connection);
+        let mut bodies = Vec::new();
+        for method in ["GET", "HEAD"] {
+            let request = http::Request::builder().method(method).uri("https://localhost/livez").body(String::new());
+            bodies.push(sender.send_request(request.unwrap()).await.unwrap().collect().await.unwrap().to_bytes());
+        }
+        bodies
+    });
+    assert_eq!(bodies, ["ok", ""]);
 }

@@ -31,7 +31,11 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
     let (user, target) = (&attempt.request.user, attempt.target);
     let (kind, spec) = (target.resource.kind.as_str(), &new["spec"]);
     let reaches = reaches(&attempt.registry.catalog(), kind, &target.namespace, spec);
-    if kind == "ResourceBinding" && reaches.iter().any(|reach| reach.objects.namespace != target.namespace) {
+    let stays_home = || {
+        spec["resource"]["namespace"] == target.namespace
+            && reaches.iter().all(|reach| reach.objects.namespace == target.namespace)
+    };
+    if kind == "ResourceBinding" && !stays_home() {
         return Err(ApiError::refused(
             &target.key(),
             "spec.resource must name an object in the binding's own namespace",
@@ -41,7 +45,11 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
         return Ok(());
     }
     let allows = |action: &Action| rbac.allows(user, action);
-    let needs = reaches.into_iter().flat_map(|reach| reach.needs(allows)).chain(credentials(kind, spec));
+    let needs = reaches.into_iter().flat_map(|reach| reach.needs(allows)).chain(credentials(
+        kind,
+        attempt.old.map(|old| &old["spec"]),
+        spec,
+    ));
     match needs.into_iter().find(|action| !allows(action)) {
         Some(action) => {
             let why = format!("User {:?} cannot {action}, and so may not make the control plane do it", user.username);
@@ -117,12 +125,17 @@ impl Reach {
 }
 
 /// The Secrets that a Cluster names are sent to its endpoint as tokens, which is as good as reading them.
-fn credentials(kind: &str, spec: &Value) -> impl Iterator<Item = Action> {
-    let references = ["secretRef", "impersonatorSecretRef"].map(|field| &spec[field]);
-    references.into_iter().filter(move |reference| kind == "Cluster" && reference.is_object()).map(|reference| {
-        let secret = ResourceTarget::new("", "secrets").within(reference.text(&["namespace"]));
-        Action::on("get", secret.named(reference.text(&["name"])))
-    })
+fn credentials(kind: &str, old: Option<&Value>, spec: &Value) -> impl Iterator<Item = Action> {
+    const REFERENCES: [&str; 2] = ["secretRef", "impersonatorSecretRef"];
+    const ROUTE: [&str; 4] = ["syncMode", "apiEndpoint", "proxyURL", "insecureSkipTLSVerification"];
+    let is_new = old.is_none_or(|old| REFERENCES.iter().chain(&ROUTE).any(|field| old[field] != spec[field]));
+    let is_sent = kind == "Cluster" && is_new;
+    REFERENCES.map(|field| &spec[field]).into_iter().filter(move |reference| is_sent && reference.is_object()).map(
+        |reference| {
+            let secret = ResourceTarget::new("", "secrets").within(reference.text(&["namespace"]));
+            Action::on("get", secret.named(reference.text(&["name"])))
+        },
+    )
 }
 
 #[cfg(test)]
@@ -169,7 +182,7 @@ mod tests {
         let catalog = Catalog::built_in();
         for (kind, home, spec, expected) in cases {
             let needs = reaches(&catalog, kind, home, &spec).into_iter().flat_map(|reach| reach.needs(|_| false));
-            let needs = Vec::from_iter(needs.chain(credentials(kind, &spec)));
+            let needs = Vec::from_iter(needs.chain(credentials(kind, None, &spec)));
             let described = needs.chunk_by(|a, b| a.target == b.target).map(|actions| {
                 let Target::Resource(it) = &actions[0].target else { panic!("{kind} needs a path") };
                 let verbs = Vec::from_iter(actions.iter().map(|action| &*action.verb)).join(" ");
