@@ -14,3 +14,9 @@ mod serve;
 mod store_conformance;
 
 mod store_etcd;
+
+mod dependencies;
+
+mod membership;
+
+mod propagation;

@@ -10,6 +10,7 @@ mod kubelet;
 mod member;
 mod pki;
 mod process;
+pub mod scene;
 mod wait;
 
 pub use self::api::{APPLY, Api, JSON, JSON_PATCH, MERGE, Reply, STRATEGIC, block_on, collection_of, path_of};
