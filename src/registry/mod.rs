@@ -48,7 +48,7 @@ use crate::api::key::{Collection, ObjectKey, Revision};
 use crate::api::object::Object;
 use crate::api::resource::{Catalog, Resource};
 use crate::api::well_known::WORKS;
-use crate::store::{Cache, Observer, Store, StoreError, Write};
+use crate::store::{Cache, MAX_VALUE_BYTES, Observer, Store, StoreError, Write};
 
 #[derive(Clone)]
 pub struct Registry {
@@ -119,7 +119,13 @@ impl Registry {
             return Err(ApiError::bad_request(format!("{key} nests more than {limit} levels deep: flatten it")));
         }
         new.unset(&["metadata", "resourceVersion"]);
-        let stored = serde_json::to_string(&new).map_err(ApiError::internal)?;
+        let mut stored = serde_json::to_string(&new).map_err(ApiError::internal)?;
+        // As in Kubernetes, the record of who owns which field gives way, unless an applier relies on it.
+        let managers = ["metadata", "managedFields"];
+        if stored.len() > MAX_VALUE_BYTES && new.items(&managers).iter().all(|entry| entry["operation"] != "Apply") {
+            new.unset(&managers);
+            stored = serde_json::to_string(&new).map_err(ApiError::internal)?;
+        }
         // serde_json reads a map with this key as something else, so the object could never be read back.
         if stored.contains(r#""$serde_json::private::RawValue":"#) {
             return Err(ApiError::bad_request("the key $serde_json::private::RawValue is reserved: rename it"));

@@ -10,7 +10,7 @@ use crate::api::json::Json;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::patch::{self, PatchType, Writer};
-use crate::api::resource::Origin;
+use crate::api::resource::{Origin, Resource};
 use crate::api::well_known::NAMESPACES;
 use crate::api::{defaults, schema, validation};
 
@@ -72,7 +72,7 @@ impl Registry {
             let target = Target { name: object.name().into(), ..target.clone() };
             tries_left -= 1;
             let body = if tries_left == 0 { object.take() } else { object.clone() };
-            let new = settle(&target, None, body, request, true)?;
+            let new = settle(&target, None, body, request, Source::Whole)?;
             if !new.text(&["metadata", "resourceVersion"]).is_empty() {
                 return Err(ApiError::bad_request("resourceVersion should not be set on objects to be created"));
             }
@@ -159,6 +159,9 @@ fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Req
     let scaled = live.filter(|_| target.subresource == "scale");
     let new = match (change, scaled) {
         (Change::Apply { config, force }, _) => {
+            if config.text(&["apiVersion"]).is_empty() || config.text(&["kind"]).is_empty() {
+                return Err(ApiError::bad_request("an applied object needs its apiVersion and kind"));
+            }
             let mut config = if scaled.is_some() { scale::as_config(resource, config)? } else { config.clone() };
             if config.name().is_empty() {
                 config.set(&["metadata", "name"], &*target.name);
@@ -179,7 +182,7 @@ fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Req
             return Err(ApiError::conflict(&target.key(), why));
         }
     }
-    settle(target, live, new, request, !matches!(change, Change::Apply { .. }))
+    settle(target, live, new, request, Source::of(change))
 }
 
 fn check_preconditions(target: &Target, live: &Value, new: &Value, is_update: bool) -> Result<(), ApiError> {
@@ -203,32 +206,74 @@ fn check_preconditions(target: &Target, live: &Value, new: &Value, is_update: bo
     if differing("resourceVersion").is_some() {
         return Err(modified(&target.key()));
     }
-    let conditional = resource.origin != Origin::Kubernetes && !resource.is("cluster.karmada.io", "Cluster");
-    if is_update && conditional && new.text(&["metadata", "resourceVersion"]).is_empty() {
+    if is_update && needs_version(resource) && new.text(&["metadata", "resourceVersion"]).is_empty() {
         return invalid(FieldError::invalid("metadata.resourceVersion", 0, "must be specified for an update"));
     }
     Ok(())
 }
 
-/// Normalises and defaults what the client proposed. `record` notes who set which field; an apply has done so already.
+/// Whether an update must say which version it replaces. A Lease would be no lock otherwise.
+fn needs_version(resource: &Resource) -> bool {
+    const KINDS: [&str; 7] = [
+        "APIService",
+        "CSIDriver",
+        "CustomResourceDefinition",
+        "Lease",
+        "MutatingWebhookConfiguration",
+        "PodDisruptionBudget",
+        "ValidatingWebhookConfiguration",
+    ];
+    match resource.origin {
+        Origin::Kubernetes => KINDS.contains(&resource.kind.as_str()),
+        Origin::Karmada | Origin::Custom => resource.schema().is_custom(),
+    }
+}
+
+/// Where a proposed object comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Whole,
+    Patch,
+    Apply,
+}
+
+impl Source {
+    fn of(change: &Change) -> Self {
+        match change {
+            Change::Create(_) | Change::Update(_) => Self::Whole,
+            Change::Patch(..) => Self::Patch,
+            Change::Apply { .. } => Self::Apply,
+        }
+    }
+}
+
+/// Normalises and defaults what the client proposed, and notes who set which field unless an apply has done so.
 fn settle(
     target: &Target,
     live: Option<&Value>,
     mut new: Value,
     request: &Request,
-    record: bool,
+    source: Source,
 ) -> Result<Value, ApiError> {
     let resource = &target.resource;
     metadata::match_target(target, &mut new)?;
-    let unknown = schema::normalize(resource.schema(), &mut new)?;
-    request.judge_fields(resource, &unknown)?;
+    let decoded =
+        schema::normalize(resource.schema(), &mut new).and_then(|unknown| request.judge_fields(resource, &unknown));
+    decoded.map_err(|error| match source {
+        // The request itself was well formed, so this is no 400.
+        Source::Patch => {
+            let fault = FieldError::new("patch", "FieldValueInvalid", "Invalid value", error);
+            ApiError::invalid(&resource.group, &resource.kind, &target.name, &[fault])
+        }
+        Source::Whole | Source::Apply => error,
+    })?;
     let mut new = metadata::confine(target, live, new);
     if resource.has_status && new["status"].is_null() {
         // Go writes an empty status where the field is not a pointer.
         schema::normalize(resource.schema(), &mut new)?;
     }
     defaults::apply(resource, &mut new);
-    if record {
+    if source != Source::Apply {
         patch::record_update(resource, live, &mut new, writer(target, request));
     }
     Ok(new)

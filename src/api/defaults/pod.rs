@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::fill::{Fill, fill_entries};
 use super::storage;
 use crate::api::json::Json;
+use crate::api::quantity::Quantity;
 
 /// `rw-r--r--`.
 const FILE_MODE: i64 = 0o644;
@@ -76,6 +77,10 @@ fn container(container: &mut Value) {
     container.fill("terminationMessagePath", "/dev/termination-log");
     container.fill("terminationMessagePolicy", "File");
     container.each("ports", |port| port.fill("protocol", "TCP"));
+    container.if_present("resources", |resources| {
+        resources.if_present("limits", round_up);
+        resources.if_present("requests", round_up);
+    });
     container.each("env", |variable| variable.if_present("valueFrom", downward_reference));
     for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
         container.if_present(name, probe);
@@ -84,6 +89,15 @@ fn container(container: &mut Value) {
         lifecycle.if_present("postStart", handler);
         lifecycle.if_present("preStop", handler);
     });
+}
+
+/// No resource is handed out in less than thousandths.
+fn round_up(amounts: &mut Value) {
+    for amount in amounts.map_mut(&[]).values_mut().filter(|amount| amount.text(&[]).ends_with(['u', 'n'])) {
+        if let Ok(exact) = amount.text(&[]).parse::<Quantity>() {
+            *amount = Quantity::from_millis(exact.millis().into()).to_string().into();
+        }
+    }
 }
 
 /// An image is pulled each time if its tag, written or implied, is `latest`.

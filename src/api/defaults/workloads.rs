@@ -30,10 +30,13 @@ pub(super) fn replication_controller(controller: &mut Value) {
     });
 }
 
-pub(super) fn daemon_set(spec: &mut Value) {
-    spec.fill("revisionHistoryLimit", 10);
-    spec.within("updateStrategy", |strategy| rolling_update(strategy, 1, 0));
-    pod::template_of(spec);
+pub(super) fn daemon_set(set: &mut Value) {
+    set.within("metadata", |metadata| metadata.within("annotations", |notes| notes.fill(TEMPLATE_GENERATION, "0")));
+    set.within("spec", |spec| {
+        spec.fill("revisionHistoryLimit", 10);
+        spec.within("updateStrategy", |strategy| rolling_update(strategy, 1, 0));
+        pod::template_of(spec);
+    });
 }
 
 /// Counts the changes of the pod template in an annotation that only the server writes.
@@ -140,6 +143,15 @@ fn job_template(spec: &mut Value) {
         policy.each("rules", |rule| rule.each("onPodConditions", |pattern| pattern.fill("status", "True")));
     });
     pod::template_of(spec);
+}
+
+/// An autoscaler in `autoscaling/v1`.
+pub(super) fn cpu_autoscaler(autoscaler: &mut Value) {
+    let has_other_metrics = autoscaler.annotation("autoscaling.alpha.kubernetes.io/metrics").is_some();
+    autoscaler.within("spec", |spec| {
+        spec.fill("minReplicas", 1);
+        spec.fill("targetCPUUtilizationPercentage", (!has_other_metrics).then_some(80));
+    });
 }
 
 pub(super) fn autoscaler(spec: &mut Value) {

@@ -94,7 +94,7 @@ pub(super) const AUTOSCALER: &[Column] = &[
     column("Reference", |it| join(["kind", "name"].map(|key| plain(&it["spec"]["scaleTargetRef"][key])), "/").into()),
     column("Targets", targets),
     column("MinPods", |it| or(&it["spec"]["minReplicas"], UNSET)),
-    column("MaxPods", |it| number(&it["spec"]["maxReplicas"]).into()).of("integer"),
+    column("MaxPods", |it| number(&it["spec"]["maxReplicas"]).into()),
     column("Replicas", |it| status(it, "currentReplicas")).of("integer"),
     AGE,
 ];

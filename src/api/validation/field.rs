@@ -87,7 +87,7 @@ impl<'a> Field<'a> {
         self.showing(value)
     }
 
-    pub fn items(self) -> impl Iterator<Item = Self> + Clone {
+    pub fn items(self) -> impl DoubleEndedIterator<Item = Self> {
         self.value.items(&[]).iter().map(move |value| Self { value, anchor: value, beyond: [None; 4], ..self })
     }
 

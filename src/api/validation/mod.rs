@@ -44,7 +44,9 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
     // No other subresource can change a spec, and a rule that is newer than an object must not block its status.
     let checks_spec = matches!(subresource, "" | "scale");
     match resource.origin {
-        Origin::Kubernetes if checks_spec => built_in(resource, root, old),
+        Origin::Kubernetes if checks_spec => {
+            built_in(resource, root, old.map(|old| with_stored_fields(resource, old)).as_deref())
+        }
         Origin::Kubernetes => counters(root.get("status")),
         Origin::Karmada if checks_spec && resource.kind == "Cluster" => cluster::check(root.get("spec")),
         Origin::Karmada | Origin::Custom => {}
@@ -72,7 +74,7 @@ fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
         "Deployment" => workloads::deployment(spec, old),
         "EndpointSlice" => service::endpoint_slice(object, old),
         "Endpoints" => service::endpoints(object),
-        "Event" => settings::event(object, !resource.group.is_empty() && old.is_none()),
+        "Event" => settings::event(object, old, !resource.group.is_empty()),
         "HorizontalPodAutoscaler" => workloads::autoscaler(spec),
         "Ingress" => network::ingress(spec),
         "IngressClass" => network::ingress_class(spec, old),
@@ -103,6 +105,13 @@ fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
 /// Every number directly in a built-in kind's status counts something.
 fn counters(status: Field) {
     status.entries().for_each(|(name, _)| status.get(name).at_least(0));
+    for (part, whole) in
+        [("readyReplicas", "replicas"), ("availableReplicas", "replicas"), ("availableReplicas", "readyReplicas")]
+    {
+        if status.get(part).number() > status.get(whole).number() {
+            status.get(part).invalid(format_args!("cannot be greater than status.{whole}"));
+        }
+    }
 }
 
 fn webhook(kind: &str, object: Field, old: Option<&Value>) {

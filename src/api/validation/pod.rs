@@ -30,7 +30,12 @@ pub(super) fn pod(pod: Field, old: Option<&Value>) {
         }
     }
     let Some(old) = old.map(|old| &old["spec"]).filter(|old| *old != given.value) else { return };
-    if fixed_part(old) != fixed_part(given.value) {
+    if let Some(list) = ["containers", "initContainers"]
+        .into_iter()
+        .find(|list| old.items(&[list]).len() != given.get(list).items().count())
+    {
+        given.get(list).forbidden("pod updates may not add or remove containers");
+    } else if fixed_part(old) != fixed_part(given.value) {
         given.forbidden(
             "pod updates may change only images, `activeDeadlineSeconds`, `terminationGracePeriodSeconds`, `tolerations` and `schedulingGates`",
         );

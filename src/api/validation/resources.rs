@@ -104,6 +104,12 @@ fn check_amount(name: &str, amount: Field, is_standard: bool) {
     }
 }
 
+pub(super) fn positive(amount: Field) {
+    if amount.quantity().is_some_and(|amount| amount <= Quantity::default()) {
+        amount.invalid("must be greater than zero");
+    }
+}
+
 pub(super) fn not_negative(amount: Field) {
     if amount.quantity().is_some_and(Quantity::is_negative) {
         amount.invalid("must be greater than or equal to 0");

@@ -48,11 +48,15 @@ fn pod_term(term: Field) {
 }
 
 fn spread(constraints: Field) {
-    for constraint in constraints.items() {
+    let mut seen = HashSet::new();
+    // Of two that are alike, Kubernetes names the first.
+    for constraint in constraints.items().rev() {
+        let [key, action] = ["topologyKey", "whenUnsatisfiable"].map(|name| constraint.get(name));
+        constraint.alias("{topologyKey, whenUnsatisfiable}", key.value).unique(&mut seen, (key.text(), action.text()));
         constraint.get("maxSkew").at_least(1);
         constraint.get("minDomains").at_least(1);
-        constraint.get("topologyKey").require();
-        constraint.get("whenUnsatisfiable").among(&["DoNotSchedule", "ScheduleAnyway"]);
+        key.require();
+        action.among(&["DoNotSchedule", "ScheduleAnyway"]);
         metadata::selector(constraint.get("labelSelector"));
     }
 }

@@ -22,8 +22,9 @@ pub(super) fn service(spec: Field, old: Option<&Value>) {
         for name in ["clusterIPs", "ipFamilies", "ipFamilyPolicy"] {
             spec.get(name).forbid_if_set("may not be set for ExternalName services");
         }
-    } else {
-        addresses(spec, old.map_or(&Value::Null, |old| &old["spec"]));
+    } else if !spec.passes(|spec| addresses(spec, old.map_or(&Value::Null, |old| &old["spec"]))) {
+        // What else it needs depends on its address.
+        return;
     }
     ports(spec);
     traffic(spec);

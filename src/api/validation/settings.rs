@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::field::Field;
 use super::metadata;
-use super::syntax::{CONFIG_KEY, PATH_SEGMENT, SUBDOMAIN};
+use super::syntax::{CONFIG_KEY, PATH_SEGMENT, QUALIFIED_NAME, SUBDOMAIN};
 
 const MAX_DATA_BYTES: usize = 1 << 20;
 const MAX_USER_PRIORITY: i64 = 1_000_000_000;
@@ -139,8 +139,8 @@ pub(super) fn lease(spec: Field) {
     spec.get("leaseTransitions").at_least(0);
 }
 
-/// `is_strict` is for `events.k8s.io`, which asks more of a new event than the core group does.
-pub(super) fn event(event: Field, is_strict: bool) {
+/// `is_strict` is for `events.k8s.io`, which asks more of an event than the core group does.
+pub(super) fn event(event: Field, old: Option<&Value>, is_strict: bool) {
     let (own, subject) = (event.get("metadata").get("namespace"), event.get("involvedObject").get("namespace"));
     let is_modern = event.get("eventTime").is_set();
     let belongs = match subject.present() {
@@ -150,12 +150,26 @@ pub(super) fn event(event: Field, is_strict: bool) {
     if !belongs {
         subject.invalid("does not match event.namespace");
     }
-    if is_strict {
+    if is_strict && old.is_some() {
+        let fixed = [
+            "involvedObject",
+            "related",
+            "action",
+            "reason",
+            "message",
+            "type",
+            "eventTime",
+            "reportingComponent",
+            "reportingInstance",
+        ];
+        super::unchanged(event, old, &fixed);
+    } else if is_strict {
         event.get("eventTime").require();
         event.get("type").among(&["Normal", "Warning"]);
     }
     if is_modern {
-        for name in ["reportingComponent", "reportingInstance", "action", "reason"] {
+        event.get("reportingComponent").required(QUALIFIED_NAME);
+        for name in ["reportingInstance", "action", "reason"] {
             event.get(name).require();
         }
         event.get("message").at_most_bytes(event.get("message").text().len(), 1024);

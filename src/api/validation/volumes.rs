@@ -8,7 +8,6 @@ use super::field::Field;
 use super::syntax::{DNS_LABEL, NO_BACKSTEPS, QUALIFIED_NAME, RELATIVE_PATH, SUBDOMAIN};
 use super::{container, metadata, resources, scheduling};
 use crate::api::json::Json;
-use crate::api::quantity::Quantity;
 
 /// The common sources, in the order in which Kubernetes looks for one, each with the fields that it needs.
 const SOURCES: [(&str, &[&str]); 10] = [
@@ -159,9 +158,8 @@ fn access_modes(modes: Field) {
 }
 
 fn size(size: Field) {
-    if size.require() && size.quantity() <= Some(Quantity::default()) {
-        size.invalid("must be greater than zero");
-    }
+    size.require();
+    resources::positive(size);
 }
 
 pub(super) fn storage_class(class: Field, old: Option<&Value>) {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::field::Field;
 use super::syntax::{DNS_LABEL, PATH_SEGMENT};
-use super::{metadata, pod, volumes};
+use super::{metadata, pod, resources, volumes};
 use crate::api::json::Json;
 
 pub(super) fn deployment(spec: Field, old: Option<&Value>) {
@@ -56,7 +56,7 @@ pub(super) fn stateful_set(spec: Field, old: Option<&Value>) {
         "minReadySeconds",
     ];
     selected_template(spec, spec.value.items(&["volumeClaimTemplates"]));
-    spec.get("volumeClaimTemplates").items().for_each(|claim| volumes::claim_spec(claim.get("spec")));
+
     spec.get("serviceName").optional(DNS_LABEL);
     spec.get("podManagementPolicy").one_of(&["OrderedReady", "Parallel"]);
     spec.get("ordinals").get("start").at_least(0);
@@ -70,7 +70,9 @@ pub(super) fn stateful_set(spec: Field, old: Option<&Value>) {
         "RollingUpdate" => rolling.get("partition").at_least(0),
         _ => {}
     }
-    let Some(old) = old.map(|old| &old["spec"]) else { return };
+    let Some(old) = old.map(|old| &old["spec"]) else {
+        return spec.get("volumeClaimTemplates").items().for_each(|claim| volumes::claim_spec(claim.get("spec")));
+    };
     let names = [old, spec.value].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
     if let Some(name) =
         names.filter(|name| !MUTABLE.contains(&name.as_str())).find(|name| old[name] != spec.value[name])
@@ -150,8 +152,12 @@ pub(super) fn autoscaler(spec: Field) {
     if most.number() < least.number().max(1) {
         most.invalid("must be at least 1, and at least `minReplicas`");
     }
-    spec.get("scaleTargetRef").get("kind").required(PATH_SEGMENT);
-    spec.get("scaleTargetRef").get("name").required(PATH_SEGMENT);
+    let target = spec.get("scaleTargetRef");
+    target.get("kind").required(PATH_SEGMENT);
+    target.get("name").required(PATH_SEGMENT);
+    if !target.get("apiVersion").text().contains('/') && !target.get("kind").is("ReplicationController") {
+        target.get("apiVersion").invalid("must name an API group, as apps/v1 does");
+    }
     spec.get("metrics").items().for_each(metric);
     for rules in ["scaleUp", "scaleDown"].map(|name| spec.get("behavior").get(name)) {
         rules.get("stabilizationWindowSeconds").between(0, 3600);
@@ -179,10 +185,12 @@ fn metric(metric: Field) {
         if of_resource { source } else { source.get("metric") }.get("name").require();
         target.get("type").required_one_of(&["AverageValue", "Utilization", "Value"]);
         target.get("averageUtilization").at_least(1);
+        ["value", "averageValue"].into_iter().for_each(|amount| resources::positive(target.get(amount)));
         match ["averageUtilization", "averageValue"].map(|amount| target.get(amount).is_set()) {
             [false, false] if of_resource => {
                 target.get("averageUtilization").missing("must set either a value or a utilization")
             }
+            [_, false] if kind == "Pods" => target.get("averageValue").missing(""),
             [true, true] if of_resource => {
                 target.get("averageValue").forbidden("may not set both a value and a utilization")
             }
