@@ -5,6 +5,10 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod encodings;
+
+mod extensions;
+
 mod access;
 
 mod certificates;
