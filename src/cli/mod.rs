@@ -15,11 +15,17 @@ mod membership;
 
 mod unjoin;
 
+mod explain;
+
 mod flag_file;
+
+mod forecast;
 
 mod hub;
 
 mod kubeconfig;
+
+mod plan;
 
 mod serve;
 
@@ -60,6 +66,10 @@ enum Command {
 
     Kubeconfig(kubeconfig::Args),
 
+    Explain(explain::Args),
+
+    Plan(plan::Args),
+
     Estimator(estimator::Args),
 }
 
@@ -77,6 +87,10 @@ impl Command {
             Self::Certs(args) => certs::run(args),
 
             Self::Kubeconfig(args) => kubeconfig::run(args).await,
+
+            Self::Explain(args) => explain::run(args).await,
+
+            Self::Plan(args) => plan::run(args).await,
 
             Self::Estimator(args) => estimator::run(args).await,
         }

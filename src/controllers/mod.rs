@@ -9,7 +9,7 @@ pub mod binder;
 
 mod clusters;
 
-mod dependencies;
+pub mod dependencies;
 
 mod definitions;
 

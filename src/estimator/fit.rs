@@ -1,4 +1,4 @@
-//! Packs pods onto a scratch copy of the nodes' free room, each on the first node that takes it.
+//! Packs imagined pods onto the nodes, each on the first that takes it.
 
 use super::node::Node;
 use crate::api::karmada::demand::Demand;
@@ -9,7 +9,13 @@ use crate::api::karmada::resources::Amounts;
 const MAX_SETS: u32 = 100_000;
 
 pub(super) struct Board<'a> {
-    free: Vec<(&'a Node, Amounts)>,
+    slots: Vec<Slot<'a>>,
+}
+
+struct Slot<'a> {
+    node: &'a Node,
+    used: Option<&'a Amounts>,
+    packed: Amounts,
 }
 
 /// Pods of one sort.
@@ -24,12 +30,7 @@ struct Piece<'a> {
 impl<'a> Board<'a> {
     /// Takes each node with what is in use on it.
     pub fn new(nodes: impl Iterator<Item = (&'a Node, Option<&'a Amounts>)>) -> Self {
-        let free = nodes.map(|(node, used)| {
-            let mut free = node.allocatable.clone();
-            used.into_iter().for_each(|used| free.add(used, -1));
-            (node, free)
-        });
-        Self { free: free.collect() }
+        Self { slots: nodes.map(|(node, used)| Slot { node, used, packed: Amounts::default() }).collect() }
     }
 
     /// Takes room for so many units of each demand, as far as they fit.
@@ -54,7 +55,7 @@ impl<'a> Board<'a> {
         match &pieces[..] {
             [] => limit,
             [only] => {
-                let fits = self.free.iter().map(|(node, free)| only.fits(node, free));
+                let fits = self.slots.iter().map(|slot| only.fits(slot));
                 (fits.sum::<u64>() / only.pods).min(limit.into()) as u32
             }
             _ => {
@@ -66,9 +67,9 @@ impl<'a> Board<'a> {
     /// Whether all of its pods found a node.
     fn place(&mut self, piece: &mut Piece) -> bool {
         let mut left = piece.pods;
-        while let Some((node, free)) = self.free.get_mut(piece.next_node) {
-            let here = piece.fits(node, free).min(left);
-            free.add(&piece.each, -(here as i64));
+        while let Some(slot) = self.slots.get_mut(piece.next_node) {
+            let here = piece.fits(slot).min(left);
+            slot.packed.add(&piece.each, here as i64);
             left -= here;
             if left == 0 {
                 return true;
@@ -85,7 +86,8 @@ impl<'a> Piece<'a> {
         Self { each: component.each_pod(), claim, pods: component.pods().into(), next_node: 0 }
     }
 
-    fn fits(&self, node: &Node, free: &Amounts) -> u64 {
-        Some(free.holds(&self.each)).filter(|fits| *fits > 0 && node.admits(self.claim)).map_or(0, u64::from)
+    fn fits(&self, Slot { node, used, packed }: &Slot) -> u64 {
+        let fits = node.allocatable.holds_beside([used.unwrap_or(&Amounts::default()), packed], &self.each);
+        if fits > 0 && node.admits(self.claim) { fits.into() } else { 0 }
     }
 }

@@ -1,19 +1,20 @@
 //! What is kept of a node, and which pods it would take.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use crate::api::condition::{self, Condition};
 use crate::api::karmada::pod::{NodeClaim, NodeSelectorTerm};
 use crate::api::karmada::resources::{Amounts, ResourceList};
 use crate::api::karmada::taint::{self, Taint};
-use crate::api::object::CompactLabels;
 use crate::api::selector::Labels;
 
 pub(super) struct Node {
     pub name: Box<str>,
     pub allocatable: Amounts,
     pub is_ready: bool,
-    labels: CompactLabels,
+    labels: PackedLabels,
     taints: Box<[Taint]>,
 }
 
@@ -28,7 +29,7 @@ impl Node {
             name: metadata.name,
             allocatable: Amounts::from(&status.allocatable),
             is_ready: condition::holds(&status.conditions, "Ready"),
-            labels: metadata.labels,
+            labels: PackedLabels::new(&metadata.labels),
             taints: spec.taints.into(),
         })
     }
@@ -50,6 +51,34 @@ impl Node {
     }
 }
 
+/// All labels in one allocation. An estimate reads those of every node, and its time goes mostly to cache misses.
+struct PackedLabels {
+    text: Box<str>,
+    /// For each label: where its key starts, where its value starts, and where that ends.
+    bounds: Box<[[u32; 3]]>,
+}
+
+impl PackedLabels {
+    fn new(labels: &BTreeMap<String, String>) -> Self {
+        let mut text = String::new();
+        let mut append = |part: &str| {
+            text.push_str(part);
+            text.len() as u32
+        };
+        let bounds = labels.iter().map(|(key, value)| [append(""), append(key), append(value)]).collect();
+        Self { text: text.into(), bounds }
+    }
+}
+
+impl Labels for PackedLabels {
+    fn value_of(&self, key: &str) -> Option<&str> {
+        let bytes = |start: u32, end: u32| start as usize..end as usize;
+        let same_length = self.bounds.iter().filter(|[start, middle, _]| (middle - start) as usize == key.len());
+        let mut matching = same_length.filter(|[start, middle, _]| self.text[bytes(*start, *middle)] == *key);
+        matching.next().map(|[_, middle, end]| &self.text[bytes(*middle, *end)])
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
@@ -62,7 +91,7 @@ struct Wire {
 #[serde(default)]
 struct Metadata {
     name: Box<str>,
-    labels: CompactLabels,
+    labels: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]

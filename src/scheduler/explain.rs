@@ -32,6 +32,8 @@ pub struct Explanation {
 #[derive(Debug, Serialize)]
 pub struct ClusterReport {
     pub name: String,
+    /// Whether it passes the filters.
+    pub eligible: bool,
     /// Whether it holds the template after the decision.
     pub kept: bool,
     pub replicas: i32,
@@ -44,7 +46,8 @@ impl Decision<'_> {
         let report = |(member, reason): (&Member, String)| {
             let target = targets.binary_search_by(|target| target.name.as_str().cmp(member.name())).ok();
             let replicas = target.map_or(0, |index| targets[index].replicas);
-            ClusterReport { name: member.name().into(), kept: target.is_some(), replicas, reason }
+            let eligible = main.dropped.binary_search_by(|(dropped, _)| dropped.name().cmp(member.name())).is_err();
+            ClusterReport { name: member.name().into(), eligible, kept: target.is_some(), replicas, reason }
         };
         let mut clusters: Vec<_> = self.reasons(main).map(report).collect();
         clusters.sort_unstable_by(|a, b| a.name.cmp(&b.name));

@@ -40,6 +40,10 @@ impl Fleet {
         Some(&self.members[self.position(name)?])
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.members.iter().map(|member| member.name())
+    }
+
     pub(super) fn members(&self) -> &[Arc<Member>] {
         &self.members
     }

@@ -24,3 +24,6 @@ mod dependencies;
 mod membership;
 
 mod propagation;
+mod estimator;
+
+mod scheduling;

@@ -51,8 +51,15 @@ impl Amounts {
 
     /// How many times `each` fits in this. A resource that is missing here counts as none.
     pub fn holds(&self, each: &Self) -> u32 {
-        let common = self.common.into_iter().zip(each.common);
-        let other = each.other.iter().map(|(name, amount)| (self.other.get(name).copied().unwrap_or(0), *amount));
+        self.holds_beside([], each)
+    }
+
+    /// How many times `each` fits in what `taken` leaves of this.
+    pub fn holds_beside<const N: usize>(&self, taken: [&Self; N], each: &Self) -> u32 {
+        let free =
+            |of: &dyn Fn(&Self) -> i64| taken.iter().fold(of(self), |free, taken| free.saturating_sub(of(taken)));
+        let common = (0..COMMON.len()).map(|index| (free(&|amounts| amounts.common[index]), each.common[index]));
+        let other = each.other.iter().map(|(name, amount)| (free(&|amounts| amounts.get(name)), *amount));
         let fits = common.chain(other).filter(|(_, each)| *each > 0).map(|(free, each)| free.max(0) / each);
         fits.fold(i32::MAX.into(), i64::min) as u32
     }

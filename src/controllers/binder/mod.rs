@@ -169,7 +169,7 @@ impl Binder {
 }
 
 /// Whether a lazy policy is still waiting for the template to change.
-fn is_deferred(policy: &PropagationPolicy, object: &Object, template: &Value, binding: &Value, digest: &str) -> bool {
+pub fn is_deferred(policy: &PropagationPolicy, object: &Object, template: &Value, binding: &Value, digest: &str) -> bool {
     let seen_at = template.annotation(DEFERRED).or(binding.annotation(TEMPLATE_DIGEST));
     let policy_came_last =
         policy.metadata.resource_version.parse().is_ok_and(|written: Revision| written > object.revision);

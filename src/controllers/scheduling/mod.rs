@@ -139,8 +139,11 @@ impl Scheduling {
     async fn schedule(&self, key: ObjectKey) -> Result<(), ApiError> {
         let Some((object, binding)) = self.load(&key)? else {
             let mut state = self.state.lock();
-            state.assumed.remove(&key);
             state.waiting_for_room.remove(&key);
+            if state.assumed.contains(&key) {
+                state.assumed.remove(&key);
+                state.waiting_for_room.iter().for_each(|key| self.bindings.add(key.clone()));
+            }
             state.movable.remove(&key);
             return Ok(());
         };

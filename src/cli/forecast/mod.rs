@@ -1,0 +1,174 @@
+//! What `explain` and `plan` share: a read-only view of the hub, on which they run the binder's and the scheduler's
+//! own functions.
+
+pub mod claims;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::hub::HubFlags;
+use crate::api::extension::crd::Definition;
+use crate::api::json::Json;
+use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::cluster::Cluster;
+use crate::api::karmada::policy::PropagationPolicy;
+use crate::api::key::{Collection, ObjectKey};
+use crate::api::object::Object;
+use crate::api::resource::{Catalog, Resource};
+use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, POLICIES};
+use crate::client::{Client, collection_path, object_path};
+use crate::controllers::links::Identity;
+use crate::scheduler::Fleet;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Namespace of what names none [default: the kubeconfig's]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// How to print the answer
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+
+    #[command(flatten)]
+    hub: HubFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Options {
+    pub fn print(&self, report: &(impl Serialize + std::fmt::Display)) -> Result<()> {
+        match self.output {
+            Format::Text => write!(io::stdout(), "{report}")?,
+            Format::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(report)?)?,
+        }
+        Ok(())
+    }
+}
+
+pub struct Hub {
+    pub client: Client,
+    pub catalog: Catalog,
+    pub fleet: Fleet,
+    pub namespace: String,
+    pub policies: BTreeMap<ObjectKey, PropagationPolicy>,
+    /// By the key of their template.
+    pub bindings: BTreeMap<ObjectKey, ResourceBinding>,
+    /// Those whose policies and bindings have been read. The empty one stands for the cluster scope.
+    namespaces: BTreeSet<String>,
+}
+
+impl Hub {
+    pub async fn connect(options: &Options) -> Result<Self> {
+        let config = options.hub.config().await?;
+        let server = config.cluster_url.clone();
+        let client = Client::new(config)?;
+        let namespace = options.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+        let (policies, bindings, namespaces) = Default::default();
+        let mut hub = Self {
+            client,
+            catalog: Catalog::built_in(),
+            fleet: Fleet::default(),
+            namespace,
+            policies,
+            bindings,
+            namespaces,
+        };
+        let clusters: Vec<Cluster> =
+            hub.list_stored(&CLUSTERS, "").await.with_context(|| format!("is {server} a flotilla hub?"))?;
+        hub.fleet = clusters.into_iter().collect();
+        hub.learn_custom_kinds().await?;
+        hub.read_namespace("").await?;
+        Ok(hub)
+    }
+
+    async fn learn_custom_kinds(&mut self) -> Result<()> {
+        let mut rows = self.catalog.all().to_vec();
+        for crd in self.list_stored::<Value>(&CRDS, "").await? {
+            let definition = Definition::parse(&as_cached(&CRDS.key("", crd.name()), &crd)?, &self.catalog);
+            rows.extend(definition.into_iter().flat_map(|definition| Arc::new(definition).resources()));
+        }
+        self.catalog = Catalog::new(rows);
+        Ok(())
+    }
+
+    /// Reads a namespace's policies and bindings, unless it has done so before.
+    pub async fn read_namespace(&mut self, namespace: &str) -> Result<()> {
+        if !self.namespaces.insert(namespace.into()) {
+            return Ok(());
+        }
+        let (policies, bindings) =
+            if namespace.is_empty() { (CLUSTER_POLICIES, CLUSTER_BINDINGS) } else { (POLICIES, BINDINGS) };
+        for policy in self.list_stored::<PropagationPolicy>(&policies, namespace).await? {
+            self.policies.insert(policies.key(namespace, &policy.metadata.name), policy);
+        }
+        for binding in self.list_stored::<ResourceBinding>(&bindings, namespace).await? {
+            let template = Identity { namespace, ..Identity::of(&binding.spec.resource) }.key(&self.catalog);
+            self.bindings.extend(template.map(|template| (template, binding)));
+        }
+        Ok(())
+    }
+
+    /// An object in the version in which the hub stores it, which is the one that its binder sees.
+    pub async fn find(&self, key: &ObjectKey) -> Result<Option<Value>> {
+        let resource = self.resource(&key.collection)?;
+        let path = object_path(&resource.api_version, &resource.plural, &key.namespace, &key.name);
+        self.client.find(&path).await.with_context(|| format!("cannot read {key}"))
+    }
+
+    /// The objects of a namespace, or of all if it is empty.
+    pub async fn list_stored<T: DeserializeOwned>(&self, collection: &Collection, namespace: &str) -> Result<Vec<T>> {
+        let resource = self.resource(collection)?;
+        let path = collection_path(&resource.api_version, &resource.plural, namespace);
+        let mut list = self.client.get(&path).await.with_context(|| format!("cannot list {collection}"))?;
+        let read = |item: &mut Value| {
+            item.set(&["apiVersion"], &*resource.api_version);
+            item.set(&["kind"], &*resource.kind);
+            serde_json::from_value(item.take()).with_context(|| format!("one of the {collection} is malformed"))
+        };
+        list.items_mut(&["items"]).iter_mut().map(read).collect()
+    }
+
+    pub fn resource(&self, collection: &Collection) -> Result<&Resource> {
+        self.catalog
+            .stored(collection)
+            .map(|resource| &**resource)
+            .with_context(|| format!("the hub does not serve {collection}"))
+    }
+}
+
+/// An object as the hub's cache would hold it.
+pub fn as_cached(key: &ObjectKey, template: &Value) -> Result<Object> {
+    let mut stored = template.clone();
+    let revision = stored.unset(&["metadata", "resourceVersion"]).and_then(|version| version.as_str()?.parse().ok());
+    Ok(Object::new(key.clone(), revision.unwrap_or_default(), &serde_json::to_vec(&stored)?)?)
+}
+
+/// `Deployment shop/web`, or `ClusterRole reader`.
+pub fn title(kind: &str, namespace: &str, name: &str) -> String {
+    format!("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
+}
+
+/// Writes rows in aligned columns, each row after `indent`.
+pub fn columns<const N: usize>(
+    f: &mut std::fmt::Formatter<'_>,
+    indent: &str,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> std::fmt::Result {
+    let rows = Vec::from_iter(rows);
+    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let line: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        writeln!(f, "{indent}{}", line.join("   ").trim_end())
+    })
+}
