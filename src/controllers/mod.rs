@@ -13,7 +13,11 @@ pub mod dependencies;
 
 mod definitions;
 
+mod event_expiry;
+
 pub mod events;
+
+mod garbage;
 
 pub mod links;
 
@@ -24,6 +28,11 @@ mod renderer;
 pub mod scope;
 
 mod status;
+
+mod termination;
+
+#[cfg(test)]
+mod testing;
 
 mod works;
 
@@ -74,6 +83,12 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(clusters::run(context.clone()));
 
     loops.spawn(namespace_sync::run(context.clone()));
+
+    loops.spawn(termination::run(context.clone()));
+
+    loops.spawn(garbage::run(context.clone()));
+
+    loops.spawn(event_expiry::run(context.clone()));
 
     loops.spawn(binder::run(context.clone()));
 
