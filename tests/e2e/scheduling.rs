@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Backend, CLUSTERS, Hub, Scene, condition, eventually, namespace, path_of, scratch};
+use crate::harness::scene::{CLUSTERS, Scene, condition, namespace};
+use crate::harness::{Backend, Hub, eventually, path_of, scratch};
 
 #[test]
 fn the_built_in_estimator_sees_nodes_and_counts_a_burst() {
