@@ -9,6 +9,8 @@ pub mod apiserver;
 
 pub mod cli;
 
+pub mod overrides;
+
 pub mod pki;
 
 pub mod server;

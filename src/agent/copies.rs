@@ -17,6 +17,7 @@ use super::mark;
 use crate::api::error::ApiError;
 use crate::api::well_known::MANAGED_LABEL;
 use crate::client::{self, Client, Event};
+use crate::interpreter::ANY_KIND;
 use crate::queue::Queue;
 
 pub struct Copies {
@@ -64,6 +65,7 @@ pub struct Settled {
 
 #[derive(Default)]
 struct Kind {
+    name: String,
     /// `None` until the first list has ended, one way or the other.
     listed: Option<Result<(), ApiError>>,
     /// The Works that wait for that.
@@ -118,13 +120,25 @@ impl Copies {
 
     fn kind(&self, api: &Api) -> Arc<Mutex<Kind>> {
         let start = |path: &String| {
-            let kind = Arc::<Mutex<Kind>>::default();
+            let kind = Arc::new(Mutex::new(Kind { name: api.kind.clone(), ..Kind::default() }));
             let follow = self.member.follow(&format!("{path}?labelSelector={}%3Dtrue", client::escape(MANAGED_LABEL)));
             let watching = watch(follow, Arc::downgrade(&kind), self.hub.clone(), self.queue.clone());
             kind.lock().watch = Some(AbortOnDropHandle::new(tokio::spawn(watching)));
             kind
         };
         self.kinds.lock().entry(api.path()).or_insert_with_key(start).clone()
+    }
+
+    /// Has each copy of a kind looked at again, because what the kind means has changed.
+    pub fn revisit(&self, name: &str) {
+        for kind in self.kinds.lock().values() {
+            let mut kind = kind.lock();
+            if [&kind.name, ANY_KIND].contains(&name) {
+                let settled = kind.slots.values_mut().filter_map(|slot| slot.known.settled.as_mut());
+                settled.for_each(|settled| settled.manifest_digest.clear());
+                kind.works().for_each(|work| self.queue.add(work));
+            }
+        }
     }
 
     /// Stops watching the kinds that the member no longer serves.

@@ -18,6 +18,7 @@ const ROOTS: [&str; 2] = ["/api", "/apis"];
 #[derive(Clone, Debug, PartialEq)]
 pub struct Api {
     pub api_version: String,
+    pub kind: String,
     pub plural: String,
     pub namespaced: bool,
 }
@@ -55,7 +56,7 @@ impl Apis {
 
     pub fn find(&self, api_version: &str, kind: &str) -> Option<Api> {
         let (plural, namespaced) = self.0.iter().find_map(|root| root.served.get(api_version)?.get(kind))?.clone();
-        Some(Api { api_version: api_version.into(), plural, namespaced })
+        Some(Api { api_version: api_version.into(), kind: kind.into(), plural, namespaced })
     }
 
     /// The kind in whichever version. `Ok(None)` only if the member has said that it serves none.

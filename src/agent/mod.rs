@@ -84,7 +84,8 @@ impl<H: Hub> Agent<H> {
 
     /// Runs until it is dropped.
     pub async fn run(self) {
-        tokio::join!(self.check_health(), self.queue.run(WORKERS, |name| self.reconcile(name)));
+        let reinterpreted = self.interpreter.on_change(|kind| self.copies.revisit(kind));
+        tokio::join!(reinterpreted, self.check_health(), self.queue.run(WORKERS, |name| self.reconcile(name)));
     }
 }
 

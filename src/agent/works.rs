@@ -15,6 +15,7 @@ use crate::api::karmada::work::{APPLIED, ManifestStatus, ResourceIdentifier, Wor
 use crate::api::resource::group_and_version;
 use crate::api::time;
 use crate::client;
+use crate::interpreter::Health;
 
 const DISPATCHING: &str = "Dispatching";
 /// For so long a new Work may wait for its namespace or its CRD without that being news.
@@ -40,6 +41,7 @@ impl<H: Hub> Agent<H> {
     async fn deliver(&self, object: &Arc<crate::api::object::Object>, work: &Work) -> Result<(), ApiError> {
         let (mut status, mut refusal, mut failure, mut settled) = (work.status.clone(), None, None, Vec::new());
         status.manifest_statuses.retain(|one| (one.identifier.ordinal as usize) < work.spec.workload.manifests.len());
+        let mut unread = None;
         for (ordinal, manifest) in work.spec.workload.manifests.iter().enumerate() {
             let reported = work.status.manifest_statuses.iter().find(|one| one.identifier.ordinal == ordinal as i64);
             let applied = async {
@@ -51,8 +53,12 @@ impl<H: Hub> Agent<H> {
                     address: &address,
                     reported: reported.and_then(|one| one.status.as_ref()),
                 };
-                let Some(outcome) = self.apply(turn).await? else { return Ok(None) };
-                self.observe(&mut status, ordinal, &address, manifest, &outcome).await?;
+                let Some(mut outcome) = self.apply(turn).await? else { return Ok(None) };
+                if let Err(error) = self.observe(&mut status, ordinal, &address, manifest, &outcome).await {
+                    // The copy is applied all the same. This makes the next try look at it again.
+                    outcome.settled.manifest_digest.clear();
+                    unread = Some(error);
+                }
                 Ok(Some((address, outcome)))
             };
             match applied.await {
@@ -71,7 +77,7 @@ impl<H: Hub> Agent<H> {
         }
         // Only now: if the report had failed, the next turn would have had to look at the member again.
         settled.into_iter().for_each(|(address, settled)| self.copies.settle(&address, &object.key.name, settled));
-        failure.map_or(Ok(()), Err)
+        failure.or(unread).map_or(Ok(()), Err)
     }
 
     fn address(&self, manifest: &Value) -> Result<Address, ApiError> {
@@ -101,7 +107,7 @@ impl<H: Hub> Agent<H> {
     ) -> Result<(), ApiError> {
         let Some(seen) = &outcome.seen else { return Ok(()) };
         let ordinal = ordinal as i64;
-        status.manifest_statuses.retain(|one| one.identifier.ordinal != ordinal);
+        let last = status.manifest_statuses.extract_if(.., |one| one.identifier.ordinal == ordinal).last();
         if let Some(live) = seen {
             let (group, version) = group_and_version(&address.api.api_version);
             let identifier = ResourceIdentifier {
@@ -113,14 +119,15 @@ impl<H: Hub> Agent<H> {
                 namespace: address.namespace.clone(),
                 name: address.name.clone(),
             };
-            let (reflected, health) =
-                futures::try_join!(self.interpreter.reflect(live), self.interpreter.health(live))?;
+            let (reflected, health) = futures::join!(self.interpreter.reflect(live), self.interpreter.health(live));
+            let unread = reflected.as_ref().err().or(health.as_ref().err()).cloned();
             status.manifest_statuses.push(ManifestStatus {
                 identifier,
-                status: reflected,
-                health: health.as_str().into(),
+                status: reflected.unwrap_or_else(|_| last?.status),
+                health: health.unwrap_or(Health::Unknown).as_str().into(),
             });
             status.manifest_statuses.sort_by_key(|one| one.identifier.ordinal);
+            return unread.map_or(Ok(()), Err);
         }
         Ok(())
     }

@@ -17,6 +17,12 @@ pub const CRDS: Collection = Collection::built_in("customresourcedefinitions.api
 pub const CLUSTERS: Collection = Collection::built_in("clusters.cluster.karmada.io");
 pub const POLICIES: Collection = Collection::built_in("propagationpolicies.policy.karmada.io");
 pub const CLUSTER_POLICIES: Collection = Collection::built_in("clusterpropagationpolicies.policy.karmada.io");
+pub const OVERRIDES: Collection = Collection::built_in("overridepolicies.policy.karmada.io");
+pub const CLUSTER_OVERRIDES: Collection = Collection::built_in("clusteroverridepolicies.policy.karmada.io");
+pub const INTERPRETER_CUSTOMIZATIONS: Collection =
+    Collection::built_in("resourceinterpretercustomizations.config.karmada.io");
+pub const INTERPRETER_WEBHOOKS: Collection =
+    Collection::built_in("resourceinterpreterwebhookconfigurations.config.karmada.io");
 pub const BINDINGS: Collection = Collection::built_in("resourcebindings.work.karmada.io");
 pub const CLUSTER_BINDINGS: Collection = Collection::built_in("clusterresourcebindings.work.karmada.io");
 pub const WORKS: Collection = Collection::built_in("works.work.karmada.io");

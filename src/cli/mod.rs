@@ -9,6 +9,8 @@ mod certs;
 
 mod estimator;
 
+mod interpret;
+
 mod join;
 
 mod membership;
@@ -71,6 +73,8 @@ enum Command {
     Plan(plan::Args),
 
     Estimator(estimator::Args),
+
+    Interpret(interpret::Args),
 }
 
 impl Command {
@@ -93,6 +97,8 @@ impl Command {
             Self::Plan(args) => plan::run(args).await,
 
             Self::Estimator(args) => estimator::run(args).await,
+
+            Self::Interpret(args) => interpret::run(args).await,
         }
     }
 }

@@ -19,9 +19,13 @@ pub mod events;
 
 mod garbage;
 
+pub mod interpreters;
+
 pub mod links;
 
 mod namespace_sync;
+
+mod overrides;
 
 mod renderer;
 
@@ -48,7 +52,7 @@ use crate::api::karmada::cluster::Cluster;
 use crate::api::well_known::CLUSTERS;
 use crate::interpreter::Interpreter;
 use crate::registry::Registry;
-use crate::store::Mirror;
+use crate::store::{Mirror, Observer};
 
 /// How many keys a loop that writes works on at once.
 pub const WORKERS: usize = 64;
@@ -66,13 +70,17 @@ pub struct Context {
     pub clusters: Mirror<Cluster>,
     pub works: links::Works,
     pub interpreter: Arc<Interpreter>,
+    overrides: overrides::Overrides,
+    _interpreter_feed: Observer,
 }
 
 impl Context {
     pub fn new(registry: Registry, config: Config) -> Self {
         let clusters = Mirror::new(registry.cache(), &[CLUSTERS], |cluster| cluster.parse().ok());
         let works = links::Works::new(registry.cache());
-        Self { registry, config, clusters, works, interpreter: Arc::default() }
+        let overrides = overrides::Overrides::new(registry.cache());
+        let (interpreter, _interpreter_feed) = interpreters::follow(registry.cache());
+        Self { registry, config, clusters, works, interpreter, overrides, _interpreter_feed }
     }
 }
 

@@ -8,15 +8,19 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::binder::index::Reach;
 use super::binder::plan;
+use super::events::{self, Severity};
 use super::links::{self, Identity, TEMPLATE_NAMESPACE};
 use super::works::{self, Wanted};
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, overrides};
 use crate::api::error::ApiError;
 use crate::api::object::Object;
 use crate::api::selector::Labels;
 use crate::api::well_known::{NAMESPACES, WORKS, cluster_of_namespace, execution_namespace};
+use crate::interpreter::ANY_KIND;
 use crate::queue::Queue;
+use crate::store::Change;
 
 /// A label on the Works that this loop makes: the namespace that each carries.
 const CARRIES: &str = "flotilla.io/carries-namespace";
@@ -36,13 +40,19 @@ pub async fn run(context: Arc<Context>) {
                 .for_each(|namespace| noticed.add(namespace.into()));
         } else if key.collection == NAMESPACES && cluster_of_namespace(&key.name).is_none() {
             noticed.add(key.name.clone());
-        } else if key.collection == NAMESPACES && change.old.is_none() {
+        } else if key.collection == NAMESPACES && change.old.is_none() || bears_on_overrides(change) {
             let all = cache.snapshot(&NAMESPACES);
             let users = all.range(None, None).filter(|namespace| cluster_of_namespace(&namespace.key.name).is_none());
             users.for_each(|namespace| noticed.add(namespace.key.name.clone()));
         }
     });
     queue.run(WORKERS, |name| sync(&context, &queue, name)).await;
+}
+
+fn bears_on_overrides(change: &Change) -> bool {
+    let selects_namespaces =
+        |reach: &Reach| reach.namespace.is_empty() && ["Namespace", ANY_KIND].contains(&&*reach.kind);
+    overrides::reach_of(change).iter().any(selects_namespaces) || overrides::cluster_looks_different(change)
 }
 
 async fn sync(context: &Context, queue: &Queue<Arc<str>>, name: Arc<str>) -> Result<(), ApiError> {
@@ -65,14 +75,26 @@ async fn sync(context: &Context, queue: &Queue<Arc<str>>, name: Arc<str>) -> Res
     }
     let mut manifest = plan::content(namespace.value());
     interpreter.strip(&mut manifest);
-    let wanted = &Wanted { manifest, labels: [(CARRIES.into(), name.to_string())].into(), ..Wanted::default() };
-    let writes = clusters.all().into_iter().map(async |(cluster, _)| {
+    let near = context.overrides.near("Namespace", &namespace.key);
+    let pause = near.pause().inspect(|pause| queue.add_after(name.clone(), *pause));
+    let writes = clusters.all().into_iter().map(async |(cluster, member)| {
         let (space, old) = (execution_namespace(&cluster.name), existing.get(&*cluster.name));
         let open = registry.cache().get(&NAMESPACES.key("", &space)).is_some_and(|space| !space.is_deleting());
-        if !open || old.is_some_and(|old| old.is_deleting() || links::binding_of(old).is_some()) {
+        if !open || old.is_some_and(|old| pause.is_some() || old.is_deleting() || links::binding_of(old).is_some()) {
             return Ok(());
         }
-        works::write(registry, &WORKS.key(&space, &work_name), old, wanted.clone()).await
+        let mut manifest = manifest.clone();
+        let annotations = match near.apply(&member, &mut manifest) {
+            Ok(applied) => applied.into(),
+            Err(error) => {
+                let message = format!("cluster {}: {}", cluster.name, error.message);
+                events::record(registry, &namespace, Severity::Warning, &error.reason, &message).await;
+                return Ok(());
+            }
+        };
+        let wanted =
+            Wanted { manifest, labels: [(CARRIES.into(), name.to_string())].into(), annotations, ..Wanted::default() };
+        works::write(registry, &WORKS.key(&space, &work_name), old, wanted).await
     });
     join_all(writes).await.into_iter().collect()
 }

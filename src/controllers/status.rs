@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::binder::index::Reach;
 use super::events::{self, Severity};
 use super::links::{self, Identity, ORPHANED};
 use super::{Context, WORKERS, renderer};
@@ -29,7 +30,9 @@ pub async fn run(context: Arc<Context>) {
             noticed.add(change.key().clone());
         }
     });
-    queue.run(WORKERS, |key| gather(&context, key)).await;
+    let revisit =
+        |kind: &str| Reach::whole(kind, "").bindings(&context.registry).into_iter().for_each(|key| queue.add(key));
+    tokio::join!(context.interpreter.on_change(revisit), queue.run(WORKERS, |key| gather(&context, key)));
 }
 
 async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
@@ -75,8 +78,11 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     let on_template = async {
         let Some(template) = &template else { return Ok(()) };
         let mut value = template.value();
-        let summed = context.interpreter.aggregate(&value, &status.aggregated_status).await?;
-        let Some(summed) = summed.filter(|summed| *summed != value["status"]) else { return Ok(()) };
+        let summed = context.interpreter.aggregate(&value, &status.aggregated_status).await;
+        if let Err(error) = &summed {
+            events::record(registry, template, Severity::Warning, "AggregateStatusFailed", &error.message).await;
+        }
+        let Some(summed) = summed?.filter(|summed| *summed != value["status"]) else { return Ok(()) };
         value.set(&["status"], summed);
         registry.replace(template, value).await.map(drop)
     };

@@ -39,10 +39,15 @@ pub async fn write(
         work.set(&["metadata", "annotations", &annotation], value);
     }
     work.set(&["spec", "workload", "manifests"], vec![wanted.manifest]);
-    work.set(&["spec", "suspendDispatching"], wanted.suspended.then_some(true));
-    work.set(&["spec", "preserveResourcesOnDeletion"], wanted.preserved);
+    set_terms(&mut work, wanted.suspended, wanted.preserved);
     match old {
         Some(old) => registry.replace(old, work).await.map(drop),
         None => registry.insert(key, work).await.map(drop),
     }
+}
+
+/// These reach a Work even while its manifest is held back.
+pub fn set_terms(work: &mut Value, suspended: bool, preserved: bool) {
+    work.set(&["spec", "suspendDispatching"], suspended.then_some(true));
+    work.set(&["spec", "preserveResourcesOnDeletion"], preserved);
 }

@@ -5,9 +5,13 @@
 
 use serde_json::Value;
 
-use super::{RETAIN_REPLICAS, ownership};
+use super::ownership;
 use crate::api::json::Json;
 
+/// The annotation on a manifest whose HorizontalPodAutoscaler goes to the same cluster.
+pub const AUTOSCALED: &str = "flotilla.io/autoscaled";
+/// The label that, when `true`, leaves a copy's replica count to its member.
+const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 /// On a copy that an autoscaler has scaled, the count that the hub asked for at the time.
 const HUB_REPLICAS: &str = "flotilla.io/hub-replicas";
 
@@ -17,6 +21,8 @@ pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
     let (Some(asked), Some(running)) = (desired.at(path).as_i64(), live.at(path).as_i64()) else { return };
     match desired.label(RETAIN_REPLICAS) {
         Some("true") => desired.set(path, running),
+        // At zero an HPA is off, so only the hub can take a workload there or bring it back.
+        None if desired.annotation(AUTOSCALED).is_some() && asked != 0 && running != 0 => desired.set(path, running),
         None if scaled.is_some() && asked != 0 => {
             let asked = asked.to_string();
             if live.annotation(HUB_REPLICAS).is_none_or(|before| before == asked) {

@@ -89,6 +89,8 @@ impl Server {
         let keyring = Arc::new(Keyring::open(data_dir.join(pki::DIRECTORY), names)?);
         let registry = Registry::open(store.clone()).await.context("cannot store the built-in namespaces")?;
 
+        registry.admit_with(Arc::new(controllers::interpreters::ScriptChecks));
+
         let stop_api = CancellationToken::new();
         let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, stop_api.clone()).await?;
         // Last, so that whoever waits for this file finds a server that answers.

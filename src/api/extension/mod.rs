@@ -6,6 +6,7 @@
 pub mod api_service;
 pub mod crd;
 pub mod endpoint;
+mod interpreter_webhook;
 pub mod webhook;
 
 use serde_json::Value;
@@ -14,7 +15,7 @@ use super::error::FieldError;
 use super::json::Json;
 use super::key::Collection;
 use super::resource::{Catalog, Resource};
-use super::well_known::CRDS;
+use super::well_known::{CRDS, INTERPRETER_WEBHOOKS};
 
 pub const API_SERVICES: Collection = Collection::built_in("apiservices.apiregistration.k8s.io");
 pub const MUTATING_WEBHOOKS: Collection =
@@ -31,6 +32,8 @@ pub fn errors(resource: &Resource, object: &Value, old: Option<&Value>) -> Vec<F
         api_service::validate(object, &mut errors);
     } else if is_webhook_configuration(resource) {
         webhook::validate(object, &mut errors);
+    } else if resource.collection == INTERPRETER_WEBHOOKS {
+        interpreter_webhook::validate(object, &mut errors);
     }
     errors
 }

@@ -27,12 +27,14 @@ macro_rules! wire_structs {
 pub mod binding;
 pub mod cluster;
 pub mod demand;
+pub mod overrides;
 pub mod placement;
 pub mod pod;
 pub mod policy;
 pub mod rebalancer;
 pub mod resources;
 pub mod taint;
+pub mod variables;
 pub mod work;
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! PropagationPolicy and ClusterPropagationPolicy: which templates travel, and on what terms.
 
+use serde_json::Value;
+
 pub use super::placement::{ClusterAffinity, Placement};
+use crate::api::json::Json;
 use crate::api::object::ObjectMeta;
 use crate::api::selector::LabelSelector;
 
@@ -75,5 +78,27 @@ wire_structs! {
 
     StatePreservationRule {
         required { alias_label_name: String, json_path: String }
+    }
+}
+
+/// How closely a selector names a template. The closer one wins between policies of one priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Closeness {
+    Kind,
+    Labels,
+    Name,
+}
+
+impl ResourceSelector {
+    /// For a template of the selector's kind. `None` if it does not match.
+    pub fn closeness(&self, template: &Value) -> Option<Closeness> {
+        if !["", template.namespace()].contains(&self.namespace.as_str()) {
+            return None;
+        }
+        match (&*self.name, &self.label_selector) {
+            ("", None) => Some(Closeness::Kind),
+            ("", Some(labels)) => labels.matches(template.at(&["metadata", "labels"])).then_some(Closeness::Labels),
+            (name, _) => (name == template.name()).then_some(Closeness::Name),
+        }
     }
 }

@@ -7,6 +7,7 @@ mod strategic;
 
 use serde_json::Value;
 
+pub use self::operations::run as run_operations;
 pub use self::ownership::{Writer, apply, keep_times_if_unchanged, record_update};
 use super::error::ApiError;
 use super::json::{MAX_DEPTH, deeper_than};

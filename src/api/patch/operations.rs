@@ -15,7 +15,7 @@ const MAX_COPIED_BYTES: usize = 3 << 20;
 /// The list items that all of a patch's inserts and removals may shift.
 const MAX_SHIFTED_ITEMS: usize = 100_000_000;
 
-pub(super) fn run(object: &mut Value, patch: &Value) -> Result<(), ApiError> {
+pub fn run(object: &mut Value, patch: &Value) -> Result<(), ApiError> {
     let operations =
         patch.as_array().filter(|operations| operations.iter().all(Value::is_object)).ok_or_else(|| {
             ApiError::bad_request("a JSON patch must be a list of operations; for a partial object use --type=merge")

@@ -5,6 +5,8 @@ use json_patch::jsonptr::Pointer;
 use super::field::Field;
 use super::syntax::Syntax;
 use super::{metadata, policy};
+use crate::api::json::Json;
+use crate::api::karmada::variables;
 
 const POINTER: Syntax = Syntax {
     accepts: |path| Pointer::parse(path).is_ok(),
@@ -20,13 +22,21 @@ pub(super) fn check(object: Field) {
             spec.get("overriders").forbidden("overrideRules and overriders can't co-exist");
         }
     }
+    let has_variables = object.value.annotation(variables::OPT_IN) == Some("true");
     // The spec itself is the older way to write a single rule.
-    spec.get("overrideRules").items().chain([spec]).for_each(rule);
+    spec.get("overrideRules").items().chain([spec]).for_each(|one| rule(one, has_variables));
 }
 
-fn rule(rule: Field) {
+fn rule(rule: Field, has_variables: bool) {
     policy::affinity(rule.get("targetCluster"));
-    let each = |kind| rule.get("overriders").get(kind).items();
+    let written = rule.get("overriders");
+    // With stand-ins for its variables, since `${cluster.name}` is not itself a label's value.
+    let mut expanded = written.value.clone();
+    if has_variables && let Err(why) = variables::expand(&mut expanded, None) {
+        return written.forbidden(why);
+    }
+    let overriders = rule.alias("overriders", &expanded);
+    let each = |kind| overriders.get(kind).items();
     each("annotationsOverrider").for_each(|overrider| metadata::annotations(overrider.get("value")));
     each("labelsOverrider").for_each(|overrider| metadata::labels(overrider.get("value")));
     each("imageOverrider").for_each(|overrider| overrider.get("predicate").get("path").matches(POINTER));

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::api::json::Json;
+pub use crate::api::karmada::policy::Closeness;
 use crate::api::karmada::policy::{PropagationPolicy, ResourceSelector};
 use crate::api::resource::{Catalog, Resource};
 
@@ -16,14 +17,6 @@ const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
 const POLICY_NAME: &str = "propagationpolicy.karmada.io/name";
 const CLUSTER_POLICY_ID: &str = "clusterpropagationpolicy.karmada.io/permanent-id";
 const CLUSTER_POLICY_NAME: &str = "clusterpropagationpolicy.karmada.io/name";
-
-/// How closely a selector names a template. The closer one wins between policies of one priority.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Closeness {
-    Kind,
-    Labels,
-    Name,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
@@ -79,14 +72,7 @@ pub fn closeness(
     template: &Value,
 ) -> Option<Closeness> {
     let same_kind = catalog.by_kind(&selector.api_version, &selector.kind)?.collection == resource.collection;
-    if !same_kind || !["", template.namespace()].contains(&selector.namespace.as_str()) {
-        return None;
-    }
-    match (&*selector.name, &selector.label_selector) {
-        ("", None) => Some(Closeness::Kind),
-        ("", Some(labels)) => labels.matches(template.at(&["metadata", "labels"])).then_some(Closeness::Labels),
-        (name, _) => (name == template.name()).then_some(Closeness::Name),
-    }
+    selector.closeness(template).filter(|_| same_kind)
 }
 
 /// The namespace and name of the policy that an object is marked with.

@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use crate::api::karmada::policy::ResourceSelector;
 use crate::api::key::ObjectKey;
+use crate::controllers::links::Identity;
+use crate::controllers::scope;
+use crate::interpreter::ANY_KIND;
 use crate::registry::Registry;
 
 /// Templates of one kind. An empty namespace or name stands for any.
@@ -48,6 +52,10 @@ impl<T: PartialEq> Index<T> {
         touched
     }
 
+    pub fn get(&self, key: &ObjectKey) -> Option<&T> {
+        self.entries.get(key).map(|(value, _)| &**value)
+    }
+
     /// The entries that may reach a template. The caller checks each.
     pub fn near(&self, kind: &str, template: &ObjectKey) -> BTreeMap<ObjectKey, Arc<T>> {
         let (namespace, name) = (&*template.namespace, &*template.name);
@@ -67,10 +75,31 @@ impl<T: PartialEq> Index<T> {
 }
 
 impl Reach {
+    /// What a selector reaches from a policy in `namespace`.
+    pub fn of(selector: &ResourceSelector, namespace: &str) -> Self {
+        let namespace = if namespace.is_empty() { &selector.namespace } else { namespace };
+        Self { kind: selector.kind.clone(), namespace: namespace.into(), name: selector.name.clone() }
+    }
+
+    /// All of a kind, which may be [`ANY_KIND`].
+    pub fn whole(kind: &str, namespace: &str) -> Self {
+        Self { kind: kind.into(), namespace: namespace.into(), name: String::new() }
+    }
+
+    /// The keys of the bindings of the templates in it.
+    pub fn bindings(&self, registry: &Registry) -> Vec<ObjectKey> {
+        let catalog = registry.catalog();
+        let binding = |template: &ObjectKey| {
+            let found = Identity::new(catalog.stored(&template.collection)?, template).binding(registry.cache());
+            Some(found.ok()?.key.clone())
+        };
+        self.templates(registry).iter().filter_map(binding).collect()
+    }
+
     /// The keys of the templates that exist in it.
     pub fn templates(&self, registry: &Registry) -> Vec<ObjectKey> {
         let (catalog, mut keys) = (registry.catalog(), Vec::new());
-        for resource in catalog.all().iter().filter(|resource| resource.kind == self.kind) {
+        for resource in catalog.all().iter().filter(|resource| [&resource.kind, ANY_KIND].contains(&&*self.kind)) {
             if !self.name.is_empty() && resource.namespaced != self.namespace.is_empty() {
                 keys.push(resource.collection.key(&self.namespace, &self.name));
                 continue;
@@ -81,6 +110,7 @@ impl Reach {
                 all.filter(|one| self.name.is_empty() || *one.key.name == self.name).map(|one| one.key.clone()),
             );
         }
+        keys.retain(scope::is_template);
         keys
     }
 }

@@ -3,7 +3,7 @@
 //! It deletes nothing. A binding goes with its template, through its owner reference.
 
 pub mod claim;
-mod index;
+pub(super) mod index;
 pub mod plan;
 
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use super::{Context, WORKERS, scope};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::policy::{PropagationPolicy, ResourceSelector};
+use crate::api::karmada::policy::PropagationPolicy;
 use crate::api::key::{ObjectKey, Revision};
 use crate::api::object::Object;
 use crate::api::well_known::{CLUSTER_POLICIES, POLICIES};
@@ -49,7 +49,10 @@ pub async fn run(context: Arc<Context>) {
     let observing = binder.clone();
     let _observer = binder.context.registry.cache().observe(move |change| observing.notice(change));
     binder.caught_up.store(true, Ordering::SeqCst);
-    binder.queue.run(WORKERS, |key| binder.bind(key)).await;
+    let Context { registry, interpreter, .. } = &*binder.context;
+    let revisit =
+        |kind: &str| Reach::whole(kind, "").templates(registry).into_iter().for_each(|key| binder.queue.add(key));
+    tokio::join!(interpreter.on_change(revisit), binder.queue.run(WORKERS, |key| binder.bind(key)));
 }
 
 impl Binder {
@@ -169,7 +172,13 @@ impl Binder {
 }
 
 /// Whether a lazy policy is still waiting for the template to change.
-pub fn is_deferred(policy: &PropagationPolicy, object: &Object, template: &Value, binding: &Value, digest: &str) -> bool {
+pub fn is_deferred(
+    policy: &PropagationPolicy,
+    object: &Object,
+    template: &Value,
+    binding: &Value,
+    digest: &str,
+) -> bool {
     let seen_at = template.annotation(DEFERRED).or(binding.annotation(TEMPLATE_DIGEST));
     let policy_came_last =
         policy.metadata.resource_version.parse().is_ok_and(|written: Revision| written > object.revision);
@@ -179,11 +188,8 @@ pub fn is_deferred(policy: &PropagationPolicy, object: &Object, template: &Value
 
 fn indexed_policy(object: &Object) -> Option<(PropagationPolicy, Vec<Reach>)> {
     let policy: PropagationPolicy = object.parse().ok()?;
-    let reach = |selector: &ResourceSelector| {
-        let namespace = if object.key.namespace.is_empty() { &*selector.namespace } else { &*object.key.namespace };
-        Reach { kind: selector.kind.clone(), namespace: namespace.into(), name: selector.name.clone() }
-    };
-    let reaches = policy.spec.resource_selectors.iter().map(reach).collect();
+    let reaches =
+        policy.spec.resource_selectors.iter().map(|selector| Reach::of(selector, &object.key.namespace)).collect();
     Some((policy, reaches))
 }
 

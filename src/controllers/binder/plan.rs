@@ -93,7 +93,8 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
     spec.failover.clone_from(&terms.failover);
     spec.conflict_resolution.clone_from(&terms.conflict_resolution);
     spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
-    (spec.replicas, spec.replica_requirements) = replicas.map_or((0, None), |found| (found.count, found.requirements));
+    let Replicas { count, requirements, components } = replicas.unwrap_or_default();
+    (spec.replicas, spec.replica_requirements, spec.components) = (count, requirements, components);
     // Suspended scheduling is not the policy's to set: queueing systems write it on the binding.
     let scheduling = spec.suspension.as_ref().and_then(|suspension| suspension.scheduling);
     let suspension = Suspension { policy: terms.suspension.clone().unwrap_or_default(), scheduling };

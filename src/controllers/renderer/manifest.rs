@@ -1,4 +1,4 @@
-//! What one cluster's Work carries: the template, with its share of the replicas, and marks that lead back here.
+//! What one cluster's Work carries: the template, with its share of the replicas, its overrides, and marks that lead back here.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,11 @@ use serde_json::Value;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{ResourceBinding, ResourceBindingSpec};
+use crate::api::karmada::cluster::Cluster;
 use crate::api::key::ObjectKey;
-use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_UID};
+use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
 use crate::controllers::links;
+use crate::controllers::overrides::Near;
 use crate::controllers::works::Wanted;
 use crate::interpreter::{Interpreter, Share};
 
@@ -17,10 +19,10 @@ use crate::interpreter::{Interpreter, Share};
 pub async fn render(
     interpreter: &Interpreter,
     (key, binding): (&ObjectKey, &ResourceBinding),
-    content: &Value,
-    cluster: &str,
+    (content, overrides): (&Value, &Near),
+    member: &Cluster,
 ) -> Result<Wanted, ApiError> {
-    let (spec, mut manifest) = (&binding.spec, content.clone());
+    let (spec, cluster, mut manifest) = (&binding.spec, member.metadata.name.as_str(), content.clone());
     if let Some(target) = spec.clusters.iter().find(|target| target.name == cluster).filter(|_| spec.is_workload()) {
         let scheduling = spec.placement.as_ref().and_then(|placement| placement.replica_scheduling.as_ref());
         let divided = scheduling.is_some_and(|scheduling| scheduling.replica_scheduling_type == "Divided");
@@ -28,11 +30,14 @@ pub async fn render(
             .revise_replicas(&mut manifest, Share { cluster, replicas: target.replicas, all: &spec.clusters, divided })
             .await?;
     }
+    let applied = overrides.apply(member, &mut manifest)?;
+    // An override or a script may have replaced all the annotations.
+    manifest.set(&["metadata", "annotations", TEMPLATE_GENERATION], content.annotation(TEMPLATE_GENERATION));
 
     let mut labels = binding.metadata.labels.clone();
     labels.retain(|label, _| label.ends_with(".karmada.io/permanent-id"));
     let mut annotations = links::binding_marks(key);
-    let resolution = match content.annotation(CONFLICT_RESOLUTION) {
+    let resolution = match manifest.annotation(CONFLICT_RESOLUTION) {
         Some(own @ ("overwrite" | "abort")) => own,
         _ if spec.conflict_resolution == "Overwrite" => "overwrite",
         _ => "abort",
@@ -45,7 +50,11 @@ pub async fn render(
     Ok(Wanted {
         manifest,
         labels,
-        annotations: annotations.into_iter().map(|(key, value)| (key, Some(value))).collect::<BTreeMap<_, _>>(),
+        annotations: annotations
+            .into_iter()
+            .map(|(key, value)| (key, Some(value)))
+            .chain(applied)
+            .collect::<BTreeMap<_, _>>(),
         suspended: is_suspended(spec, cluster),
         preserved: spec.preserve_resources_on_deletion == Some(true),
     })

@@ -3,40 +3,60 @@
 //! A Work is deleted only on a recorded decision: its binding is being deleted, or no longer lists its cluster. A
 //! template that is missing, or a binding that cannot be read, changes nothing.
 
+mod autoscalers;
+mod holds;
 mod manifest;
 mod order;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::join_all;
-use serde_json::Value;
+use futures::future::{TryFutureExt, join_all};
+use serde_json::{Value, json};
 
+use self::autoscalers::Autoscalers;
+use self::holds::Holds;
 use self::order::Order;
-use super::binder::plan;
+use super::binder::index::Reach;
+use super::binder::{claim, plan};
 use super::dependencies::{self, DEPENDENCIES};
 use super::links::{self, BINDING_FINALIZER, Identity, ORPHANED, TEMPLATE_DIGEST};
+use super::overrides::{self, Near};
 use super::{Context, WORKERS, works};
 use crate::api::error::ApiError;
+use crate::api::json::Json;
 use crate::api::karmada::binding::{ResourceBinding, ResourceBindingSpec, SCHEDULED};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace};
+use crate::api::well_known::{CLUSTER_POLICIES, CLUSTERS, POLICIES, WORKS, execution_namespace};
 use crate::api::{condition, digest};
+use crate::interpreter::{self, AUTOSCALED};
 use crate::queue::Queue;
 use crate::store::Change;
+
+const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
 
 struct Renderer {
     context: Arc<Context>,
     queue: Queue<ObjectKey>,
     order: Order,
+    holds: Holds,
+    autoscalers: Autoscalers,
 }
 
 pub async fn run(context: Arc<Context>) {
-    let renderer = Arc::new(Renderer { context, queue: Queue::new("renderer"), order: Order::default() });
+    let renderer = Arc::new(Renderer {
+        context,
+        queue: Queue::new("renderer"),
+        order: Order::default(),
+        holds: Holds::default(),
+        autoscalers: Autoscalers::default(),
+    });
     let observing = renderer.clone();
     let _observer = renderer.context.registry.cache().observe(move |change| observing.notice(change));
-    renderer.queue.run(WORKERS, |key| renderer.reconcile(key)).await;
+    let reinterpreted = renderer.context.interpreter.on_change(|kind| renderer.revisit(&Reach::whole(kind, "")));
+    tokio::join!(reinterpreted, renderer.queue.run(WORKERS, |key| renderer.reconcile(key)));
 }
 
 /// Where a binding's template must be: where it was scheduled, and wherever a workload needs it.
@@ -47,6 +67,7 @@ pub fn targets(spec: &ResourceBindingSpec) -> BTreeSet<&str> {
 
 impl Renderer {
     fn notice(&self, change: &Change) {
+        self.notice_influences(change);
         if links::is_binding(change.key()) && change.new.is_some() {
             let scheduler_spoke = || {
                 let [old, new] = [&change.old, &change.new]
@@ -69,6 +90,26 @@ impl Renderer {
                 .into_iter()
                 .for_each(|binding| self.queue.add(binding));
         }
+    }
+
+    /// Wakes the bindings whose manifests a change bears on from outside: by way of an override or an autoscaler.
+    fn notice_influences(&self, change: &Change) {
+        let Context { registry, works, .. } = &*self.context;
+        let (key, wake_binding) = (change.key(), |work: &Arc<Object>| {
+            links::binding_of(work).into_iter().for_each(|binding| self.queue.add(binding))
+        });
+        overrides::reach_of(change).iter().for_each(|reach| self.revisit(reach));
+        if overrides::cluster_looks_different(change) {
+            registry.cache().snapshot(&WORKS).range(Some(&execution_namespace(&key.name)), None).for_each(wake_binding);
+        }
+        self.autoscalers.notice(change).iter().for_each(|name| works.named(name).values().for_each(wake_binding));
+        if !change.is_only_status() {
+            self.holds.released_by(key).into_iter().for_each(|binding| self.queue.add(binding));
+        }
+    }
+
+    fn revisit(&self, reach: &Reach) {
+        reach.bindings(&self.context.registry).into_iter().for_each(|binding| self.queue.add(binding));
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<(), ApiError> {
@@ -94,18 +135,25 @@ impl Renderer {
         if !is_scheduled(&binding) || meta.labels.contains_key(ORPHANED) && spec.required_by.is_empty() {
             return Ok(());
         }
-        let Some(content) = self.content(&binding).await? else { return Ok(()) };
-        let wanted = targets(spec);
+        let Some((template, content)) = self.content(&binding).await? else { return Ok(()) };
         // Old Works go only once the new ones are written, or a failure here would leave the workload nowhere.
-        all(wanted.iter().map(|cluster| self.place(&key, &binding, &content, cluster))).await?;
+        if !self.place_all((&object, &binding), &template, &content).await? {
+            let keep_terms = |(cluster, work): (&String, _)| {
+                let (suspended, preserved) =
+                    (manifest::is_suspended(spec, cluster), spec.preserve_resources_on_deletion == Some(true));
+                registry.edit(work, move |work| works::set_terms(work, suspended, preserved)).map_ok(drop)
+            };
+            return all(works.of(&key, Identity::of(&spec.resource)).iter().map(keep_terms)).await;
+        }
+        let wanted = targets(spec);
         let unwanted = existing
             .iter()
             .filter(|(cluster, work)| !wanted.contains(cluster.as_str()) && self.order.may_leave(work, &key));
         all(unwanted.map(|(_, work)| registry.remove(work))).await
     }
 
-    /// What travels of the binding's template. `None` if it is gone, or has changed since the binder saw it.
-    async fn content(&self, binding: &ResourceBinding) -> Result<Option<Value>, ApiError> {
+    /// The binding's template, and what travels of it. `None` if it is gone, or has changed since the binder saw it.
+    async fn content(&self, binding: &ResourceBinding) -> Result<Option<(Arc<Object>, Value)>, ApiError> {
         let Context { registry, config, interpreter, .. } = &*self.context;
         let (reference, catalog) = (&binding.spec.resource, registry.catalog());
         let object = Identity::of(reference).key(&catalog).and_then(|key| registry.cache().get(&key));
@@ -121,32 +169,81 @@ impl Renderer {
             return Ok(None);
         }
         interpreter.strip(&mut content);
-        Ok(Some(content))
+        Ok(Some((object, content)))
+    }
+
+    /// Returns false if a Work is held at its last good state. Whatever ends that brings us back.
+    async fn place_all(
+        &self,
+        (object, binding): (&Arc<Object>, &ResourceBinding),
+        template: &Object,
+        content: &Value,
+    ) -> Result<bool, ApiError> {
+        let Context { registry, overrides, .. } = &*self.context;
+        let (key, near) = (&object.key, overrides.near(content.text(&["kind"]), &template.key));
+        if let Some(pause) = near.pause() {
+            self.queue.add_after(key.clone(), pause);
+            return Ok(false);
+        }
+        let marks = json!({"metadata": {"annotations": binding.metadata.annotations}});
+        let missing = match claim::holder(&marks).map(|(namespace, name)| {
+            registry.cache().get(&if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES }.key(namespace, name))
+        }) {
+            Some(Some(policy)) => self.holds.missing_override(&self.context, &policy, key)?,
+            // The policy has gone, perhaps with its overrides, and the binder has yet to say so.
+            Some(None) if marks.annotation(TEMPLATE_DIGEST).is_some() => return Ok(false),
+            _ => None,
+        };
+        let clusters = targets(&binding.spec).into_iter().filter(|_| missing.is_none());
+        let outcomes = join_all(clusters.map(|cluster| self.place(key, binding, (content, &near), cluster))).await;
+        let (held, failed): (Vec<_>, Vec<_>) =
+            outcomes.into_iter().filter_map(Result::err).chain(missing).partition(holds::is_hold);
+        if let Some(failure) = failed.into_iter().next() {
+            return Err(failure);
+        }
+        holds::report(registry, (object, binding), template, held.first()).await?;
+        // A webhook may come back by itself.
+        if held.iter().any(|hold| hold.reason == interpreter::FAILED) {
+            self.queue.add_after(key.clone(), RETRY_INTERPRETER);
+        }
+        Ok(held.is_empty())
     }
 
     async fn place(
         &self,
         key: &ObjectKey,
         binding: &ResourceBinding,
-        content: &Value,
+        source: (&Value, &Near),
         cluster: &str,
     ) -> Result<(), ApiError> {
-        let Context { registry, interpreter, .. } = &*self.context;
+        let Context { registry, interpreter, clusters, .. } = &*self.context;
         let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
         let old = registry.cache().get(&work);
-        let joined = registry.cache().get(&CLUSTERS.key("", cluster)).is_some_and(|cluster| !cluster.is_deleting());
+        let member_key = CLUSTERS.key("", cluster);
+        let member = clusters.get(&member_key).filter(|member| member.metadata.deletion_timestamp.is_none());
         if let Some(other) = old.as_deref().and_then(links::binding_of).filter(|owner| owner != key) {
             return Err(ApiError::conflict(&work, format!("it belongs to {other}")));
         }
         // A Work on its way out must finish first. Its end brings us back.
-        if !joined || old.as_ref().is_some_and(|old| old.is_deleting()) {
-            return Ok(());
-        }
+        let Some(member) = member.filter(|_| old.as_ref().is_none_or(|old| !old.is_deleting())) else { return Ok(()) };
         let needs = dependencies::recorded(binding.metadata.annotations.get(DEPENDENCIES));
         if !self.order.may_arrive(&self.context, &work, &needs, key) {
             return Err(ApiError::conflict(&work, "its dependencies have not arrived yet"));
         }
-        let mut wanted = manifest::render(interpreter, (key, binding), content, cluster).await?;
+        let mut wanted = manifest::render(interpreter, (key, binding), source, &member).await.map_err(|error| {
+            // There may be no Work yet that leads from the cluster back to this binding.
+            let now = registry
+                .cache()
+                .get(&member_key)
+                .filter(|now| now.revision.to_string() == member.metadata.resource_version);
+            if !self.holds.wait_for(registry.cache(), &member_key, now.as_ref(), key) {
+                self.queue.add(key.clone());
+            }
+            ApiError { message: format!("cluster {cluster}: {}", error.message), ..error }
+        })?;
+        if self.autoscalers.scales(registry.cache(), &work) {
+            wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
+        }
         wanted.annotations.insert(order::NEEDS.into(), order::annotation(&needs));
         works::write(registry, &work, old.as_ref(), wanted).await
     }

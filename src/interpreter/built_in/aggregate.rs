@@ -7,8 +7,8 @@ use super::health::{is_finished, is_rolled_out};
 use super::{Kind, number};
 use crate::api::json::Json;
 use crate::api::karmada::binding::AggregatedStatusItem;
-use crate::interpreter::Health;
 use crate::interpreter::conditions::{self, in_all, in_any};
+use crate::interpreter::{Health, generations};
 
 type Items<'a> = &'a [AggregatedStatusItem];
 
@@ -82,10 +82,6 @@ fn is_observed(kind: Kind, template: &Value, items: Items, sum: &Value) -> bool 
     if items.is_empty() {
         return is_scaled_away(template, items);
     }
-    let is_current = |status: &Value| {
-        number(&status["resourceTemplateGeneration"]) >= number(&template["metadata"]["generation"])
-            && number(&status["observedGeneration"]) >= number(&status["generation"])
-    };
     // kubectl compares the sums with one `spec.replicas`, so where that is duplicated one finished member can pass for
     // all. Only the generation can hold it back then.
     let kubectl_is_done = match kind {
@@ -93,7 +89,7 @@ fn is_observed(kind: Kind, template: &Value, items: Items, sum: &Value) -> bool 
         _ => kind == Kind::StatefulSet,
     } && is_rolled_out(kind, &template["spec"], sum);
     let one_lags = items.iter().any(|item| item.health == Health::Unhealthy.as_str());
-    items.iter().all(|item| item.status.as_ref().is_some_and(is_current)) && !(kubectl_is_done && one_lags)
+    generations::all_observed(template, items) && !(kubectl_is_done && one_lags)
 }
 
 /// A divided workload with no replicas is in no cluster, and that is all that it asks for.

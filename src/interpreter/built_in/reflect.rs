@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Kind;
 use crate::api::json::Json;
-use crate::interpreter::TEMPLATE_GENERATION;
+use crate::interpreter::generations;
 
 pub fn reflect(live: &Value) -> Option<Value> {
     let (kind, status) = (Kind::of(live), live.get("status").filter(|status| status.is_object())?);
@@ -23,9 +23,7 @@ pub fn reflect(live: &Value) -> Option<Value> {
         *condition = pick(condition, &["type", "status", "reason", "message"]);
     }
     if kind.observes_generation() {
-        let template_generation = live.annotation(TEMPLATE_GENERATION).and_then(|text| text.parse::<i64>().ok());
-        reflected.set(&["generation"], live["metadata"]["generation"].clone());
-        reflected.set(&["resourceTemplateGeneration"], template_generation);
+        generations::stamp(&mut reflected, live);
     }
     Some(reflected)
 }

@@ -19,7 +19,11 @@ pub fn replicas(template: &Value) -> Option<Replicas> {
         _ => return None,
     };
     let requirements = ReplicaRequirements::of_pod(template.at(kind.pod_spec()?), template.namespace());
-    Some(Replicas { count: count.clamp(0, i32::MAX.into()) as i32, requirements: Some(requirements) })
+    Some(Replicas {
+        count: count.clamp(0, i32::MAX.into()) as i32,
+        requirements: Some(requirements),
+        components: Vec::new(),
+    })
 }
 
 pub fn revise_replicas(manifest: &mut Value, share: Share) {

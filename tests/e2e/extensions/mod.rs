@@ -5,7 +5,7 @@
 mod aggregation;
 mod custom_resources;
 mod karmada_guide;
-mod mock;
+pub mod mock;
 mod webhooks;
 
 use serde_json::{Value, json};

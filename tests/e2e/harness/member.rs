@@ -11,7 +11,8 @@ use super::kubelet::Kubelet;
 use super::{Api, Etcd, Pki, Process, free_port, unique};
 
 const CONTROLLERS: &str = "serviceaccount-token,serviceaccount,namespace,garbagecollector,clusterrole-aggregation,\
-                           deployment,replicaset,statefulset,daemonset,job,endpointslice";
+                           deployment,replicaset,statefulset,daemonset,job,endpointslice,ttl-after-finished,\
+                           horizontalpodautoscaling";
 
 /// A kube-apiserver with no controllers. Derefs to its administrator's client.
 pub struct KubeApiserver {
@@ -112,6 +113,7 @@ impl Member {
                 &format!("--controllers={CONTROLLERS}"),
                 &format!("--root-ca-file={}", pki.ca),
                 &format!("--service-account-private-key-file={}", pki.key),
+                "--horizontal-pod-autoscaler-sync-period=1s",
                 "--secure-port=0",
                 "--leader-elect=false",
                 "--kube-api-qps=200",

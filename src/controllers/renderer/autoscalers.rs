@@ -1,0 +1,65 @@
+//! Knows which workloads have a HorizontalPodAutoscaler that goes to the same cluster, and so owns their replicas.
+
+use std::collections::{BTreeSet, HashMap};
+
+use parking_lot::RwLock;
+
+use crate::api::json::Json;
+use crate::api::key::{Collection, ObjectKey};
+use crate::api::object::Object;
+use crate::api::resource::group_and_version;
+use crate::api::well_known::WORKS;
+use crate::controllers::links::Identity;
+use crate::store::{Cache, Change};
+
+const AUTOSCALERS: Collection = Collection::built_in("horizontalpodautoscalers.autoscaling");
+
+#[derive(Default)]
+pub struct Autoscalers(RwLock<State>);
+
+/// Both sides go by the name of their Work.
+#[derive(Default)]
+struct State {
+    targets: HashMap<String, String>,
+    by_target: BTreeSet<(String, String)>,
+}
+
+impl Autoscalers {
+    /// Returns the names of the Works whose workloads may have gained or lost an autoscaler.
+    pub fn notice(&self, change: &Change) -> Vec<String> {
+        let key = change.key();
+        if key.collection == WORKS && !change.is_only_status() {
+            return Vec::from_iter(self.0.read().targets.get(&*key.name).cloned());
+        }
+        if key.collection != AUTOSCALERS || change.is_only_status() {
+            return Vec::new();
+        }
+        let (namespace, name) = (&*key.namespace, &*key.name);
+        let own = Identity { group: "autoscaling", kind: "HorizontalPodAutoscaler", namespace, name }.work_name();
+        let (mut state, new) = (self.0.write(), change.new.as_deref().map(target));
+        let old = state.targets.remove(&own);
+        if let Some(old) = &old {
+            state.by_target.remove(&(old.clone(), own.clone()));
+        }
+        if let Some(new) = &new {
+            state.by_target.insert((new.clone(), own.clone()));
+            state.targets.insert(own, new.clone());
+        }
+        old.into_iter().chain(new).collect()
+    }
+
+    /// Whether an autoscaler of the workload that `work` carries has a Work for the same cluster.
+    pub fn scales(&self, cache: &Cache, work: &ObjectKey) -> bool {
+        let state = self.0.read();
+        let from = state.by_target.range((work.name.to_string(), String::new())..);
+        let mut its_own = from.take_while(|(target, _)| **target == *work.name);
+        its_own.any(|(_, own)| cache.get(&WORKS.key(&work.namespace, own)).is_some_and(|own| !own.is_deleting()))
+    }
+}
+
+fn target(autoscaler: &Object) -> String {
+    let value = autoscaler.value();
+    let field = |name| value.text(&["spec", "scaleTargetRef", name]);
+    let group = group_and_version(field("apiVersion")).0;
+    Identity { group, kind: field("kind"), namespace: &autoscaler.key.namespace, name: field("name") }.work_name()
+}

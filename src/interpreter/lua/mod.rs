@@ -1,0 +1,110 @@
+//! Runs a customization's Lua script. Each run has a state of its own, so none can affect another.
+
+mod convert;
+mod kube;
+mod pattern;
+mod sandbox;
+mod strings;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mlua::{Function, MultiValue};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use self::sandbox::{Sandbox, TIME_LIMIT};
+use super::question::{Answer, Operation, Question};
+
+/// For so long after it has run out of time, a script fails at once. Otherwise each object of its kind would hold up a
+/// loop's worker for the whole limit.
+const REST: Duration = Duration::from_secs(3);
+
+pub struct Script {
+    source: Arc<str>,
+    /// Held during a run, so that one script takes at most one thread and one allowance of memory.
+    resting_until: Mutex<Option<Instant>>,
+}
+
+impl Script {
+    pub fn new(source: &str) -> Self {
+        Self { source: source.into(), resting_until: Mutex::default() }
+    }
+
+    /// Compiles it without running it.
+    pub fn check(&self) -> Result<(), String> {
+        Sandbox::new().and_then(|sandbox| sandbox.compile(&self.source).map(drop)).map_err(|error| describe(&error))
+    }
+
+    pub async fn answer(&self, question: &Question<'_>) -> Result<Answer, String> {
+        let mut resting_until = self.resting_until.lock().await;
+        if resting_until.is_some_and(|until| Instant::now() < until) {
+            return Err(sandbox::out_of_time());
+        }
+        let (source, operation, arguments) = (self.source.clone(), question.operation, arguments(question));
+        let timed = move || {
+            let started = Instant::now();
+            (run(&source, operation, &arguments), started.elapsed())
+        };
+        let (outcome, took) = tokio::task::spawn_blocking(timed).await.map_err(|error| error.to_string())?;
+        *resting_until = (outcome.is_err() && took >= TIME_LIMIT).then(|| Instant::now() + REST);
+        outcome.map_err(|error| describe(&error))
+    }
+}
+
+impl PartialEq for Script {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
+}
+
+fn arguments(question: &Question) -> Vec<Value> {
+    let second = match question.operation {
+        Operation::ReviseReplica => Some(question.replicas.into()),
+        Operation::Retain => question.observed_object.cloned(),
+        // Scripts test for nil, which is what Karmada gives them when there are none.
+        Operation::AggregateStatus if !question.aggregated_status.is_empty() => Some(json!(question.aggregated_status)),
+        _ => None,
+    };
+    [question.object.clone()].into_iter().chain(second).collect()
+}
+
+fn run(source: &str, operation: Operation, arguments: &[Value]) -> mlua::Result<Answer> {
+    let (sandbox, name) = (Sandbox::new()?, operation.script_names().1);
+    let lua = sandbox.lua();
+    sandbox.compile(source)?.call::<()>(())?;
+    let function: Function =
+        lua.globals().get(name).map_err(|_| mlua::Error::runtime(format!("the script defines no function {name}")))?;
+    let given = arguments.iter().map(|value| convert::to_lua(lua, value)).collect::<mlua::Result<MultiValue>>()?;
+    let (first, second): (mlua::Value, mlua::Value) = function.call(given)?;
+    let mut answer = Answer::default();
+    match operation {
+        Operation::InterpretReplica => {
+            answer.replicas = first.as_f64().or(first.as_i64().map(|whole| whole as f64)).map(|count| count as i32);
+            answer.replica_requirements = convert::typed(lua, &second, json!({}))?;
+        }
+        Operation::InterpretComponent => answer.components = convert::typed(lua, &first, json!([]))?,
+        Operation::InterpretDependency if first.is_nil() => return Err(mlua::Error::runtime("it must return a table")),
+        Operation::InterpretDependency => answer.dependencies = convert::typed(lua, &first, json!([]))?,
+        Operation::InterpretStatus => answer.raw_status = convert::typed(lua, &first, json!({}))?,
+        Operation::InterpretHealth => answer.healthy = first.as_boolean(),
+        Operation::ReviseReplica | Operation::Retain => answer.object = convert::to_json(lua, &first, arguments)?,
+        Operation::AggregateStatus => answer.object = convert::to_json(lua, &first, &[])?,
+    }
+    Ok(answer)
+}
+
+/// The cause, without Lua's traceback.
+fn describe(error: &mlua::Error) -> String {
+    match error {
+        mlua::Error::CallbackError { cause, .. } => describe(cause),
+        mlua::Error::MemoryError(_) => sandbox::out_of_memory(),
+        mlua::Error::RuntimeError(message) | mlua::Error::SyntaxError { message, .. } => {
+            let message = message.split("\nstack traceback:").next().unwrap_or_default();
+            message[..message.floor_char_boundary(1024)].to_owned()
+        }
+        other => other.to_string(),
+    }
+}
