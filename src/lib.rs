@@ -11,6 +11,8 @@ pub mod cli;
 
 pub mod overrides;
 
+pub mod metrics;
+
 pub mod pki;
 
 pub mod server;

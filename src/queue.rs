@@ -7,21 +7,33 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt::Display;
 use std::hash::Hash;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::api::error::ApiError;
+use crate::metrics::{self, Label};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// Early failures are mostly lost races, which are no news.
 const QUIET_FAILURES: u32 = 8;
+
+static DEPTHS: LazyLock<Family<Label, Gauge>> =
+    LazyLock::new(|| metrics::register("workqueue_depth", "Keys waiting for a turn"));
+static RETRIES: LazyLock<Family<Label, Counter>> =
+    LazyLock::new(|| metrics::register("workqueue_retries", "Turns that failed"));
+static TURNS: LazyLock<Family<Label, Histogram>> =
+    LazyLock::new(|| metrics::durations("workqueue_work_duration_seconds", "Time that a turn took"));
 
 pub trait Key: Clone + Ord + Hash + Display + Send + 'static {}
 
@@ -44,6 +56,14 @@ struct State<K> {
     timers: BTreeSet<(Instant, K)>,
     due: HashMap<K, Instant>,
     failures: HashMap<K, u32>,
+    /// Shared by the queues of one name.
+    depth: Gauge,
+}
+
+impl<K> Drop for State<K> {
+    fn drop(&mut self) {
+        self.depth.dec_by(self.wanted.len() as i64);
+    }
 }
 
 impl<K> Clone for Queue<K> {
@@ -53,7 +73,7 @@ impl<K> Clone for Queue<K> {
 }
 
 impl<K: Key> Queue<K> {
-    /// `name` is the loop's, for the log.
+    /// `name` is the loop's, for the log and the metrics.
     pub fn new(name: &'static str) -> Self {
         let state = State {
             ready: VecDeque::new(),
@@ -62,6 +82,7 @@ impl<K: Key> Queue<K> {
             timers: BTreeSet::new(),
             due: HashMap::new(),
             failures: HashMap::new(),
+            depth: DEPTHS.get_or_create_owned(&[("name", name)]),
         };
         Self(Arc::new(Shared { name, state: Mutex::new(state), changed: Notify::new() }))
     }
@@ -89,11 +110,16 @@ impl<K: Key> Queue<K> {
                 let Some(key) = self.0.state.lock().take() else { break };
                 // Boxed, so that an idle loop holds no room for its largest turn.
                 let turn = AssertUnwindSafe(Box::pin(work(key.clone()))).catch_unwind();
-                turns.push(turn.map(|outcome| (key, outcome.unwrap_or_else(|_| Err(ApiError::internal("a panic"))))));
+                let began = Instant::now();
+                turns.push(
+                    turn.map(move |outcome| {
+                        (key, began, outcome.unwrap_or_else(|_| Err(ApiError::internal("a panic"))))
+                    }),
+                );
             }
             let next_timer = self.0.state.lock().timers.first().map(|(due, _)| *due);
             tokio::select! {
-                Some((key, outcome)) = turns.next() => self.finish(key, outcome),
+                Some((key, began, outcome)) = turns.next() => self.finish(key, began, outcome),
                 () = self.0.changed.notified() => {}
                 () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {
                     self.0.state.lock().ring_timers();
@@ -104,7 +130,9 @@ impl<K: Key> Queue<K> {
         }
     }
 
-    fn finish(&self, key: K, outcome: Result<(), ApiError>) {
+    fn finish(&self, key: K, began: Instant, outcome: Result<(), ApiError>) {
+        let label = [("name", self.0.name)];
+        TURNS.get_or_create(&label).observe(began.elapsed().as_secs_f64());
         let mut state = self.0.state.lock();
         state.running.remove(&key);
         if state.wanted.contains(&key) {
@@ -114,6 +142,7 @@ impl<K: Key> Queue<K> {
             state.failures.remove(&key);
             return;
         };
+        RETRIES.get_or_create(&label).inc();
         let failures = state.failures.get(&key).map_or(0, |count| count + 1);
         state.failures.insert(key.clone(), failures);
         if failures >= QUIET_FAILURES && failures.is_power_of_two() {
@@ -127,7 +156,11 @@ impl<K: Key> Queue<K> {
 
 impl<K: Key> State<K> {
     fn add(&mut self, key: K) {
-        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
+        if !self.wanted.insert(key.clone()) {
+            return;
+        }
+        self.depth.inc();
+        if !self.running.contains(&key) {
             self.ready.push_back(key);
         }
     }
@@ -156,6 +189,7 @@ impl<K: Key> State<K> {
     fn take(&mut self) -> Option<K> {
         let key = self.ready.pop_front()?;
         self.wanted.remove(&key);
+        self.depth.dec();
         self.running.insert(key.clone());
         Some(key)
     }

@@ -11,6 +11,10 @@ mod action;
 
 mod aggregated;
 
+mod audit;
+
+mod backup;
+
 mod body;
 
 mod discovery;
@@ -20,6 +24,8 @@ mod health;
 mod limits;
 
 mod listener;
+
+mod metrics;
 
 mod openapi;
 
@@ -38,6 +44,7 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use self::audit::AuditOptions;
 use crate::api::error::ApiError;
 use crate::extension::{self, Aggregator};
 use crate::pki::Keyring;
@@ -49,6 +56,7 @@ pub struct Options {
     pub max_reads_in_flight: u32,
     /// Zero means no limit.
     pub max_writes_in_flight: u32,
+    pub audit: Option<AuditOptions>,
 }
 
 impl Options {
@@ -61,12 +69,15 @@ impl Default for Options {
         Self {
             max_reads_in_flight: Self::DEFAULT_READS_IN_FLIGHT,
             max_writes_in_flight: Self::DEFAULT_WRITES_IN_FLIGHT,
+            audit: None,
         }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
+    #[error(transparent)]
+    Audit(anyhow::Error),
     #[error("cannot set up TLS")]
     Tls(#[from] rustls::Error),
     #[error("cannot store the default roles")]
@@ -77,6 +88,7 @@ pub struct ApiServer {
     registry: Registry,
     tls: tls::CurrentTls,
     access: access::Access,
+    audit: Option<audit::Audit>,
     aggregator: Aggregator,
     in_flight: limits::InFlight,
     openapi: openapi::Documents,
@@ -92,6 +104,7 @@ impl ApiServer {
         stopping: CancellationToken,
     ) -> Result<Self, StartError> {
         Ok(Self {
+            audit: options.audit.as_ref().map(audit::Audit::open).transpose().map_err(StartError::Audit)?,
             tls: tls::CurrentTls::new(keyring.clone())?,
             access: access::Access::install(&registry, keyring.current()).await?,
             aggregator: extension::install(&registry, keyring.subscribe()).await?,

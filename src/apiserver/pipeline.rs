@@ -9,10 +9,11 @@ use http::request::Parts;
 use hyper::body::Incoming;
 
 use super::action::{Action, Target};
+use super::audit::Trail;
 use super::listener::Peer;
 use super::query::Query;
 use super::response::{self, Response};
-use super::{ApiServer, access, aggregated, body, discovery, health, resources};
+use super::{ApiServer, access, aggregated, backup, body, discovery, health, metrics, resources};
 use crate::api::error::ApiError;
 use crate::api::user::User;
 
@@ -28,39 +29,58 @@ pub(super) struct Request {
     pub user: Arc<User>,
     /// Empty until the request has been authorized.
     pub body: Bytes,
+    /// Absent unless the request is audited.
+    trail: Option<Trail>,
 }
 
 impl ApiServer {
     pub(super) async fn handle(&self, request: http::Request<Incoming>, peer: &Peer) -> Response {
         let (head, mut incoming) = request.into_parts();
         let mut request = Request::new(head);
+        let measurement = metrics::Measurement::begin(&request.action);
         let outcome = tokio::time::timeout(REQUEST_TIMEOUT, self.admit(&mut request, &mut incoming, peer)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(ApiError::new(504, "Timeout", "the request took over a minute")));
         body::discard(incoming);
-        outcome.unwrap_or_else(|error| {
+        let mut response = outcome.unwrap_or_else(|error| {
             if error.code == 500 {
                 tracing::error!(method = %request.head.method, path = request.head.uri.path(), %error, "request failed");
             }
             response::failure(&error)
-        })
+        });
+        if let Some(trail) = request.trail.take() {
+            response = trail.finish(response);
+        }
+        measurement.end(&self.registry.catalog(), &request.action, response)
     }
 
     async fn admit(&self, request: &mut Request, incoming: &mut Incoming, peer: &Peer) -> Result<Response, ApiError> {
         // Before anything that could fail or be slow: a probe asks about the server, not about its own credentials.
         if let Some(response) = health::answer(self, request).await {
+            self.begin_audit(request, peer);
             return response;
         }
-        request.user = self.access.authenticate(&self.registry, &peer.certificate, &request.head.headers).await?;
+        let user = self.access.authenticate(&self.registry, &peer.certificate, &request.head.headers).await;
+        let authenticated = user.map(|user| request.user = user);
+        self.begin_audit(request, peer);
+        authenticated?;
         if let Some(other) = access::impersonate(&self.access.rbac, &request.user, &request.head.headers)? {
+            request.trail.iter_mut().for_each(|trail| trail.note_impersonation(&other));
             request.user = Arc::new(other);
         }
-        self.access.rbac.require(&request.user, &request.action)?;
+        let authorized = self.access.rbac.require(&request.user, &request.action);
+        request.trail.iter_mut().for_each(|trail| trail.note_authorization(authorized.is_ok()));
+        authorized?;
         // After authorization, so that someone without rights cannot take the slots.
         let _slot = self.in_flight.admit(&request.action)?;
         if !request.action.is_read() {
             request.body = body::read(incoming).await?;
+            request.trail = request.trail.take().map(|trail| trail.with_body(request));
         }
         self.route(request).await
+    }
+
+    fn begin_audit(&self, request: &mut Request, peer: &Peer) {
+        request.trail = self.audit.as_ref().and_then(|audit| audit.begin(request, peer));
     }
 
     async fn route(&self, request: &Request) -> Result<Response, ApiError> {
@@ -70,6 +90,8 @@ impl ApiServer {
         match &request.action.target {
             Target::Resource(target) => resources::serve(self, request, target).await,
             Target::Path(_) if !request.action.is_read() => Err(response::no_such_method()),
+            Target::Path(path) if path == "/metrics" => Ok(metrics::serve(self.registry.cache())),
+            Target::Path(path) if path == "/backup" => backup::serve(self, request).await,
             Target::Path(path) => match path.strip_prefix("/openapi/") {
                 Some(document) => self.openapi.serve(self.registry.catalog(), request, document).await,
                 None => discovery::serve(&self.registry.catalog(), &self.aggregator, request, path),
@@ -82,7 +104,7 @@ impl Request {
     fn new(head: Parts) -> Self {
         let query = Query::parse(head.uri.query().unwrap_or_default());
         let action = Action::of_request(&head.method, head.uri.path(), &query);
-        Self { head, query, action, user: access::anonymous(), body: Bytes::new() }
+        Self { head, query, action, user: access::anonymous(), body: Bytes::new(), trail: None }
     }
 
     /// The value of a header, or `""`.

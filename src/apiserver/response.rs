@@ -36,6 +36,21 @@ pub fn streamed(content_type: &'static str, chunks: impl Stream<Item = Bytes> + 
     with_head(StatusCode::OK, content_type, Either::Right(frames.boxed_unsync()))
 }
 
+/// Keeps `guard` until a streamed reply has ended, or its client has left.
+pub fn holding(response: Response, guard: impl Send + 'static) -> Response {
+    response.map(|body| match body {
+        Either::Left(whole) => Either::Left(whole),
+        Either::Right(stream) => Either::Right(
+            stream
+                .map_frame(move |frame| {
+                    let _held = &guard;
+                    frame
+                })
+                .boxed_unsync(),
+        ),
+    })
+}
+
 pub fn document(code: StatusCode, encoding: Encoding, value: &Value) -> Response {
     match encoding {
         Encoding::Json => whole(code, JSON, value.to_string()),

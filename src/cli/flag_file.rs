@@ -33,6 +33,11 @@ pub fn arguments(cli: &Command, args: &[OsString]) -> Result<Vec<OsString>> {
     let mut added = Vec::new();
     for (key, value) in read(path).with_context(|| format!("cannot read the config file {}", path.display()))? {
         let at = || format!("{}:{}", path.display(), key.referenced.line());
+        // `restore` takes the storage flags from the file that was written for `serve`.
+        let is_known_to = |command| find(command, &key.value).is_ok();
+        if name == "restore" && !is_known_to(command) && cli.find_subcommand("serve").is_some_and(is_known_to) {
+            continue;
+        }
         let flag = find(command, &key.value).with_context(at)?;
         let arguments = to_arguments(flag, &key.value, value, path).with_context(at)?;
         if given.value_source(flag.get_id().as_str()).is_none_or(|source| source == ValueSource::DefaultValue) {

@@ -3,6 +3,8 @@
 //! Results go to standard output, and logs and errors to standard error. The exit code is 0 on success, 1 on failure
 //! and 2 for a mistake in the arguments. Write with `writeln!(io::stdout(), ...)?`: `println!` panics on a closed pipe.
 
+mod backup;
+
 mod demo;
 
 mod certs;
@@ -29,7 +31,11 @@ mod kubeconfig;
 
 mod plan;
 
+mod restore;
+
 mod serve;
+
+mod storage;
 
 mod values;
 
@@ -72,6 +78,10 @@ enum Command {
 
     Plan(plan::Args),
 
+    Backup(Box<backup::Args>),
+
+    Restore(Box<restore::Args>),
+
     Estimator(estimator::Args),
 
     Interpret(interpret::Args),
@@ -95,6 +105,10 @@ impl Command {
             Self::Explain(args) => explain::run(args).await,
 
             Self::Plan(args) => plan::run(args).await,
+
+            Self::Backup(args) => backup::run(*args).await,
+
+            Self::Restore(args) => restore::run(*args).await,
 
             Self::Estimator(args) => estimator::run(args).await,
 

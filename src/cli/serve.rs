@@ -1,5 +1,7 @@
 //! `flotilla serve`: runs the control plane until it is told to stop.
 
+mod audit;
+
 mod scheduling;
 
 use std::io::{self, Write};
@@ -9,13 +11,12 @@ use std::pin::pin;
 
 use anyhow::{Context, Result};
 
-use super::values::DataDir;
-use super::{duration, export_line, flag_file, termination};
+use super::storage::Storage;
+use super::{export_line, flag_file, termination};
 use crate::controllers::scope::Scope;
 use crate::pki::{AltName, ServerUrl};
 use crate::server::{Config, Server};
-use crate::store::EtcdOptions;
-use crate::{apiserver, controllers, store};
+use crate::{apiserver, controllers};
 
 /// Run the control plane: API server, scheduler, controllers and push agents
 #[derive(clap::Args)]
@@ -28,9 +29,6 @@ pub struct Args {
     /// YAML file with any of these flags, by their long names. A flag on the command line wins
     #[arg(id = flag_file::ID, long = "config", value_name = "FILE")]
     _config: Option<PathBuf>,
-
-    #[command(flatten)]
-    data_dir: DataDir,
 
     /// Address and port to serve on
     #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:32443", value_parser = listen_address)]
@@ -56,42 +54,14 @@ pub struct Args {
     #[arg(long, value_name = "REGEX", value_delimiter = ',', default_value = Scope::DEFAULT_SKIPPED)]
     skipped_propagating_namespaces: Vec<String>,
 
-    #[command(flatten, next_help_heading = "Storage")]
+    #[command(flatten)]
     storage: Storage,
+
+    #[command(flatten, next_help_heading = "Audit")]
+    audit: audit::Audit,
 
     #[command(flatten, next_help_heading = "Scheduling")]
     scheduling: scheduling::Scheduling,
-}
-
-#[derive(clap::Args)]
-struct Storage {
-    /// Store in etcd, at these URLs, and not in the data directory
-    #[arg(long, value_name = "URL", value_delimiter = ',')]
-    etcd_servers: Vec<String>,
-
-    /// CA that signed etcd's certificates
-    #[arg(long, value_name = "FILE", requires = "etcd_servers")]
-    etcd_cafile: Option<PathBuf>,
-
-    /// Client certificate for etcd
-    #[arg(long, value_name = "FILE", requires_all = ["etcd_servers", "etcd_keyfile"])]
-    etcd_certfile: Option<PathBuf>,
-
-    /// Key of the client certificate for etcd
-    #[arg(long, value_name = "FILE", requires = "etcd_certfile")]
-    etcd_keyfile: Option<PathBuf>,
-
-    /// Prefix of every key in etcd [default: /flotilla]
-    #[arg(long, value_name = "PREFIX", requires = "etcd_servers")]
-    etcd_prefix: Option<String>,
-
-    /// How often etcd's history is compacted. 0s leaves that to someone else [default: 5m]
-    #[arg(long, value_name = "DURATION", requires = "etcd_servers", value_parser = duration)]
-    etcd_compaction_interval: Option<std::time::Duration>,
-
-    /// A Kubernetes EncryptionConfiguration, in place of the one made at first start
-    #[arg(long, value_name = "FILE")]
-    encryption_provider_config: Option<PathBuf>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -115,29 +85,15 @@ impl Args {
             listen: self.listen,
             tls_names: self.tls_san,
             advertised: self.advertise_url,
-            store: self.storage.into_options(self.data_dir.path()?),
+            store: self.storage.into_options()?,
             api: apiserver::Options {
                 max_reads_in_flight: self.max_requests_inflight,
                 max_writes_in_flight: self.max_mutating_requests_inflight,
+                audit: self.audit.into_options(),
             },
             controllers: controllers::Config { scheduling: self.scheduling.config(), scope },
             remote_estimators: self.scheduling.remote_estimators(),
         })
-    }
-}
-
-impl Storage {
-    fn into_options(self, data_dir: PathBuf) -> store::Options {
-        let defaults = EtcdOptions::default();
-        let etcd = (!self.etcd_servers.is_empty()).then(|| EtcdOptions {
-            servers: self.etcd_servers,
-            ca_file: self.etcd_cafile,
-            cert_file: self.etcd_certfile,
-            key_file: self.etcd_keyfile,
-            prefix: self.etcd_prefix.unwrap_or(defaults.prefix),
-            compaction_interval: self.etcd_compaction_interval.unwrap_or(defaults.compaction_interval),
-        });
-        store::Options { data_dir, etcd, encryption_config: self.encryption_provider_config }
     }
 }
 

@@ -13,6 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response};
+use http_body_util::BodyExt;
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -96,6 +97,17 @@ impl Client {
             Ok(Response::from_parts(head, body.collect_bytes().await.map_err(|error| unreachable(causes(&error)))?))
         })
         .await
+    }
+
+    /// Reads a reply that may take long, for as long as it keeps coming.
+    pub async fn download(&self, path: &str) -> Result<Bytes, ApiError> {
+        let mut body = within(REQUEST_TIMEOUT, self.open(Request::get(path), Vec::new())).await?.into_body();
+        let mut bytes = Vec::new();
+        let mut next = async || body.frame().await.transpose().map_err(|error| unreachable(causes(&error)));
+        while let Some(frame) = within(REQUEST_TIMEOUT, next()).await? {
+            bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+        }
+        Ok(bytes.into())
     }
 
     async fn open(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {

@@ -99,6 +99,11 @@ impl Registry {
         Ok(self.store.sync().await?)
     }
 
+    /// The bytes of a backup of the whole store.
+    pub async fn backup(&self) -> Result<impl Iterator<Item = bytes::Bytes> + Send + use<>, ApiError> {
+        Ok(self.store.backup().await?)
+    }
+
     fn stored_resource(&self, collection: &Collection) -> Result<Arc<Resource>, ApiError> {
         let unknown = || ApiError::new(404, "NotFound", format!("the server does not serve {collection}"));
         self.shared.catalog.borrow().stored(collection).cloned().ok_or_else(unknown)

@@ -79,8 +79,7 @@ impl DataDir {
     /// The error for a directory whose store is not the one at hand.
     pub fn mismatch(&self, problem: &str, fix: &str) -> anyhow::Error {
         anyhow::anyhow!(
-            "the data directory {} {problem}: {fix}. To go on without the old data, use a new \
-             --data-dir",
+            "the data directory {} {problem}: {fix}. To give the old data up, move {MARKER} and any store.redb out of it",
             self.path.display()
         )
     }

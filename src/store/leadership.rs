@@ -1,9 +1,16 @@
 //! One term as the leader. Once a term has ended, no write made through its store succeeds.
 
+use std::sync::LazyLock;
+
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::Store;
+use crate::metrics::{self, Counted};
+
+pub(super) static LEADING: LazyLock<Gauge> =
+    LazyLock::new(|| metrics::register("flotilla_leader", "1 while this replica runs the controllers"));
 
 /// The right to run the controllers. Dropping it ends the term.
 pub struct Leadership {
@@ -11,6 +18,7 @@ pub struct Leadership {
     fence: Fence,
     /// On etcd, the task that renews the lease, and revokes it when the term ends.
     keeper: Option<JoinHandle<()>>,
+    _counted: Counted,
 }
 
 /// What a leader's write is checked against.
@@ -24,7 +32,7 @@ pub(super) struct Fence {
 impl Leadership {
     pub(super) fn new(store: &Store, fence: Fence, keeper: Option<JoinHandle<()>>) -> Self {
         let store = Store { fence: Some(fence.clone()), ..store.clone() };
-        Self { store, fence, keeper }
+        Self { store, fence, keeper, _counted: Counted::new(&LEADING) }
     }
 
     /// A handle whose writes fail with `NotLeader` after this term.

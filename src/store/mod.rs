@@ -3,6 +3,7 @@
 //! Each revision changes exactly one object. A commit returns only once it is durable, visible in
 //! the cache and seen by every observer. All reads come from the cache.
 
+mod backup;
 mod cache;
 mod data_dir;
 mod embedded;
@@ -13,24 +14,34 @@ mod mirror;
 mod record;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
 
+pub use self::backup::{Backup, Restore, Restored};
 pub use self::cache::{Cache, Change, Compacted, Observer, Snapshot, Watch};
 use self::data_dir::DataDir;
 use self::embedded::Embedded;
+use self::encryption::Keyring;
 use self::etcd::Etcd;
 pub use self::etcd::EtcdOptions;
 use self::leadership::Fence;
 pub use self::leadership::Leadership;
 pub use self::mirror::Mirror;
 use crate::api::key::{ObjectKey, Revision};
+use crate::metrics::{self, Label};
 
 /// The largest value on either back end: etcd's default request limit of 1.5 MiB, less room for
 /// the keys and the encryption envelope.
 pub const MAX_VALUE_BYTES: usize = 1536 * 1024 - 4096;
+
+static COMMITS: LazyLock<Family<Label, Histogram>> = LazyLock::new(|| {
+    metrics::durations("flotilla_store_commit_duration_seconds", "Time until a write was durable and visible")
+});
 
 /// Where the store keeps its data.
 #[derive(Clone, Debug, Default)]
@@ -81,12 +92,21 @@ pub struct Store {
 struct Shared {
     cache: Cache,
     backend: Backend,
+    keyring: Arc<Keyring>,
     data_dir: Option<DataDir>,
 }
 
 enum Backend {
     Embedded(Embedded),
     Etcd(Etcd),
+}
+
+/// What opening a back end gives.
+struct Opened {
+    backend: Backend,
+    keyring: Arc<Keyring>,
+    /// The writes that bring every value under the current encryption key.
+    stale: Vec<Write>,
 }
 
 impl Store {
@@ -96,17 +116,11 @@ impl Store {
         let data_dir = DataDir::lock(&options.data_dir)?;
         let config = options.encryption_config.as_deref();
         let cache = Cache::new();
-        let (backend, stale) = match &options.etcd {
-            None => {
-                let (embedded, stale) = Embedded::open(&data_dir, config, &cache)?;
-                (Backend::Embedded(embedded), stale)
-            }
-            Some(etcd) => {
-                let (etcd, stale) = Etcd::open(etcd, &data_dir, config, &cache).await?;
-                (Backend::Etcd(etcd), stale)
-            }
+        let Opened { backend, keyring, stale } = match &options.etcd {
+            None => Embedded::open(&data_dir, config, &cache)?,
+            Some(etcd) => Etcd::open(etcd, &data_dir, config, &cache).await?,
         };
-        let store = Self::new(cache, backend, Some(data_dir));
+        let store = Self::new(Shared { cache, backend, keyring, data_dir: Some(data_dir) });
         store.rewrite(stale).await;
         Ok(store)
     }
@@ -115,12 +129,11 @@ impl Store {
     pub fn temporary() -> Self {
         let cache = Cache::new();
         let backend = Backend::Embedded(Embedded::in_memory(&cache));
-        Self::new(cache, backend, None)
+        Self::new(Shared { cache, backend, keyring: Arc::default(), data_dir: None })
     }
 
-    fn new(cache: Cache, backend: Backend, data_dir: Option<DataDir>) -> Self {
-        let shared = Arc::new(Shared { cache, backend, data_dir });
-        Self { shared, fence: None }
+    fn new(shared: Shared) -> Self {
+        Self { shared: Arc::new(shared), fence: None }
     }
 
     /// Brings values that an older encryption key protects, or none, under the current one.
@@ -157,10 +170,19 @@ impl Store {
         if self.fence.as_ref().is_some_and(Fence::is_lost) {
             return Err(StoreError::NotLeader);
         }
-        match &self.shared.backend {
+        let began = Instant::now();
+        let outcome = match &self.shared.backend {
             Backend::Embedded(embedded) => embedded.commit(write).await,
             Backend::Etcd(etcd) => etcd.commit(write, self.fence.as_ref()).await,
-        }
+        };
+        let label = match &outcome {
+            Ok(_) => "stored",
+            Err(StoreError::Conflict) => "conflict",
+            Err(StoreError::Full) => "full",
+            Err(_) => "failed",
+        };
+        COMMITS.get_or_create(&[("outcome", label)]).observe(began.elapsed().as_secs_f64());
+        outcome
     }
 
     /// Waits until the cache shows every write that any replica acknowledged before this call.
@@ -173,6 +195,7 @@ impl Store {
 
     /// Waits until this replica leads, with a cache that shows all that earlier leaders wrote.
     pub async fn lead(&self) -> Leadership {
+        LazyLock::force(&leadership::LEADING);
         let (fence, keeper) = match &self.shared.backend {
             Backend::Embedded(_) => (Fence::default(), None),
             Backend::Etcd(etcd) => {

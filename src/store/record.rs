@@ -47,6 +47,12 @@ pub(super) fn result(write: &Write, revision: Revision) -> Result<Option<Arc<Obj
     write.value.as_ref().map(parse).transpose()
 }
 
+/// An object as a restore writes it.
+pub(super) struct Row {
+    pub path: String,
+    pub value: Bytes,
+}
+
 /// Turns stored records into objects.
 pub(super) struct Reader<'a> {
     keyring: &'a Keyring,

@@ -9,7 +9,7 @@ use crate::estimator::grpc::{ServiceLookup, Settings, TlsFiles};
 #[derive(clap::Args)]
 pub struct Scheduling {
     /// How long a pod must have found no node before it moves to another member [default: 5m]
-    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::cli::duration)]
     unschedulable_threshold: Option<Duration>,
 
     /// How often a workload with unready replicas is checked for such pods [default: 2m]
@@ -77,5 +77,7 @@ impl Scheduling {
 }
 
 fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    Some(super::duration(text)?).filter(|duration| !duration.is_zero()).ok_or("expected more than zero, such as 30s")
+    Some(crate::cli::duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected more than zero, such as 30s")
 }

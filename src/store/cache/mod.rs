@@ -97,11 +97,18 @@ impl Cache {
 
     /// The collections that hold an object, in order.
     pub fn collections(&self) -> Vec<Collection> {
+        self.everything().1.iter().map(|snapshot| snapshot.collection().clone()).collect()
+    }
+
+    /// Those collections at one revision.
+    pub fn everything(&self) -> (Revision, Vec<Snapshot>) {
         let state = self.0.state.read();
         let filled = state.shelves.iter().filter(|(_, shelf)| !shelf.objects.is_empty());
-        let mut collections: Vec<_> = filled.map(|(collection, _)| collection.clone()).collect();
-        collections.sort();
-        collections
+        let mut all: Vec<_> = filled
+            .map(|(collection, shelf)| Snapshot::new(collection.clone(), state.revision, shelf.objects.clone()))
+            .collect();
+        all.sort_by(|a, b| a.collection().cmp(b.collection()));
+        (state.revision, all)
     }
 
     /// A collection as it is now, in constant time.
@@ -147,8 +154,8 @@ impl Cache {
     pub fn observe(&self, callback: impl Fn(&Change) + Send + Sync + 'static) -> Observer {
         let callback: Arc<Callback> = Arc::new(callback);
         let mut observers = self.0.observers.lock();
-        for collection in self.collections() {
-            for object in self.snapshot(&collection).range(None, None) {
+        for snapshot in self.everything().1 {
+            for object in snapshot.range(None, None) {
                 let (revision, new) = (object.revision, Some(object.clone()));
                 call(&*callback, &Change { revision, old: None, new });
             }

@@ -112,6 +112,10 @@ impl Snapshot {
         Self { collection, revision, objects }
     }
 
+    pub fn collection(&self) -> &Collection {
+        &self.collection
+    }
+
     pub fn revision(&self) -> Revision {
         self.revision
     }

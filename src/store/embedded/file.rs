@@ -23,14 +23,14 @@ pub const FIRST_REVISION: Revision = Revision(1);
 /// Reads come from our own cache, so redb's needs little more than the branch pages.
 const PAGE_CACHE_BYTES: usize = 2 << 20;
 
-pub fn create(backend: impl StorageBackend) -> Result<Database, redb::Error> {
+pub fn create(backend: impl StorageBackend, revision: Revision) -> Result<Database, redb::Error> {
     let database = builder().create_with_backend(backend)?;
     let transaction = database.begin_write()?;
     transaction.open_table(OBJECTS)?;
     {
         let mut meta = transaction.open_table(META)?;
         meta.insert("format", record::FORMAT)?;
-        meta.insert("revision", FIRST_REVISION.0)?;
+        meta.insert("revision", revision.0)?;
     }
     transaction.commit()?;
     Ok(database)
@@ -51,7 +51,9 @@ pub fn load(path: &Path, reader: &mut Reader) -> anyhow::Result<(Vec<Arc<Object>
     // redb asserts on some kinds of damage.
     let (format, database) = catch_unwind(AssertUnwindSafe(verify))
         .unwrap_or_else(|_| Err(anyhow!("its structure is invalid")))
-        .with_context(|| format!("{shown} is damaged, and was left as it is: restore it from a backup"))?;
+        .with_context(|| {
+            format!("{shown} is damaged, and was left as it is: run `flotilla restore --replace` with a backup")
+        })?;
     let mut read = || {
         record::check_format(format)?;
         let mut objects = Vec::new();

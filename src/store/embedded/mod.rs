@@ -10,6 +10,7 @@ mod tests;
 mod writer;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
@@ -22,8 +23,9 @@ use self::writer::Writer;
 use super::cache::SWEEP_INTERVAL;
 use super::data_dir::{DataDir, Identity};
 use super::encryption::Keyring;
-use super::record::Reader;
-use super::{Cache, Change, StoreError, Write};
+use super::record::{Reader, Row};
+use super::{Backend, Cache, Change, Opened, StoreError, Write};
+use crate::api::key::Revision;
 
 pub(super) const FILE_NAME: &str = "store.redb";
 /// A group ends with the write that takes it past either of these.
@@ -42,12 +44,8 @@ pub(super) enum Request {
 }
 
 impl Embedded {
-    /// Fills the cache, and also returns the writes that renew stale encryption.
-    pub fn open(
-        data_dir: &DataDir,
-        encryption_config: Option<&Path>,
-        cache: &Cache,
-    ) -> anyhow::Result<(Self, Vec<Write>)> {
+    /// Fills the cache.
+    pub fn open(data_dir: &DataDir, encryption_config: Option<&Path>, cache: &Cache) -> anyhow::Result<Opened> {
         let path = data_dir.file(FILE_NAME);
         let (identity, exists) = (data_dir.identity()?, path.try_exists()?);
         match identity {
@@ -56,13 +54,13 @@ impl Embedded {
             }
             Some(Identity::Embedded) if !exists => {
                 let problem = format!("has lost its database, {FILE_NAME}");
-                return Err(data_dir.mismatch(&problem, "put it back from a backup"));
+                return Err(data_dir.mismatch(&problem, "put it back, or run `flotilla restore`"));
             }
             _ => {}
         }
-        let keyring = Keyring::load(data_dir, encryption_config, !exists)?;
+        let keyring = Arc::new(Keyring::load(data_dir, encryption_config, !exists)?);
         if !exists {
-            data_dir.create(FILE_NAME, |new| Ok(file::create(redb::backends::FileBackend::new(new))?.close()?))?;
+            create(data_dir, &[], file::FIRST_REVISION)?;
         }
         let mut reader = Reader::new(&keyring);
         let (objects, revision) = file::load(&path, &mut reader)?;
@@ -73,19 +71,19 @@ impl Embedded {
         cache.load(objects, revision);
 
         let database = file::open(&path).with_context(|| format!("cannot open {} for writing", path.display()))?;
-        let writer = Writer::new(database, move || file::open(&path), keyring, cache.clone());
+        let writer = Writer::new(database, move || file::open(&path), keyring.clone(), cache.clone());
         let (queue, requests) = mpsc::channel();
         let cache = cache.clone();
         thread::Builder::new().name("store-writer".into()).spawn(move || serve(writer, &requests, &cache))?;
-        Ok((Self::OnDisk(queue), stale))
+        Ok(Opened { backend: Backend::Embedded(Self::OnDisk(queue)), keyring, stale })
     }
 
     pub fn in_memory(cache: &Cache) -> Self {
-        let database = file::create(redb::backends::InMemoryBackend::new());
+        let database = file::create(redb::backends::InMemoryBackend::new(), file::FIRST_REVISION);
         let database = database.expect("a database in memory meets no I/O errors");
         cache.load(Vec::new(), file::FIRST_REVISION);
         let reopen = || Err(redb::Error::DatabaseClosed);
-        let writer = Writer::new(database, reopen, Keyring::default(), cache.clone());
+        let writer = Writer::new(database, reopen, Arc::default(), cache.clone());
         Self::InMemory(Mutex::new(Some(Box::new(writer))))
     }
 
@@ -116,6 +114,21 @@ impl Embedded {
             Self::InMemory(writer) => *writer.lock() = None,
         }
     }
+}
+
+/// Replaces the database with one that holds `rows`, at revisions above `base`.
+pub(super) fn restore(data_dir: &DataDir, rows: &[Row], base: Revision) -> anyhow::Result<()> {
+    create(data_dir, rows, base)?;
+    data_dir.record(&Identity::Embedded)
+}
+
+fn create(data_dir: &DataDir, rows: &[Row], base: Revision) -> anyhow::Result<()> {
+    data_dir.create(FILE_NAME, |new| {
+        let database = file::create(redb::backends::FileBackend::new(new), base)?;
+        let numbered = rows.iter().zip(base.0 + 1..);
+        file::commit(&database, numbered.map(|(row, at)| (row.path.as_str(), Revision(at), Some(&row.value[..]))))?;
+        Ok(database.close()?)
+    })
 }
 
 fn serve(mut writer: Writer, requests: &mpsc::Receiver<Request>, cache: &Cache) {

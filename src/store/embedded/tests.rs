@@ -35,8 +35,8 @@ impl Disk {
         let (disk, cache) = (self.clone(), Cache::new());
         cache.load(Vec::new(), file::FIRST_REVISION);
         let reopen = move || Ok(redb::Builder::new().create_with_backend(disk.clone())?);
-        let database = file::create(self.clone()).unwrap();
-        (Writer::new(database, reopen, Keyring::default(), cache.clone()), cache)
+        let database = file::create(self.clone(), file::FIRST_REVISION).unwrap();
+        (Writer::new(database, reopen, Arc::default(), cache.clone()), cache)
     }
 }
 

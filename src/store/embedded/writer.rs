@@ -23,7 +23,7 @@ pub struct Writer {
     reopen: Box<dyn Fn() -> Result<Database, redb::Error> + Send>,
     /// The group whose commit failed, and which may be in the file all the same.
     in_doubt: Vec<Change>,
-    keyring: Keyring,
+    keyring: Arc<Keyring>,
     cache: Cache,
 }
 
@@ -31,7 +31,7 @@ impl Writer {
     pub(in crate::store) fn new(
         database: Database,
         reopen: impl Fn() -> Result<Database, redb::Error> + Send + 'static,
-        keyring: Keyring,
+        keyring: Arc<Keyring>,
         cache: Cache,
     ) -> Self {
         let (database, reopen) = (Some(database), Box::new(reopen));

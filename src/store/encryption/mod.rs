@@ -18,6 +18,7 @@ use bytes::Bytes;
 use self::cipher::Key;
 use self::config::Rule;
 use super::data_dir::DataDir;
+use crate::api::codec;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{SECRETS, WORKS};
 
@@ -27,7 +28,7 @@ pub(super) const FILE_NAME: &str = "encryption.yaml";
 #[derive(Default)]
 pub(super) struct Keyring {
     rules: Vec<Rule>,
-    /// The data directory's own keys, when another file is in use: they still read old values.
+    /// Keys that only read, such as the data directory's own when another file is in use.
     retired: Vec<Rule>,
     source: String,
 }
@@ -54,6 +55,15 @@ impl Keyring {
             retired: if config.is_some() && has_own { read(&own)? } else { Vec::new() },
             source: path.display().to_string(),
         })
+    }
+
+    /// Only opens values, with the keys in `files` and the data directory's own, if it has any.
+    pub fn for_reading(data_dir: &Path, files: &[&Path]) -> anyhow::Result<Self> {
+        let (own, mut retired) = (data_dir.join(FILE_NAME), Vec::new());
+        for file in files.iter().copied().chain(own.exists().then_some(own.as_path())) {
+            retired.extend(read(file)?);
+        }
+        Ok(Self { rules: Vec::new(), retired, source: "the encryption configuration".into() })
     }
 
     /// The bytes to store for `json`. With AES-GCM they are valid only at `path`.
@@ -93,7 +103,7 @@ impl Keyring {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Rule>> {
-    let parse = || config::parse(&fs::read_to_string(path)?);
+    let parse = || config::parse(&codec::text(&fs::read(path)?)?);
     parse().with_context(|| format!("cannot use the encryption configuration {}", path.display()))
 }
 

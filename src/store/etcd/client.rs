@@ -4,35 +4,31 @@
 //! was never sent.
 
 use std::error::Error;
-use std::fs;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, stream};
+use parking_lot::RwLock;
 use tonic::metadata::MetadataValue;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::EtcdOptions;
+use super::endpoints::{Credentials, Endpoints};
 use super::wire::kv_client::KvClient;
 use super::wire::lease_client::LeaseClient;
 use super::wire::watch_client::WatchClient;
 use super::wire::*;
 use crate::store::StoreError;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than etcd's own limit of 7 s, whose error says more.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Short enough to try another endpoint before a lease runs out.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
-/// etcd hangs up on clients that ping more often than every 5 s.
-const PING_INTERVAL: Duration = Duration::from_secs(6);
-const PING_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Client {
-    endpoints: Vec<(String, Channel)>,
+    options: EtcdOptions,
+    endpoints: RwLock<Endpoints>,
     current: AtomicUsize,
 }
 
@@ -44,15 +40,19 @@ enum Repeat {
 
 impl Client {
     pub fn new(options: &EtcdOptions) -> anyhow::Result<Self> {
-        ensure!(!options.servers.is_empty(), "--etcd-servers names no server");
-        let tls = tls(options)?;
-        let connect = |url: &String| {
-            let endpoint =
-                endpoint(url.trim(), tls.as_ref()).with_context(|| format!("cannot use {url:?} in --etcd-servers"))?;
-            Ok((url.clone(), endpoint.connect_lazy()))
-        };
-        let endpoints = options.servers.iter().map(connect).collect::<anyhow::Result<_>>()?;
-        Ok(Self { endpoints, current: AtomicUsize::new(0) })
+        let endpoints = RwLock::new(Endpoints::new(&options.servers, Credentials::read(options)?)?);
+        Ok(Self { options: options.clone(), endpoints, current: AtomicUsize::new(0) })
+    }
+
+    /// Takes up renewed TLS files. Files that are caught half-way through a renewal are left for the next time.
+    pub fn reload_credentials(&self) {
+        if let Ok(credentials) = Credentials::read(&self.options)
+            && credentials != self.endpoints.read().credentials
+            && let Ok(endpoints) = Endpoints::new(&self.options.servers, credentials)
+        {
+            *self.endpoints.write() = endpoints;
+            tracing::info!("reloaded the TLS files for etcd");
+        }
     }
 
     pub async fn write(&self, request: TxnRequest) -> Result<TxnResponse, StoreError> {
@@ -136,11 +136,11 @@ impl Client {
         timeout: Duration,
         send: impl Fn(Channel) -> F,
     ) -> Result<T, StoreError> {
-        let (first, count) = (self.current.load(Relaxed), self.endpoints.len());
+        let (first, count) = (self.current.load(Relaxed), self.options.servers.len());
         let mut failures = Vec::new();
         for index in (first..first + count).map(|index| index % count) {
-            let (url, channel) = &self.endpoints[index];
-            let status = match tokio::time::timeout(timeout, send(channel.clone())).await {
+            let (url, channel) = (&self.options.servers[index], self.endpoints.read().channels[index].clone());
+            let status = match tokio::time::timeout(timeout, send(channel)).await {
                 Ok(Ok(response)) => return Ok(response.into_inner()),
                 Ok(Err(status)) => status,
                 Err(_) => Status::deadline_exceeded(format!("no answer within {timeout:?}")),
@@ -149,6 +149,7 @@ impl Client {
                 return Err(refusal);
             }
             self.current.compare_exchange(index, (index + 1) % count, Relaxed, Relaxed).ok();
+            self.reload_credentials();
             failures.push(format!("etcd at {url}: {}", describe(&status)));
             if repeat == Repeat::IfUnsent && !was_unsent(&status) {
                 break;
@@ -191,53 +192,4 @@ fn led<T>(message: T) -> Request<T> {
     let mut request = Request::new(message);
     request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
     request
-}
-
-fn endpoint(url: &str, tls: Option<&ClientTlsConfig>) -> anyhow::Result<Endpoint> {
-    let url = match tls {
-        _ if url.contains("://") => url.to_owned(),
-        Some(_) => format!("https://{url}"),
-        None => format!("http://{url}"),
-    };
-    let endpoint = Endpoint::from_shared(url)
-        .context("write it like https://10.0.0.11:2379")?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT);
-    match (endpoint.uri().scheme_str(), tls) {
-        (Some("http"), None) => Ok(endpoint),
-        (Some("https"), Some(tls)) => {
-            // tonic would take the brackets of an IPv6 address as part of the name.
-            let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-            let tls = tls.clone().domain_name(host);
-            endpoint.tls_config(tls).context("check --etcd-cafile, --etcd-certfile and --etcd-keyfile")
-        }
-        (Some("https"), None) => bail!("https needs --etcd-cafile"),
-        (Some("http"), Some(_)) => bail!("with --etcd-cafile it must start with https://"),
-        _ => bail!("it must start with https:// or http://"),
-    }
-}
-
-fn tls(options: &EtcdOptions) -> anyhow::Result<Option<ClientTlsConfig>> {
-    let read = |flag: &str, path: &PathBuf| {
-        let shown = path.display();
-        let pem = fs::read(path).with_context(|| format!("cannot read {flag} {shown}"))?;
-        let pem = String::from_utf8_lossy(&pem).replace('\u{feff}', "");
-        ensure!(pem.contains("-----BEGIN "), "{flag} {shown} is not a PEM file");
-        Ok(pem)
-    };
-    let identity = match (&options.cert_file, &options.key_file) {
-        (Some(cert), Some(key)) => {
-            Some(Identity::from_pem(read("--etcd-certfile", cert)?, read("--etcd-keyfile", key)?))
-        }
-        (None, None) => None,
-        _ => bail!("--etcd-certfile and --etcd-keyfile must be given together"),
-    };
-    let Some(ca) = &options.ca_file else {
-        ensure!(identity.is_none(), "--etcd-certfile needs --etcd-cafile");
-        return Ok(None);
-    };
-    let ca = Certificate::from_pem(read("--etcd-cafile", ca)?);
-    let tls = ClientTlsConfig::new().ca_certificate(ca).timeout(CONNECT_TIMEOUT).assume_http2(true);
-    Ok(Some(identity.into_iter().fold(tls, ClientTlsConfig::identity)))
 }

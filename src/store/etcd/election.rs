@@ -55,7 +55,7 @@ async fn claim(link: &Link) -> Result<Option<(u64, Lease)>, StoreError> {
     let (layout, renewed) = (&link.layout, Instant::now());
     let granted = link.client.grant(LEASE_TTL).await?;
     let request = TxnRequest {
-        compare: vec![Compare::revision(&layout.leader, 0), Compare::value(&layout.format, &link.stamp)],
+        compare: vec![Compare::revision(&layout.leader, 0), Compare::value(&layout.format, &link.stamp.bytes)],
         success: vec![Operation::put_leased(&layout.leader, Bytes::new(), granted.id)],
         failure: Vec::new(),
     };

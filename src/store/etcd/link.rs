@@ -1,7 +1,7 @@
 //! What commits, the tailer and the election share: the connection, and the checks that etcd still
 //! holds the log that the cache was filled from. Once one fails, the link stays closed.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
 use super::layout::Layout;
+use super::stamp::Stamp;
 use super::wire::{Compare, Operation, TxnRequest, TxnResponse};
 use crate::api::key::Revision;
 use crate::store::cache::SWEEP_INTERVAL;
@@ -24,9 +25,9 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Link {
     pub client: Client,
     pub layout: Layout,
-    /// The value of the format key. Each use of etcd checks it, in case etcd was wiped or swapped.
-    pub stamp: Bytes,
-    pub keyring: Keyring,
+    /// Each use of etcd checks this against the format key, in case etcd was wiped or swapped.
+    pub stamp: Stamp,
+    pub keyring: Arc<Keyring>,
     pub cache: Cache,
     /// The current leader's term as the tailer has seen it, or 0 while nobody leads.
     pub term: watch::Sender<u64>,
@@ -38,7 +39,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(client: Client, layout: Layout, stamp: Bytes, keyring: Keyring, cache: Cache) -> Self {
+    pub fn new(client: Client, layout: Layout, stamp: Stamp, keyring: Arc<Keyring>, cache: Cache) -> Self {
         Self {
             client,
             layout,
@@ -64,8 +65,8 @@ impl Link {
         let path = record::path(&write.key);
         let key = self.layout.object(&path);
         let mut compare = vec![
-            Compare::revision(&key, write.expected.map_or(0, |expected| expected.0)),
-            Compare::value(format, &self.stamp),
+            Compare::revision(&key, write.expected.map_or(0, |expected| self.stamp.theirs(expected))),
+            Compare::value(format, &self.stamp.bytes),
         ];
         compare.extend(fence.map(|fence| Compare::revision(leader, fence.term)));
         let change = match &write.value {
@@ -85,19 +86,19 @@ impl Link {
         let before = self.cache.revision();
         let state = self.client.read(&[format, head, leader]).await?;
         self.ensure_ours(&state)?;
-        self.ensure_not_behind(&state, before.0)?;
+        self.ensure_not_behind(&state, before)?;
         Ok(state)
     }
 
     pub fn ensure_ours(&self, reply: &TxnResponse) -> Result<(), StoreError> {
         match reply.found(&self.layout.format) {
-            Some(kv) if kv.value == self.stamp => Ok(()),
-            _ => Err(self.halt("etcd no longer holds this hub's data: restore it")),
+            Some(kv) if kv.value == self.stamp.bytes => Ok(()),
+            _ => Err(self.halt("etcd no longer holds the data that this replica was serving")),
         }
     }
 
-    pub fn ensure_not_behind(&self, reply: &TxnResponse, seen: u64) -> Result<(), StoreError> {
-        if reply.revision() < seen {
+    pub fn ensure_not_behind(&self, reply: &TxnResponse, seen: Revision) -> Result<(), StoreError> {
+        if self.stamp.ours(reply.revision()) < seen {
             return Err(self.halt("etcd has gone back to an older revision, as after a restore"));
         }
         Ok(())
@@ -113,8 +114,13 @@ impl Link {
         StoreError::Unavailable(why.clone())
     }
 
-    pub async fn catch_up(&self, revision: u64) -> Result<(), StoreError> {
-        let reached = timeout(CATCH_UP_TIMEOUT, self.cache.reached(Revision(revision))).await;
+    /// The revision of the latest change, from a reply that read the head key.
+    pub fn head(&self, reply: &TxnResponse) -> Revision {
+        self.stamp.ours(reply.revision_of(&self.layout.head))
+    }
+
+    pub async fn catch_up(&self, revision: Revision) -> Result<(), StoreError> {
+        let reached = timeout(CATCH_UP_TIMEOUT, self.cache.reached(revision)).await;
         self.ensure_usable()?;
         reached.map_err(|_| StoreError::Unavailable("the cache lags behind etcd".into()))
     }
@@ -124,7 +130,7 @@ impl Link {
         while !interval.is_zero() {
             let revision = self.cache.revision();
             sleep(interval).await;
-            if let Err(error) = self.client.compact(revision.0).await {
+            if let Err(error) = self.client.compact(self.stamp.theirs(revision)).await {
                 tracing::warn!(%error, "cannot compact etcd");
             }
         }
@@ -134,6 +140,7 @@ impl Link {
         loop {
             sleep(SWEEP_INTERVAL).await;
             self.cache.sweep(Instant::now());
+            self.client.reload_credentials();
         }
     }
 }

@@ -5,8 +5,11 @@
 
 mod client;
 mod election;
+mod endpoints;
 mod layout;
 mod link;
+mod restore;
+mod stamp;
 mod tailer;
 mod wire;
 
@@ -21,10 +24,11 @@ use tokio::task::JoinHandle;
 use self::client::Client;
 use self::layout::Layout;
 use self::link::Link;
+pub(super) use self::restore::Target;
 use self::tailer::Tailer;
-use super::data_dir::DataDir;
+use super::data_dir::{DataDir, Identity};
 use super::leadership::Fence;
-use super::{Cache, Change, StoreError, Write, record};
+use super::{Backend, Cache, Change, Opened, StoreError, Write, record};
 use crate::api::key::Revision;
 
 #[derive(Clone, Debug)]
@@ -56,31 +60,32 @@ pub(super) struct Etcd {
     link: Arc<Link>,
     heads_begun: AtomicU64,
     /// The number and the result of the last finished read of the head key.
-    last_head: tokio::sync::Mutex<(u64, Result<u64, StoreError>)>,
+    last_head: tokio::sync::Mutex<(u64, Result<Revision, StoreError>)>,
 }
 
 impl Etcd {
-    /// Fills the cache, and also returns the writes that renew stale encryption.
+    /// Fills the cache.
     pub async fn open(
         options: &EtcdOptions,
         data_dir: &DataDir,
         encryption_config: Option<&Path>,
         cache: &Cache,
-    ) -> anyhow::Result<(Self, Vec<Write>)> {
+    ) -> anyhow::Result<Opened> {
         let (client, layout) = (Client::new(options)?, Layout::new(&options.prefix)?);
         let (stamp, keyring) = layout.attach(&client, data_dir, encryption_config).await?;
-        let link = Arc::new(Link::new(client, layout, stamp, keyring, cache.clone()));
+        let link = Arc::new(Link::new(client, layout, stamp, Arc::new(keyring), cache.clone()));
         let mut tailer = Tailer::new(link.clone());
         let stale = tailer.load().await.context("cannot load the data in etcd")?;
         if data_dir.identity()?.is_none() {
-            data_dir.record(&layout::identity(&link.stamp)?)?;
+            data_dir.record(&Identity::Etcd(link.stamp.id.clone()))?;
         }
         let (chores, interval) = (link.clone(), options.compaction_interval);
         tokio::spawn(link.closed.clone().run_until_cancelled_owned(async move {
             tokio::join!(tailer.run(), chores.compact(interval), chores.sweep())
         }));
-        let last_head = tokio::sync::Mutex::new((0, Ok(0)));
-        Ok((Self { link, heads_begun: AtomicU64::new(0), last_head }, stale))
+        let last_head = tokio::sync::Mutex::new((0, Ok(cache.revision())));
+        let keyring = link.keyring.clone();
+        Ok(Opened { backend: Backend::Etcd(Self { link, heads_begun: AtomicU64::new(0), last_head }), keyring, stale })
     }
 
     pub async fn commit(&self, write: Write, fence: Option<&Fence>) -> Result<Change, StoreError> {
@@ -92,7 +97,7 @@ impl Etcd {
         // Revisions only grow, so a cache that is past `expected` and disagrees with it is right.
         let old = write.expected.and_then(|_| cache.get(&write.key));
         if old.as_ref().map(|old| old.revision) != write.expected {
-            self.link.catch_up(cache.revision().0).await?;
+            self.link.catch_up(cache.revision()).await?;
             return Err(StoreError::Conflict);
         }
         // Every replica's tailer would stop at a value that it cannot parse.
@@ -102,17 +107,17 @@ impl Etcd {
         let reply = client.write(self.link.transaction(&write, fence)).await?;
         if !reply.succeeded {
             self.link.ensure_ours(&reply)?;
-            self.link.ensure_not_behind(&reply, before.0)?;
+            self.link.ensure_not_behind(&reply, before)?;
             if let Some(fence) = fence.filter(|fence| fence.term != reply.revision_of(&layout.leader)) {
                 fence.ended.cancel();
                 return Err(StoreError::NotLeader);
             }
-            self.link.catch_up(reply.revision_of(&layout.head)).await?;
+            self.link.catch_up(self.link.head(&reply)).await?;
             return Err(StoreError::Conflict);
         }
-        self.link.ensure_not_behind(&reply, before.0 + 1)?;
-        let revision = Revision(reply.revision());
-        self.link.catch_up(revision.0).await?;
+        self.link.ensure_not_behind(&reply, Revision(before.0 + 1))?;
+        let revision = self.link.stamp.ours(reply.revision());
+        self.link.catch_up(revision).await?;
         let new = match cache.get(&write.key) {
             Some(cached) if cached.revision == revision => Some(cached),
             _ => record::result(&write, revision)?,
@@ -128,7 +133,7 @@ impl Etcd {
         let mut last = self.last_head.lock().await;
         if last.0 <= begun_before {
             let number = self.heads_begun.fetch_add(1, SeqCst) + 1;
-            *last = (number, link.state().await.map(|state| state.revision_of(&link.layout.head)));
+            *last = (number, link.state().await.map(|state| link.head(&state)));
         }
         let head = last.1.clone();
         drop(last);

@@ -11,7 +11,6 @@ use anyhow::{Context, anyhow, bail};
 use super::wire::watch_response::Event;
 use super::wire::{RangeRequest, watch_request};
 use super::{Link, client};
-use crate::api::key::Revision;
 use crate::store::record::{self, Reader};
 use crate::store::{Change, Write};
 
@@ -51,18 +50,18 @@ impl Tailer {
     /// Replaces the cache with etcd's content. Returns the writes that renew stale encryption.
     pub async fn load(&mut self) -> anyhow::Result<Vec<Write>> {
         let state = self.link.state().await?;
-        let Link { client, layout, keyring, cache, term, .. } = &*self.link;
+        let Link { client, layout, stamp, keyring, cache, term, .. } = &*self.link;
         let (key, range_end) = layout.objects.clone();
         let mut request = RangeRequest { key, range_end, limit: PAGE_OBJECTS, revision: state.revision() };
         let (mut reader, mut objects) = (Reader::new(keyring), Vec::new());
         // Not etcd's own revision, which foreign keys raise and other replicas would never reach.
-        let mut latest = Revision(state.revision_of(&layout.head)).max(cache.revision());
+        let mut latest = self.link.head(&state).max(cache.revision());
         loop {
             let page = client.range(&request).await?;
             for kv in &page.kvs {
                 let path = layout.path(&kv.key).context("an object's key is not UTF-8")?;
-                objects.push(reader.read(path, Revision(kv.mod_revision), &kv.value)?);
-                latest = latest.max(Revision(kv.mod_revision));
+                objects.push(reader.read(path, stamp.ours(kv.mod_revision), &kv.value)?);
+                latest = latest.max(stamp.ours(kv.mod_revision));
             }
             match page.kvs.last() {
                 Some(last) if page.more => request.key = [&last.key, &b"\0"[..]].concat().into(),
@@ -112,8 +111,9 @@ impl Tailer {
 
     /// Applies the events of one revision; `None` if flotilla would not have written them.
     fn apply(&mut self, events: &[Event]) -> Option<()> {
-        let Link { layout, keyring, cache, term, .. } = &*self.link;
-        let revision = Revision(revision(&events[0]));
+        let Link { layout, stamp, keyring, cache, term, .. } = &*self.link;
+        let at = revision(&events[0]);
+        let revision = stamp.ours(at);
         let (mut change, mut moves_head) = (None, false);
         for event in events {
             let kv = event.kv.as_ref()?;
@@ -128,7 +128,7 @@ impl Tailer {
             } else if kv.key == layout.head {
                 moves_head = true;
             } else if kv.key == layout.leader {
-                term.send_replace(if event.deleted { 0 } else { revision.0 });
+                term.send_replace(if event.deleted { 0 } else { at });
             } else if kv.key == layout.format {
                 return None;
             }
@@ -136,7 +136,7 @@ impl Tailer {
         if moves_head || change.is_some() {
             cache.publish(&change, revision);
         }
-        self.seen = revision.0;
+        self.seen = at;
         Some(())
     }
 }

@@ -38,7 +38,12 @@ impl Operation {
     }
 
     pub fn delete(key: &Bytes) -> Self {
-        Self { request: Some(operation::Request::Delete(DeleteRequest { key: key.clone() })) }
+        Self::delete_range(&(key.clone(), Bytes::new()))
+    }
+
+    pub fn delete_range(range: &(Bytes, Bytes)) -> Self {
+        let (key, range_end) = range.clone();
+        Self { request: Some(operation::Request::Delete(DeleteRequest { key, range_end })) }
     }
 }
 

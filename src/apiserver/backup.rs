@@ -1,0 +1,13 @@
+//! `/backup`: every object, as `flotilla backup` saves them.
+
+use super::ApiServer;
+use super::action::{Action, ResourceTarget};
+use super::pipeline::Request;
+use super::response::{self, Response};
+use crate::api::error::ApiError;
+
+pub(super) async fn serve(server: &ApiServer, request: &Request) -> Result<Response, ApiError> {
+    // Roles for monitoring often allow every plain path, and that must not let them read every object.
+    server.access.rbac.require(&request.user, &Action::on("list", ResourceTarget::new("*", "*")))?;
+    Ok(response::streamed("application/octet-stream", futures::stream::iter(server.registry.backup().await?)))
+}

@@ -1,0 +1,54 @@
+//! `flotilla restore`: loads a backup into the store of a hub that is stopped.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::flag_file;
+use super::storage::Storage;
+use crate::store::{Backup, Restore};
+
+/// Load a backup into the embedded store or etcd, while no replica is serving
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  flotilla restore hub.backup --data-dir /var/lib/flotilla
+  flotilla restore hub.backup --config /etc/flotilla/serve.yaml --replace")]
+pub struct Args {
+    /// A file that `flotilla backup` wrote
+    file: PathBuf,
+
+    /// The config file of `flotilla serve`, to take the storage flags from
+    #[arg(id = flag_file::ID, long = "config", value_name = "FILE")]
+    _config: Option<PathBuf>,
+
+    /// Overwrite the data that the store holds now
+    #[arg(long)]
+    replace: bool,
+
+    /// The encryption.yaml of the hub that made the backup, if this one has another key
+    #[arg(long, value_name = "FILE")]
+    backup_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    storage: Storage,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let read = || Backup::parse(fs::read(&args.file)?.into());
+    let backup = read().with_context(|| format!("cannot restore from {}", args.file.display()))?;
+    let restore = Restore { replace: args.replace, backup_key: args.backup_key };
+    let restored = restore.run(&backup, &args.storage.into_options()?).await?;
+
+    let mut out = io::stdout();
+    writeln!(out, "Restored {} objects as of {}.", backup.objects(), backup.taken)?;
+    if let Some(path) = restored.set_aside {
+        writeln!(out, "The former database is now {}.", path.display())?;
+    }
+    for work in restored.spared {
+        writeln!(out, "{work} was being deleted then. What the member has under its name now will stay there.")?;
+    }
+    Ok(())
+}

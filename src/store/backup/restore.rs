@@ -1,0 +1,100 @@
+//! Loads a backup into a store that no replica is using. Nothing is written until every object has been read.
+//!
+//! Objects get new revisions, beyond any that the hub can have reached since. So clients list anew rather than keep
+//! what they have, and members accept Works that they would otherwise take for outdated.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+
+use super::Backup;
+use crate::api::json::Json;
+use crate::api::key::{ObjectKey, Revision};
+use crate::api::well_known::WORKS;
+use crate::store::data_dir::DataDir;
+use crate::store::encryption::Keyring;
+use crate::store::record::{self, Reader, Row};
+use crate::store::{Options, embedded, etcd};
+
+/// The least that revisions jump by, in case the clock is wrong.
+const MIN_JUMP: u64 = 1_000_000_000;
+
+#[derive(Default)]
+pub struct Restore {
+    /// Whether the store's present data may be overwritten.
+    pub replace: bool,
+    /// The `EncryptionConfiguration` that the backup was made under, if the store's own lacks its keys.
+    pub backup_key: Option<PathBuf>,
+}
+
+pub struct Restored {
+    /// Works that were being deleted, whose copies will stay in their members.
+    pub spared: Vec<ObjectKey>,
+    /// Where the embedded store's former file is now.
+    pub set_aside: Option<PathBuf>,
+}
+
+impl Restore {
+    pub async fn run(&self, backup: &Backup, options: &Options) -> anyhow::Result<Restored> {
+        let config = options.encryption_config.as_deref();
+        let (objects, spared) = self.read(backup, &options.data_dir, config)?;
+        let data_dir = DataDir::lock(&options.data_dir)?;
+        let etcd = match &options.etcd {
+            Some(etcd) => Some(etcd::Target::inspect(etcd).await?),
+            None => None,
+        };
+        let database = data_dir.file(embedded::FILE_NAME);
+        if !self.replace && etcd.as_ref().map_or(database.exists(), etcd::Target::has_data) {
+            bail!("the store already holds a hub's data: pass --replace to overwrite it");
+        }
+
+        let keyring = Keyring::load(&data_dir, config, true)?;
+        let seal = |(key, json): (ObjectKey, Bytes)| {
+            let path = record::path(&key);
+            Row { value: keyring.seal(&key, &path, &json), path }
+        };
+        let rows: Vec<_> = objects.into_iter().map(seal).collect();
+        // No hub commits a million times a second, so the clock is ahead of every earlier restore's revisions too.
+        let clock = jiff::Timestamp::now().as_microsecond().try_into().unwrap_or_default();
+        let base = Revision((backup.revision.0 + MIN_JUMP).max(clock));
+        let set_aside = database.exists().then(|| data_dir.file(&format!("{}.before-{base}", embedded::FILE_NAME)));
+        if let Some(set_aside) = &set_aside {
+            // A link, so that a crash never leaves the directory without a database.
+            fs::hard_link(&database, set_aside).with_context(|| format!("cannot create {}", set_aside.display()))?;
+        }
+        match etcd {
+            None => embedded::restore(&data_dir, &rows, base)?,
+            Some(etcd) => {
+                etcd.restore(&data_dir, &rows, base).await?;
+                set_aside.as_ref().map(|_| fs::remove_file(&database)).transpose()?;
+            }
+        }
+        Ok(Restored { spared, set_aside })
+    }
+
+    /// Every object as plain JSON, and the Works that were changed to spare their copies.
+    fn read(&self, backup: &Backup, data_dir: &Path, config: Option<&Path>) -> anyhow::Result<(Plain, Vec<ObjectKey>)> {
+        let keyring =
+            Keyring::for_reading(data_dir, &Vec::from_iter(config.into_iter().chain(self.backup_key.as_deref())))?;
+        let (mut objects, mut spared) = (Vec::new(), Vec::new());
+        for (path, stored) in &backup.records {
+            let object = Reader::new(&keyring).read(path, backup.revision, stored).context(
+                "cannot read the backup; if a key is missing, give --backup-key the encryption.yaml of the hub that made it",
+            )?;
+            let mut json = object.stored();
+            // That deletion has long been carried out. What now has the name in the member was made since.
+            if object.key.collection == WORKS && object.is_deleting() {
+                let mut work: serde_json::Value = serde_json::from_slice(&json)?;
+                work.set(&["spec", "preserveResourcesOnDeletion"], true);
+                json = serde_json::to_vec(&work)?;
+                spared.push(object.key.clone());
+            }
+            objects.push((object.key.clone(), json.into()));
+        }
+        Ok((objects, spared))
+    }
+}
+
+type Plain = Vec<(ObjectKey, Bytes)>;
