@@ -30,7 +30,8 @@ fn lifetime(events: impl Iterator<Item = Value>, name: &str) -> [u64; 2] {
 fn a_dependency_arrives_first_leaves_last_and_leaks_no_binding() {
     let s = Scene::new(Backend::Embedded);
     let (conf, web) = (s.config_map("conf"), mounting(&s, "web"));
-    let [confs, webs] = [&conf, &web].map(|one| s.members[0].watch(&collection_of(one)));
+    let [confs, webs] =
+        [&conf, &web].map(|one| s.members[0].watch(&format!("{}?resourceVersion=0", collection_of(one))));
     s.hub.create(&conf);
     let policy = s.propagate(&[&web], following(&["cluster-1"]));
     s.replicas_become(&web, [Some(1), None]);

@@ -23,7 +23,7 @@ mod dependencies;
 
 mod membership;
 
-mod propagation;
 mod estimator;
+mod propagation;
 
 mod scheduling;

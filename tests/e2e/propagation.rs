@@ -63,7 +63,9 @@ fn an_unreachable_member_delays_nobody_and_catches_up(backend: Backend) {
     s.hub.create(&merged(remade.clone(), json!({"data": {"a": "2"}})));
     s.hub.create(&added);
     let catches_up = |member: &Member| {
-        [&edited, &remade].map(|conf| arrives(member, conf, |copy| copy["data"]["a"] == "2"));
+        for conf in [&edited, &remade] {
+            arrives(member, conf, |copy| copy["data"]["a"] == "2");
+        }
         arrives(member, &added, is_managed);
         leaves(member, &deleted);
     };
@@ -88,7 +90,9 @@ fn a_restarted_hub_rewrites_nothing_and_mends_what_drifted_meanwhile(backend: Ba
     s.members[0].patch(&path_of(&drifting), &json!({"data": {"a": "edited"}}));
     s.members[0].delete(&path_of(&vanishing));
     s.hub.restart();
-    [&drifting, &vanishing].map(|conf| arrives(&s.members[0], conf, |copy| copy["data"]["a"] == "1"));
+    for conf in [&drifting, &vanishing] {
+        arrives(&s.members[0], conf, |copy| copy["data"]["a"] == "1");
+    }
     holds("nothing else is written", || versions(&s) == before);
 }
 
@@ -177,7 +181,9 @@ fn a_namespace_that_the_member_had_or_that_holds_a_preserved_copy_is_never_delet
         json!({"metadata": {"annotations": {"work.karmada.io/conflict-resolution": "overwrite"}}}),
     ));
     s.propagate(&[&conf], merged(on(&["cluster-1"]), json!({"preserveResourcesOnDeletion": true})));
-    [&theirs, &conf].map(|one| arrives(&s.members[0], one, is_managed));
+    for one in [&theirs, &conf] {
+        arrives(&s.members[0], one, is_managed);
+    }
 
     for name in [&theirs, &namespace(&s.ns)] {
         s.hub.delete(&path_of(name));
@@ -239,7 +245,9 @@ fn similar_and_longest_names_stay_apart() {
     let role = |name: &str| s.object("rbac.authorization.k8s.io/v1", "Role", name, json!({}));
     let templates = [role("team:read"), role("team.read"), role("Team.Read"), s.config_map(&"n".repeat(253))];
     s.propagate(&templates.each_ref(), json!({}));
-    templates.each_ref().map(|one| arrives(&s.members[0], one, is_managed));
+    for one in &templates {
+        arrives(&s.members[0], one, is_managed);
+    }
     s.hub.delete(&path_of(&templates[0]));
     leaves(&s.members[0], &templates[0]);
     assert!(templates[1..].iter().all(|one| s.members[0].get(&path_of(one)).is_some()));
