@@ -97,7 +97,7 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr)
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .max_buf_size(MAX_HEADER_BYTES as usize)
+            .max_header_size(MAX_HEADER_BYTES as usize)
             .header_read_timeout(IDLE_TIMEOUT)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades();

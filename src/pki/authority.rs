@@ -78,6 +78,11 @@ impl Authority {
         &self.bundle_pem
     }
 
+    /// Whether a CA of the bundle has signed `cert`.
+    pub fn trusts(&self, cert: &X509Certificate) -> bool {
+        self.bundle.iter().any(|ca| is_issuer(ca, cert))
+    }
+
     pub(super) fn key_pem(&self) -> String {
         self.issuer.key().serialize_pem()
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{Api, Hub, JSON, Output, eventually, flotilla, run, scratch};
+use crate::harness::{Api, Etcd, Hub, JSON, Output, Pki, eventually, flotilla, run, scratch};
 
 fn certs(hub: &Hub, args: &[&str]) -> Output {
     flotilla(&[&["certs"], args, &["--data-dir", hub.data_dir.to_str().unwrap()]].concat())
@@ -66,16 +66,54 @@ fn a_new_ca_cuts_off_nobody_until_the_old_one_is_dropped() {
 }
 
 #[test]
-fn a_renewal_is_served_at_once() {
-    let hub = Hub::start();
-    let serving = || fs::read_to_string(hub.data_dir.join("pki/apiserver.crt")).unwrap();
-    let (before, old) = (serving(), holder_of(fs::read(&hub.kubeconfig).unwrap()));
+fn a_renewal_is_served_at_once_by_the_hub_and_by_etcd() {
+    let data_dir = scratch("hub").join("data");
+    let file = |name: &str| format!("{}/pki/{name}", data_dir.display());
+    flotilla::pki::open_etcd(file("etcd").as_ref(), &["127.0.0.1".parse().unwrap()]).unwrap();
+    let [ca, ca_key, cert, key] = ["etcd/ca.crt", "etcd/ca.key", "etcd/member.crt", "etcd/member.key"].map(file);
+    let mut etcd = Etcd::with_mtls(&Pki { ca, ca_key, cert, key });
+    let flags = [("cafile", "etcd/ca.crt"), ("certfile", "etcd/client.crt"), ("keyfile", "etcd/client.key")];
+    let flags = flags.map(|(flag, name)| format!("--etcd-{flag}={}", file(name)));
+    let hub = Hub::start_in(data_dir.clone(), [&flags[..], &[format!("--etcd-servers={}", etcd.url)]].concat());
+    let old = holder_of(fs::read(&hub.kubeconfig).unwrap());
+
+    let stored = || ["apiserver.crt", "etcd/member.crt"].map(|name| fs::read_to_string(file(name)).unwrap());
+    let before = stored();
     certs(&hub, &["renew"]).ok();
-    let shown =
-        run(Command::new("openssl").args(["s_client", "-connect", hub.url().trim_start_matches("https://")]), "");
-    assert!(serving() != before && shown.stdout.contains(&serving()));
+    for ((url, before), after) in [hub.url(), etcd.url.clone()].iter().zip(before).zip(stored()) {
+        let mut client = Command::new("openssl");
+        client.args(["s_client", "-connect", url.trim_start_matches("https://")]);
+        assert!(after != before && run(&mut client, "").stdout.contains(&after), "{url}");
+    }
+    etcd.restart();
+    eventually("the hub is back on etcd", || hub.is_ready());
     list_namespaces(&hub).ok();
     list_namespaces(&old).ok();
+}
+
+#[test]
+fn a_version_1_certificate_counts_only_if_our_ca_signed_it() {
+    let (hub, foreign, dir) = (Hub::start(), Pki::generate(), scratch("version1"));
+    let openssl = |line: &str, stdin| run(Command::new("openssl").current_dir(&dir).args(line.split(' ')), stdin);
+    let ours = format!("-CA {0}/pki/ca.crt -CAkey {0}/pki/ca.key", hub.data_dir.display());
+    let theirs = format!("-CA {} -CAkey {}", foreign.ca, foreign.ca_key);
+    for key in ["rsa:2048", "ec -pkeyopt ec_paramgen_curve:P-256"] {
+        openssl(&format!("req -new -newkey {key} -nodes -keyout key -subj /CN=jane -out request"), "").ok();
+        for (ca, status) in [(&ours, "200 OK"), (&theirs, "401 Unauthorized")] {
+            let signing = format!("-in request {ca} -set_serial 1 -out cert");
+            // From 3.2 on, OpenSSL makes version 1 only when asked.
+            if !openssl(&format!("req -x509v1 {signing}"), "").success {
+                openssl(&format!("x509 -req {signing}"), "").ok();
+            }
+            assert!(openssl("x509 -in cert -text", "").ok().contains("Version: 1"));
+            for version in ["-tls1_2", "-tls1_3"] {
+                let address = hub.url().replace("https://", "");
+                let client = format!("s_client -quiet {version} -cert cert -key key -connect {address}");
+                let reply = openssl(&client, "GET /api HTTP/1.0\r\n\r\n");
+                assert!(reply.stdout.contains(status), "{key} {version}: {reply:?}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -137,9 +137,10 @@ fn a_full_server_answers_429_but_still_serves_health_checks_reads_and_watches() 
 }
 
 #[test]
-fn a_body_over_the_limit_is_refused_however_it_is_sent() {
+fn a_request_over_the_limit_is_refused_however_it_is_sent() {
     let hub = Hub::start();
     assert_eq!(RawRequest::post(&hub, "Content-Length: 1000000000000").code(), "413");
+    assert_eq!(RawRequest::post(&hub, &format!("Padding: {}", "a".repeat(257 << 10))).code(), "431");
 
     let mebibyte = " ".repeat(1 << 20);
     let mut whole = RawRequest::post(&hub, &format!("Content-Length: {}", 16 << 20));

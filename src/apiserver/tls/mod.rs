@@ -3,10 +3,13 @@
 //! The handshake only proves that the client holds its certificate's key. Trust is decided after it, so that a
 //! certificate from another CA gets a 401 that says why, and not a bare TLS alert.
 
+mod version1;
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -17,6 +20,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use self::version1::Version1;
 use super::access::ClientCertificate;
 use crate::pki::{Keyring, Pki, Subject};
 
@@ -71,9 +75,11 @@ impl Tls {
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
             .build()
             .map_err(|error| Error::General(error.to_string()))?;
+        let handshake =
+            TrustLater { standard: verifier.clone(), algorithms: provider.signature_verification_algorithms };
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(Arc::new(TrustLater(verifier.clone())))
+            .with_client_cert_verifier(Arc::new(handshake))
             .with_single_cert(pki.serving_chain(), pki.serving.key())?;
         config.alpn_protocols = vec![HTTP2.to_vec(), b"http/1.1".to_vec()];
         Ok(Self { acceptor: Arc::new(config).into(), retired, verifier, pki })
@@ -81,7 +87,11 @@ impl Tls {
 
     pub(super) fn client_of(&self, connection: &ServerConnection) -> ClientCertificate {
         let Some([leaf, intermediates @ ..]) = connection.peer_certificates() else { return ClientCertificate::None };
-        if let Err(error) = self.verifier.verify_client_cert(leaf, intermediates, UnixTime::now()) {
+        let verified = match Version1::parse(leaf) {
+            Some(leaf) => leaf.verify(&self.pki.ca),
+            None => self.verifier.verify_client_cert(leaf, intermediates, UnixTime::now()).map(drop),
+        };
+        if let Err(error) = verified {
             return ClientCertificate::Refused(match error {
                 Error::InvalidCertificate(CertificateError::Expired | CertificateError::ExpiredContext { .. }) => {
                     ClientCertificate::EXPIRED
@@ -99,7 +109,10 @@ impl Tls {
 
 /// Checks the handshake's signature, and leaves the chain to [`Tls::client_of`].
 #[derive(Debug)]
-struct TrustLater(Arc<dyn ClientCertVerifier>);
+struct TrustLater {
+    standard: Arc<dyn ClientCertVerifier>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
 impl ClientCertVerifier for TrustLater {
     fn client_auth_mandatory(&self) -> bool {
@@ -107,7 +120,7 @@ impl ClientCertVerifier for TrustLater {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.0.root_hint_subjects()
+        self.standard.root_hint_subjects()
     }
 
     fn verify_client_cert(
@@ -125,7 +138,10 @@ impl ClientCertVerifier for TrustLater {
         cert: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls12_signature(message, cert, signature)
+        match Version1::parse(cert) {
+            Some(cert) => cert.verify_tls12(message, signature, &self.algorithms),
+            None => self.standard.verify_tls12_signature(message, cert, signature),
+        }
     }
 
     fn verify_tls13_signature(
@@ -134,10 +150,13 @@ impl ClientCertVerifier for TrustLater {
         cert: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls13_signature(message, cert, signature)
+        match Version1::parse(cert) {
+            Some(cert) => cert.verify_tls13(message, signature, &self.algorithms),
+            None => self.standard.verify_tls13_signature(message, cert, signature),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }
