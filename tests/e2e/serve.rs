@@ -208,7 +208,7 @@ fn a_mistaken_option_is_refused_and_deletes_nothing() {
         ("DELETE", "?limit=1", JSON, "", 400),
         ("PATCH", "/kept", JSON, "{}", 415),
         ("PATCH", "/kept?force=true", MERGE, "{}", 422),
-        ("PATCH", "/kept?fieldValidation=Strict", MERGE, r#"{"dta": {}}"#, 400),
+        ("PATCH", "/kept?fieldValidation=Strict", MERGE, r#"{"dta": {}}"#, 422),
     ];
     for (method, suffix, content_type, body, code) in cases {
         assert_eq!(
