@@ -117,6 +117,7 @@ impl Registry {
         let _reserved = self.shared.services.allocate(&key, &mut new, old)?;
         if let Some(old) = old {
             metadata::count_generation(resource, old, &mut new, true);
+            patch::keep_times_if_unchanged(old, &mut new);
         }
         validation::validate(resource, &target.subresource, &new, old)?;
         attempt.validate(Some(&new)).await?;

@@ -36,7 +36,7 @@ pub fn apply(resource: &Resource, object: &mut Value) {
         "HorizontalPodAutoscaler" if resource.version == "v1" => workloads::cpu_autoscaler(object),
         "HorizontalPodAutoscaler" => object.within("spec", workloads::autoscaler),
         "IngressClass" => object.within("spec", network::ingress_class),
-        "Job" => object.within("spec", workloads::job),
+        "Job" => workloads::job(object),
         "LimitRange" => object.within("spec", settings::limit_range),
         "MutatingWebhookConfiguration" => object.each("webhooks", settings::mutating_webhook),
         "Namespace" => settings::namespace(object),

@@ -27,8 +27,9 @@ pub(super) fn pod(pod: &mut Value) {
 }
 
 pub(super) fn prepare_pod(pod: &mut Value, old: Option<&Value>) {
-    if old.is_none() {
-        pod.set(&["status"], json!({"phase": "Pending", "qosClass": quality_of_service(&pod["spec"])}));
+    match old {
+        None => pod.set(&["status"], json!({"phase": "Pending", "qosClass": quality_of_service(&pod["spec"])})),
+        Some(old) => pod.within("status", |status| status.fill("qosClass", old["status"]["qosClass"].clone())),
     }
 }
 
@@ -108,7 +109,7 @@ fn pull_policy(image: &str) -> &'static str {
         Some((repository, tag)) => (repository, tag == "latest"),
         None => (last_segment, !digest),
     };
-    let well_formed = !repository.is_empty()
+    let well_formed = repository.starts_with(char::is_alphanumeric)
         && repository.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'));
     if latest && well_formed { "Always" } else { "IfNotPresent" }
 }

@@ -83,7 +83,15 @@ pub(super) fn stateful_set(spec: &mut Value) {
     });
 }
 
-pub(super) fn job(spec: &mut Value) {
+pub(super) fn job(job: &mut Value) {
+    job.within("spec", job_spec);
+    // Until it has a selector, its template's labels are not final.
+    if job["spec"]["selector"].is_object() {
+        inherit_template_labels(job);
+    }
+}
+
+fn job_spec(spec: &mut Value) {
     if spec["parallelism"].is_null() {
         spec.fill("completions", 1);
         spec.set(&["parallelism"], 1);

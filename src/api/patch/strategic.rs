@@ -1,6 +1,5 @@
 //! Strategic merge patch: a merge patch in which the schema says which lists merge and by what key, and directives
-//! (`$patch`, `$retainKeys`, `$setElementOrder/…`, `$deleteFromPrimitiveList/…`) say the rest. No directive ever
-//! reaches the result.
+//! (`$patch`, `$retainKeys`, `$setElementOrder/…`, `$deleteFromPrimitiveList/…`) say the rest.
 
 use std::collections::{HashMap, HashSet};
 
@@ -68,11 +67,8 @@ fn merge_field(
     match value {
         Value::Null => drop(target.remove(name)),
         Value::Object(_) if value[DIRECTIVE] == "delete" && !target.contains_key(name) => {}
-        Value::Object(fields) => {
+        Value::Object(fields) if fields.contains_key(DIRECTIVE) || !strategy(parent, name).replace => {
             let slot = target.entry(name).or_insert(Value::Null);
-            if strategy(parent, name).replace {
-                *slot = Value::Null;
-            }
             merge(parent.child(name).unwrap_or(Schema::any()), slot, fields)?;
         }
         Value::Array(items) => {
@@ -81,7 +77,7 @@ fn merge_field(
             let replace = !strategy(parent, name).merge || items.iter().any(|item| item[DIRECTIVE] == "replace");
             merge_list(parent, name, target, items, order, replace)?;
         }
-        scalar => drop(target.insert(name.to_owned(), scalar.clone())),
+        whole => drop(target.insert(name.to_owned(), whole.clone())),
     }
     Ok(())
 }

@@ -95,7 +95,7 @@ pub(super) const AUTOSCALER: &[Column] = &[
     column("Targets", targets),
     column("MinPods", |it| or(&it["spec"]["minReplicas"], UNSET)),
     column("MaxPods", |it| number(&it["spec"]["maxReplicas"]).into()),
-    column("Replicas", |it| status(it, "currentReplicas")).of("integer"),
+    column("Replicas", |it| status(it, "currentReplicas")),
     AGE,
 ];
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::field::Field;
 use super::syntax::{
-    ANNOTATION_KEY, DNS_LABEL, LABEL_VALUE, PATH_SEGMENT, QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN, Syntax,
+    CASELESS_QUALIFIED_NAME, DNS_LABEL, LABEL_VALUE, PATH_SEGMENT, QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN, Syntax,
 };
 use crate::api::resource::{Origin, Resource};
 use crate::api::selector::LabelSelector;
@@ -55,7 +55,7 @@ pub(super) fn labels(labels: Field) {
 pub(super) fn annotations(annotations: Field) {
     let mut size = 0;
     for (key, value) in annotations.entries() {
-        annotations.text_matches(key, ANNOTATION_KEY);
+        annotations.text_matches(key, CASELESS_QUALIFIED_NAME);
         size += key.len() + value.text().len();
     }
     annotations.at_most_bytes(size, MAX_ANNOTATION_BYTES);

@@ -47,7 +47,7 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
         Origin::Kubernetes if checks_spec => {
             built_in(resource, root, old.map(|old| with_stored_fields(resource, old)).as_deref())
         }
-        Origin::Kubernetes => counters(root.get("status")),
+        Origin::Kubernetes => status(root.get("status")),
         Origin::Karmada if checks_spec && resource.kind == "Cluster" => cluster::check(root.get("spec")),
         Origin::Karmada | Origin::Custom => {}
     }
@@ -68,7 +68,7 @@ fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
         "ClusterRole" | "Role" => settings::role(object, resource.namespaced),
         "ClusterRoleBinding" | "RoleBinding" => settings::role_binding(object, old, resource.namespaced),
         "ConfigMap" => settings::config_map(object, old),
-        "ControllerRevision" => unchanged(object, old, &["data"]),
+        "ControllerRevision" => workloads::revision(object, old),
         "CronJob" => jobs::cron_job(object),
         "DaemonSet" => workloads::daemon_set(spec, old),
         "Deployment" => workloads::deployment(spec, old),
@@ -102,8 +102,9 @@ fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
     }
 }
 
-/// Every number directly in a built-in kind's status counts something.
-fn counters(status: Field) {
+/// The status of any built-in kind, in which every number at the top level counts something.
+fn status(status: Field) {
+    status.get("loadBalancer").get("ingress").items().for_each(|point| point.get("ip").optional(syntax::IP_ADDRESS));
     status.entries().for_each(|(name, _)| status.get(name).at_least(0));
     for (part, whole) in
         [("readyReplicas", "replicas"), ("availableReplicas", "replicas"), ("availableReplicas", "readyReplicas")]

@@ -30,11 +30,15 @@ pub(super) fn pod(pod: Field, old: Option<&Value>) {
         }
     }
     let Some(old) = old.map(|old| &old["spec"]).filter(|old| *old != given.value) else { return };
-    if let Some(list) = ["containers", "initContainers"]
-        .into_iter()
-        .find(|list| old.items(&[list]).len() != given.get(list).items().count())
-    {
+    let deadline = given.get("activeDeadlineSeconds");
+    let is_resized = |list: &&str| old.items(&[list]).len() != given.get(list).items().count();
+    if let Some(list) = ["containers", "initContainers"].into_iter().find(is_resized) {
         given.get(list).forbidden("pod updates may not add or remove containers");
+    } else if old["activeDeadlineSeconds"]
+        .as_i64()
+        .is_some_and(|before| !deadline.is_set() || deadline.number() > before)
+    {
+        deadline.invalid("can only be shortened");
     } else if fixed_part(old) != fixed_part(given.value) {
         given.forbidden(
             "pod updates may change only images, `activeDeadlineSeconds`, `terminationGracePeriodSeconds`, `tolerations` and `schedulingGates`",
@@ -93,7 +97,7 @@ fn containers(spec: Field, mountable: &HashSet<&str>) {
     for container in spec.get("initContainers").items() {
         container::check(container, mountable);
         container.get("name").unique(&mut names, container.get("name").text());
-        container.get("restartPolicy").one_of(&["Always", "Never", "OnFailure"]);
+
         if container.get("restartPolicy").is("Always") {
             container::probes_and_hooks(container);
         } else {

@@ -30,7 +30,11 @@ pub(super) fn check(spec: Field) {
 
 pub(super) fn node_selector(selector: Field) {
     if selector.is_set() && selector.get("nodeSelectorTerms").require() {
-        selector.get("nodeSelectorTerms").items().for_each(node_term);
+        for term in selector.get("nodeSelectorTerms").items() {
+            node_term(term);
+            let values = term.get("matchExpressions").items().flat_map(|expression| expression.get("values").items());
+            values.for_each(|value| value.matches(LABEL_VALUE));
+        }
     }
 }
 

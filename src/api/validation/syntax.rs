@@ -41,7 +41,7 @@ pub(super) const QUALIFIED_NAME: Syntax = Syntax {
 };
 
 /// As a qualified name, but its prefix may have capitals.
-pub(super) const ANNOTATION_KEY: Syntax =
+pub(super) const CASELESS_QUALIFIED_NAME: Syntax =
     Syntax { accepts: |key| is_label_key(key) || is_label_key(&key.to_ascii_lowercase()), ..QUALIFIED_NAME };
 
 pub(super) const LABEL_VALUE: Syntax = Syntax {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::field::Field;
-use super::syntax::{DNS_LABEL, NO_BACKSTEPS, QUALIFIED_NAME, RELATIVE_PATH, SUBDOMAIN};
+use super::syntax::{CASELESS_QUALIFIED_NAME, DNS_LABEL, NO_BACKSTEPS, RELATIVE_PATH, SUBDOMAIN};
 use super::{container, metadata, resources, scheduling};
 use crate::api::json::Json;
 
@@ -77,10 +77,19 @@ fn source(name: &str, source: Field) {
             file_mode(source.get("defaultMode"));
             for item in source.get("items").items() {
                 source.alias("path", item.get("path").value).required(RELATIVE_PATH);
+                if !item.get("fieldRef").is_set() && !item.get("resourceFieldRef").is_set() {
+                    source.missing("each item needs one of fieldRef and resourceFieldRef");
+                }
                 container::downward_references(item, &["metadata.annotations", "metadata.labels"]);
             }
         }
-        "projected" => file_mode(source.get("defaultMode")),
+        "projected" => {
+            file_mode(source.get("defaultMode"));
+            for token in source.get("sources").items().filter_map(|item| item.get("serviceAccountToken").present()) {
+                source.alias("path", token.get("path").value).required(RELATIVE_PATH);
+                token.get("expirationSeconds").at_least(600);
+            }
+        }
         "ephemeral" => source.get("volumeClaimTemplate").get("spec").present().into_iter().for_each(claim_spec),
         _ => {}
     }
@@ -95,22 +104,27 @@ fn file_mode(mode: Field) {
 pub(super) fn claim(spec: Field, old: Option<&Value>) {
     claim_spec(spec);
     let Some(old) = old.filter(|old| old["spec"] != *spec.value) else { return };
-    // A claim on the hub is a template that is never bound, so whether it may grow is for each member to say.
+
     let fixed_part = |spec: &Value| {
         let mut spec = spec.clone();
-        spec.unset(&["resources", "requests", "storage"]);
-        spec.unset(&["volumeAttributesClassName"]);
+        if old["status"]["phase"] == "Bound" {
+            spec.unset(&["resources", "requests", "storage"]);
+            spec.unset(&["volumeAttributesClassName"]);
+        }
         for once in ["volumeName", "storageClassName"].into_iter().filter(|field| old["spec"][field].is_null()) {
             spec.unset(&[once]);
         }
         spec
     };
     if fixed_part(&old["spec"]) != fixed_part(spec.value) {
-        spec.forbidden("spec is immutable after creation except resources.requests and volumeAttributesClassName");
+        spec.forbidden(
+            "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims",
+        );
     }
     let size = spec.get("resources").get("requests").get("storage");
-    if size.quantity() < old.text(&["spec", "resources", "requests", "storage"]).parse().ok() {
-        size.forbidden("field can not be less than previous value");
+    let shrinks = size.quantity() < old.text(&["spec", "resources", "requests", "storage"]).parse().ok();
+    if shrinks && size.quantity() <= old.text(&["status", "capacity", "storage"]).parse().ok() {
+        size.forbidden("field can not be less than status.capacity");
     }
 }
 
@@ -163,16 +177,14 @@ fn size(size: Field) {
 }
 
 pub(super) fn storage_class(class: Field, old: Option<&Value>) {
-    if class.get("provisioner").require() {
-        class.get("provisioner").text_matches(&class.get("provisioner").text().to_lowercase(), QUALIFIED_NAME);
-    }
+    class.get("provisioner").required(CASELESS_QUALIFIED_NAME);
     class.get("reclaimPolicy").one_of(&["Delete", "Retain"]);
     class.get("volumeBindingMode").one_of(&["Immediate", "WaitForFirstConsumer"]);
     super::unchanged(class, old, &["parameters", "provisioner", "reclaimPolicy", "volumeBindingMode"]);
 }
 
 pub(super) fn attributes_class(class: Field, old: Option<&Value>) {
-    class.get("driverName").require();
+    class.get("driverName").required(CASELESS_QUALIFIED_NAME);
     class.get("parameters").require();
     super::unchanged(class, old, &["driverName", "parameters"]);
 }

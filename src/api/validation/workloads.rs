@@ -27,12 +27,14 @@ pub(super) fn deployment(spec: Field, old: Option<&Value>) {
 }
 
 pub(super) fn replica_set(spec: Field, old: Option<&Value>) {
+    spec.get("selector").require();
     selected_template(spec, &[]);
     super::unchanged(spec, old.map(|old| &old["spec"]), &["selector"]);
 }
 
 pub(super) fn daemon_set(spec: Field, old: Option<&Value>) {
-    replica_set(spec, old);
+    selected_template(spec, &[]);
+    super::unchanged(spec, old.map(|old| &old["spec"]), &["selector"]);
     spec.get("revisionHistoryLimit").at_least(0);
     let (strategy, rolling) = (spec.get("updateStrategy"), spec.get("updateStrategy").get("rollingUpdate"));
     strategy.showing(strategy.get("type").value).among(&["RollingUpdate", "OnDelete"]);
@@ -55,9 +57,9 @@ pub(super) fn stateful_set(spec: Field, old: Option<&Value>) {
         "persistentVolumeClaimRetentionPolicy",
         "minReadySeconds",
     ];
+    spec.get("selector").require();
     selected_template(spec, spec.value.items(&["volumeClaimTemplates"]));
 
-    spec.get("serviceName").optional(DNS_LABEL);
     spec.get("podManagementPolicy").one_of(&["OrderedReady", "Parallel"]);
     spec.get("ordinals").get("start").at_least(0);
     for name in ["whenDeleted", "whenScaled"] {
@@ -71,6 +73,7 @@ pub(super) fn stateful_set(spec: Field, old: Option<&Value>) {
         _ => {}
     }
     let Some(old) = old.map(|old| &old["spec"]) else {
+        spec.get("serviceName").optional(DNS_LABEL);
         return spec.get("volumeClaimTemplates").items().for_each(|claim| volumes::claim_spec(claim.get("spec")));
     };
     let names = [old, spec.value].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
@@ -98,14 +101,10 @@ pub(super) fn replication_controller(spec: Field) {
 
 fn selected_template(spec: Field, claims: &[Value]) {
     let (selector, labels) = (spec.get("selector"), spec.get("template").get("metadata").get("labels"));
-    if !selector.is_set() {
-        selector.missing("");
-    } else if selector.is_empty() {
+    if selector.is_set() && selector.is_empty() {
         selector.invalid("an empty selector would select every pod");
     }
-    if !selector.passes(metadata::selector) {
-        selector.invalid("invalid label selector");
-    } else if !metadata::selects(selector, labels) {
+    if selector.passes(metadata::selector) && !metadata::selects(selector, labels) {
         labels.invalid("`selector` does not match template `labels`");
     }
     lasting_pods(spec, claims);
@@ -132,6 +131,14 @@ fn pod_count(count: Field, capped: bool) -> i64 {
         Some(_) => {}
     }
     percent.unwrap_or(0)
+}
+
+pub(super) fn revision(revision: Field, old: Option<&Value>) {
+    if !revision.get("data").is_set() {
+        revision.get("data").missing("");
+    }
+    revision.get("revision").at_least(0);
+    super::unchanged(revision, old, &["data"]);
 }
 
 pub(super) fn disruption_budget(spec: Field) {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::parts::{self, Parts, field_schema, field_step, item_step};
 use super::set::View;
@@ -73,7 +73,13 @@ pub(super) fn prune(schema: &Schema, value: &mut Value, released: View, owners: 
         let owners: Vec<_> = owners.iter().map(|owner| owner.child(step)).filter(|owner| owner.is_present()).collect();
         let kept = !holds(released) || owners.iter().copied().any(holds);
         if kept {
+            let is_empty = |value: &Value| value.as_object().is_some_and(Map::is_empty);
+            let was_empty = is_empty(value);
             prune(schema, value, released, &owners);
+            // An emptied struct is unset: `valueFrom: {}` would be invalid.
+            if is_struct_field && !was_empty && is_empty(value) {
+                *value = Value::Null;
+            }
         }
         kept
     };
