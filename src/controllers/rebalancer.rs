@@ -3,18 +3,15 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 
 use super::Context;
+use super::links::Identity;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
-use crate::api::karmada::binding::ObjectReference;
 use crate::api::karmada::rebalancer::{ObservedWorkload, WorkloadRebalancer};
 use crate::api::key::{Collection, ObjectKey};
 use crate::api::object::Object;
-use crate::api::resource::group_and_version;
 use crate::api::time;
-use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS};
 use crate::queue::Queue;
 use crate::registry::Registry;
 
@@ -53,7 +50,7 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
     observed.retain(|one| one.result == SUCCESSFUL || !one.result.is_empty() && spec.workloads.contains(&one.workload));
     for workload in spec.workloads {
         if observed.iter().all(|one| one.workload != workload) {
-            let (result, reason) = match find_binding(registry, &workload) {
+            let (result, reason) = match Identity::of(&workload).binding(registry.cache()).ok() {
                 Some(binding) => trigger(registry, &binding).await.map(|()| (SUCCESSFUL, ""))?,
                 None => ("Failed", "ReferencedBindingNotFound"),
             };
@@ -67,25 +64,6 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
     status.observed_generation = object.meta.generation;
     status.finish_time.get_or_insert_with(time::now);
     registry.edit(&object, |new| new.set(&["status"], serde_json::json!(status))).await.map(drop)
-}
-
-fn find_binding(registry: &Registry, workload: &ObjectReference) -> Option<Arc<Object>> {
-    #[derive(Deserialize)]
-    struct Binding {
-        spec: Spec,
-    }
-    #[derive(Deserialize)]
-    struct Spec {
-        resource: ObjectReference,
-    }
-    let identity =
-        |one: &ObjectReference| (group_and_version(&one.api_version).0.to_owned(), one.kind.clone(), one.name.clone());
-    let collection = if workload.namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
-    let bindings = registry.cache().snapshot(&collection);
-    let is_wanted = |object: &&Arc<Object>| {
-        object.parse().is_ok_and(|binding: Binding| identity(&binding.spec.resource) == identity(workload))
-    };
-    bindings.range(Some(&workload.namespace), None).find(is_wanted).cloned()
 }
 
 /// Times are whole seconds, so the trigger is put after the last decision even if both fall in one second.

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::harness::scene::CLUSTERS;
 use crate::harness::{
     Backend, Hub, KubeApiserver, Output, Pki, Process, eventually, flotilla, free_port, path_of, run,
 };
@@ -48,6 +49,20 @@ impl Fragmented {
         this
     }
 
+    /// A hub that has the credentials to ask it.
+    fn hub(&self, flags: &[&str]) -> Hub {
+        let Pki { ca, cert, key, .. } = &self.pki;
+        let tls = [
+            "--scheduler-estimator-ca-file",
+            ca,
+            "--scheduler-estimator-cert-file",
+            cert,
+            "--scheduler-estimator-key-file",
+            key,
+        ];
+        Hub::start_with(Backend::Embedded, &[flags, &tls].concat())
+    }
+
     /// grpcurl is given no proto file, so it learns everything through reflection.
     fn grpcurl(&self, client: Option<&Pki>, method: &str, request: &Value) -> Output {
         let mut command = Command::new("grpcurl");
@@ -61,6 +76,16 @@ impl Fragmented {
         request["cluster"] = "east".into();
         let reply = self.grpcurl(Some(&self.pki), &format!("{SERVICE}/{method}"), &request).ok();
         serde_json::from_str::<Value>(&reply).unwrap().as_object().unwrap().values().next().unwrap().clone()
+    }
+
+    /// As of half an hour ago.
+    fn refuse_a_pod_of_web(&self) {
+        let mut stuck = pod("web-5d4f-x", "", "9");
+        stuck["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d4f", "uid": "1", "controller": true}]);
+        self.member.create(&stuck);
+        let since = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(30);
+        let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": format!("{since:.0}")});
+        self.member.patch(&format!("{}/status", path_of(&stuck)), &json!({"status": {"conditions": [refusal]}}));
     }
 
     fn fit(&self, requirements: Value) -> Value {
@@ -107,13 +132,7 @@ fn grpcurl_learns_that_the_sum_fits_and_no_node_does() {
     eventually("the quota counts", || east.fit(in_default.clone()) == 1);
     east.member.delete("/api/v1/namespaces/default/resourcequotas/small");
 
-    let mut stuck = pod("web-5d4f-x", "", "9");
-    stuck["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d4f", "uid": "1", "controller": true}]);
-    east.member.create(&stuck);
-    let since = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(30);
-    let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": format!("{since:.0}")});
-    east.member.patch(&format!("{}/status", path_of(&stuck)), &json!({"status": {"conditions": [refusal]}}));
+    east.refuse_a_pod_of_web();
     let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "default", "name": "web"});
     let stuck_for = |minutes: u64| {
         east.ask(
@@ -140,17 +159,7 @@ fn grpcurl_learns_that_the_sum_fits_and_no_node_does() {
 #[test]
 fn a_hub_believes_a_remote_estimator_until_it_hangs_and_then_the_summary() {
     let east = Fragmented::start();
-    let Pki { ca, cert, key, .. } = &east.pki;
-    let tls = [
-        "--scheduler-estimator-ca-file",
-        ca,
-        "--scheduler-estimator-cert-file",
-        cert,
-        "--scheduler-estimator-key-file",
-        key,
-    ];
-    let flags = [&["--enable-scheduler-estimator", "--scheduler-estimator-timeout=2s"], &tls[..]].concat();
-    let hub = Hub::start_with(Backend::Embedded, &flags);
+    let hub = east.hub(&["--enable-scheduler-estimator", "--scheduler-estimator-timeout=2s"]);
     let metadata = json!({"namespace": "karmada-system", "name": "karmada-scheduler-estimator-east"});
     let spec = json!({"type": "ExternalName", "externalName": "localhost", "ports": [{"port": 10352, "targetPort": east.port}]});
     hub.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}));
@@ -166,6 +175,22 @@ fn a_hub_believes_a_remote_estimator_until_it_hangs_and_then_the_summary() {
     east.estimator.signal("STOP");
     hub.patch("/apis/apps/v1/namespaces/default/deployments/web", &json!({"spec": {"replicas": 2}}));
     eventually("the summary is taken at its word", || shares(&hub, "default", "web") == "east=2");
+}
+
+#[test]
+fn a_replica_that_stays_unschedulable_moves_to_a_cluster_with_room() {
+    let east = Fragmented::start();
+    let hub = east.hub(&["--descheduling-interval=200ms"]);
+    reported_cluster(&hub, "east", "0");
+    let address = json!({"flotilla.io/estimator-address": format!("127.0.0.1:{}", east.port)});
+    hub.patch(&format!("{CLUSTERS}/east"), &json!({"metadata": {"annotations": address}}));
+    reported_cluster(&hub, "west", "1");
+    hub.create(&deployment("default", "web", 3, "1"));
+    hub.create(&policy("default", "web", aggregated()));
+    eventually("the estimator's room is used", || shares(&hub, "default", "web") == "east=3");
+
+    east.refuse_a_pod_of_web();
+    eventually("one replica has moved", || shares(&hub, "default", "web") == "east=2 west=1");
 }
 
 #[test]

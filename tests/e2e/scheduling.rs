@@ -171,6 +171,40 @@ Copies in members: 2 to create, 1 to scale, 0 to update, 2 to delete. Nothing wa
     }
 }
 
+#[test]
+fn a_custom_kind_is_planned_and_explained_by_its_scale_subresource() {
+    let hub = hub_with_three_clusters();
+    let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"scale": scale}});
+    let names = json!({"plural": "widgets", "kind": "Widget", "shortNames": ["wg"]});
+    hub.create(&json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"},
+        "spec": {"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]},
+    }));
+    let apis = json!([{"groupVersion": "example.com/v1", "resources": [{"name": "widgets", "kind": "Widget"}]}]);
+    hub.patch(&format!("{CLUSTERS}/b/status"), &json!({"status": {"apiEnablements": apis}}));
+    let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"namespace": "default", "name": "w"}, "spec": {"size": 3}});
+    eventually("the kind is served", || hub.get("/apis/example.com/v1/widgets"));
+    hub.create(&widget);
+    let mut policy = policy("default", "w", aggregated());
+    policy["spec"]["resourceSelectors"] = json!([{"apiVersion": "example.com/v1", "kind": "Widget"}]);
+
+    let directory = scratch("plan");
+    fs::write(directory.join("list.json"), json!({"kind": "List", "items": [policy]}).to_string()).unwrap();
+    let plan = hub.flotilla(&["plan", "-f", directory.to_str().unwrap()]).ok();
+    assert!(
+        plan.starts_with("Widget default/w: create, by PropagationPolicy default/w\n  create   b   replicas 0 -> 3\n"),
+        "{plan}"
+    );
+    assert!(hub.flotilla(&["explain", "wg/w"]).ok().contains("No policy claims it."));
+    hub.create(&policy);
+    eventually("it is explained", || {
+        hub.flotilla(&["explain", "wg/w"]).ok().contains("b: 3 (room for 100 more by its summary)")
+    });
+}
+
 fn hub_with_three_clusters() -> Hub {
     let hub = Hub::start();
     ["a", "b", "c"].into_iter().for_each(|name| reported_cluster(&hub, name, "8"));

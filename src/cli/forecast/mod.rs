@@ -85,7 +85,7 @@ impl Hub {
             namespaces,
         };
         let clusters: Vec<Cluster> =
-            hub.list_stored(&CLUSTERS, "").await.with_context(|| format!("is {server} a flotilla hub?"))?;
+            hub.list_stored(&CLUSTERS, "").await.with_context(|| format!("cannot read the hub at {server}"))?;
         hub.fleet = clusters.into_iter().collect();
         hub.learn_custom_kinds().await?;
         hub.read_namespace("").await?;

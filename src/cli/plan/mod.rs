@@ -18,7 +18,9 @@ use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::policy::PropagationPolicy;
 use crate::api::key::ObjectKey;
-use crate::api::well_known::{CLUSTER_POLICIES, NAMESPACES, POLICIES};
+use crate::api::well_known::{
+    CLUSTER_POLICIES, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, POLICIES,
+};
 use crate::controllers::binder::claim;
 use crate::controllers::binder::plan::{self as binder, Claim};
 use crate::controllers::dependencies::{self, DEPENDENCIES, Need};
@@ -44,8 +46,8 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let objects = input::read(&args.files)?;
     let hub = Hub::connect(&args.options).await?;
-    let mut planner =
-        Planner { hub, interpreter: Interpreter::default(), templates: BTreeMap::new(), plan: Plan::default() };
+    let interpreter = interpreter_of(&hub).await?;
+    let mut planner = Planner { hub, interpreter, templates: BTreeMap::new(), plan: Plan::default() };
     let mut edited_policies = Vec::new();
     for (position, (file, object)) in (0..).zip(objects) {
         let what = format!("{file}: {}", title(object.text(&["kind"]), object.namespace(), object.name()));
@@ -55,6 +57,18 @@ pub async fn run(args: Args) -> Result<()> {
         planner.add_selected(&policy).await?;
     }
     args.options.print(&planner.finish().await?)
+}
+
+/// It runs the hub's scripts. Of its webhooks it knows only that they exist, so it does not guess at their kinds.
+async fn interpreter_of(hub: &Hub) -> Result<Interpreter> {
+    let interpreter = Interpreter::default();
+    for collection in [CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS] {
+        for object in hub.list_stored::<Value>(&collection, "").await? {
+            let key = collection.key("", object.name());
+            interpreter.learn(&key, Some(&as_cached(&key, &object)?));
+        }
+    }
+    Ok(interpreter)
 }
 
 struct Planner {
@@ -230,9 +244,17 @@ impl Planner {
             notes.push("The policy is lazy: it takes effect at the template's next change.".into());
             return Ok(());
         }
-        let replicas = self.interpreter.replicas(object).await?;
-        let claim =
-            Claim { policy, replicas, needs: dependencies::of_template(&self.interpreter, policy, object).await? };
+        let read = futures::try_join!(
+            self.interpreter.replicas(object),
+            dependencies::of_template(&self.interpreter, policy, object)
+        );
+        let claim = match read {
+            Ok((replicas, needs)) => Claim { policy, replicas, needs },
+            Err(error) => {
+                notes.push(format!("Its placement is not planned, since it cannot be interpreted here: {error}"));
+                return Ok(());
+            }
+        };
         let binding =
             binder::binding(self.hub.bindings.get(key), object, &binder::content_digest(object), Some(claim), &[]);
         let mut binding: ResourceBinding = serde_json::from_value(binding)?;

@@ -106,7 +106,7 @@ impl Hub {
 }
 
 fn key(name: &str) -> ObjectKey {
-    BINDINGS.key("default", name)
+    BINDINGS.key("default", &format!("{name}-deployment"))
 }
 
 fn aggregated() -> Value {
