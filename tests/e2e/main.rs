@@ -13,6 +13,12 @@ mod access;
 
 mod certificates;
 
+mod clients;
+
+mod differential;
+
+mod limits;
+
 mod serve;
 
 mod store_conformance;
