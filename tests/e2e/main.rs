@@ -11,6 +11,8 @@ mod extensions;
 
 mod access;
 
+mod backups;
+
 mod certificates;
 
 mod clients;
@@ -20,6 +22,12 @@ mod differential;
 mod limits;
 
 mod serve;
+
+mod lifecycle;
+
+mod operations;
+
+mod storage;
 
 mod store_conformance;
 
