@@ -6,6 +6,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use regex::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_saphyr::UserMessageFormatter;
 
 use super::cipher::{Key, Mode};
 use crate::api::key::Collection;
@@ -81,8 +82,8 @@ resources:
 }
 
 pub fn parse(text: &str) -> anyhow::Result<Vec<Rule>> {
-    let files: Vec<File> =
-        serde_saphyr::from_str_multiple(text).map_err(|error| anyhow!(redact(&error.without_snippet().to_string())))?;
+    let files: Vec<File> = serde_saphyr::from_str_multiple(text)
+        .map_err(|error| anyhow!(redact(&error.without_snippet().render_with_formatter(&UserMessageFormatter))))?;
     let [file] = &files[..] else {
         bail!("it must hold one YAML document, not {}", files.len());
     };
