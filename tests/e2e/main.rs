@@ -2,7 +2,6 @@
 //!
 //! This is one test binary, so that it links once and its tests can share slow servers.
 
-#[allow(dead_code, unused_imports)]
 mod harness;
 
 mod encodings;
