@@ -13,7 +13,11 @@ pub mod overrides;
 
 pub mod metrics;
 
+pub mod install;
+
 pub mod pki;
+
+pub mod proxy;
 
 pub mod server;
 

@@ -19,6 +19,7 @@ use crate::api::error::ApiError;
 /// The release of Kubernetes whose API is served.
 const MINOR_VERSION: &str = "34";
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
+const READINESS: [Check; 3] = [Check::Ping, Check::Store, Check::Shutdown];
 
 #[derive(Clone, Copy)]
 enum Check {
@@ -36,11 +37,19 @@ pub(super) async fn answer(server: &ApiServer, request: &Request) -> Option<Resu
         "version" if only.is_empty() => return Some(Ok(version())),
         "livez" => &[Check::Ping],
         "healthz" => &[Check::Ping, Check::Store],
-        "readyz" => &[Check::Ping, Check::Store, Check::Shutdown],
+        "readyz" => &READINESS,
         _ => return None,
     };
     let checks = Vec::from_iter(checks.iter().copied().filter(|check| only.is_empty() || check.name() == only));
     Some(if checks.is_empty() { Err(response::no_such_path()) } else { Ok(run(server, request, probe, &checks).await) })
+}
+
+/// With the reason, for someone who may know it.
+pub(super) async fn readiness(server: &ApiServer) -> Result<(), String> {
+    for check in READINESS {
+        check.run(server).await?;
+    }
+    Ok(())
 }
 
 async fn run(server: &ApiServer, request: &Request, probe: &str, checks: &[Check]) -> Response {
@@ -50,7 +59,9 @@ async fn run(server: &ApiServer, request: &Request, probe: &str, checks: &[Check
         let (sign, verdict) = if request.query.all("exclude").any(|excluded| excluded == name) {
             ('+', "excluded: ok")
         } else if let Err(error) = check.run(server).await {
-            tracing::warn!(probe, check = name, error, "health check failed");
+            if !matches!(check, Check::Shutdown) {
+                tracing::warn!(probe, check = name, error, "health check failed");
+            }
             healthy = false;
             ('-', "failed: reason withheld")
         } else {
@@ -80,7 +91,7 @@ impl Check {
                 Ok(synced) => synced.map_err(|error| error.message),
                 Err(_) => Err(format!("no answer within {STORE_TIMEOUT:?}")),
             },
-            Self::Shutdown if server.stopping.is_cancelled() => Err("the server is stopping".into()),
+            Self::Shutdown if server.leaving.is_cancelled() => Err("the server is stopping".into()),
             Self::Ping | Self::Shutdown => Ok(()),
         }
     }

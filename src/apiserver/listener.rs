@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::{Method, Request};
+use http::header::CONNECTION;
+use http::{HeaderValue, Method, Request, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -106,11 +107,16 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr)
 }
 
 async fn answer(server: Arc<ApiServer>, peer: Arc<Peer>, request: Request<Incoming>) -> Result<Response, Infallible> {
-    let is_head = request.method() == Method::HEAD;
+    let (is_head, is_http1) = (request.method() == Method::HEAD, request.version() < Version::HTTP_2);
     let mut response = server.handle(request, &peer).await;
     if is_head {
         // hyper leaves the body out only on HTTP/1.1, and on HTTP/2 clients take one for a protocol error.
         *response.body_mut() = Body::Left(Default::default());
+    }
+    // HTTP/1 has no GOAWAY, and closing an idle connection races with the client's next request. So a server that is
+    // about to stop closes each busy one with a reply.
+    if is_http1 && server.leaving.is_cancelled() && !response.status().is_informational() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response)
 }

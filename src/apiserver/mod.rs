@@ -33,6 +33,8 @@ mod pipeline;
 
 mod query;
 
+mod replica;
+
 mod resources;
 
 mod response;
@@ -45,6 +47,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use self::audit::AuditOptions;
+pub use self::replica::{PATH as REPLICA_PATH, Report as ReplicaReport};
 use crate::api::error::ApiError;
 use crate::extension::{self, Aggregator};
 use crate::pki::Keyring;
@@ -92,6 +95,8 @@ pub struct ApiServer {
     aggregator: Aggregator,
     in_flight: limits::InFlight,
     openapi: openapi::Documents,
+    keyring: Arc<Keyring>,
+    leaving: CancellationToken,
     stopping: CancellationToken,
 }
 
@@ -111,8 +116,15 @@ impl ApiServer {
             in_flight: limits::InFlight::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
             registry,
+            keyring,
+            leaving: stopping.child_token(),
             stopping,
         })
+    }
+
+    /// Once this is cancelled the server still serves, but is unready, and sends its clients elsewhere.
+    pub fn leaving(&self) -> CancellationToken {
+        self.leaving.clone()
     }
 
     /// Returns when the server has been told to stop and its last connection has closed.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::client::{Client, load_config};
+use crate::client::{Client, load_replicas};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Hub")]
@@ -35,19 +35,32 @@ impl HubFlags {
         Self { kubeconfig: Some(kubeconfig), ..Self::default() }
     }
 
+    /// For the first of the hub's nodes that answers. If none does, the caller's own request says why.
     pub async fn config(&self) -> Result<kube::Config> {
-        let mut config = load_config(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
-        if self.as_user.is_some() {
-            config.auth_info.impersonate.clone_from(&self.as_user);
-            config.auth_info.impersonate_groups = Some(self.as_group.clone());
+        let mut configs = self.replicas().await?;
+        if configs.len() == 1 {
+            return Ok(configs.swap_remove(0));
         }
-        if let Some(uid) = &self.as_uid {
-            config.headers.push((http::HeaderName::from_static("impersonate-uid"), uid.parse()?));
-        }
-        Ok(config)
+        let client = Client::across(configs.clone())?;
+        client.get("/version").await.ok();
+        Ok(configs.swap_remove(client.replica()))
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        Ok(Client::new(self.config().await?)?)
+        Ok(Client::across(self.replicas().await?)?)
+    }
+
+    pub async fn replicas(&self) -> Result<Vec<kube::Config>> {
+        let mut configs = load_replicas(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        for config in &mut configs {
+            if self.as_user.is_some() {
+                config.auth_info.impersonate.clone_from(&self.as_user);
+                config.auth_info.impersonate_groups = Some(self.as_group.clone());
+            }
+            if let Some(uid) = &self.as_uid {
+                config.headers.push((http::HeaderName::from_static("impersonate-uid"), uid.parse()?));
+            }
+        }
+        Ok(configs)
     }
 }

@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, default_value = "edit")]
     role: String,
 
-    /// URL under which its holder reaches the hub; repeat it for each node [default: the one that you use]
+    /// URL under which its holder reaches the hub; repeat it for each node [default: those that you use]
     #[arg(long, value_name = "URL")]
     server: Vec<ServerUrl>,
 
@@ -71,7 +71,10 @@ pub async fn run(args: Args) -> Result<()> {
     let ca = config.root_cert.as_ref().context("your kubeconfig names no CA, so there is none to hand on")?;
     let ca_pem = String::from_iter(ca.iter().map(|der| crate::pki::to_pem(der)));
     let urls = match args.server.as_slice() {
-        [] => vec![config.cluster_url.to_string().parse().map_err(anyhow::Error::msg).context("give --server")?],
+        [] => {
+            let own = args.hub.replicas().await?.into_iter().map(|config| config.cluster_url.to_string().parse());
+            own.collect::<Result<_, _>>().map_err(anyhow::Error::msg).context("give --server")?
+        }
         given => given.to_vec(),
     };
     for url in &urls {

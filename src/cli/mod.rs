@@ -33,7 +33,15 @@ mod plan;
 
 mod restore;
 
+mod init;
+
+mod install;
+
+mod proxy;
+
 mod serve;
+
+mod status;
 
 mod storage;
 
@@ -70,6 +78,14 @@ enum Command {
 
     Unjoin(Box<unjoin::Args>),
 
+    Init(Box<init::Args>),
+
+    Install(install::Args),
+
+    Status(Box<status::Args>),
+
+    Proxy(proxy::Args),
+
     Certs(certs::Args),
 
     Kubeconfig(kubeconfig::Args),
@@ -97,6 +113,14 @@ impl Command {
             Self::Join(args) => join::run(*args).await,
 
             Self::Unjoin(args) => unjoin::run(*args).await,
+
+            Self::Init(args) => init::run(*args),
+
+            Self::Install(args) => install::run(args),
+
+            Self::Status(args) => status::run(*args).await,
+
+            Self::Proxy(args) => proxy::run(args).await,
 
             Self::Certs(args) => certs::run(args),
 

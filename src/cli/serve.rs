@@ -10,9 +10,11 @@ use std::path::PathBuf;
 use std::pin::pin;
 
 use anyhow::{Context, Result};
+use futures::FutureExt;
+use sd_notify::NotifyState;
 
 use super::storage::Storage;
-use super::{export_line, flag_file, termination};
+use super::{duration, export_line, flag_file, termination};
 use crate::controllers::scope::Scope;
 use crate::pki::{AltName, ServerUrl};
 use crate::server::{Config, Server};
@@ -41,6 +43,10 @@ pub struct Args {
     /// URL that admin.kubeconfig names in place of the local one; repeat it for each node. The certificate covers it
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     advertise_url: Vec<ServerUrl>,
+
+    /// How long to go on serving after SIGTERM with /readyz failing, so that balancers can stop sending first
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    shutdown_delay_duration: std::time::Duration,
 
     /// Most reads in flight, watches and health checks aside. 0 means no limit
     #[arg(long, value_name = "N", default_value_t = apiserver::Options::DEFAULT_READS_IN_FLIGHT)]
@@ -74,7 +80,8 @@ pub async fn run(args: Args) -> Result<()> {
     tracing::info!(url = server.url(), "serving");
     // Nobody may be reading, and that is no reason to stop serving.
     writeln!(io::stdout(), "{}", export_line(server.kubeconfig_path())).ok();
-    server.run_until(stop).await
+    sd_notify::notify(&[NotifyState::Ready]).context("cannot notify systemd")?;
+    server.run_until(stop.map(|()| _ = sd_notify::notify(&[NotifyState::Stopping]))).await
 }
 
 impl Args {
@@ -83,6 +90,7 @@ impl Args {
             Scope::skipping(&self.skipped_propagating_namespaces).context("--skipped-propagating-namespaces")?;
         Ok(Config {
             listen: self.listen,
+            shutdown_delay: self.shutdown_delay_duration,
             tls_names: self.tls_san,
             advertised: self.advertise_url,
             store: self.storage.into_options()?,

@@ -8,6 +8,10 @@ mod kubeconfig;
 
 mod member;
 
+mod replicas;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,9 +23,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 pub use follow::{Event, Follow};
-pub use kubeconfig::load_config;
+pub use kubeconfig::{load_config, load_replicas};
 pub use member::{member_config, member_secret_data};
 
+use self::replicas::Replicas;
 use crate::api::error::ApiError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,10 +39,28 @@ pub const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
 /// Clones share their connections.
 #[derive(Clone)]
-pub struct Client(kube::Client);
+pub struct Client(Arc<Replicas>);
 
 impl Client {
-    pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
+    pub fn new(config: kube::Config) -> Result<Self, ApiError> {
+        Self::across(vec![config])
+    }
+
+    /// For the replicas of one hub, as [`load_replicas`] gives them. It moves on to the next when one fails.
+    pub fn across(configs: Vec<kube::Config>) -> Result<Self, ApiError> {
+        let clients = configs.into_iter().map(Self::connect).collect::<Result<Vec<_>, _>>()?;
+        if clients.is_empty() {
+            return Err(ApiError::internal("a client needs a server"));
+        }
+        Ok(Self(Arc::new(Replicas { clients, current: AtomicUsize::new(0) })))
+    }
+
+    /// The index of the replica in use.
+    pub fn replica(&self) -> usize {
+        self.0.current.load(Relaxed)
+    }
+
+    fn connect(mut config: kube::Config) -> Result<kube::Client, ApiError> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // The callers' queues retry, and know when to stop.
         config.default_retry = false;
@@ -45,12 +68,12 @@ impl Client {
         let server = config.cluster_url.clone();
         let unusable =
             |error| ApiError::bad_request(format!("the credentials for {server} cannot be used: {}", causes(&error)));
-        kube::Client::try_from(config).map(Self).map_err(unusable)
+        kube::Client::try_from(config).map_err(unusable)
     }
 
     /// The namespace of the kubeconfig's context.
     pub fn default_namespace(&self) -> &str {
-        self.0.default_namespace()
+        self.0.clients[0].default_namespace()
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
@@ -111,7 +134,7 @@ impl Client {
     }
 
     async fn open(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
-        let request = request.body(Body::from(body)).map_err(ApiError::bad_request)?;
+        let request = request.body(Bytes::from(body)).map_err(ApiError::bad_request)?;
         let reply = self.0.send(request).await.map_err(|error| unreachable(causes(&error)))?;
         let code = reply.status();
         if code.as_u16() < 400 {

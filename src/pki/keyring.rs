@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::files::Files;
 use super::leaf::Issuance;
-use super::{AltName, Error, Pki, require_established};
+use super::{AltName, Error, Pki, maintenance, require_established};
 
 pub struct Keyring {
     dir: PathBuf,
@@ -39,6 +39,10 @@ impl Keyring {
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<Pki>> {
         self.current.subscribe()
+    }
+
+    pub fn list(&self) -> Result<Vec<maintenance::Summary>, Error> {
+        maintenance::list(&self.dir)
     }
 
     /// Reads the folder again, and renews what is due.

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Error, Leaf, ServerUrl, files};
 
+/// On a cluster, lists every URL of the same hub, for flotilla's own clients to fall back on.
+pub const REPLICAS_EXTENSION: &str = "flotilla.io/replicas";
+
 pub struct Kubeconfig<'a> {
     /// Each gets a context. The first is `flotilla`, and the current one; the next is `flotilla-2`.
     pub urls: &'a [ServerUrl],
@@ -30,7 +33,12 @@ impl Kubeconfig<'_> {
             json!({"name": name, "context": context})
         };
         let clusters = self.urls.iter().enumerate().map(|(index, url)| {
-            json!({"name": name(index), "cluster": {"server": url.to_string(), "certificate-authority-data": self.ca()}})
+            let mut cluster = json!({"server": url.to_string(), "certificate-authority-data": self.ca()});
+            if self.urls.len() > 1 {
+                let servers = Vec::from_iter(self.urls.iter().map(ToString::to_string));
+                cluster["extensions"] = json!([{"name": REPLICAS_EXTENSION, "extension": {"servers": servers}}]);
+            }
+            json!({"name": name(index), "cluster": cluster})
         });
         // Scripts written for Karmada ask for this context by name.
         let karmada = context("karmada-apiserver".into(), name(0));

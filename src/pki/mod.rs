@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 pub use authority::{Authority, to_pem};
 use files::Files;
 pub use keyring::Keyring;
-pub use kubeconfig::{Credential, Kubeconfig};
+pub use kubeconfig::{Credential, Kubeconfig, REPLICAS_EXTENSION};
 pub use leaf::Leaf;
 use leaf::{Issuance, Profile};
 pub use names::{AltName, ServerUrl, Subject};

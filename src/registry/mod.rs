@@ -94,6 +94,11 @@ impl Registry {
         self.shared.admission.write().push(step);
     }
 
+    /// For how the store stands. Writes must go through the registry.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// Waits until the cache holds every write that any replica has acknowledged.
     pub async fn sync(&self) -> Result<(), ApiError> {
         Ok(self.store.sync().await?)

@@ -13,7 +13,7 @@ use crate::api::object::Object;
 use crate::api::resource::Resource;
 use crate::api::selector::{FieldSelector, LabelSelector};
 use crate::api::table;
-use crate::store::Snapshot;
+use crate::store::{Snapshot, StoreError};
 
 /// How long a read waits for a revision that this replica has not seen.
 const CATCH_UP: Duration = Duration::from_secs(3);
@@ -94,6 +94,9 @@ impl Registry {
         let (Freshness::NotOlderThan(revision) | Freshness::Exact(revision)) = freshness else {
             return self.sync().await;
         };
+        if self.store.cut_off().is_cancelled() {
+            return Err(StoreError::Unavailable("this replica has lost etcd".into()).into());
+        }
         tokio::time::timeout(CATCH_UP, self.cache().reached(revision)).await.map_err(|_| {
             let message =
                 format!("Timeout: Too large resource version: {revision}, current: {}", self.cache().revision());

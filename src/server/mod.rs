@@ -13,6 +13,7 @@ mod renewal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinHandle;
@@ -33,6 +34,8 @@ pub struct Config {
     pub tls_names: Vec<AltName>,
     /// The URLs for `admin.kubeconfig`. With none, it names the local address.
     pub advertised: Vec<ServerUrl>,
+    /// How long it goes on serving after it has said that it will stop.
+    pub shutdown_delay: Duration,
     pub store: store::Options,
     pub api: apiserver::Options,
     pub controllers: controllers::Config,
@@ -46,6 +49,7 @@ impl Config {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             tls_names: Vec::new(),
             advertised: Vec::new(),
+            shutdown_delay: Duration::ZERO,
             store: store::Options { data_dir, ..Default::default() },
             api: apiserver::Options::default(),
             controllers: controllers::Config::default(),
@@ -59,6 +63,8 @@ pub struct Server {
     kubeconfig: PathBuf,
     store: Store,
     renewal: AbortOnDropHandle<()>,
+    leaving: CancellationToken,
+    shutdown_delay: Duration,
     api: Part,
     controllers: Part,
 }
@@ -97,11 +103,21 @@ impl Server {
         let (url, kubeconfig) = (address::url(bound).to_string(), data_dir.join(pki::ADMIN_KUBECONFIG));
         keyring.current().write_admin_kubeconfig(&kubeconfig, &urls)?;
         let renewal = AbortOnDropHandle::new(tokio::spawn(renewal::run(keyring.clone(), kubeconfig.clone(), urls)));
+        let (leaving, shutdown_delay) = (api.leaving(), config.shutdown_delay);
         let api = Part::spawn(stop_api, api.serve(listener));
 
         let stop_leading = CancellationToken::new();
         let leading = lead(store.clone(), registry, keyring, config.controllers, estimators, stop_leading.clone());
-        Ok(Self { url, kubeconfig, store, renewal, api, controllers: Part::spawn(stop_leading, leading) })
+        Ok(Self {
+            url,
+            kubeconfig,
+            store,
+            renewal,
+            leaving,
+            shutdown_delay,
+            api,
+            controllers: Part::spawn(stop_leading, leading),
+        })
     }
 
     pub fn url(&self) -> &str {
@@ -126,9 +142,10 @@ impl Server {
         }
     }
 
-    /// Hands over the leadership, lets requests in flight finish, and frees the data directory.
+    /// Goes unready, hands over the leadership, lets requests in flight finish, and frees the data directory.
     pub async fn shutdown(self) {
-        self.controllers.stop().await;
+        self.leaving.cancel();
+        tokio::join!(self.controllers.stop(), tokio::time::sleep(self.shutdown_delay));
         self.api.stop().await;
         self.renewal.abort();
         self.store.close().await;

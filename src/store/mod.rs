@@ -12,6 +12,7 @@ mod etcd;
 mod leadership;
 mod mirror;
 mod record;
+mod status;
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -19,19 +20,23 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
+use tokio_util::sync::CancellationToken;
 
 pub use self::backup::{Backup, Restore, Restored};
 pub use self::cache::{Cache, Change, Compacted, Observer, Snapshot, Watch};
 use self::data_dir::DataDir;
 use self::embedded::Embedded;
 use self::encryption::Keyring;
+pub use self::encryption::{FILE_NAME as ENCRYPTION_FILE, generate as new_encryption_config};
 use self::etcd::Etcd;
 pub use self::etcd::EtcdOptions;
 use self::leadership::Fence;
 pub use self::leadership::Leadership;
 pub use self::mirror::Mirror;
+pub use self::status::{EtcdMember, Status};
 use crate::api::key::{ObjectKey, Revision};
 use crate::metrics::{self, Label};
 
@@ -94,6 +99,8 @@ struct Shared {
     backend: Backend,
     keyring: Arc<Keyring>,
     data_dir: Option<DataDir>,
+    /// Of the latest term as the leader.
+    fence: Mutex<Option<Fence>>,
 }
 
 enum Backend {
@@ -120,7 +127,7 @@ impl Store {
             None => Embedded::open(&data_dir, config, &cache)?,
             Some(etcd) => Etcd::open(etcd, &data_dir, config, &cache).await?,
         };
-        let store = Self::new(Shared { cache, backend, keyring, data_dir: Some(data_dir) });
+        let store = Self::new(Shared { cache, backend, keyring, data_dir: Some(data_dir), fence: Mutex::default() });
         store.rewrite(stale).await;
         Ok(store)
     }
@@ -129,7 +136,7 @@ impl Store {
     pub fn temporary() -> Self {
         let cache = Cache::new();
         let backend = Backend::Embedded(Embedded::in_memory(&cache));
-        Self::new(Shared { cache, backend, keyring: Arc::default(), data_dir: None })
+        Self::new(Shared { cache, backend, keyring: Arc::default(), data_dir: None, fence: Mutex::default() })
     }
 
     fn new(shared: Shared) -> Self {
@@ -203,7 +210,24 @@ impl Store {
                 (fence, Some(keeper))
             }
         };
+        *self.shared.fence.lock() = Some(fence.clone());
         Leadership::new(self, fence, keeper)
+    }
+
+    /// Is cancelled once the cache can no longer follow the log. When it can again, this gives a new token.
+    pub fn cut_off(&self) -> CancellationToken {
+        match &self.shared.backend {
+            Backend::Embedded(_) => CancellationToken::new(),
+            Backend::Etcd(etcd) => etcd.cut_off(),
+        }
+    }
+
+    pub async fn status(&self) -> Status {
+        let etcd = match &self.shared.backend {
+            Backend::Embedded(_) => Default::default(),
+            Backend::Etcd(etcd) => etcd.members().await,
+        };
+        Status { leads: self.shared.fence.lock().as_ref().is_some_and(|fence| !fence.is_lost()), etcd }
     }
 
     /// Closes the back end and frees the data directory. Later commits fail.

@@ -4,6 +4,10 @@
 
 mod harness;
 
+mod high_availability;
+
+mod proxy;
+
 mod encodings;
 
 mod extensions;

@@ -31,6 +31,7 @@ pub(super) async fn watch(server: &ApiServer, request: &Request, target: Target)
     let seconds = seconds.unwrap_or_else(|| rand::random_range(LONGEST_SECONDS / 2..LONGEST_SECONDS));
     let bookmarks = query.flag("allowWatchBookmarks").unwrap_or_default();
 
+    let cut_off = server.registry.store().cut_off();
     let watcher = match server.registry.watch(target, read::filter(query)?, start).await {
         Ok(watcher) => watcher,
         // Clients look for this one in the stream, and list again.
@@ -49,6 +50,7 @@ pub(super) async fn watch(server: &ApiServer, request: &Request, target: Target)
         deadline,
         tick: Box::pin(sleep_until(deadline.min(now + BOOKMARK_EVERY))),
         stopping: Box::pin(server.stopping.clone().cancelled_owned()),
+        cut_off: Box::pin(cut_off.cancelled_owned()),
     };
     Ok(response::streamed(JSON, stream::unfold(events, async |mut events| Some((events.next().await?, events)))))
 }
@@ -83,6 +85,8 @@ struct Events {
     /// The next bookmark or the deadline, whichever is first.
     tick: Pin<Box<Sleep>>,
     stopping: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// Without the store, silence would pass for "nothing has changed".
+    cut_off: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
 impl Events {
@@ -97,6 +101,7 @@ impl Events {
             tokio::select! {
                 biased;
                 () = &mut self.stopping => self.has_ended = true,
+                () = &mut self.cut_off => self.has_ended = true,
                 () = &mut self.tick => {
                     self.has_ended = self.tick.deadline() >= self.deadline;
                     self.tick.as_mut().reset(self.deadline.min(Instant::now() + BOOKMARK_EVERY));

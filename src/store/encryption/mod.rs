@@ -17,12 +17,13 @@ use bytes::Bytes;
 
 use self::cipher::Key;
 use self::config::Rule;
+pub use self::config::generate;
 use super::data_dir::DataDir;
 use crate::api::codec;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{SECRETS, WORKS};
 
-pub(super) const FILE_NAME: &str = "encryption.yaml";
+pub const FILE_NAME: &str = "encryption.yaml";
 
 /// The default protects nothing.
 #[derive(Default)]
@@ -47,7 +48,7 @@ impl Keyring {
                     own.display()
                 );
             }
-            data_dir.write(FILE_NAME, config::generate().as_bytes())?;
+            data_dir.write(FILE_NAME, generate().as_bytes())?;
         }
         let path = config.unwrap_or(&own);
         Ok(Self {

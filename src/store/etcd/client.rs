@@ -3,6 +3,7 @@
 //! Every call has a deadline. A call that changes data moves on to the next endpoint only if it
 //! was never sent.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -17,14 +18,16 @@ use super::EtcdOptions;
 use super::endpoints::{Credentials, Endpoints};
 use super::wire::kv_client::KvClient;
 use super::wire::lease_client::LeaseClient;
+use super::wire::maintenance_client::MaintenanceClient;
 use super::wire::watch_client::WatchClient;
 use super::wire::*;
-use crate::store::StoreError;
+use crate::store::{EtcdMember, StoreError};
 
 /// Longer than etcd's own limit of 7 s, whose error says more.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Short enough to try another endpoint before a lease runs out.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Client {
     options: EtcdOptions,
@@ -130,6 +133,13 @@ impl Client {
         .await
     }
 
+    /// What each endpoint says about itself.
+    pub async fn members(&self) -> BTreeMap<String, Result<EtcdMember, String>> {
+        let channels = self.endpoints.read().channels.clone();
+        let members = futures::future::join_all(channels.into_iter().map(member)).await;
+        self.options.servers.iter().cloned().zip(members).collect()
+    }
+
     async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         repeat: Repeat,
@@ -157,6 +167,15 @@ impl Client {
         }
         Err(StoreError::Unavailable(failures.join("; ")))
     }
+}
+
+async fn member(channel: Channel) -> Result<EtcdMember, String> {
+    let reply = tokio::time::timeout(STATUS_TIMEOUT, MaintenanceClient::new(channel).status(Empty {})).await;
+    let reply = reply.map_err(|_| format!("no answer within {STATUS_TIMEOUT:?}"))?;
+    let StatusResponse { header, version, db_size, leader, errors } =
+        reply.map_err(|status| describe(&status))?.into_inner();
+    let leads = header.is_some_and(|header| header.member_id == leader);
+    Ok(EtcdMember { version, bytes: db_size, leads, errors })
 }
 
 /// The deepest cause, since the layers above it say only "transport error".

@@ -15,8 +15,9 @@ use super::wire::{Compare, Operation, TxnRequest};
 use crate::store::StoreError;
 use crate::store::leadership::Fence;
 
-const LEASE_TTL: Duration = Duration::from_secs(3);
-const RENEW_INTERVAL: Duration = Duration::from_millis(750);
+/// If etcd's own leader dies too, its successor starts this again, after an election.
+const LEASE_TTL: Duration = Duration::from_secs(2);
+const RENEW_INTERVAL: Duration = Duration::from_millis(400);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 struct Lease {

@@ -36,10 +36,13 @@ pub(super) struct Link {
     /// Why the link closed itself.
     halted: OnceLock<String>,
     pub closed: CancellationToken,
+    /// Cancelled while the tailer cannot reach etcd.
+    pub cut_off: parking_lot::Mutex<CancellationToken>,
 }
 
 impl Link {
     pub fn new(client: Client, layout: Layout, stamp: Stamp, keyring: Arc<Keyring>, cache: Cache) -> Self {
+        let closed = CancellationToken::new();
         Self {
             client,
             layout,
@@ -49,7 +52,8 @@ impl Link {
             term: watch::Sender::new(0),
             stuck: parking_lot::Mutex::default(),
             halted: OnceLock::new(),
-            closed: CancellationToken::new(),
+            cut_off: closed.child_token().into(),
+            closed,
         }
     }
 

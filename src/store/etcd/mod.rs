@@ -13,6 +13,7 @@ mod stamp;
 mod tailer;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use self::client::Client;
 use self::layout::Layout;
@@ -28,7 +30,7 @@ pub(super) use self::restore::Target;
 use self::tailer::Tailer;
 use super::data_dir::{DataDir, Identity};
 use super::leadership::Fence;
-use super::{Backend, Cache, Change, Opened, StoreError, Write, record};
+use super::{Backend, Cache, Change, EtcdMember, Opened, StoreError, Write, record};
 use crate::api::key::Revision;
 
 #[derive(Clone, Debug)]
@@ -143,6 +145,14 @@ impl Etcd {
     /// Waits for a term as the leader; returns its fence and the task that keeps it.
     pub async fn campaign(&self) -> (Fence, JoinHandle<()>) {
         election::campaign(&self.link).await
+    }
+
+    pub fn cut_off(&self) -> CancellationToken {
+        self.link.cut_off.lock().child_token()
+    }
+
+    pub async fn members(&self) -> BTreeMap<String, Result<EtcdMember, String>> {
+        self.link.client.members().await
     }
 
     pub fn close(&self) {

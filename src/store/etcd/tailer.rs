@@ -3,19 +3,24 @@
 //! The cache never skips a change and never goes back. If etcd was wiped or rolled back, or holds
 //! a value that cannot be read, the tailer stops there, so that nothing seems to be deleted.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use tokio::time::timeout;
+use tonic::Streaming;
 
 use super::wire::watch_response::Event;
-use super::wire::{RangeRequest, watch_request};
+use super::wire::{RangeRequest, WatchResponse, watch_request};
 use super::{Link, client};
 use crate::store::record::{self, Reader};
 use crate::store::{Change, Write};
 
 const PAGE_OBJECTS: u64 = 1000;
 const RESUME_DELAY: Duration = Duration::from_millis(100);
+/// How long the watch may be down before the cache counts as stale. Moving to another member takes far less.
+const GRACE: Duration = Duration::from_secs(1);
 const RELOAD_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Tailer {
@@ -74,8 +79,25 @@ impl Tailer {
         Ok(reader.stale)
     }
 
-    /// Applies events until the watch fails, or until only a new load can help.
-    async fn follow(&mut self) -> anyhow::Result<()> {
+    /// Watches from where the cache stands. While that fails, or takes long, the replica counts as cut off.
+    async fn resume(&mut self) -> anyhow::Result<Streaming<WatchResponse>> {
+        let link = self.link.clone();
+        let cut_off = link.cut_off.lock().clone();
+        let mut watch = pin!(self.watch());
+        let replies = match timeout(GRACE, &mut watch).await {
+            Ok(replies) => replies.inspect_err(|_| cut_off.cancel())?,
+            Err(_) => {
+                cut_off.cancel();
+                watch.await?
+            }
+        };
+        if cut_off.is_cancelled() {
+            *link.cut_off.lock() = link.closed.child_token();
+        }
+        Ok(replies)
+    }
+
+    async fn watch(&mut self) -> anyhow::Result<Streaming<WatchResponse>> {
         if self.must_reload {
             self.load().await?;
             *self.link.stuck.lock() = None;
@@ -86,7 +108,12 @@ impl Tailer {
         // One revision early, since etcd before 3.5.16 silently drops a deletion that is both the
         // first revision of a watch and the point of a compaction.
         let create = watch_request::Create { key, range_end, start_revision: self.seen };
-        let mut replies = self.link.client.watch(&create).await?;
+        Ok(self.link.client.watch(&create).await?)
+    }
+
+    /// Applies events until the watch fails, or until only a new load can help.
+    async fn follow(&mut self) -> anyhow::Result<()> {
+        let mut replies = self.resume().await?;
         if self.trouble.take().is_some() {
             tracing::info!("following etcd again");
         }

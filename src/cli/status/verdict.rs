@@ -1,0 +1,196 @@
+//! Turns what the replicas said into tables, and a list of what is wrong.
+
+use std::collections::BTreeMap;
+
+use comfy_table::{Table, presets};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::api::json::Json;
+use crate::apiserver::ReplicaReport;
+
+/// Leaves are renewed months before this, so it means that renewal fails or that a CA is near its end.
+const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
+
+pub struct Survey {
+    pub replicas: Vec<Replica>,
+    pub members: Result<Value, String>,
+    /// Otherwise there may be more replicas, and the leader among them.
+    pub sees_all: bool,
+}
+
+pub struct Replica {
+    pub name: String,
+    pub url: String,
+    pub report: Result<ReplicaReport, String>,
+    pub answered: Timestamp,
+    /// None if it has no proxy.
+    pub proxy: Option<Result<(), String>>,
+}
+
+type Rows = Vec<Vec<String>>;
+
+impl Survey {
+    /// The text to show, and the problems.
+    pub fn judge(&self) -> (String, Vec<String>) {
+        let mut problems = Vec::new();
+        let tables = [
+            (&["REPLICA", "URL", "STATE", "ROLE", "PROXY", "VERSION"][..], self.replica_rows(&mut problems)),
+            (&["ETCD", "STATE", "ROLE", "SIZE", "VERSION"], self.etcd_rows(&mut problems)),
+            (&["MEMBER", "MODE", "READY", "VERSION"], self.member_rows(&mut problems)),
+            (&["CERTIFICATE", "FIRST TO EXPIRE", "ON"], self.certificate_rows(&mut problems)),
+        ];
+        let shown = tables.into_iter().filter(|(_, rows)| !rows.is_empty()).map(|(header, rows)| {
+            let mut table = Table::new();
+            table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+            table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+            table.trim_fmt() + "\n"
+        });
+        (Vec::from_iter(shown).join("\n"), problems)
+    }
+
+    fn reports(&self) -> impl Iterator<Item = (&Replica, &ReplicaReport)> {
+        self.replicas.iter().filter_map(|replica| Some((replica, replica.report.as_ref().ok()?)))
+    }
+
+    fn replica_rows(&self, problems: &mut Vec<String>) -> Rows {
+        let mut rows = Vec::new();
+        for Replica { name, url, report, answered, proxy } in &self.replicas {
+            let (state, role, version) = match report {
+                Err(error) => {
+                    problems.push(format!("replica {name} does not answer: {error}"));
+                    ("down", "", "")
+                }
+                Ok(report) => {
+                    problems.extend(report.trouble.iter().map(|why| format!("replica {name} is not ready: {why}")));
+                    let skew = report.time.duration_since(*answered).abs();
+                    if skew > MAX_CLOCK_SKEW {
+                        problems.push(format!("the clock of {name} is {} s from this machine's", skew.as_secs()));
+                    }
+                    let state = if report.trouble.is_some() { "not ready" } else { "ready" };
+                    (state, if report.store.leads { "leader" } else { "follower" }, &*report.version)
+                }
+            };
+            if let Some(Err(error)) = proxy {
+                problems.push(format!("the proxy of {name} does not serve: {error}"));
+            }
+            let proxy = proxy.as_ref().map_or("none", |proxy| if proxy.is_ok() { "up" } else { "down" });
+            rows.push(row([name, url, state, role, proxy, version]));
+        }
+        if self.sees_all && !self.reports().any(|(_, report)| report.store.leads) {
+            problems.push("no replica leads, so nothing propagates".into());
+        }
+        rows
+    }
+
+    /// Each member as the first replica that reaches it sees it.
+    fn etcd_rows(&self, problems: &mut Vec<String>) -> Rows {
+        let mut members = BTreeMap::<_, Vec<_>>::new();
+        for (replica, report) in self.reports() {
+            for (url, seen) in &report.store.etcd {
+                members.entry(url).or_default().push((&replica.name, seen));
+            }
+        }
+        let mut rows = Vec::new();
+        for (url, views) in members {
+            let failures = Vec::from_iter(views.iter().filter_map(|(name, seen)| Some((*name, seen.as_ref().err()?))));
+            if let Some((_, error)) = failures.first() {
+                let names = Vec::from_iter(failures.iter().map(|(name, _)| name.as_str())).join(", ");
+                problems.push(format!("etcd at {url} does not answer {names}: {error}"));
+            }
+            rows.push(match views.iter().find_map(|(_, seen)| seen.as_ref().ok()) {
+                None => row([url, "down"]),
+                Some(member) => {
+                    problems.extend(member.errors.iter().map(|error| format!("etcd at {url} reports: {error}")));
+                    let state = if member.errors.is_empty() { "healthy" } else { "unhealthy" };
+                    let size = format!("{:.1} MiB", member.bytes as f64 / f64::from(1 << 20));
+                    row([url, state, if member.leads { "leader" } else { "follower" }, &size, &member.version])
+                }
+            });
+        }
+        rows
+    }
+
+    fn member_rows(&self, problems: &mut Vec<String>) -> Rows {
+        let list = self.members.as_ref().map_err(|error| problems.push(format!("cannot list the members: {error}")));
+        let mut rows = Vec::new();
+        for member in list.iter().flat_map(|list| list.items(&["items"])) {
+            let name = member.text(&["metadata", "name"]);
+            let ready = member.items(&["status", "conditions"]).iter().find(|condition| condition["type"] == "Ready");
+            let (status, why) = ready.map_or(("Unknown", "it has not reported yet"), |ready| {
+                (ready.text(&["status"]), ready.text(&["message"]))
+            });
+            if status != "True" {
+                problems.push(format!("member {name} is not ready: {why}"));
+            }
+            rows.push(row([
+                name,
+                member.text(&["spec", "syncMode"]),
+                status,
+                member.text(&["status", "kubernetesVersion"]),
+            ]));
+        }
+        rows
+    }
+
+    fn certificate_rows(&self, problems: &mut Vec<String>) -> Rows {
+        let mut first = BTreeMap::new();
+        for (Replica { name, answered, .. }, report) in self.reports() {
+            for (file, expires) in &report.certificates {
+                if *expires < *answered + EXPIRY_WARNING {
+                    problems
+                        .push(format!("{file} on {name} is valid only until {expires}: see `flotilla certs --help`"));
+                }
+                let earliest = first.entry(file).or_insert((expires, name));
+                *earliest = (expires, name).min(*earliest);
+            }
+        }
+        first
+            .into_iter()
+            .map(|(file, (expires, name))| row([file, &expires.strftime("%F").to_string(), name]))
+            .collect()
+    }
+}
+
+fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(Into::into).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn problems(report_patch: &Value, ready: &str) -> Vec<String> {
+        let etcd = json!({"Ok": {"version": "3.5.0", "bytes": 1, "leads": true, "errors": []}});
+        let mut report = json!({
+            "version": "1", "time": "2030-01-01T00:00:00Z", "trouble": null,
+            "store": {"leads": true, "etcd": {"e": etcd}}, "certificates": {"ca.crt": "2031-01-01T00:00:00Z"},
+        });
+        json_patch::merge(&mut report, report_patch);
+        let (report, answered) = (Ok(serde_json::from_value(report).unwrap()), "2030-01-01T00:00:00Z".parse().unwrap());
+        let replicas = vec![Replica { name: "a".into(), url: "u".into(), report, answered, proxy: Some(Ok(())) }];
+        let member = json!({"metadata": {"name": "m"}, "status": {"conditions": [{"type": "Ready", "status": ready}]}});
+        Survey { replicas, members: Ok(json!({"items": [member]})), sees_all: true }.judge().1
+    }
+
+    #[test]
+    fn each_fault_is_one_problem() {
+        assert_eq!(problems(&json!({}), "True"), [""; 0]);
+        let cases = [
+            (json!({}), "False", "member m is not ready"),
+            (json!({"trouble": "it is stopping"}), "True", "replica a is not ready"),
+            (json!({"time": "2029-12-31T23:59:00Z"}), "True", "60 s from"),
+            (json!({"store": {"leads": false}}), "True", "no replica leads"),
+            (json!({"store": {"etcd": {"f": {"Err": "refused"}}}}), "True", "etcd at f does not answer a"),
+            (json!({"store": {"etcd": {"e": {"Ok": {"errors": ["NOSPACE"]}}}}}), "True", "NOSPACE"),
+            (json!({"certificates": {"ca.crt": "2030-01-20T00:00:00Z"}}), "True", "ca.crt on a"),
+        ];
+        for (patch, ready, expected) in cases {
+            let found = problems(&patch, ready);
+            assert!(found.len() == 1 && found[0].contains(expected), "{expected}: {found:?}");
+        }
+    }
+}
