@@ -1,10 +1,13 @@
 //! Checks the member, and keeps its Cluster's status current. What was last known stays there while it is away.
+//!
+//! Writes to the member stop and start with each check. Only the Ready condition waits for the thresholds.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::Request;
 
+use super::thresholds::Streak;
 use super::{Agent, Hub};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
@@ -22,10 +25,12 @@ const COMPLETE: &str = "CompleteAPIEnablements";
 
 impl<H: Hub> Agent<H> {
     pub(super) async fn check_health(&self) {
-        let mut period = SHORT_PERIOD;
+        let (mut period, mut streak) = (SHORT_PERIOD, Streak::default());
         loop {
-            let whole =
-                self.check().await.inspect_err(|error| tracing::debug!(%error, "a cluster's status was not recorded"));
+            let whole = self
+                .check(&mut streak)
+                .await
+                .inspect_err(|error| tracing::debug!(%error, "a cluster's status was not recorded"));
             period = match whole {
                 Ok(true) => PERIOD,
                 _ if period == PERIOD => SHORT_PERIOD,
@@ -38,7 +43,7 @@ impl<H: Hub> Agent<H> {
     }
 
     /// Returns whether the status is complete.
-    async fn check(&self) -> Result<bool, ApiError> {
+    async fn check(&self, streak: &mut Streak) -> Result<bool, ApiError> {
         let read = || self.hub.cluster().and_then(|object| Some((object.parse::<Cluster>().ok()?, object)));
         let Some((cluster, _)) = read() else { return Ok(false) };
         let probed = self.probe(&cluster.spec.id).await;
@@ -46,16 +51,22 @@ impl<H: Hub> Agent<H> {
         // Read again, since the probe may have taken seconds.
         let Some((cluster, object)) = read() else { return Ok(false) };
         let (mut status, name, mut whole) = (cluster.status.clone(), &cluster.metadata.name, false);
+        // Unknown is the hub's word for a silent agent, and says nothing of the member.
+        let reported = condition::find(&status.conditions, READY).filter(|ready| ready.status != "Unknown");
+        let reported = reported.filter(|_| !status.kubernetes_version.is_empty()).map(Condition::holds);
+        if !streak.confirms(probed.is_ok(), reported, self.thresholds) {
+            return Ok(false);
+        }
         match probed {
             Ok(version) => {
-                if !was_ready {
+                if !was_ready || reported == Some(false) {
                     tracing::info!(cluster = name, version, "the member is ready");
                 }
                 whole = self.describe(&mut status, version);
             }
             Err(error) => {
                 if condition::set(&mut status.conditions, not_ready(&error)) {
-                    tracing::warn!(cluster = name, %error, "the member is not ready; its workloads are left as they are");
+                    tracing::warn!(cluster = name, %error, "the member is not ready");
                 }
             }
         }

@@ -11,6 +11,7 @@ mod drift;
 mod health;
 mod mark;
 mod remove;
+mod thresholds;
 mod works;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::copies::Copies;
 use self::discovery::Apis;
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::ClusterStatus;
+pub use crate::api::karmada::cluster::Thresholds;
 use crate::api::karmada::work::WorkStatus;
 use crate::api::object::Object;
 use crate::client::Client;
@@ -66,6 +68,7 @@ pub struct Agent<H> {
     ready: watch::Sender<bool>,
     /// Asks for the next health check now.
     check_soon: Notify,
+    thresholds: Thresholds,
 }
 
 impl<H: Hub> Agent<H> {
@@ -79,7 +82,22 @@ impl<H: Hub> Agent<H> {
     ) -> Self {
         let copies = Copies::new(member.clone(), hub.id(), queue.clone());
         let (ready, check_soon) = (watch::Sender::new(false), Notify::new());
-        Self { hub, member, interpreter, inventory, queue, copies, apis: RwLock::default(), ready, check_soon }
+        Self {
+            hub,
+            member,
+            interpreter,
+            inventory,
+            queue,
+            copies,
+            apis: RwLock::default(),
+            ready,
+            check_soon,
+            thresholds: Thresholds::default(),
+        }
+    }
+
+    pub fn with_thresholds(self, thresholds: Thresholds) -> Self {
+        Self { thresholds, ..self }
     }
 
     /// Runs until it is dropped.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::Method;
 use serde_json::{Value, json};
 
 use super::copies::Address;
@@ -11,8 +12,8 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::work::Work;
 use crate::api::object::Object;
-use crate::api::well_known::ON_UNJOIN;
-use crate::client::{self, MERGE_PATCH};
+use crate::api::well_known::{AWAIT_REMOVAL, ON_UNJOIN};
+use crate::client::{self, JSON, MERGE_PATCH};
 
 impl<H: Hub> Agent<H> {
     pub(super) async fn withdraw(&self, object: &Arc<Object>, work: &Work) -> Result<(), ApiError> {
@@ -43,10 +44,12 @@ impl<H: Hub> Agent<H> {
         if mark.revision > object.revision {
             return Err(ApiError::conflict(&object.key, "the member holds a later revision of it"));
         }
-        let leaving = self.hub.cluster().filter(|cluster| cluster.is_deleting());
-        let keeps_workloads = leaving
+        let cluster = self.hub.cluster();
+        // Either wish leaves the copies, and with no Cluster there is no telling what was wished.
+        let keeps_workloads = cluster
             .as_ref()
-            .is_some_and(|cluster| cluster.annotations().get(ON_UNJOIN).is_some_and(|wish| wish == "keep-workloads"));
+            .is_none_or(|cluster| cluster.is_deleting() && cluster.annotations().contains_key(ON_UNJOIN));
+        let leaving = cluster.filter(|cluster| cluster.is_deleting());
         // On an unjoin, nobody has asked to be rid of what the member itself keeps in a namespace or under a CRD.
         let holds_more = mark::is_container(live) && (leaving.is_some() || live.annotation(KEEP).is_some());
         let done = if work.spec.preserve_resources_on_deletion == Some(true) {
@@ -54,6 +57,13 @@ impl<H: Hub> Agent<H> {
             self.member.patch(&address.path(), MERGE_PATCH, &mark::removal(live)).await
         } else if keeps_workloads || holds_more {
             self.member.patch(&address.path(), MERGE_PATCH, &mark::removal(live)).await
+        } else if work.metadata.annotations.contains_key(AWAIT_REMOVAL) {
+            // In the foreground, an object outlasts its pods. A later turn finds it gone.
+            if live.at(&["metadata", "deletionTimestamp"]).is_null() {
+                let options = json!({"propagationPolicy": "Foreground", "preconditions": mark::preconditions(live)});
+                self.member.call(Method::DELETE, &address.path(), JSON, Some(&options)).await?;
+            }
+            Err(ApiError::conflict(&object.key, "its copy is still shutting down"))
         } else {
             self.member.delete(&address.path(), mark::preconditions(live)).await
         };

@@ -14,6 +14,8 @@ pub mod extension;
 
 pub mod json;
 
+pub mod json_path;
+
 pub mod karmada;
 
 pub mod key;

@@ -58,6 +58,8 @@ pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
 pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
 /// Holds a Work until its agent has dealt with the member's copy.
 pub const WORK_FINALIZER: &str = "karmada.io/execution-controller";
+/// On a Work, `true`: once deleted, it stays until the copy and its pods have gone.
+pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
 /// On a Cluster that is being deleted: `abandon` gives up on its Works, and `keep-workloads` leaves the copies running.
 pub const ON_UNJOIN: &str = "flotilla.io/on-unjoin";
 /// A label, `true`, on what the control plane keeps for itself.

@@ -19,6 +19,12 @@ mod membership;
 
 mod unjoin;
 
+mod drain;
+
+mod taint;
+
+mod thresholds;
+
 mod explain;
 
 mod flag_file;
@@ -86,6 +92,16 @@ enum Command {
 
     Proxy(proxy::Args),
 
+    /// Keep new workloads out of a cluster. Those that it has stay
+    Cordon(taint::Target),
+
+    /// Let workloads into a cluster again, after a cordon or a drain
+    Uncordon(taint::Target),
+
+    Taint(taint::Args),
+
+    Drain(drain::Args),
+
     Certs(certs::Args),
 
     Kubeconfig(kubeconfig::Args),
@@ -121,6 +137,14 @@ impl Command {
             Self::Status(args) => status::run(*args).await,
 
             Self::Proxy(args) => proxy::run(args).await,
+
+            Self::Cordon(target) => taint::cordon(target).await,
+
+            Self::Uncordon(target) => taint::uncordon(target).await,
+
+            Self::Taint(args) => taint::run(args).await,
+
+            Self::Drain(args) => drain::run(args).await,
 
             Self::Certs(args) => certs::run(args),
 

@@ -2,6 +2,7 @@
 
 mod audit;
 
+mod failover;
 mod scheduling;
 
 use std::io::{self, Write};
@@ -68,6 +69,9 @@ pub struct Args {
 
     #[command(flatten, next_help_heading = "Scheduling")]
     scheduling: scheduling::Scheduling,
+
+    #[command(flatten, next_help_heading = "Health and failover")]
+    failover: failover::Failover,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -99,7 +103,12 @@ impl Args {
                 max_writes_in_flight: self.max_mutating_requests_inflight,
                 audit: self.audit.into_options(),
             },
-            controllers: controllers::Config { scheduling: self.scheduling.config(), scope },
+            controllers: controllers::Config {
+                scheduling: self.scheduling.config(),
+                scope,
+                health: self.failover.health(),
+                failover: self.failover.config(),
+            },
             remote_estimators: self.scheduling.remote_estimators(),
         })
     }

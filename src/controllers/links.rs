@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use serde::Deserialize;
 
 use crate::api::digest;
+pub use crate::api::karmada::binding::ORPHANED;
 use crate::api::karmada::binding::ObjectReference;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
@@ -19,10 +20,10 @@ use crate::store::{Cache, Observer};
 pub const BINDING_FINALIZER: &str = "karmada.io/binding-controller";
 /// On a binding: the digest of the template's content that its spec was made from.
 pub const TEMPLATE_DIGEST: &str = "flotilla.io/template-digest";
-/// A label on a binding whose policy is gone. Its Works stay as they are.
-pub const ORPHANED: &str = "flotilla.io/orphaned";
 /// A label on a Work: the namespace of the object that it carries.
 pub const TEMPLATE_NAMESPACE: &str = "flotilla.io/template-namespace";
+/// On a Work: the replicas that it was rendered with, before any override. Its health is for that many.
+pub const SHARE: &str = "flotilla.io/share";
 
 const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
 const BINDING_NAME: &str = "resourcebinding.karmada.io/name";

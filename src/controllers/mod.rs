@@ -17,7 +17,11 @@ mod event_expiry;
 
 pub mod events;
 
+pub mod failover;
+
 mod garbage;
+
+pub mod health;
 
 pub mod interpreters;
 
@@ -61,6 +65,8 @@ pub const WORKERS: usize = 64;
 pub struct Config {
     pub scheduling: scheduling::Config,
     pub scope: scope::Scope,
+    pub health: health::Config,
+    pub failover: failover::Config,
 }
 
 /// What the loops share.
@@ -89,6 +95,8 @@ pub async fn run(context: Arc<Context>) {
     let mut loops = JoinSet::<()>::new();
 
     loops.spawn(clusters::run(context.clone()));
+
+    loops.spawn(health::run(context.clone()));
 
     loops.spawn(namespace_sync::run(context.clone()));
 

@@ -10,7 +10,7 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::WORK_FINALIZER;
+use crate::api::well_known::{AWAIT_REMOVAL, WORK_FINALIZER};
 use crate::registry::Registry;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +44,16 @@ pub async fn write(
         Some(old) => registry.replace(old, work).await.map(drop),
         None => registry.insert(key, work).await.map(drop),
     }
+}
+
+/// Deletes a Work. With `await_removal`, its end is proof that nothing of its copy still runs.
+pub async fn withdraw(registry: &Registry, work: &Arc<Object>, await_removal: bool) -> Result<(), ApiError> {
+    if !await_removal {
+        return registry.remove(work).await;
+    }
+    registry
+        .remove(&registry.edit(work, |new| new.set(&["metadata", "annotations", AWAIT_REMOVAL], "true")).await?)
+        .await
 }
 
 /// These reach a Work even while its manifest is held back.

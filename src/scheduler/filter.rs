@@ -60,13 +60,14 @@ fn admit<'a>(request: &Request<'a>, member: &'a Member, holds: bool, kind: &str)
     if let Some(constraint) = constraints.iter().find(|constraint| group_names(constraint, member).is_empty()) {
         return Err(Dropped::NoGroup(constraint));
     }
-    if request.spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == member.name()) {
+    if request.spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == member.name() && task.bars_return())
+    {
         return Err(Dropped::Evicting);
     }
     if holds {
         return Ok(());
     }
-    if let Some(taint) = taint::untolerated(&member.cluster.spec.taints, &request.placement.cluster_tolerations) {
+    if let Some(taint) = taint::unwelcoming(&member.cluster.spec.taints, &request.placement.cluster_tolerations) {
         return Err(Dropped::Tainted(taint));
     }
     if member.kinds.contains(kind) { Ok(()) } else { Err(Dropped::NoApi) }

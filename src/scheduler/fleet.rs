@@ -125,6 +125,7 @@ impl Member {
         ours.spec == theirs.spec
             && ours.metadata.labels == theirs.metadata.labels
             && self.is_leaving() == other.is_leaving()
+            && self.is_down == other.is_down
             && self.kinds == other.kinds
     }
 

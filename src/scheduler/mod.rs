@@ -19,7 +19,7 @@ mod tests;
 
 use std::sync::LazyLock;
 
-use crate::api::karmada::binding::{APPLIED_PLACEMENT, ResourceBinding, ResourceBindingSpec};
+use crate::api::karmada::binding::{APPLIED_PLACEMENT, ORPHANED, ResourceBinding, ResourceBindingSpec};
 use crate::api::karmada::demand::Demand;
 use crate::api::karmada::placement::{ClusterAffinityTerm, Placement, Strategy};
 use crate::api::karmada::resources::Amounts;
@@ -69,6 +69,8 @@ pub fn why_skipped(binding: &ResourceBinding) -> Option<&'static str> {
     let spec = &binding.spec;
     if spec.placement.is_none() {
         Some("it has no placement of its own, and follows the workloads that need it")
+    } else if binding.metadata.labels.contains_key(ORPHANED) {
+        Some("no policy claims its template any more")
     } else if !matches!(spec.scheduler_name.as_str(), "" | "default-scheduler") {
         Some("its schedulerName names another scheduler")
     } else {

@@ -118,7 +118,8 @@ impl Fleet {
         };
         let works = Queue::new("agent");
         let agent =
-            Agent::new(hub, client.clone(), interpreter.clone(), self.estimators.follow(name, client), works.clone());
+            Agent::new(hub, client.clone(), interpreter.clone(), self.estimators.follow(name, client), works.clone())
+                .with_thresholds(self.context.config.health.thresholds);
         let task = AbortOnDropHandle::new(tokio::spawn(agent.run()));
         self.set_agent(name, Some(Running { connection, works: works.clone(), _task: task }));
         // After the agent is listed, so that each Work is in this snapshot or is noticed.

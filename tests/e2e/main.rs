@@ -38,6 +38,8 @@ mod store_etcd;
 
 mod dependencies;
 
+mod failover;
+
 mod membership;
 
 mod estimator;

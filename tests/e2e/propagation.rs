@@ -46,7 +46,7 @@ fn kubectl_apply_runs_a_workload_and_kubectl_delete_removes_it(backend: Backend)
 }
 
 fn an_unreachable_member_delays_nobody_and_catches_up(backend: Backend) {
-    let mut s = Scene::new(backend);
+    let mut s = Scene::with_flags(backend, &["--cluster-failure-threshold=1s", "--cluster-success-threshold=1s"]);
     let [edited, deleted, remade, added] = ["edited", "deleted", "remade", "added"].map(|name| s.config_map(name));
     s.hub.create(&s.policy("p", &[&edited, &deleted, &remade, &added], json!({})));
     let before = [&edited, &deleted, &remade].map(|conf| {

@@ -12,6 +12,8 @@ use crate::api::object::ObjectMeta;
 
 pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
+/// A label on a binding whose policy is gone. Its Works stay as they are.
+pub const ORPHANED: &str = "flotilla.io/orphaned";
 /// The annotation that holds, as JSON, the placement under which `spec.clusters` was decided.
 pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
 
@@ -118,6 +120,18 @@ impl ResourceBinding {
 }
 
 impl ResourceBindingSpec {
+    /// Whether nothing is to be sent to a cluster for now.
+    pub fn is_suspended(&self, cluster: &str) -> bool {
+        self.suspension.as_ref().map(|suspension| &suspension.policy).is_some_and(|suspension| {
+            suspension.dispatching == Some(true)
+                || suspension
+                    .dispatching_on_clusters
+                    .iter()
+                    .flat_map(|on| &on.cluster_names)
+                    .any(|name| name == cluster)
+        })
+    }
+
     /// Whether the template is known to run pods.
     pub fn is_workload(&self) -> bool {
         self.replicas > 0 || self.replica_requirements.is_some() || !self.components.is_empty()

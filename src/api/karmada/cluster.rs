@@ -1,6 +1,7 @@
 //! Cluster: how to reach a member, where it is, and what it last reported.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::resources::ResourceList;
 pub use super::taint::Taint;
@@ -10,6 +11,19 @@ use crate::api::quantity::Quantity;
 
 /// The condition that says whether the member answers.
 pub const READY: &str = "Ready";
+
+/// How long every probe must have succeeded, or failed, before [`READY`] turns.
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    pub success: Duration,
+    pub failure: Duration,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self { success: Duration::from_secs(30), failure: Duration::from_secs(30) }
+    }
+}
 
 wire_structs! {
     Cluster {

@@ -7,6 +7,14 @@ use crate::api::json::Json;
 use crate::api::object::ObjectMeta;
 use crate::api::selector::LabelSelector;
 
+pub const GRACEFULLY: &str = "Gracefully";
+pub const DIRECTLY: &str = "Directly";
+
+/// Whether a purge mode removes the old copy first. `Immediately` is the older spelling.
+pub fn is_direct(purge_mode: &str) -> bool {
+    matches!(purge_mode, DIRECTLY | "Immediately")
+}
+
 wire_structs! {
     /// Also a ClusterPropagationPolicy, which has no namespace.
     PropagationPolicy {
@@ -65,7 +73,12 @@ wire_structs! {
     }
 
     ClusterFailoverBehavior {
-        optional { purge_mode: String, state_preservation: Option<StatePreservation> }
+        optional {
+            purge_mode: String,
+            state_preservation: Option<StatePreservation>,
+            /// Not in Karmada.
+            failback_after_seconds: Option<i32>,
+        }
     }
 
     DecisionConditions {

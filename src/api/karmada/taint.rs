@@ -2,6 +2,15 @@
 
 use std::fmt;
 
+pub const NO_SCHEDULE: &str = "NoSchedule";
+pub const NO_EXECUTE: &str = "NoExecute";
+
+pub const NOT_READY: &str = "cluster.karmada.io/not-ready";
+pub const UNREACHABLE: &str = "cluster.karmada.io/unreachable";
+/// The key of a cordon.
+pub const UNSCHEDULABLE: &str = "cluster.karmada.io/unschedulable";
+pub const DRAIN: &str = "flotilla.io/drain";
+
 wire_structs! {
     Taint {
         required { key: String, effect: String }
@@ -15,8 +24,26 @@ wire_structs! {
 
 /// The first taint that keeps out new work with these tolerations.
 pub fn untolerated<'a>(taints: &'a [Taint], tolerations: &[Toleration]) -> Option<&'a Taint> {
-    let repels = |taint: &&Taint| matches!(taint.effect.as_str(), "NoSchedule" | "NoExecute");
+    let repels = |taint: &&Taint| matches!(taint.effect.as_str(), NO_SCHEDULE | NO_EXECUTE);
     taints.iter().filter(repels).find(|taint| !tolerations.iter().any(|toleration| toleration.tolerates(taint)))
+}
+
+/// The same for a cluster, where a taint that is tolerated only for a time also keeps new work out. What went in would
+/// be evicted, and then be placed there again.
+pub fn unwelcoming<'a>(taints: &'a [Taint], tolerations: &[Toleration]) -> Option<&'a Taint> {
+    untolerated(taints, tolerations).or_else(|| taints.iter().find(|taint| taint.evicts_after(tolerations).is_some()))
+}
+
+impl Taint {
+    /// How many seconds after it was added it evicts, if ever. Of several limits, the shortest holds.
+    pub fn evicts_after(&self, tolerations: &[Toleration]) -> Option<i64> {
+        let mut matching = tolerations.iter().filter(|toleration| toleration.tolerates(self)).peekable();
+        match matching.peek() {
+            _ if self.effect != NO_EXECUTE => None,
+            None => Some(0),
+            Some(_) => matching.filter_map(|toleration| toleration.toleration_seconds).min(),
+        }
+    }
 }
 
 impl Toleration {

@@ -1,10 +1,10 @@
-//! Karmada's Cluster, as its aggregated server checks it.
+//! Karmada's Cluster, as its aggregated server checks it, and the policies that taint one.
 
 use http::Uri;
 
 use super::field::Field;
-use super::scheduling;
 use super::syntax::LABEL_VALUE;
+use super::{policy, scheduling};
 
 pub(super) fn check(spec: Field) {
     spec.get("syncMode").required_one_of(&["Pull", "Push"]);
@@ -20,6 +20,17 @@ pub(super) fn check(spec: Field) {
     // On its own it has been moved to `zones` by now.
     spec.get("zone").forbid_if_set("zone and zones cannot co-exist");
     scheduling::taints(spec.get("taints"), &["NoSchedule", "NoExecute"]);
+}
+
+/// Its taints reach a Cluster unchecked, and a condition that is misspelt would never match.
+pub(super) fn taint_policy(spec: Field) {
+    policy::affinity(spec.get("targetClusters"));
+    scheduling::taints(spec.get("taints"), &["NoSchedule", "NoExecute"]);
+    for condition in ["addOnConditions", "removeOnConditions"].into_iter().flat_map(|name| spec.get(name).items()) {
+        condition.get("conditionType").require();
+        condition.get("operator").among(&["In", "NotIn"]);
+        condition.get("statusValues").items().for_each(|status| status.among(&["True", "False", "Unknown"]));
+    }
 }
 
 /// A URL may hold a password, so a fault does not quote it.

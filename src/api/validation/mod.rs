@@ -118,6 +118,7 @@ fn status(status: Field) {
 fn webhook(kind: &str, object: Field, old: Option<&Value>) {
     match kind {
         "PropagationPolicy" | "ClusterPropagationPolicy" => policy::propagation(object, old),
+        "ClusterTaintPolicy" => cluster::taint_policy(object.get("spec")),
         "OverridePolicy" | "ClusterOverridePolicy" => overrides::check(object),
         _ => {}
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::field::Field;
 use super::metadata;
 use super::syntax::QUALIFIED_NAME;
+use crate::api::json_path::Template;
 
 pub(super) fn propagation(policy: Field, old: Option<&Value>) {
     let spec = policy.get("spec");
@@ -149,5 +150,8 @@ fn failover(spec: Field) {
         .flat_map(|kind| failover.get(kind).get("statePreservation").get("rules").items())
     {
         rule.get("aliasLabelName").matches(QUALIFIED_NAME);
+        if Template::parse(rule.get("jsonPath").text()).is_none() {
+            rule.get("jsonPath").invalid("must have a path into the status, in braces, such as {.jobStatus.jobId}");
+        }
     }
 }

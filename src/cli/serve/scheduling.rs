@@ -76,7 +76,7 @@ impl Scheduling {
     }
 }
 
-fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
     Some(crate::cli::duration(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or("expected more than zero, such as 30s")

@@ -1,5 +1,7 @@
 //! What a template's binding should be. Pure: planning again from the result changes nothing.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::claim;
@@ -142,7 +144,9 @@ impl Dependent {
     pub fn new(binding: ResourceBinding, needs: Vec<Need>) -> Self {
         let ResourceBinding { metadata, spec, .. } = binding;
         // Without replicas, so that scaling a workload rewrites none of its dependencies.
-        let clusters = spec.clusters.into_iter().map(|target| TargetCluster { replicas: 0, ..target }).collect();
+        let lingering = spec.lingering().map(|task| &task.from_cluster);
+        let names: BTreeSet<_> = spec.clusters.iter().map(|target| &target.name).chain(lingering).collect();
+        let clusters = names.into_iter().map(|name| TargetCluster { name: name.clone(), replicas: 0 }).collect();
         Self {
             snapshot: BindingSnapshot { namespace: metadata.namespace, name: metadata.name, clusters },
             needs,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::api::error::ApiError;
 use crate::api::json::Json;
-use crate::api::karmada::binding::{ResourceBinding, ResourceBindingSpec};
+use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::cluster::Cluster;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
@@ -23,12 +23,14 @@ pub async fn render(
     member: &Cluster,
 ) -> Result<Wanted, ApiError> {
     let (spec, cluster, mut manifest) = (&binding.spec, member.metadata.name.as_str(), content.clone());
-    if let Some(target) = spec.clusters.iter().find(|target| target.name == cluster).filter(|_| spec.is_workload()) {
+    // Replicas that are moving out stay until those that replace them are healthy.
+    let lingering = spec.lingering().find(|task| task.from_cluster == cluster).and_then(|task| task.replicas);
+    let target = spec.clusters.iter().find(|target| target.name == cluster).filter(|_| spec.is_workload());
+    let share = target.map(|target| target.replicas.max(lingering.unwrap_or(0)));
+    if let Some(replicas) = share {
         let scheduling = spec.placement.as_ref().and_then(|placement| placement.replica_scheduling.as_ref());
         let divided = scheduling.is_some_and(|scheduling| scheduling.replica_scheduling_type == "Divided");
-        interpreter
-            .revise_replicas(&mut manifest, Share { cluster, replicas: target.replicas, all: &spec.clusters, divided })
-            .await?;
+        interpreter.revise_replicas(&mut manifest, Share { cluster, replicas, all: &spec.clusters, divided }).await?;
     }
     let applied = overrides.apply(member, &mut manifest)?;
     // An override or a script may have replaced all the annotations.
@@ -44,7 +46,7 @@ pub async fn render(
     };
     annotations.insert(CONFLICT_RESOLUTION.into(), resolution.into());
     let claim = binding.metadata.annotations.iter().filter(|(key, _)| key.contains("propagationpolicy.karmada.io/"));
-    mark(&mut manifest, "labels", &labels);
+    mark(&mut manifest, "labels", spec.preserved_state(cluster).chain(&labels));
     mark(&mut manifest, "annotations", annotations.iter().chain(claim));
     manifest.set(&["metadata", "annotations", TEMPLATE_UID], &*spec.resource.uid);
     Ok(Wanted {
@@ -54,8 +56,9 @@ pub async fn render(
             .into_iter()
             .map(|(key, value)| (key, Some(value)))
             .chain(applied)
+            .chain([(links::SHARE.into(), share.map(|share| share.to_string()))])
             .collect::<BTreeMap<_, _>>(),
-        suspended: is_suspended(spec, cluster),
+        suspended: spec.is_suspended(cluster),
         preserved: spec.preserve_resources_on_deletion == Some(true),
     })
 }
@@ -64,11 +67,4 @@ fn mark<'a>(manifest: &mut Value, section: &str, marks: impl IntoIterator<Item =
     for (key, value) in marks {
         manifest.set(&["metadata", section, key], value.as_str());
     }
-}
-
-pub fn is_suspended(spec: &ResourceBindingSpec, cluster: &str) -> bool {
-    spec.suspension.as_ref().map(|suspension| &suspension.policy).is_some_and(|suspension| {
-        suspension.dispatching == Some(true)
-            || suspension.dispatching_on_clusters.iter().flat_map(|on| &on.cluster_names).any(|name| name == cluster)
-    })
 }

@@ -1,7 +1,7 @@
 //! Binding → one Work for each of its clusters.
 //!
-//! A Work is deleted only on a recorded decision: its binding is being deleted, or no longer lists its cluster. A
-//! template that is missing, or a binding that cannot be read, changes nothing.
+//! A Work is deleted only on a recorded decision: its binding is being deleted, or no longer lists its cluster, even
+//! in an eviction task. A template that is missing, or a binding that cannot be read, changes nothing.
 
 mod autoscalers;
 mod holds;
@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{TryFutureExt, join_all};
+use futures::future::join_all;
 use serde_json::{Value, json};
 
 use self::autoscalers::Autoscalers;
@@ -136,20 +136,39 @@ impl Renderer {
             return Ok(());
         }
         let Some((template, content)) = self.content(&binding).await? else { return Ok(()) };
-        // Old Works go only once the new ones are written, or a failure here would leave the workload nowhere.
-        if !self.place_all((&object, &binding), &template, &content).await? {
-            let keep_terms = |(cluster, work): (&String, _)| {
-                let (suspended, preserved) =
-                    (manifest::is_suspended(spec, cluster), spec.preserve_resources_on_deletion == Some(true));
-                registry.edit(work, move |work| works::set_terms(work, suspended, preserved)).map_ok(drop)
-            };
-            return all(works.of(&key, Identity::of(&spec.resource)).iter().map(keep_terms)).await;
-        }
         let wanted = targets(spec);
-        let unwanted = existing
+        let goes_first = |cluster: &str| {
+            let is_direct =
+                spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster && task.is_direct());
+            is_direct && !wanted.contains(cluster)
+        };
+        let only_try = existing.keys().any(|cluster| goes_first(cluster));
+        // Old Works go only once the new ones are written, or can be, or a failure here would leave the workload nowhere.
+        let placed = self.place_all((&object, &binding), &template, &content, only_try).await?;
+        if !placed || only_try && wanted.iter().all(|cluster| spec.is_suspended(cluster)) {
+            let fresh = works.of(&key, Identity::of(&spec.resource));
+            return all(fresh.iter().map(|(cluster, work)| self.keep_terms(spec, cluster, work))).await;
+        }
+        let (lingering, unwanted): (Vec<_>, Vec<_>) = existing
             .iter()
-            .filter(|(cluster, work)| !wanted.contains(cluster.as_str()) && self.order.may_leave(work, &key));
-        all(unwanted.map(|(_, work)| registry.remove(work))).await
+            .filter(|(cluster, _)| !wanted.contains(cluster.as_str()))
+            .partition(|(cluster, _)| spec.lingering().any(|task| task.from_cluster == **cluster));
+        for (cluster, work) in lingering {
+            self.keep_terms(spec, cluster, work).await?;
+        }
+        let mut removals = Vec::new();
+        for (cluster, work) in unwanted {
+            if self.order.may_leave(work, &key) {
+                removals.push(works::withdraw(registry, work, goes_first(cluster)));
+            }
+        }
+        all(removals.into_iter()).await
+    }
+
+    /// For a Work whose manifest stays as it is.
+    async fn keep_terms(&self, spec: &ResourceBindingSpec, cluster: &str, work: &Arc<Object>) -> Result<(), ApiError> {
+        let (suspended, preserved) = (spec.is_suspended(cluster), spec.preserve_resources_on_deletion == Some(true));
+        self.context.registry.edit(work, |work| works::set_terms(work, suspended, preserved)).await.map(drop)
     }
 
     /// The binding's template, and what travels of it. `None` if it is gone, or has changed since the binder saw it.
@@ -172,12 +191,14 @@ impl Renderer {
         Ok(Some((object, content)))
     }
 
-    /// Returns false if a Work is held at its last good state. Whatever ends that brings us back.
+    /// Returns false if a Work is held at its last good state. Whatever ends that brings us back. With `only_try`, it
+    /// finds out as much, and writes no Work.
     async fn place_all(
         &self,
         (object, binding): (&Arc<Object>, &ResourceBinding),
         template: &Object,
         content: &Value,
+        only_try: bool,
     ) -> Result<bool, ApiError> {
         let Context { registry, overrides, .. } = &*self.context;
         let (key, near) = (&object.key, overrides.near(content.text(&["kind"]), &template.key));
@@ -195,7 +216,8 @@ impl Renderer {
             _ => None,
         };
         let clusters = targets(&binding.spec).into_iter().filter(|_| missing.is_none());
-        let outcomes = join_all(clusters.map(|cluster| self.place(key, binding, (content, &near), cluster))).await;
+        let outcomes =
+            join_all(clusters.map(|cluster| self.place(key, binding, (content, &near), cluster, only_try))).await;
         let (held, failed): (Vec<_>, Vec<_>) =
             outcomes.into_iter().filter_map(Result::err).chain(missing).partition(holds::is_hold);
         if let Some(failure) = failed.into_iter().next() {
@@ -215,6 +237,7 @@ impl Renderer {
         binding: &ResourceBinding,
         source: (&Value, &Near),
         cluster: &str,
+        only_try: bool,
     ) -> Result<(), ApiError> {
         let Context { registry, interpreter, clusters, .. } = &*self.context;
         let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
@@ -241,6 +264,9 @@ impl Renderer {
             }
             ApiError { message: format!("cluster {cluster}: {}", error.message), ..error }
         })?;
+        if only_try {
+            return Ok(());
+        }
         if self.autoscalers.scales(registry.cache(), &work) {
             wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
         }

@@ -3,32 +3,34 @@
 //! Decisions that depend on room are made one at a time, and each counts the replicas that those before it assigned.
 
 mod assumed;
+mod moves;
 mod record;
 mod room;
 mod stuck;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::events::{self, Severity};
-use super::{Context, WORKERS};
+use super::failover::{Clocks, Suspicion};
+use super::{Context, WORKERS, links};
 use crate::api::error::ApiError;
 use crate::api::karmada::binding::{ResourceBinding, TargetCluster};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, CLUSTERS};
+use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, CLUSTERS, WORKS};
 use crate::queue::Queue;
 use crate::scheduler::{self, Fleet, Member};
 use crate::store::Change;
 use assumed::Ledger;
+use moves::RoomTurn;
 use record::Outcome;
 pub use room::Capacity;
-use room::Estimates;
 
 /// Room can appear with no change on the hub: in a remote estimator's answer, or as an assumption lapses.
 const RETRY_FOR_ROOM: Duration = Duration::from_secs(15);
@@ -71,6 +73,10 @@ struct State {
     waiting_for_room: HashSet<ObjectKey>,
     /// The bindings whose replicas may be moved if they get stuck.
     movable: HashSet<ObjectKey>,
+    /// The bindings whose last turn depended on what their Works said.
+    watching: HashSet<ObjectKey>,
+    clocks: HashMap<ObjectKey, Clocks>,
+    suspicion: Suspicion,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -96,6 +102,12 @@ impl Scheduling {
         let key = change.key();
         if key.collection == CLUSTERS {
             return self.observe_cluster(key, change.new.is_some());
+        }
+        if key.collection == WORKS {
+            let state = self.state.lock();
+            let work = change.new.as_ref().or(change.old.as_ref()).filter(|_| !state.watching.is_empty());
+            let binding = work.and_then(|work| links::binding_of(work)).filter(|key| state.watching.contains(key));
+            return binding.into_iter().for_each(|key| self.bindings.add(key));
         }
         if key.collection != BINDINGS && key.collection != CLUSTER_BINDINGS {
             return;
@@ -124,6 +136,8 @@ impl Scheduling {
         if same_filters {
             state.waiting_for_room.iter().for_each(|key| self.bindings.add(key.clone()));
         } else {
+            state.suspicion =
+                state.suspicion.after(&state.fleet, &self.context.config.failover, jiff::Timestamp::now());
             self.everything.add("all bindings");
         }
     }
@@ -145,19 +159,12 @@ impl Scheduling {
                 state.waiting_for_room.iter().for_each(|key| self.bindings.add(key.clone()));
             }
             state.movable.remove(&key);
+            state.watching.remove(&key);
+            state.clocks.remove(&key);
             return Ok(());
         };
         let fleet = self.fleet_for(&binding)?;
-        let mut needs_room = false;
-        let mut outcome = Outcome::of(&scheduler::schedule(&binding, &fleet, &mut |_| {
-            needs_room = true;
-            None
-        }));
-        let mut turn = None;
-        if needs_room {
-            turn = Some(self.room_turn.lock().await);
-            outcome = Estimates::default().decide(self, &binding, &fleet).await;
-        }
+        let (outcome, turn) = self.plan(&key, &binding, &fleet).await;
 
         let is_movable = stuck::is_movable(&binding);
         if is_movable && stuck::unready(&binding).next().is_some() {
@@ -201,7 +208,7 @@ impl Scheduling {
         object: &Arc<Object>,
         mut binding: ResourceBinding,
         outcome: Outcome,
-        turn: Option<tokio::sync::MutexGuard<'_, ()>>,
+        turn: RoomTurn<'_>,
     ) -> Result<(), ApiError> {
         let earlier = self.state.lock().assumed.record(&object.key, &binding, &outcome.clusters);
         drop(turn);
@@ -212,15 +219,17 @@ impl Scheduling {
             self.state.lock().assumed.restore(&object.key, earlier);
             return Err(error);
         }
-        let Some((severity, reason, message)) = news.event else { return Ok(()) };
-        events::record(registry, object, severity, reason, &message).await;
         let (resource, catalog) = (&binding.spec.resource, registry.catalog());
-        let kind =
-            catalog.by_kind(&resource.api_version, &resource.kind).filter(|_| matches!(severity, Severity::Warning));
-        if let Some(template) =
-            kind.and_then(|kind| registry.cache().get(&kind.collection.key(&resource.namespace, &resource.name)))
-        {
-            events::record(registry, &template, severity, reason, &message).await;
+        for (severity, reason, message) in news.events {
+            events::record(registry, object, severity, reason, &message).await;
+            let kind = catalog
+                .by_kind(&resource.api_version, &resource.kind)
+                .filter(|_| matches!(severity, Severity::Warning));
+            if let Some(template) =
+                kind.and_then(|kind| registry.cache().get(&kind.collection.key(&resource.namespace, &resource.name)))
+            {
+                events::record(registry, &template, severity, reason, &message).await;
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use crate::api::condition::{self, Condition};
 use crate::api::karmada::binding::{APPLIED_PLACEMENT, ResourceBinding, SCHEDULED, TargetCluster};
 use crate::api::time;
 use crate::controllers::events::Severity;
+use crate::controllers::failover::{BLOCKED, HOME, Plan};
 use crate::scheduler::{self, Decision};
 
 /// What is kept of a decision.
@@ -14,14 +15,17 @@ pub(super) struct Outcome {
     pub clusters: Vec<TargetCluster>,
     pub waits_for_room: bool,
     pub affinity_name: String,
+    /// None leaves the eviction tasks as they are.
+    pub failover: Option<Plan>,
     reason: &'static str,
     message: String,
     is_unchanged: bool,
 }
 
-/// A change to a binding, with its event's severity, reason and message if it deserves one.
+/// A change to a binding, with the severity, reason and message of each event that it deserves.
+#[derive(Default)]
 pub(super) struct News {
-    pub event: Option<(Severity, &'static str, String)>,
+    pub events: Vec<(Severity, &'static str, String)>,
 }
 
 impl Outcome {
@@ -31,14 +35,33 @@ impl Outcome {
             clusters: decision.clusters(),
             waits_for_room: decision.waits_for_room(),
             affinity_name: decision.affinity_name().into(),
+            failover: None,
             reason: decision.reason(),
             message: decision.message(),
             is_unchanged: decision.is_unchanged(),
         }
     }
 
+    /// The clusters, or why there are none.
+    pub fn answer(&self) -> Result<&[TargetCluster], &str> {
+        if self.is_placed { Ok(&self.clusters) } else { Err(&self.message) }
+    }
+
+    /// The outcome of a trial, as one for the binding itself. A failback's finds the old shares unchanged.
+    pub fn into_move(self) -> Self {
+        let message = if self.is_unchanged { "Back where it was before it was evicted.".into() } else { self.message };
+        Self { message, is_unchanged: false, ..self }
+    }
+
     /// None if the binding says it all already.
-    pub fn apply(self, binding: &mut ResourceBinding) -> Option<News> {
+    pub fn apply(mut self, binding: &mut ResourceBinding) -> Option<News> {
+        let (mut news, plan) = (News::default(), self.failover.take());
+        let retasked = plan.as_ref().is_some_and(|plan| plan.tasks != binding.spec.graceful_eviction_tasks);
+        let replanned = plan.is_some_and(|plan| record_failover(plan, binding, &mut news));
+        (self.record_placement(binding, retasked, &mut news) || retasked || replanned).then_some(news)
+    }
+
+    fn record_placement(self, binding: &mut ResourceBinding, retasked: bool, news: &mut News) -> bool {
         let mut before = binding.spec.clusters.clone();
         before.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let moved = before != self.clusters;
@@ -46,7 +69,7 @@ impl Outcome {
             binding.spec.clusters = self.clusters;
         }
         // The registry counts this very write as a new generation if it changes the spec.
-        let generation = binding.metadata.generation + i64::from(moved);
+        let generation = binding.metadata.generation + i64::from(moved || retasked);
         let old = condition::find(&binding.status.conditions, SCHEDULED).cloned();
 
         if !self.is_placed {
@@ -55,8 +78,8 @@ impl Outcome {
             // The figures in a message follow the members' reports. That alone is no reason for another event.
             let is_known =
                 old.is_some_and(|old| old.reason == new.reason && old.observed_generation == new.observed_generation);
-            let event = (!is_known).then_some((Severity::Warning, "ScheduleBindingFailed", self.message));
-            return (condition::set(&mut binding.status.conditions, new) || moved).then_some(News { event });
+            news.events.extend((!is_known).then_some((Severity::Warning, "ScheduleBindingFailed", self.message)));
+            return condition::set(&mut binding.status.conditions, new) || moved;
         }
 
         let (was_placed, had_failed) =
@@ -84,7 +107,26 @@ impl Outcome {
             && before.iter().map(|one| &one.name).ne(binding.spec.clusters.iter().map(|one| &one.name));
         let event = (had_failed || moved && changed_clusters)
             .then(|| (Severity::Normal, "ScheduleBindingSucceed", message.clone()));
+        news.events.extend(event);
         let reworded = condition::set(&mut status.conditions, Condition::new(SCHEDULED, true, self.reason, message));
-        (is_new_decision || reworded || !is_observed).then_some(News { event })
+        is_new_decision || reworded || !is_observed
     }
+}
+
+/// Returns whether it changed the binding's status or metadata.
+fn record_failover(plan: Plan, binding: &mut ResourceBinding, news: &mut News) -> bool {
+    binding.spec.graceful_eviction_tasks = plan.tasks;
+    news.events.extend(plan.evicted.map(|message| (Severity::Normal, "EvictWorkloadFromClusterSucceed", message)));
+    let (annotations, conditions) = (&mut binding.metadata.annotations, &mut binding.status.conditions);
+    let rehomed = annotations.remove(HOME) != plan.home;
+    annotations.extend(plan.home.map(|home| (HOME.into(), home)));
+    let was_blocked = condition::find(conditions, BLOCKED).map(|old| old.reason.clone());
+    let Some((reason, message)) = plan.blocked else {
+        conditions.retain(|condition| condition.kind != BLOCKED);
+        return rehomed || was_blocked.is_some();
+    };
+    if was_blocked.as_deref() != Some(reason) {
+        news.events.push((Severity::Warning, "EvictWorkloadFromClusterFailed", message.clone()));
+    }
+    condition::set(conditions, Condition::new(BLOCKED, true, reason, message)) || rehomed
 }

@@ -3,14 +3,10 @@
 use std::sync::OnceLock;
 
 use jsonpath_rust::parser::model::JpQuery;
-use jsonpath_rust::parser::parse_json_path;
-use jsonpath_rust::query::js_path_process;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The parser's time doubles with each level of brackets.
-const MAX_BRACKETS: usize = 8;
-const MAX_LENGTH: usize = 1024;
+use crate::api::json_path::{as_text, first, parse};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -52,44 +48,8 @@ impl Column {
     /// The first match.
     pub(super) fn find<'a>(&self, object: &'a Value) -> Option<&'a Value> {
         let query = self.query.get_or_init(|| parse(&self.json_path)).as_ref()?;
-        js_path_process(query, object).ok()?.into_iter().next().map(|found| found.val())
+        first(query, object)
     }
-}
-
-pub(super) fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), Into::into)
-}
-
-/// Kubernetes takes any path that starts with a dot, and shows nothing for one that it cannot follow.
-fn parse(path: &str) -> Option<JpQuery> {
-    let mut depths = path.chars().scan(0usize, |depth, c| {
-        *depth = depth.saturating_add_signed(isize::from("[(".contains(c)) - isize::from("])".contains(c)));
-        Some(*depth)
-    });
-    (path.len() <= MAX_LENGTH && depths.all(|depth| depth <= MAX_BRACKETS))
-        .then(|| parse_json_path(&standard(path)).ok())?
-}
-
-/// RFC 9535 wants brackets around a name with a `-`, a `/` or a dot, where kubectl takes it bare, or escapes the dot.
-fn standard(path: &str) -> String {
-    let (mut out, mut rest) = (String::from("$"), path);
-    while let Some(after_dot) = rest.strip_prefix('.').filter(|after| !after.starts_with('.')) {
-        let ends = |(at, c): &(usize, char)| matches!(c, '.' | '[') && !after_dot[..*at].ends_with('\\');
-        let (name, tail) =
-            after_dot.split_at(after_dot.char_indices().find(ends).map_or(after_dot.len(), |(at, _)| at));
-        out += &match name {
-            "" => String::new(),
-            "*" => "[*]".to_owned(),
-            _ => format!("['{}']", name.replace('\\', "")),
-        };
-        rest = tail;
-        while rest.starts_with('[') {
-            let index;
-            (index, rest) = rest.split_at(rest.find("].").map_or(rest.len(), |end| end + 1));
-            out += &index.replace("\\.", ".");
-        }
-    }
-    out + rest
 }
 
 #[cfg(test)]

@@ -192,7 +192,7 @@ impl Version {
     /// The value that a field selector compares. `None` if the field is not selectable.
     pub fn selectable(&self, object: &Value, field: &str) -> Option<String> {
         let column = self.selectable_fields.iter().find(|column| column.json_path.strip_prefix('.') == Some(field))?;
-        Some(column.find(object).map(columns::as_text).unwrap_or_default())
+        Some(column.find(object).map(crate::api::json_path::as_text).unwrap_or_default())
     }
 }
 

@@ -1,0 +1,58 @@
+//! The health and failover flags of `flotilla serve`. Most have the names of karmada-controller-manager's.
+
+use std::time::Duration;
+
+use super::scheduling::positive_duration;
+use crate::api::karmada::policy::{DIRECTLY, GRACEFULLY};
+use crate::cli::thresholds::ThresholdFlags;
+use crate::controllers::{failover, health};
+
+#[derive(clap::Args)]
+pub struct Failover {
+    #[command(flatten)]
+    readiness: ThresholdFlags,
+
+    /// How long a pull-mode cluster's Lease may go without renewal before the cluster is Unknown [default: 40s]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    cluster_monitor_grace_period: Option<Duration>,
+
+    /// The same for one that has never reported [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    cluster_startup_grace_period: Option<Duration>,
+
+    /// How long an old copy waits for its replacement to be healthy [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = crate::cli::duration)]
+    graceful_eviction_timeout: Option<Duration>,
+
+    /// The purge mode of policies that name none [default: Gracefully]
+    #[arg(long, value_name = "MODE", value_parser = [GRACEFULLY, DIRECTLY])]
+    no_execute_taint_eviction_purge_mode: Option<String>,
+
+    /// Hold evictions while more than this share of the members is down. 1 never holds them [default: 0.5]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    unhealthy_cluster_threshold: Option<f64>,
+}
+
+impl Failover {
+    pub fn health(&self) -> health::Config {
+        let defaults = health::Config::default();
+        health::Config {
+            thresholds: self.readiness.thresholds(),
+            monitor_grace: self.cluster_monitor_grace_period.unwrap_or(defaults.monitor_grace),
+            startup_grace: self.cluster_startup_grace_period.unwrap_or(defaults.startup_grace),
+        }
+    }
+
+    pub fn config(&self) -> failover::Config {
+        let defaults = failover::Config::default();
+        failover::Config {
+            timeout: self.graceful_eviction_timeout.unwrap_or(defaults.timeout),
+            purge_mode: self.no_execute_taint_eviction_purge_mode.clone().unwrap_or(defaults.purge_mode),
+            unhealthy_threshold: self.unhealthy_cluster_threshold.unwrap_or(defaults.unhealthy_threshold),
+        }
+    }
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1, such as 0.5")
+}
