@@ -187,7 +187,9 @@ impl Scheduling {
         let Some(object) = self.context.registry.cache().get(key).filter(|object| !object.is_deleting()) else {
             return Ok(None);
         };
-        let binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
+        let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
+        // A binding that was written by hand must not reach another namespace's quotas, pods or events.
+        binding.spec.resource.namespace = key.namespace.to_string();
         Ok(scheduler::why_skipped(&binding).is_none().then_some((object, binding)))
     }
 
