@@ -258,7 +258,6 @@ fn impersonation_needs_a_right_for_each_part() {
 on_both_stores!(tokens_last_as_long_as_what_they_stand_for);
 fn tokens_last_as_long_as_what_they_stand_for(backend: Backend) {
     let mut hub = hub_with_namespaces(backend);
-    eventually("the namespace has its account", || hub.get("/api/v1/namespaces/shop/serviceaccounts/default"));
     let mut secret = object("v1", "Secret", "shop", "ci-token", json!({"type": "kubernetes.io/service-account-token"}));
     secret["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": "ci"});
     hub.create(&secret);

@@ -43,8 +43,9 @@ fn a_new_ca_cuts_off_nobody_until_the_old_one_is_dropped() {
     verify_strictly(&hub, &old_ca, "admin.crt", "sslclient");
     let secret = json!({
         "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token",
-        "metadata": {"namespace": "default", "name": "t", "annotations": {"kubernetes.io/service-account.name": "default"}},
+        "metadata": {"namespace": "default", "name": "t", "annotations": {"kubernetes.io/service-account.name": "ci"}},
     });
+    hub.kubectl(&["create", "serviceaccount", "ci"]).ok();
     hub.create(&secret);
     let ca_in_secret =
         |api: &Api| Some(api.get("/api/v1/namespaces/default/secrets/t")?["data"]["ca.crt"].as_str()?.to_owned());

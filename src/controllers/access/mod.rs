@@ -1,7 +1,6 @@
 //! The loops that keep credentials and roles in order: what kube-controller-manager does for access.
 
 mod aggregation;
-mod default_accounts;
 mod signer;
 mod token_secrets;
 
@@ -12,7 +11,7 @@ use crate::registry::Registry;
 
 /// Runs every loop until it is dropped.
 pub async fn run(registry: Registry, keyring: Arc<Keyring>) {
-    tokio::join!(aggregation::run(&registry), default_accounts::run(&registry), issue(&registry, &keyring));
+    tokio::join!(aggregation::run(&registry), issue(&registry, &keyring));
 }
 
 /// Runs the loops that sign, afresh whenever the certificates change, so that token Secrets get a new CA too.
