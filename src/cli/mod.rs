@@ -186,7 +186,8 @@ fn parse() -> Result<Cli> {
 }
 
 fn start_logging() -> Result<()> {
-    let filter = std::env::var("FLOTILLA_LOG").unwrap_or_else(|_| "warn,flotilla=info".into());
+    // kube logs each failed request, and its callers here report the same failure in their own words.
+    let filter = std::env::var("FLOTILLA_LOG").unwrap_or_else(|_| "warn,flotilla=info,kube_client=off".into());
     let filter: Targets =
         filter.parse().context("FLOTILLA_LOG must be like `debug` or `warn,flotilla::agent=debug`")?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
