@@ -232,6 +232,11 @@ mod tests {
             "quantity(self.inner.size).isGreaterThan(quantity('1Mi')) && sets.contains(self.ports, [1])",
             "type(self.namespace) == string && type(self.ports[0]) == int && type(1.5) == double",
             "self.namespace.matches('^[a-z]$') && 'a,b'.split(',').size() == 2 && isIP('10.0.0.1')",
+            "'A b'.lowerAscii().replace(' ', '').substring(1).charAt(0) == 'b' && 'ab'.find('b').indexOf('b') == 0",
+            "[2, 1].sort().isSorted() && [1, 2].sum() == 3 && [1, 2].max() == 2 && ['a', 'b'].join('') == 'ab'",
+            "url('https://a/b').getHost() == 'a' && cidr('10.0.0.0/8').containsIP('10.0.0.1') && semver('1.2.3').major() == 1",
+            "!format.dns1123Label().validate('a').hasValue() && '%d'.format([1]) == string(1) && int('1') == 1",
+            "timestamp('2025-01-31T00:00:00Z').getFullYear() == 2025 && optional.of(1).hasValue() && size('ab') == 2",
             "duration('1h') > duration('5m') && 'x' in {'x': 1} && 1 < 1.5",
         ] {
             assert_eq!(holds(source), Ok(true), "{source}");

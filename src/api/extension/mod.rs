@@ -6,37 +6,20 @@
 pub mod api_service;
 pub mod crd;
 pub mod endpoint;
-mod interpreter_webhook;
 pub mod webhook;
 
 use serde_json::Value;
 
-use super::error::FieldError;
 use super::json::Json;
 use super::key::Collection;
 use super::resource::{Catalog, Resource};
-use super::well_known::{CRDS, INTERPRETER_WEBHOOKS};
+use super::well_known::CRDS;
 
 pub const API_SERVICES: Collection = Collection::built_in("apiservices.apiregistration.k8s.io");
 pub const MUTATING_WEBHOOKS: Collection =
     Collection::built_in("mutatingwebhookconfigurations.admissionregistration.k8s.io");
 pub const VALIDATING_WEBHOOKS: Collection =
     Collection::built_in("validatingwebhookconfigurations.admissionregistration.k8s.io");
-
-/// What is wrong with an object of these kinds, beyond its metadata.
-pub fn errors(resource: &Resource, object: &Value, old: Option<&Value>) -> Vec<FieldError> {
-    let mut errors = Vec::new();
-    if resource.collection == CRDS {
-        crd::validate(object, old, &mut errors);
-    } else if resource.collection == API_SERVICES {
-        api_service::validate(object, &mut errors);
-    } else if is_webhook_configuration(resource) {
-        webhook::validate(object, &mut errors);
-    } else if resource.collection == INTERPRETER_WEBHOOKS {
-        interpreter_webhook::validate(object, &mut errors);
-    }
-    errors
-}
 
 /// The warning for an object that will be stored but have no effect.
 pub fn not_needed(catalog: &Catalog, resource: &Resource, object: &Value) -> Option<String> {
@@ -72,24 +55,4 @@ fn is_karmada_group(group: &str) -> bool {
     const GROUPS: [&str; 9] =
         ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "search", "work"];
     group.strip_suffix(".karmada.io").is_some_and(|name| GROUPS.contains(&name))
-}
-
-/// Checks that a string is one of a few.
-fn check_choice(field: impl std::fmt::Display, value: &Value, choices: &[&str], errors: &mut Vec<FieldError>) {
-    match value.as_str().unwrap_or_default() {
-        "" => errors.push(FieldError::required(field, format_args!("must be one of {}", choices.join(", ")))),
-        text if !choices.contains(&text) => errors.push(FieldError::not_supported(field, text, choices)),
-        _ => {}
-    }
-}
-
-/// Checks a name that goes into URLs, such as a plural or a version.
-fn check_label(field: impl std::fmt::Display, text: &str, errors: &mut Vec<FieldError>) {
-    let is_label = text.len() <= 63 && !text.contains('.') && super::selector::is_dns_subdomain(text);
-    if text.is_empty() {
-        errors.push(FieldError::required(field, ""));
-    } else if !is_label || !text.starts_with(char::is_alphabetic) {
-        let why = "must be at most 63 lower-case letters, digits or '-', start with a letter and not end with '-'";
-        errors.push(FieldError::invalid(field, text, why));
-    }
 }

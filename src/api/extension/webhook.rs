@@ -1,21 +1,18 @@
-//! Admission webhooks as they are configured: their validation, and which writes each one is for.
+//! Admission webhooks as they are configured, and which writes each one is for.
 
-use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::check_choice;
 use super::endpoint::{self, Endpoint};
 use crate::api::cel::{self, Budget, Program};
-use crate::api::error::FieldError;
 use crate::api::json::Json;
 use crate::api::resource::Resource;
-use crate::api::selector::{LabelSelector, is_dns_subdomain, is_label_key};
+use crate::api::selector::LabelSelector;
 
-const VARIABLES: [&str; 3] = ["object", "oldObject", "request"];
-const MAX_CONDITIONS: usize = 64;
+/// What a match condition can refer to.
+pub(in crate::api) const VARIABLES: [&str; 3] = ["object", "oldObject", "request"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -118,94 +115,6 @@ pub(super) fn is_inert(name: &str) -> bool {
     name.ends_with(".karmada.io")
 }
 
-pub(super) fn validate(configuration: &Value, errors: &mut Vec<FieldError>) {
-    let mut names = HashSet::new();
-    for (index, hook) in configuration.items(&["webhooks"]).iter().enumerate() {
-        let at = |field: &str| format!("webhooks[{index}].{field}");
-        let name = hook.text(&["name"]);
-        if !is_dns_subdomain(name) || name.split('.').count() < 3 {
-            errors.push(FieldError::invalid(
-                at("name"),
-                name,
-                "should be a domain with at least three segments separated by dots",
-            ));
-        } else if !names.insert(name) {
-            errors.push(FieldError::duplicate(at("name"), name));
-        }
-        check_choice(at("failurePolicy"), &hook["failurePolicy"], &["Fail", "Ignore"], errors);
-        check_choice(at("matchPolicy"), &hook["matchPolicy"], &["Equivalent", "Exact"], errors);
-        check_choice(at("sideEffects"), &hook["sideEffects"], &["None", "NoneOnDryRun"], errors);
-        if let Some(policy) = hook.get("reinvocationPolicy") {
-            check_choice(at("reinvocationPolicy"), policy, &["IfNeeded", "Never"], errors);
-        }
-        if !hook["timeoutSeconds"].as_i64().is_some_and(|seconds| (1..=30).contains(&seconds)) {
-            errors.push(FieldError::invalid(
-                at("timeoutSeconds"),
-                hook["timeoutSeconds"].clone(),
-                "must be between 1 and 30 seconds",
-            ));
-        }
-        endpoint::validate_review_versions(at("admissionReviewVersions"), &hook["admissionReviewVersions"], errors);
-        endpoint::validate(&at("clientConfig"), &hook["clientConfig"], errors);
-        for (index, rule) in hook.items(&["rules"]).iter().enumerate() {
-            validate_rule(&at(&format!("rules[{index}]")), rule, errors);
-        }
-        validate_conditions(&at("matchConditions"), hook.items(&["matchConditions"]), errors);
-    }
-}
-
-fn validate_rule(field: &str, rule: &Value, errors: &mut Vec<FieldError>) {
-    for key in ["operations", "apiGroups", "apiVersions", "resources"] {
-        let (patterns, everything) = (rule.items(&[key]), if key == "resources" { "*/*" } else { "*" });
-        if patterns.is_empty() {
-            errors.push(FieldError::required(format!("{field}.{key}"), ""));
-        } else if patterns.len() > 1 && patterns.iter().any(|pattern| pattern == everything) {
-            errors.push(FieldError::invalid(
-                format!("{field}.{key}"),
-                patterns,
-                format!("'{everything}' must stand alone"),
-            ));
-        }
-    }
-    for (index, operation) in rule.items(&["operations"]).iter().enumerate() {
-        check_choice(
-            format!("{field}.operations[{index}]"),
-            operation,
-            &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"],
-            errors,
-        );
-    }
-    check_choice(format!("{field}.scope"), &rule["scope"], &["*", "Cluster", "Namespaced"], errors);
-}
-
-fn validate_conditions(field: &str, conditions: &[Value], errors: &mut Vec<FieldError>) {
-    if conditions.len() > MAX_CONDITIONS {
-        return errors.push(FieldError::invalid(
-            field,
-            conditions.len(),
-            format!("must have at most {MAX_CONDITIONS} items"),
-        ));
-    }
-    let mut names = HashSet::new();
-    for (index, condition) in conditions.iter().enumerate() {
-        let (name, expression) = (condition.text(&["name"]), condition.text(&["expression"]));
-        if !is_label_key(name) || !names.insert(name) {
-            errors.push(FieldError::invalid(
-                format!("{field}[{index}].name"),
-                name,
-                "must be a qualified name, and unique",
-            ));
-        }
-        if let Err(why) = Program::compile(expression, &VARIABLES) {
-            errors.push(FieldError::invalid(
-                format!("{field}[{index}].expression"),
-                expression,
-                format!("compilation failed: {why}"),
-            ));
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -254,28 +163,5 @@ mod tests {
         };
         assert_eq!(outcome("request.name == 'other'"), Ok(false));
         assert!(outcome("oldObject == null").is_err());
-    }
-
-    #[test]
-    fn each_mistake_is_refused_at_its_field() {
-        for (change, field) in [
-            (json!({}), None),
-            (json!({"name": "short.com"}), Some("name")),
-            (json!({"sideEffects": "Some"}), Some("sideEffects")),
-            (json!({"timeoutSeconds": 31}), Some("timeoutSeconds")),
-            (json!({"admissionReviewVersions": ["v2"]}), Some("admissionReviewVersions")),
-            (json!({"clientConfig": {"url": "http://127.0.0.1"}}), Some("clientConfig.url")),
-            (json!({"clientConfig": {"url": "https://user:pass@127.0.0.1"}}), Some("clientConfig.url")),
-            (json!({"clientConfig": {"service": {"name": "a", "namespace": "b"}}}), Some("clientConfig")),
-            (
-                json!({"matchConditions": [{"name": "a", "expression": "authorizer.x"}]}),
-                Some("matchConditions[0].expression"),
-            ),
-        ] {
-            let mut errors = Vec::new();
-            validate(&configuration(change), &mut errors);
-            let fields: Vec<_> = errors.iter().map(|error| error.field.trim_start_matches("webhooks[0].")).collect();
-            assert_eq!(fields, field.as_slice());
-        }
     }
 }

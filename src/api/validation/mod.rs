@@ -5,7 +5,9 @@
 
 mod cluster;
 mod container;
+mod definitions;
 mod field;
+mod interpreter_webhooks;
 mod jobs;
 mod metadata;
 mod network;
@@ -16,9 +18,11 @@ mod resources;
 mod scheduling;
 mod service;
 mod settings;
+mod structural;
 mod syntax;
 mod unsupported;
 mod volumes;
+mod webhooks;
 mod workloads;
 
 use serde_json::Value;
@@ -29,7 +33,7 @@ use super::defaults::identity_label;
 use super::error::{ApiError, FieldError};
 use super::json::Json;
 use super::resource::{Origin, Resource};
-use super::{extension, schema};
+use super::schema;
 
 /// Checks an object that is about to be stored. `old` is `None` on a create. `subresource` is empty for the object.
 pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {
@@ -47,12 +51,15 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
         Origin::Kubernetes if checks_spec => {
             built_in(resource, root, old.map(|old| with_stored_fields(resource, old)).as_deref())
         }
+        Origin::Kubernetes if resource.kind == "CustomResourceDefinition" => definitions::definition(root, old),
         Origin::Kubernetes => status(root.get("status")),
         Origin::Karmada if checks_spec && resource.kind == "Cluster" => cluster::check(root.get("spec")),
+        Origin::Karmada if resource.kind == "ResourceInterpreterWebhookConfiguration" => {
+            interpreter_webhooks::configuration(root)
+        }
         Origin::Karmada | Origin::Custom => {}
     }
-    let shape = schema::check(resource.schema(), object, old);
-    refuse([report.take(), shape, extension::errors(resource, object, old)].concat())?;
+    refuse([report.take(), schema::check(resource.schema(), object, old)].concat())?;
     if resource.origin == Origin::Karmada && checks_spec {
         // Karmada's webhook, which comes after the schema, answers 403.
         webhook(&resource.kind, root, old);
@@ -65,11 +72,13 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
 fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
     let spec = object.get("spec");
     match resource.kind.as_str() {
+        "APIService" => webhooks::api_service(object),
         "ClusterRole" | "Role" => settings::role(object, resource.namespaced),
         "ClusterRoleBinding" | "RoleBinding" => settings::role_binding(object, old, resource.namespaced),
         "ConfigMap" => settings::config_map(object, old),
         "ControllerRevision" => workloads::revision(object, old),
         "CronJob" => jobs::cron_job(object),
+        "CustomResourceDefinition" => definitions::definition(object, old),
         "DaemonSet" => workloads::daemon_set(spec, old),
         "Deployment" => workloads::deployment(spec, old),
         "EndpointSlice" => service::endpoint_slice(object, old),
@@ -81,6 +90,7 @@ fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
         "Job" => jobs::job(object, old),
         "Lease" => settings::lease(spec),
         "LimitRange" => resources::limit_range(spec),
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => webhooks::configuration(object),
         "Namespace" => settings::namespace(spec),
         "NetworkPolicy" => network::network_policy(spec),
         "Node" => scheduling::taints(spec.get("taints"), syntax::TAINT_EFFECTS),

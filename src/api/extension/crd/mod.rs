@@ -5,8 +5,6 @@
 mod columns;
 mod conversion;
 mod status;
-mod structural;
-mod validate;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -18,7 +16,6 @@ use serde_json::value::RawValue;
 pub use columns::Column;
 pub use conversion::ConversionWebhook;
 pub use status::{Names, Status, next_status};
-pub(super) use validate::validate;
 
 use super::is_karmada_group;
 use crate::api::json::Json;
