@@ -107,7 +107,8 @@ impl fmt::Display for Quantity {
         if self.nanos == 0 {
             return f.write_str("0");
         }
-        if self.notation == Notation::Binary && self.nanos % UNIT == 0 && (self.nanos / UNIT).abs() >= 1024 {
+        // Without a binary suffix it would be read back as decimal, so it is printed that way at once.
+        if self.notation == Notation::Binary && self.nanos % (1024 * UNIT) == 0 {
             let (number, step) = reduce(self.nanos / UNIT, 1024, BINARY.len());
             return write!(f, "{number}{}", BINARY[step]);
         }
@@ -191,6 +192,7 @@ mod tests {
             ("1024Mi", "1Gi"),
             ("1.5Gi", "1536Mi"),
             ("0.5Ki", "512"),
+            ("62.5Ki", "64k"),
             ("1.1Ki", "1126400m"),
             ("2000", "2k"),
             ("12e6", "12e6"),
