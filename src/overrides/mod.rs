@@ -93,13 +93,9 @@ fn apply_rule<'a>(
     }
     let before = identity(manifest);
     overriders::apply(&overriders, manifest)?;
-    let after = identity(manifest);
-    if before[..2] != after[..2] {
-        return Err("an override may not change the API group or the kind".into());
-    }
-    // Whoever may write in one namespace would otherwise reach every object in the members.
-    if before != after && !policy.metadata.namespace.is_empty() {
-        return Err("only a ClusterOverridePolicy may change the name or the namespace".into());
+    // Its author's rights were checked for what it selects, and a renamed copy would leave the old one behind.
+    if identity(manifest) != before {
+        return Err("an override may not change the API group, kind, name or namespace".into());
     }
     Ok(overriders)
 }

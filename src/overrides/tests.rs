@@ -63,10 +63,10 @@ fn each_overrider_changes_its_field_or_says_why_not() {
         (plain("replace", "/spec/containers/0/args/-1", "only"), Ok((arguments, json!(["only"])))),
         (plain("replace", "/spec/nodeName", "n"), Err("plaintext[0]: /spec/nodeName is not there to replace")),
         (plain("add", "/spec/a/b", "n"), Err("plaintext[0]: /spec/a/b has no parent to add it to")),
-        (plain("replace", "/kind", "Secret"), Err("an override may not change the API group or the kind")),
+        (plain("replace", "/kind", "Secret"), Err("an override may not change the API group, kind, name or namespace")),
         (
             plain("replace", "/metadata/namespace", "kube-system"),
-            Err("only a ClusterOverridePolicy may change the name or the namespace"),
+            Err("an override may not change the API group, kind, name or namespace"),
         ),
     ] {
         let pod = outcome(&[policy("shop", "p", json!({}), overriders)]);

@@ -12,6 +12,9 @@ use super::{kube, strings};
 pub const TIME_LIMIT: Duration = Duration::from_secs(1);
 pub const MEMORY_LIMIT: usize = 64 << 20;
 
+/// Lua's own limit of 200 is more than a thread's stack holds of our frames.
+const MAX_NESTING: usize = 32;
+
 /// Nothing that loads code, or reaches an environment or a metatable.
 const GLOBALS: &[&str] = &[
     "_G", "_VERSION", "assert", "error", "ipairs", "math", "next", "os", "pairs", "pcall", "select", "string", "table",
@@ -22,6 +25,9 @@ const OS: &[&str] = &["date", "time"];
 pub struct Sandbox(Lua);
 
 struct Deadline(Instant);
+
+/// How many calls from the library back into Lua are under way.
+struct Nesting(usize);
 
 impl Sandbox {
     pub fn new() -> mlua::Result<Self> {
@@ -34,6 +40,7 @@ impl Sandbox {
         guard_protected_calls(&lua)?;
         guard_tables(&lua)?;
         strings::install(&lua)?;
+        lua.set_app_data(Nesting(0));
         lua.set_memory_limit(MEMORY_LIMIT)?;
         lua.set_app_data(Deadline(Instant::now() + TIME_LIMIT));
         // Often, because one instruction may copy a string of megabytes.
@@ -61,6 +68,18 @@ pub fn in_time(lua: &Lua) -> mlua::Result<()> {
     }
 }
 
+/// Runs library code that may call back into the script.
+pub fn nested<T>(lua: &Lua, call: impl FnOnce() -> mlua::Result<T>) -> mlua::Result<T> {
+    let depth = lua.app_data_ref::<Nesting>().map_or(0, |nesting| nesting.0);
+    if depth >= MAX_NESTING {
+        return Err(Error::runtime(format!("stack overflow: pcall, gsub and sort may nest {MAX_NESTING} deep")));
+    }
+    lua.set_app_data(Nesting(depth + 1));
+    let outcome = call();
+    lua.set_app_data(Nesting(depth));
+    outcome
+}
+
 pub fn out_of_time() -> String {
     format!("the script ran for more than {TIME_LIMIT:?}")
 }
@@ -77,7 +96,7 @@ pub fn wrap(
     wrapper: impl Fn(&Lua, &Function, MultiValue) -> mlua::Result<MultiValue> + Send + 'static,
 ) -> mlua::Result<()> {
     let original: Function = library.get(name)?;
-    library.set(name, lua.create_function(move |lua, arguments| wrapper(lua, &original, arguments))?)
+    library.set(name, lua.create_function(move |lua, arguments| nested(lua, || wrapper(lua, &original, arguments)))?)
 }
 
 fn keep_only(library: &Table, names: &[&str]) -> mlua::Result<()> {
@@ -108,7 +127,9 @@ fn guard_protected_calls(lua: &Lua) -> mlua::Result<()> {
     let xpcall = move |lua: &Lua, (body, handler): (Value, Function)| {
         let results: MultiValue = pcall.call(body)?;
         match (results.front(), results.get(1)) {
-            (Some(Value::Boolean(false)), error) => (false, handler.call::<Value>(error.cloned())?).into_lua_multi(lua),
+            (Some(Value::Boolean(false)), error) => {
+                (false, nested(lua, || handler.call::<Value>(error.cloned()))?).into_lua_multi(lua)
+            }
             _ => Ok(results),
         }
     };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use mlua::{Error, Function, IntoLuaMulti, Lua, LuaString, MultiValue, Result, Table, Value};
 
 use super::pattern::{Capture, Matcher};
-use super::sandbox::{MEMORY_LIMIT, in_time, wrap};
+use super::sandbox::{MEMORY_LIMIT, in_time, nested, wrap};
 
 pub fn install(lua: &Lua) -> Result<()> {
     let library: Table = lua.globals().get("string")?;
@@ -89,7 +89,7 @@ fn replacement(lua: &Lua, matcher: &mut Matcher, found: Range<usize>, with: &Val
         text.ok_or_else(|| Error::runtime("string.gsub: a replacement is not a string, or names no capture"))
     };
     let chosen: Value = match with {
-        Value::Function(function) => function.call(captured)?,
+        Value::Function(function) => nested(lua, || function.call(captured))?,
         Value::Table(table) => table.get(captured.front())?,
         template => {
             let template = as_text(Some(template))?.as_bytes();
@@ -119,7 +119,7 @@ struct Output(Vec<u8>);
 
 impl Output {
     fn push(&mut self, bytes: &[u8]) -> Result<()> {
-        // Calls of gsub may nest 200 deep, each with one of these.
+        // Calls of gsub may nest, each with one of these.
         if self.0.len() + bytes.len() > MEMORY_LIMIT / 64 {
             return Err(Error::runtime("string.gsub may make at most 1 MiB"));
         }
