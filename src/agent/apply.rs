@@ -150,7 +150,7 @@ impl<H: Hub> Agent<H> {
         let intact = if was_seen {
             settled.body_digest == drift::body_digest(&live) && drift::covers(&live["metadata"], &desired["metadata"])
         } else {
-            drift::covers(&live, &desired)
+            drift::covers_as_stored(&live, &desired)
         };
         let refusal = settled.refusal.filter(|(_, retry)| was_seen && Instant::now() < *retry);
         if in_step.is_some() && intact || refusal.is_some() {

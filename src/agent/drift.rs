@@ -4,7 +4,19 @@
 
 use serde_json::Value;
 
-use crate::api::digest;
+use crate::api::json::Json;
+use crate::api::{digest, schema};
+
+/// Like [`covers`], for a whole object. An override or a script may write what a server stores differently, such as a
+/// zero that it leaves out or a quantity that it respells.
+pub fn covers_as_stored(live: &Value, desired: &Value) -> bool {
+    let once_normalized = |schema| {
+        let mut stored = desired.clone();
+        schema::normalize(schema, &mut stored).is_ok_and(|unknown| unknown.is_empty()) && covers(live, &stored)
+    };
+    covers(live, desired)
+        || schema::of(desired.text(&["apiVersion"]), desired.text(&["kind"])).is_some_and(once_normalized)
+}
 
 /// Whether `live` holds everything that `desired` sets. It may hold more, except in lists.
 pub fn covers(live: &Value, desired: &Value) -> bool {

@@ -5,6 +5,10 @@ use crate::api::karmada::overrides::{ImageOverrider, Operator};
 pub fn revise(image: &str, overrider: &ImageOverrider) -> Result<String, String> {
     let (name, mut digest) = image.split_once('@').unwrap_or((image, ""));
     let (name, mut tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, ""));
+    // As in Karmada, a tag displaces a digest beside it.
+    if !tag.is_empty() {
+        digest = "";
+    }
     let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
     let (mut registry, mut repository) = name.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or(("", name));
     let starts_well = image.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[');
@@ -62,7 +66,7 @@ mod tests {
     use Operator::*;
 
     #[test]
-    fn one_part_changes_and_a_digest_stays_unless_the_tag_does_not() {
+    fn one_part_changes_and_a_tag_or_a_digest_stays() {
         for (image, component, operator, value, expected) in [
             ("nginx:1", "Registry", Replace, "m.io", Some("m.io/nginx:1")),
             ("library/nginx", "Registry", Replace, "m.io", Some("m.io/library/nginx")),
@@ -73,7 +77,8 @@ mod tests {
             ("a", "Tag", Add, "-debug", Some("a")),
             ("a@D", "Tag", Add, "-debug", Some("a@D")),
             ("a:v1", "Tag", Replace, "D", Some("a@D")),
-            ("a:v1@D", "Registry", Replace, "m.io", Some("m.io/a:v1@D")),
+            ("a@D", "Registry", Replace, "m.io", Some("m.io/a@D")),
+            ("a:v1@D", "Registry", Replace, "m.io", Some("m.io/a:v1")),
             ("a:v1@D", "Tag", Replace, "v2", Some("a:v2")),
             ("a:v1@D", "Tag", Remove, "", Some("a")),
             ("a:v1", "Tag", Replace, "not a tag", None),

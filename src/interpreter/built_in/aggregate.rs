@@ -84,12 +84,18 @@ fn is_observed(kind: Kind, template: &Value, items: Items, sum: &Value) -> bool 
     }
     // kubectl compares the sums with one `spec.replicas`, so where that is duplicated one finished member can pass for
     // all. Only the generation can hold it back then.
-    let kubectl_is_done = match kind {
-        Kind::Deployment => number(&sum["replicas"]) <= number(&sum["updatedReplicas"]),
-        _ => kind == Kind::StatefulSet,
-    } && is_rolled_out(kind, &template["spec"], sum);
+    let could_mislead = match kind {
+        Kind::Deployment => {
+            number(&sum["replicas"]) <= number(&sum["updatedReplicas"]) && is_rolled_out(kind, &template["spec"], sum)
+        }
+        // Old pods do not make kubectl wait for this kind, so two members that are half done would pass too.
+        Kind::StatefulSet => {
+            each(items, "specReplicas").map(number).fold(0, i64::saturating_add) > number(&template["spec"]["replicas"])
+        }
+        _ => false,
+    };
     let one_lags = items.iter().any(|item| item.health == Health::Unhealthy.as_str());
-    generations::all_observed(template, items) && !(kubectl_is_done && one_lags)
+    generations::all_observed(template, items) && !(could_mislead && one_lags)
 }
 
 /// A divided workload with no replicas is in no cluster, and that is all that it asks for.

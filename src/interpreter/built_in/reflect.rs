@@ -25,6 +25,9 @@ pub fn reflect(live: &Value) -> Option<Value> {
     if kind.observes_generation() {
         generations::stamp(&mut reflected, live);
     }
+    if kind == Kind::StatefulSet {
+        reflected.set(&["specReplicas"], live["spec"]["replicas"].clone());
+    }
     Some(reflected)
 }
 

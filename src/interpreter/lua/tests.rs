@@ -88,8 +88,8 @@ proptest! {
                 text = {s:gsub(p, '<%1%%%0>')}, table = {s:gsub(p, {a = 'x'}, 2)}, call = {s:gsub(p, tostring)},
             }";
         let outcome = |lua: &Lua| {
-            let value = lua.load(source).call((&*text, &*pattern, from)).unwrap();
-            convert::to_json(lua, &value, &[]).unwrap()
+            let value = lua.load(source).call((&*text, &*pattern, from)).ok()?;
+            Some(convert::to_json(lua, &value, &[]).unwrap())
         };
         prop_assert_eq!(outcome(Sandbox::new().unwrap().lua()), outcome(&Lua::new()));
     }
