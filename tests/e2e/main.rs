@@ -16,6 +16,8 @@ mod access;
 
 mod backups;
 
+mod applications;
+
 mod certificates;
 
 mod clients;
