@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 use crate::harness::{Api, Backend, Hub, JSON, KubeApiserver, eventually, path_of, scratch};
 use crate::storage::{MAPS, config_map, reveals_the_secret, secret};
 
+/// How many audit events a request must leave, and the request.
+type Step<'a> = (usize, &'a dyn Fn(&Api));
+
 /// The flags for a policy with these rules, and the path of its log.
 fn audit(rules: &str) -> (Vec<String>, PathBuf) {
     let directory = scratch("audit");
@@ -46,7 +49,7 @@ fn the_audit_log_tells_the_same_story_as_kube_apiservers() {
     let kube = KubeApiserver::start(&Vec::from_iter(theirs.iter().map(String::as_str)));
     let story = |api: &Api, log: &Path| {
         let (map, mut told) = (config_map("a"), Vec::new());
-        let steps: [(usize, &dyn Fn(&Api)); 8] = [
+        let steps: [Step; 8] = [
             (0, &|api| drop(api.get(MAPS))),
             (2, &|api| drop(api.create(&map))),
             (2, &|api| drop(api.replace(&map))),
