@@ -199,3 +199,15 @@ async fn a_rebalancer_acts_once_even_within_the_second_of_the_last_decision() {
     assert_eq!(hub.shares("web", 1).await, "b=3");
     assert!(hub.registry.cache().get(&rebalancer).is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_binding_that_names_another_namespace_leaves_no_event_there() {
+    let hub = Hub::with(&[]).await;
+    let template = hub.registry.catalog().by_kind("v1", "ConfigMap").unwrap().collection.key("kube-system", "theirs");
+    hub.registry.insert(&template, json!({})).await.unwrap();
+    let resource = json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": "kube-system", "name": "theirs"});
+    hub.registry.insert(&key("web"), json!({"spec": {"resource": resource, "placement": {}}})).await.unwrap();
+    assert_eq!(hub.shares("web", 1).await, "");
+    let events = hub.registry.cache().snapshot(&EVENTS);
+    assert_eq!(["default", "kube-system"].map(|namespace| events.range(Some(namespace), None).count()), [1, 0]);
+}
