@@ -82,11 +82,11 @@ impl<H: Hub> Agent<H> {
             Some(live) if suspended => {
                 Outcome::unapplied(Some(live).filter(|live| self.mark_on(live, turn.object).is_some()))
             }
-            None if suspended => Outcome::unapplied(None),
             Some(live) => self.update(turn, &wanted, live, settled).await?,
             None if self.has_finished(turn, last.as_ref().and_then(Option::as_ref)).await? => {
                 Outcome { seen: last.take().filter(Option::is_some), settled: Settled::default() }
             }
+            None if suspended => Outcome::unapplied(None),
             None => self.create(turn, &wanted).await?,
         };
         Ok(Some(outcome))
@@ -190,7 +190,6 @@ impl<H: Hub> Agent<H> {
             self.queue.add_after(turn.object.key.name.clone(), RECHECK_MEMBERS_NAMESPACE);
             return outcome;
         }
-        self.queue.add_after(turn.object.key.name.clone(), RECHECK_FOREIGN);
         let why = format!(
             "{} {} already exists in the member and is not managed by this control plane; it is left alone. To adopt it, set \
              conflictResolution: Overwrite in the policy",
@@ -217,7 +216,6 @@ impl<H: Hub> Agent<H> {
                 Ok(Outcome::new(wanted, Some(live)))
             }
             Err(error) if matches!(error.code, 400 | 413 | 422) => {
-                self.queue.add_after(turn.object.key.name.clone(), RETRY_INVALID);
                 Ok(Outcome::new(wanted, ours).refused(error, RETRY_INVALID))
             }
             Err(error) => Err(error),

@@ -43,6 +43,9 @@ pub trait Hub: Send + Sync {
 
     fn work(&self, name: &str) -> Option<Arc<Object>>;
 
+    /// Every Work of this cluster.
+    fn works(&self) -> Vec<Arc<Object>>;
+
     fn report_cluster(
         &self,
         cluster: &Arc<Object>,

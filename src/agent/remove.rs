@@ -12,7 +12,8 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::work::Work;
 use crate::api::object::Object;
-use crate::api::well_known::{AWAIT_REMOVAL, ON_UNJOIN};
+use crate::api::resource::group_and_version;
+use crate::api::well_known::{AWAIT_REMOVAL, ON_UNJOIN, WORK_FINALIZER};
 use crate::client::{self, JSON, MERGE_PATCH};
 
 impl<H: Hub> Agent<H> {
@@ -51,7 +52,8 @@ impl<H: Hub> Agent<H> {
             .is_none_or(|cluster| cluster.is_deleting() && cluster.annotations().contains_key(ON_UNJOIN));
         let leaving = cluster.filter(|cluster| cluster.is_deleting());
         // On an unjoin, nobody has asked to be rid of what the member itself keeps in a namespace or under a CRD.
-        let holds_more = mark::is_container(live) && (leaving.is_some() || live.annotation(KEEP).is_some());
+        let holds_more = mark::is_container(live)
+            && (leaving.is_some() || live.annotation(KEEP).is_some() || self.is_inhabited(object, live)?);
         let done = if work.spec.preserve_resources_on_deletion == Some(true) {
             self.protect_containers(address).await?;
             self.member.patch(&address.path(), MERGE_PATCH, &mark::removal(live)).await
@@ -68,6 +70,25 @@ impl<H: Hub> Agent<H> {
             self.member.delete(&address.path(), mark::preconditions(live)).await
         };
         done.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+    }
+
+    /// Whether other Works keep copies in a namespace, or under a CRD. Those that are being deleted go first, since
+    /// one of them may ask for the container to be kept.
+    fn is_inhabited(&self, own: &Object, container: &Value) -> Result<bool, ApiError> {
+        let is_inside = |manifest: &Value| match container.text(&["kind"]) {
+            "Namespace" => manifest.namespace() == container.name(),
+            _ => {
+                group_and_version(manifest.text(&["apiVersion"])).0 == container.text(&["spec", "group"])
+                    && manifest["kind"] == *container.at(&["spec", "names", "kind"])
+            }
+        };
+        let mut inside = self.hub.works();
+        inside.retain(|other| other.key != own.key && other.has_finalizer(WORK_FINALIZER));
+        inside.retain(|other| other.value().items(&["spec", "workload", "manifests"]).iter().any(is_inside));
+        if !inside.is_empty() && inside.iter().all(|other| other.is_deleting()) {
+            return Err(ApiError::conflict(&own.key, "what it holds has yet to go"));
+        }
+        Ok(!inside.is_empty())
     }
 
     /// A preserved copy must not go down later with its namespace or its CRD.

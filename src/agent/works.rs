@@ -63,7 +63,11 @@ impl<H: Hub> Agent<H> {
             };
             match applied.await {
                 Ok(Some((address, outcome))) => {
-                    refusal = refusal.or(outcome.settled.refusal.as_ref().map(|(error, _)| error.clone()));
+                    if let Some((error, retry)) = &outcome.settled.refusal {
+                        refusal.get_or_insert_with(|| error.clone());
+                        let wait = retry.checked_duration_since(tokio::time::Instant::now());
+                        wait.into_iter().for_each(|wait| self.queue.add_after(object.key.name.clone(), wait));
+                    }
                     settled.push((address, outcome.settled));
                 }
                 Ok(None) => return Ok(()),

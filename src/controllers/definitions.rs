@@ -8,12 +8,14 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::links::BINDING_FINALIZER;
 use super::{Context, WORKERS};
 use crate::api::error::ApiError;
 use crate::api::extension::crd::{self, CLEANUP_FINALIZER, Names, Status};
 use crate::api::key::{Collection, ObjectKey};
-use crate::api::object::Object;
-use crate::api::well_known::CRDS;
+use crate::api::object::{Object, OwnerReference};
+use crate::api::resource::group_and_version;
+use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, CRDS};
 use crate::queue::Queue;
 use crate::registry::Registry;
 
@@ -68,10 +70,25 @@ async fn turn(registry: &Registry, waiting: &Waiting, key: ObjectKey) -> Result<
     if stored.is_deleting() && stored.has_finalizer(CLEANUP_FINALIZER) {
         // The objects under an inert definition's name are built-in ones, and not its to delete.
         if crd::is_inert(&catalog, &spec.group, &spec.names.plural) || sweep(registry, &stored).await? {
+            if is_still_bound(registry, &spec) && !crd::is_inert(&catalog, &spec.group, &spec.names.plural) {
+                return Err(ApiError::conflict(&key, "the bindings of its objects have yet to go"));
+            }
             registry.set_finalizer(&stored, CLEANUP_FINALIZER, false).await?;
         }
     }
     Ok(())
+}
+
+/// Once the kind is no longer served, nothing could prove that these bindings have lost their templates.
+fn is_still_bound(registry: &Registry, spec: &Spec) -> bool {
+    let is_ours =
+        |owner: &OwnerReference| owner.kind == spec.names.kind && group_and_version(&owner.api_version).0 == spec.group;
+    [BINDINGS, CLUSTER_BINDINGS].iter().any(|collection| {
+        let bindings = registry.cache().snapshot(collection);
+        bindings
+            .range(None, None)
+            .any(|one| one.has_finalizer(BINDING_FINALIZER) && one.meta.owner_references.iter().any(is_ours))
+    })
 }
 
 /// Returns whether no object is left. One that finalizers hold brings the definition back when it goes.

@@ -113,16 +113,18 @@ pub fn binding_of(work: &Object) -> Option<ObjectKey> {
     }
 }
 
+type NamespacesByName = HashMap<Arc<str>, BTreeSet<Arc<str>>>;
+
 /// Finds the Works of one name in all clusters.
 pub struct Works {
     cache: Cache,
-    by_name: Arc<RwLock<HashMap<Arc<str>, BTreeSet<Arc<str>>>>>,
+    by_name: Arc<RwLock<NamespacesByName>>,
     _observer: Observer,
 }
 
 impl Works {
     pub fn new(cache: &Cache) -> Self {
-        let by_name = Arc::<RwLock<HashMap<_, BTreeSet<_>>>>::default();
+        let by_name = Arc::<RwLock<NamespacesByName>>::default();
         let index = by_name.clone();
         let observer = cache.observe(move |change| {
             let ObjectKey { collection, namespace, name } = change.key();

@@ -17,7 +17,7 @@ use super::{Context, WORKERS, overrides};
 use crate::api::error::ApiError;
 use crate::api::object::Object;
 use crate::api::selector::Labels;
-use crate::api::well_known::{NAMESPACES, WORKS, cluster_of_namespace, execution_namespace};
+use crate::api::well_known::{CLUSTERS, NAMESPACES, WORKS, cluster_of_namespace, execution_namespace};
 use crate::interpreter::ANY_KIND;
 use crate::queue::Queue;
 use crate::store::Change;
@@ -40,7 +40,8 @@ pub async fn run(context: Arc<Context>) {
                 .for_each(|namespace| noticed.add(namespace.into()));
         } else if key.collection == NAMESPACES && cluster_of_namespace(&key.name).is_none() {
             noticed.add(key.name.clone());
-        } else if key.collection == NAMESPACES && change.old.is_none() || bears_on_overrides(change) {
+        } else if [NAMESPACES, CLUSTERS].contains(&key.collection) && change.old.is_none() || bears_on_overrides(change)
+        {
             let all = cache.snapshot(&NAMESPACES);
             let users = all.range(None, None).filter(|namespace| cluster_of_namespace(&namespace.key.name).is_none());
             users.for_each(|namespace| noticed.add(namespace.key.name.clone()));

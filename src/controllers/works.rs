@@ -46,14 +46,21 @@ pub async fn write(
     }
 }
 
-/// Deletes a Work. With `await_removal`, its end is proof that nothing of its copy still runs.
-pub async fn withdraw(registry: &Registry, work: &Arc<Object>, await_removal: bool) -> Result<(), ApiError> {
-    if !await_removal {
-        return registry.remove(work).await;
-    }
-    registry
-        .remove(&registry.edit(work, |new| new.set(&["metadata", "annotations", AWAIT_REMOVAL], "true")).await?)
-        .await
+/// Deletes a Work, on its binding's latest word about preserving the copy. With `await_removal`, its end is proof that
+/// nothing of its copy still runs.
+pub async fn withdraw(
+    registry: &Registry,
+    work: &Arc<Object>,
+    preserved: bool,
+    await_removal: bool,
+) -> Result<(), ApiError> {
+    let last_word = |new: &mut Value| {
+        new.set(&["spec", "preserveResourcesOnDeletion"], preserved);
+        if await_removal {
+            new.set(&["metadata", "annotations", AWAIT_REMOVAL], "true");
+        }
+    };
+    registry.remove(&registry.edit(work, last_word).await?).await
 }
 
 /// These reach a Work even while its manifest is held back.

@@ -165,6 +165,10 @@ impl Hub for InProcess {
         self.registry.cache().get(&WORKS.key(&self.namespace, name))
     }
 
+    fn works(&self) -> Vec<Arc<Object>> {
+        self.registry.cache().snapshot(&WORKS).range(Some(&self.namespace), None).cloned().collect()
+    }
+
     async fn report_cluster(&self, cluster: &Arc<Object>, status: ClusterStatus) -> Result<(), ApiError> {
         self.registry.edit(cluster, |new| new.set(&["status"], json!(status))).await.map(drop)
     }

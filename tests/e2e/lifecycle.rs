@@ -38,7 +38,8 @@ fn maps_become(api: &Api, namespace: &str, expected: &str) {
     };
     eventually(&format!("the ConfigMaps are {expected:?}"), || {
         let list = api.get(&format!("/api/v1/namespaces/{namespace}/configmaps")).unwrap();
-        let found: Vec<_> = list["items"].as_array().unwrap().iter().map(describe).filter(|map| map != "kube-root-ca.crt").collect();
+        let found: Vec<_> =
+            list["items"].as_array().unwrap().iter().map(describe).filter(|map| map != "kube-root-ca.crt").collect();
         if found.join(" ") == expected { Ok(()) } else { Err(found) }
     });
 }

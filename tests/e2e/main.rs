@@ -48,3 +48,5 @@ mod estimator;
 mod propagation;
 
 mod scheduling;
+
+mod safety;

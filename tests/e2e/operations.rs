@@ -16,22 +16,41 @@ type Step<'a> = (usize, &'a dyn Fn(&Api));
 fn audit(rules: &str) -> (Vec<String>, PathBuf) {
     let directory = scratch("audit");
     let (policy, log) = (directory.join("policy.yaml"), directory.join("logs/audit.log"));
-    fs::write(&policy, format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nomitManagedFields: true\nrules:\n{rules}")).unwrap();
+    fs::write(&policy, format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nomitManagedFields: true\nrules:\n{rules}"))
+        .unwrap();
     (vec![format!("--audit-policy-file={}", policy.display()), format!("--audit-log-path={}", log.display())], log)
 }
 
 fn events(log: &Path) -> Vec<Value> {
     let text = fs::read_to_string(log).unwrap();
-    text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// What two servers must agree on.
 fn essence(event: &Value) -> Value {
     let fields = [
-        "/kind", "/apiVersion", "/level", "/stage", "/verb", "/requestURI", "/sourceIPs", "/userAgent",
-        "/impersonatedUser/username", "/objectRef/resource", "/objectRef/namespace", "/objectRef/name",
-        "/objectRef/apiVersion", "/responseStatus/code", "/responseStatus/reason", "/requestObject/data",
-        "/responseObject/data", "/responseObject/metadata/managedFields", "/annotations/authorization.k8s.io~1decision",
+        "/kind",
+        "/apiVersion",
+        "/level",
+        "/stage",
+        "/verb",
+        "/requestURI",
+        "/sourceIPs",
+        "/userAgent",
+        "/impersonatedUser/username",
+        "/objectRef/resource",
+        "/objectRef/namespace",
+        "/objectRef/name",
+        "/objectRef/apiVersion",
+        "/responseStatus/code",
+        "/responseStatus/reason",
+        "/requestObject/data",
+        "/responseObject/data",
+        "/responseObject/metadata/managedFields",
+        "/annotations/authorization.k8s.io~1decision",
     ];
     fields.iter().filter_map(|field| Some((*field, event.pointer(field)?.clone()))).collect()
 }
@@ -95,7 +114,8 @@ fn the_audit_log_rotates_and_holds_no_secret() {
         map["data"]["k"] = "x".repeat(300_000).into();
         hub.create(&map);
     }
-    let sizes: Vec<_> = fs::read_dir(log.parent().unwrap()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).collect();
+    let sizes: Vec<_> =
+        fs::read_dir(log.parent().unwrap()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).collect();
     assert!(sizes.len() == 2 && sizes.iter().all(|size| *size <= 1 << 20), "{sizes:?}");
 }
 

@@ -36,7 +36,8 @@ pub fn reveals_the_secret(bytes: &[u8]) -> bool {
 
 /// Every file under a directory, with its content.
 pub fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let read = |path: PathBuf| if path.is_dir() { files(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() };
+    let read =
+        |path: PathBuf| if path.is_dir() { files(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() };
     fs::read_dir(directory).unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
 }
 
@@ -86,7 +87,8 @@ fn acknowledged_writes_survive_kill_9(backend: Backend) {
             assert!(stored.contains(&&map["metadata"]), "lost in round {round}: {map}");
         }
     }
-    let mut versions: Vec<_> = acknowledged.lock().iter().map(|map| map["metadata"]["resourceVersion"].to_string()).collect();
+    let mut versions: Vec<_> =
+        acknowledged.lock().iter().map(|map| map["metadata"]["resourceVersion"].to_string()).collect();
     versions.sort();
     assert!(versions.is_sorted_by(|a, b| a < b), "a resource version was given out twice");
 }
@@ -137,9 +139,12 @@ fn etcd_is_reached_over_mtls_with_credentials_that_can_be_replaced_while_serving
     let mut etcd = Etcd::with_mtls(&pki);
     let flags = |ca: &Pki, client: &Pki| {
         let flags = ["--etcd-servers", &etcd.url, "--etcd-cafile", &ca.ca];
-        Vec::from_iter(flags.into_iter().chain(["--etcd-certfile", &client.cert, "--etcd-keyfile", &client.key]).map(String::from))
+        Vec::from_iter(
+            flags.into_iter().chain(["--etcd-certfile", &client.cert, "--etcd-keyfile", &client.key]).map(String::from),
+        )
     };
-    let (right, wrong) = (flags(&pki, &pki), [flags(&foreign, &pki), flags(&pki, &foreign), flags(&pki, &pki)[..4].to_vec()]);
+    let (right, wrong) =
+        (flags(&pki, &pki), [flags(&foreign, &pki), flags(&pki, &foreign), flags(&pki, &pki)[..4].to_vec()]);
     let mut hub = Hub::start_in(scratch("hub").join("data"), right);
     let map = hub.create(&config_map("a"));
 

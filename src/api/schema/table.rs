@@ -187,11 +187,11 @@ fn apply_fact(field: &mut Field, fact: &'static str) {
 fn apply_keywords(link: &mut Link, keywords: &Value) {
     let schema = link.to_mut();
     schema.read_keywords(keywords);
-    match (&mut schema.shape, keywords.get("items").or(keywords.get("additionalProperties"))) {
-        (Shape::List(List { item, .. }) | Shape::Object(Object { others: Others::Typed(item), .. }), Some(inner)) => {
-            apply_keywords(item, inner);
-        }
-        _ => {}
+    if let Shape::List(List { item, .. }) | Shape::Object(Object { others: Others::Typed(item), .. }) =
+        &mut schema.shape
+        && let Some(inner) = keywords.get("items").or(keywords.get("additionalProperties"))
+    {
+        apply_keywords(item, inner);
     }
 }
 

@@ -117,7 +117,9 @@ impl Binder {
             let dependents: Vec<_> = dependents.values().map(|dependent| &**dependent).collect();
             let new = match policy {
                 Some(_) if deferred && claim::holder(&held_value).is_some() => {
-                    plan::required_by(held_value.clone(), &dependents)
+                    let mut waiting = plan::required_by(held_value.clone(), &dependents);
+                    claim::mark(&mut waiting, policy);
+                    waiting
                 }
                 Some(policy) if !deferred => plan::binding(
                     old.as_ref(),

@@ -118,9 +118,11 @@ impl Renderer {
         let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
         binding.spec.resource.namespace = key.namespace.to_string();
         let existing = works.of(&key, Identity::of(&binding.spec.resource));
+        let preserved = binding.spec.preserve_resources_on_deletion == Some(true);
         if object.is_deleting() {
             // Without waiting for the members, so that one that is away holds up nobody.
-            all(existing.values().map(|work| registry.remove(work))).await?;
+            let living = existing.values().filter(|work| !work.is_deleting());
+            all(living.map(|work| works::withdraw(registry, work, preserved, false))).await?;
             return registry.set_finalizer(&object, BINDING_FINALIZER, false).await.map(drop);
         }
         let (spec, meta) = (&binding.spec, &binding.metadata);
@@ -159,7 +161,7 @@ impl Renderer {
         let mut removals = Vec::new();
         for (cluster, work) in unwanted {
             if self.order.may_leave(work, &key) {
-                removals.push(works::withdraw(registry, work, goes_first(cluster)));
+                removals.push(works::withdraw(registry, work, preserved, goes_first(cluster)));
             }
         }
         all(removals.into_iter()).await
@@ -251,7 +253,11 @@ impl Renderer {
         let Some(member) = member.filter(|_| old.as_ref().is_none_or(|old| !old.is_deleting())) else { return Ok(()) };
         let needs = dependencies::recorded(binding.metadata.annotations.get(DEPENDENCIES));
         if !self.order.may_arrive(&self.context, &work, &needs, key) {
-            return Err(ApiError::conflict(&work, "its dependencies have not arrived yet"));
+            return match &old {
+                // The copy that is there goes on running, so a member that is away holds up no other.
+                Some(old) => self.keep_terms(&binding.spec, cluster, old).await,
+                None => Err(ApiError::conflict(&work, "its dependencies have not arrived yet")),
+            };
         }
         let mut wanted = manifest::render(interpreter, (key, binding), source, &member).await.map_err(|error| {
             // There may be no Work yet that leads from the cluster back to this binding.
@@ -270,7 +276,7 @@ impl Renderer {
         if self.autoscalers.scales(registry.cache(), &work) {
             wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
         }
-        wanted.annotations.insert(order::NEEDS.into(), order::annotation(&needs));
+        wanted.annotations.extend(order::annotations(&needs, old.as_deref(), &wanted.manifest));
         works::write(registry, &work, old.as_ref(), wanted).await
     }
 }
@@ -280,6 +286,7 @@ impl Renderer {
 fn is_scheduled(binding: &ResourceBinding) -> bool {
     let (spec, status) = (&binding.spec, &binding.status);
     spec.placement.is_none()
+        || binding.metadata.labels.contains_key(ORPHANED)
         || status.scheduler_observed_generation >= binding.metadata.generation
         || condition::find(&status.conditions, SCHEDULED).is_some_and(|scheduled| !scheduled.holds())
         || spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling == Some(true))

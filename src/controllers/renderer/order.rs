@@ -5,18 +5,21 @@
 use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::api::condition;
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::WORKS;
-use crate::controllers::Context;
 use crate::controllers::dependencies::{DEPENDENCIES, Need};
+use crate::controllers::{Context, links};
 use crate::store::Change;
 
 /// On a Work: the names, with commas, of the Works that carry its dependencies.
-pub const NEEDS: &str = "flotilla.io/needs";
+const NEEDS: &str = "flotilla.io/needs";
+/// The same, for what an earlier manifest needed, until the member has taken the present one.
+const NEEDED_BEFORE: &str = "flotilla.io/needed-before";
 
 #[derive(Default)]
 pub struct Order(Mutex<State>);
@@ -35,6 +38,9 @@ impl Order {
         let [before, after] = [&change.old, &change.new].map(|work| work.as_deref().map(needs).unwrap_or_default());
         let mut state = self.0.lock();
         let mut woken: Vec<_> = state.waiting.remove(change.key()).into_iter().flatten().collect();
+        let catching_up =
+            change.new.as_deref().filter(|work| !after.is_empty() && work.annotations().contains_key(NEEDED_BEFORE));
+        woken.extend(catching_up.and_then(links::binding_of));
         after.into_iter().for_each(|need| *state.needed.entry(need).or_default() += 1);
         for need in before {
             match state.needed.remove(&need) {
@@ -89,14 +95,34 @@ impl Order {
     }
 }
 
-/// The value of [`NEEDS`]. Dependencies that are chosen by labels have no fixed name, and so no order.
-pub fn annotation(needs: &[Need]) -> Option<String> {
-    let names: Vec<_> =
-        needs.iter().filter(|need| !need.name.is_empty()).map(|need| need.identity().work_name()).collect();
-    (!names.is_empty()).then(|| names.join(","))
+/// The annotations for a Work that is to carry `manifest`. Dependencies that are chosen by labels have no fixed name,
+/// and so no order.
+pub fn annotations(wanted: &[Need], old: Option<&Object>, manifest: &Value) -> [(String, Option<String>); 2] {
+    let named = wanted.iter().filter(|need| !need.name.is_empty());
+    let now: BTreeSet<_> = named.map(|need| need.identity().work_name()).collect();
+    let mut before: BTreeSet<_> = old.into_iter().flat_map(needs).map(|need| need.name.to_string()).collect();
+    before.retain(|name| !now.contains(name));
+    if !before.is_empty() && old.is_some_and(|old| runs(old, manifest)) {
+        before.clear();
+    }
+    let listed = |names: BTreeSet<String>| (!names.is_empty()).then(|| Vec::from_iter(names).join(","));
+    [(NEEDS.into(), listed(now)), (NEEDED_BEFORE.into(), listed(before))]
+}
+
+/// Whether a Work's member has taken `manifest`.
+fn runs(work: &Object, manifest: &Value) -> bool {
+    work.parse().is_ok_and(|Work { metadata, spec, status, .. }| {
+        let applied = condition::find(&status.conditions, APPLIED).filter(|applied| applied.holds());
+        spec.workload.manifests.first() == Some(manifest)
+            && applied.is_some_and(|applied| applied.observed_generation.is_none_or(|seen| seen >= metadata.generation))
+    })
 }
 
 fn needs(work: &Object) -> Vec<ObjectKey> {
-    let names = work.annotations().remove(NEEDS).unwrap_or_default();
-    names.split_terminator(',').map(|name| WORKS.key(&work.key.namespace, name)).collect()
+    let marks = work.annotations();
+    let names = [NEEDS, NEEDED_BEFORE]
+        .into_iter()
+        .filter_map(|key| marks.get(key))
+        .flat_map(|names| names.split_terminator(','));
+    names.map(|name| WORKS.key(&work.key.namespace, name)).collect()
 }
