@@ -100,9 +100,9 @@ fn etcd(cluster: &Cluster, node: &Node, token: &str) -> Value {
         "initial-cluster-state": "new",
         "client-transport-security": security,
         "peer-transport-security": security,
-        // Half of etcd's defaults: an election comes before the leader's lease can even begin to run out.
+        // etcd's default is 1000. When its leader dies with ours, recovery waits up to three times this long.
         "heartbeat-interval": 50,
-        "election-timeout": 500,
+        "election-timeout": 300,
         "pre-vote": true,
         "logger": "zap",
     })

@@ -61,7 +61,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("127.0.0.1:8002", "127.0.0.1:8001", 18, "already in this pool"),
         ("127.0.0.1:8002", "https://127.0.0.1:8002", 18, "no scheme"),
         ("127.0.0.1:8002", "127.0.0.1", 18, "HOST:PORT"),
-        ("    weight", "\tweight", 17, ""),
+        ("    weight", "\tweight", 17, "not tabs"),
     ];
     let wrong = Vec::from_iter(cases.iter().filter_map(|(good, bad, line, cause)| {
         let error = parse(FILE.replace(good, bad)).unwrap_err();

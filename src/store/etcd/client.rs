@@ -29,6 +29,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 
+const NO_LEADER: &str = "etcdserver: no leader";
+const LEADER_CHANGED: &str = "etcdserver: leader changed";
+
 pub struct Client {
     options: EtcdOptions,
     endpoints: RwLock<Endpoints>,
@@ -151,14 +154,22 @@ impl Client {
         for index in (first..first + count).map(|index| index % count) {
             let (url, channel) = (&self.options.servers[index], self.endpoints.read().channels[index].clone());
             let status = match tokio::time::timeout(timeout, send(channel)).await {
-                Ok(Ok(response)) => return Ok(response.into_inner()),
+                Ok(Ok(response)) => {
+                    if index != first {
+                        self.current.store(index, Relaxed);
+                    }
+                    return Ok(response.into_inner());
+                }
                 Ok(Err(status)) => status,
                 Err(_) => Status::deadline_exceeded(format!("no answer within {timeout:?}")),
             };
             if let Some(refusal) = refusal(&status) {
                 return Err(refusal);
             }
-            self.current.compare_exchange(index, (index + 1) % count, Relaxed, Relaxed).ok();
+            // An election is no fault of this member, and the next may be the very one whose silence caused it.
+            if !matches!(status.message(), NO_LEADER | LEADER_CHANGED) {
+                self.current.compare_exchange(index, (index + 1) % count, Relaxed, Relaxed).ok();
+            }
             self.reload_credentials();
             failures.push(format!("etcd at {url}: {}", describe(&status)));
             if repeat == Repeat::IfUnsent && !was_unsent(&status) {
@@ -196,7 +207,7 @@ fn refusal(status: &Status) -> Option<StoreError> {
 }
 
 fn was_unsent(status: &Status) -> bool {
-    status.message() == "etcdserver: no leader"
+    status.message() == NO_LEADER
         || causes(status).any(|cause| {
             cause.is::<tonic::ConnectError>() || cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
         })

@@ -46,6 +46,17 @@ fn killing_each_node_in_turn_loses_no_write_and_no_event() {
         assert!(report.contains(" does not answer") && !report.contains("cannot list the members"), "{report}");
         trio.boot(&[victim]);
     }
+
+    // A machine that has really gone resets no connection. This one even comes back, and believes that it leads.
+    let leader = trio.leader();
+    trio.move_etcd_leader(leader);
+    let frozen = Instant::now();
+    trio.signal(leader, "STOP");
+    let outage = first_arrival(&trio.front((leader + 1) % 3), member, &ns) - frozen;
+    println!("node {leader} frozen: propagation was back after {outage:.1?}");
+    trio.signal(leader, "CONT");
+    trio.boot(&[]);
+    load.advances();
     load.finish();
     assert!(trio.status().ok().contains(&member.name));
 }

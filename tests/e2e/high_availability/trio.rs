@@ -94,6 +94,10 @@ impl Trio {
         [ETCD, SERVE, PROXY].into_iter().for_each(|unit| self.service(node, unit).kill());
     }
 
+    pub fn signal(&mut self, node: usize, signal: &str) {
+        [ETCD, SERVE, PROXY].into_iter().for_each(|unit| self.service(node, unit).signal(signal));
+    }
+
     /// Loses a node for good, and puts one at another address in its place, as the manual says to.
     pub fn replace(&mut self, node: usize) {
         self.kill(node);
