@@ -119,6 +119,10 @@ impl Member {
         &self.cluster
     }
 
+    pub fn has_api(&self, api_version: &str, kind: &str) -> bool {
+        self.kinds.contains(format!("{api_version}/{kind}").as_str())
+    }
+
     /// Whether the two pass the same filters and fall in the same groups. Only their room may differ.
     pub fn is_filtered_like(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.cluster, &other.cluster);

@@ -2,6 +2,7 @@
 //!
 //! Decisions that depend on room are made one at a time, and each counts the replicas that those before it assigned.
 
+mod arrival;
 mod assumed;
 mod moves;
 mod record;
@@ -164,6 +165,10 @@ impl Scheduling {
             return Ok(());
         };
         let fleet = self.fleet_for(&binding)?;
+        if let Some(wait) = arrival::wait(&self.context.registry, &fleet, &binding) {
+            self.bindings.add_after(key, wait);
+            return Ok(());
+        }
         let (outcome, turn) = self.plan(&key, &binding, &fleet).await;
 
         let is_movable = stuck::is_movable(&binding);

@@ -9,6 +9,15 @@ use crate::harness::{Backend, Hub, JSON, collection_of, unique};
 
 /// Defines the kind Pool, which scales by `spec.size`, on the hub and in the members. Returns its group.
 pub fn define_pools(s: &Scene) -> String {
+    let (crd, _) = propagate_definition(s, json!({}));
+    for member in s.members.iter() {
+        arrives(member, &crd, |crd| condition(crd, "Established")["status"] == "True");
+    }
+    crd["spec"]["group"].as_str().unwrap().into()
+}
+
+/// Returns the CRD and its policy.
+fn propagate_definition(s: &Scene, terms: Value) -> (Value, Value) {
     let group = format!("{}.example.com", unique("pools"));
     let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});
     let version = json!({
@@ -21,11 +30,9 @@ pub fn define_pools(s: &Scene) -> String {
     });
     s.hub.create(&crd);
     let cluster_wide = json!({"kind": "ClusterPropagationPolicy", "metadata": {"namespace": null}});
-    s.hub.create(&merged(s.policy("pools", &[&crd], json!({})), cluster_wide));
-    for api in [&*s.hub, &*s.members[0], &*s.members[1]] {
-        arrives(api, &crd, |crd| condition(crd, "Established")["status"] == "True");
-    }
-    group
+    let policy = s.hub.create(&merged(s.policy("pools", &[&crd], terms), cluster_wide));
+    arrives(&s.hub, &crd, |crd| condition(crd, "Established")["status"] == "True");
+    (crd, policy)
 }
 
 pub fn pool(s: &Scene, group: &str, size: i32) -> Value {
@@ -78,6 +85,22 @@ fn a_scale_subresource_and_a_ready_condition_need_no_script() {
     s.members[1].patch(&path_of(&pool), &json!({"spec": {"size": 7}}));
     assert_eq!(reapplied(&s, &pool)["spec"]["size"], 7);
     field_becomes(&s, &pool, "size", [7, 2]);
+}
+
+#[test]
+fn replicas_are_not_divided_before_the_crd_has_reached_every_member() {
+    let s = Scene::new(Backend::Embedded);
+    let slow = json!({"suspension": {"dispatchingOnClusters": {"clusterNames": ["cluster-1"]}}});
+    let (crd, policy) = propagate_definition(&s, slow);
+    let group = crd["spec"]["group"].as_str().unwrap();
+    eventually("one member serves it", || {
+        s.hub.get(&format!("{CLUSTERS}/cluster-2")).unwrap().to_string().contains(group)
+    });
+    let pool = pool(&s, group, 6);
+    s.propagate(&[&pool], weighted([2, 1]));
+    arrives(&s.hub, &s.binding(&pool), |_| true);
+    s.hub.patch(&path_of(&policy), &json!({"spec": {"suspension": null}}));
+    field_becomes(&s, &pool, "size", [4, 2]);
 }
 
 #[test]
