@@ -112,7 +112,7 @@ fn a_crd_and_its_objects_can_be_applied_at_once() {
         s.object(&format!("{group}/v1"), "Secret", "twin", json!({"size": 3})),
         s.object("v1", "Secret", "twin", json!({})),
     );
-    s.hub.create(&crd);
+    arrives(&s.hub, &s.hub.create(&crd), |crd| condition(crd, "Established")["status"] == "True");
     s.propagate(&[&custom, &built_in], json!({}));
     let wide = json!({"kind": "ClusterPropagationPolicy", "metadata": {"namespace": null}});
     s.hub.create(&merged(s.policy("crd", &[&crd], json!({})), wide));

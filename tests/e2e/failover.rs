@@ -36,7 +36,9 @@ fn replicas_leave_a_member_that_stops_and_go_back_when_it_has_returned() {
     s.propagate(&[&homing], merged(weighted([1, 1]), json!({"failover": {"cluster": {"failbackAfterSeconds": 1}}})));
     s.propagate(&[&settling], tolerating(json!({"key": "down", "tolerationSeconds": 2})));
     s.propagate(&[&tolerant], tolerating(json!({"key": "down"})));
-    [&homing, &settling, &tolerant].map(|one| arrives(&s.hub, one, is_ready(4)));
+    for one in [&homing, &settling, &tolerant] {
+        arrives(&s.hub, one, is_ready(4));
+    }
 
     s.members[0].stop();
     for moved in [&homing, &settling] {
@@ -105,7 +107,9 @@ fn drain_moves_what_can_move_and_says_why_the_rest_stays() {
     let [web, only, late] = ["web", "only", "late"].map(|name| s.deployment(name, 2));
     s.propagate(&[&web], weighted([1, 1]));
     let pinned = s.propagate(&[&only], on(&["cluster-1"]));
-    [&web, &only].map(|one| arrives(&s.hub, one, is_ready(2)));
+    for one in [&web, &only] {
+        arrives(&s.hub, one, is_ready(2));
+    }
     let run = |line: &str| s.hub.flotilla(&line.split(' ').collect::<Vec<_>>());
     let taints = || s.hub.get(&format!("{CLUSTERS}/cluster-1")).unwrap()["spec"]["taints"].clone();
 
