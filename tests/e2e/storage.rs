@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::harness::{Api, Backend, Etcd, Hub, JSON, Pki, eventually, on_both_stores, path_of, scratch};
+use crate::harness::{Api, Backend, Etcd, Hub, JSON, Pki, Process, eventually, on_both_stores, path_of, scratch};
 
 on_both_stores!(
     acknowledged_writes_survive_kill_9,
@@ -131,6 +131,20 @@ fn a_directory_never_starts_empty_on_the_other_store() {
     std::mem::swap(&mut embedded.flags, &mut on_etcd.flags);
     assert_refused_unchanged(&embedded, "was used with the embedded store");
     assert_refused_unchanged(&on_etcd, "was used with etcd");
+}
+
+#[test]
+fn a_hub_that_starts_before_its_etcd_waits_for_it() {
+    let mut etcd = Etcd::start(&[]);
+    etcd.process.kill();
+    let data_dir = scratch("hub").join("data");
+    let flags = [format!("--data-dir={}", data_dir.display()), format!("--etcd-servers={}", etcd.url)];
+    let mut hub =
+        Process::start(env!("CARGO_BIN_EXE_flotilla"), ["serve", "--listen=127.0.0.1:0", &flags[0], &flags[1]]);
+    hub.wait_until(|hub| hub.log().contains("for etcd to start"));
+    etcd.restart();
+    hub.wait_until(|hub| hub.log().contains("export KUBECONFIG="));
+    assert!(Api::new(&data_dir.join("admin.kubeconfig")).is_ready());
 }
 
 #[test]

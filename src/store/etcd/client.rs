@@ -27,6 +27,7 @@ use crate::store::{EtcdMember, StoreError};
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Short enough to try another endpoint before a lease runs out.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 
 const NO_LEADER: &str = "etcdserver: no leader";
@@ -69,6 +70,24 @@ impl Client {
     pub async fn read(&self, keys: &[&bytes::Bytes]) -> Result<TxnResponse, StoreError> {
         let success = keys.iter().copied().map(Operation::get).collect();
         self.transact(Repeat::Freely, TxnRequest { success, ..TxnRequest::default() }).await
+    }
+
+    /// Gives an etcd that is starting beside us time to listen and to elect. Any other fault is for the next call to report.
+    pub async fn await_start(&self) {
+        let (began, mut pause) = (tokio::time::Instant::now(), Duration::from_millis(10));
+        let is_starting =
+            |why: &str| ["Connection refused", NO_LEADER, LEADER_CHANGED].iter().any(|sign| why.contains(sign));
+        let mut has_warned = false;
+        while let Err(StoreError::Unavailable(why)) = self.read(&[&bytes::Bytes::from_static(b"health")]).await
+            && is_starting(&why)
+            && began.elapsed() < START_TIMEOUT
+        {
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("waiting up to {START_TIMEOUT:?} for etcd to start: {why}");
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(200));
+        }
     }
 
     async fn transact(&self, repeat: Repeat, txn: TxnRequest) -> Result<TxnResponse, StoreError> {

@@ -74,6 +74,7 @@ impl Etcd {
         cache: &Cache,
     ) -> anyhow::Result<Opened> {
         let (client, layout) = (Client::new(options)?, Layout::new(&options.prefix)?);
+        client.await_start().await;
         let (stamp, keyring) = layout.attach(&client, data_dir, encryption_config).await?;
         let link = Arc::new(Link::new(client, layout, stamp, Arc::new(keyring), cache.clone()));
         let mut tailer = Tailer::new(link.clone());

@@ -89,7 +89,9 @@ fn every_kind_converges_and_then_nothing_is_written_even_after_a_restart() {
     s.hub.restart();
     for _ in 0..3 {
         holds("nothing is written", || {
-            Some(writes(&s)).filter(|now| *now != last.0).map_or(Ok(()), |now| Err((now, &last.0)))
+            Some(writes(&s))
+                .filter(|now| *now != last.0)
+                .map_or(Ok(()), |now| Err(format!("{:?} became {now:?}", last.0)))
         });
     }
     // The new process was at work all along.
