@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
+use crate::api::codec;
 use crate::pki::REPLICAS_EXTENSION;
 
 pub async fn load_config(file: Option<&Path>, context: Option<&str>) -> Result<kube::Config> {
@@ -19,7 +20,11 @@ pub async fn load_replicas(file: Option<&Path>, context: Option<&str>) -> Result
     };
     let kubeconfig = read.map_err(|error| match error {
         // The parser quotes the lines around the fault, which may hold a key.
-        KubeconfigError::Parse(_) => anyhow!("{source} is not a valid kubeconfig: check it with `kubectl config view`"),
+        KubeconfigError::Parse(_) => {
+            let syntax = file.and_then(|file| codec::yaml_documents(&std::fs::read(file).ok()?).err());
+            let why = syntax.map_or("check it with `kubectl config view`".into(), |error| error.to_string());
+            anyhow!("{source} is not a valid kubeconfig: {why}")
+        }
         error => anyhow!("cannot read {source}: {}", super::causes(&error)),
     })?;
     let names: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();

@@ -42,6 +42,10 @@ fn join_names_each_mix_up_and_changes_nothing() {
     let (members, hub) = (Members::lease(), Hub::start());
     hub.join(&members[0]);
     let (one, two, own) = (file(&members[0]), file(&members[1]), file(&hub));
+    let tabbed = scratch("join").join("tabbed.yaml");
+    std::fs::write(&tabbed, "users:\n\ttoken: s3cret\n").unwrap();
+    let error = hub.flotilla(&["join", "east", "--cluster-kubeconfig", tabbed.to_str().unwrap()]).err();
+    assert!(error.contains("line 2") && !error.contains("s3cret"), "{error}");
     for (name, member, as_hub, says) in [
         ("self", own, own, "cannot join itself"),
         ("twin", one, own, "already joined as cluster-1"),

@@ -147,8 +147,10 @@ impl<'a> Matcher<'a> {
 
     /// The length of what `%1` to `%9` matches.
     fn repeated(&mut self, at: usize, digit: u8) -> Result<Option<usize>> {
-        let Some(Capture::Text(earlier)) = self.captures.get(usize::from(digit.wrapping_sub(b'1'))).cloned() else {
-            return Err(Error::runtime("the pattern refers to a capture that it does not have"));
+        let earlier = match self.captures.get(usize::from(digit.wrapping_sub(b'1'))).cloned() {
+            Some(Capture::Text(earlier)) => earlier,
+            Some(Capture::Position(_)) => return Ok(None),
+            _ => return Err(Error::runtime("the pattern refers to a capture that it does not have")),
         };
         self.spend(earlier.len())?;
         Ok(self.text[at..].starts_with(&self.text[earlier.clone()]).then_some(earlier.len()))
