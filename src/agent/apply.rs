@@ -9,15 +9,15 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::copies::{Address, Known, News, Settled};
-use super::mark::{self, FIELD_MANAGER, KEEP, Mark};
-use super::{Agent, Hub, adopt, drift};
+use super::mark::{self, KEEP, Mark};
+use super::{Agent, Hub, adopt, drift, send};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::object::Object;
 use crate::api::well_known::CONFLICT_RESOLUTION;
 use crate::api::{condition, digest};
-use crate::client::{APPLY_PATCH, MERGE_PATCH};
+use crate::client::MERGE_PATCH;
 
 /// An object that is not ours is not watched, so only asking shows when it has gone.
 const RECHECK_FOREIGN: Duration = Duration::from_secs(10);
@@ -109,9 +109,7 @@ impl<H: Hub> Agent<H> {
     async fn create(&self, turn: Turn<'_>, wanted: &str) -> Result<Outcome, ApiError> {
         let mut desired = turn.manifest.clone();
         Mark { revision: turn.object.revision, digest: wanted }.write(&mut desired, self.hub.id(), &turn.object.key);
-        // A create ignores the version, and no object that exists has this one: the apply creates, or it conflicts.
-        desired.set(&["metadata", "resourceVersion"], "1");
-        self.send(turn, wanted, desired, None).await
+        self.conclude(wanted, send::send(&self.member, turn.address, desired, None).await, None)
     }
 
     async fn update(
@@ -172,13 +170,14 @@ impl<H: Hub> Agent<H> {
             };
             return Ok(Outcome { seen: Some(Some(live)), settled: unsettled });
         }
-        if let Some(entries) = mark.is_none().then(|| adopt::taken_over(&live, &desired)).flatten() {
+        let has_other_owners = mark.is_none() || send::was_written_whole(&live);
+        if let Some(entries) = has_other_owners.then(|| adopt::taken_over(&live, &desired)).flatten() {
             let mut patch = json!({"metadata": mark::preconditions(&live)});
             patch.set(&["metadata", "managedFields"], entries);
             live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
         }
-        json_patch::merge(&mut desired["metadata"], &mark::preconditions(&live));
-        let mut outcome = self.send(turn, wanted, desired, Some(live).filter(|_| is_ours)).await?;
+        let sent = send::send(&self.member, turn.address, desired, Some(&live)).await;
+        let mut outcome = self.conclude(wanted, sent, Some(live).filter(|_| is_ours))?;
         outcome.settled.mended = in_step.map(|_| (streak, Instant::now()));
         Ok(outcome)
     }
@@ -200,15 +199,8 @@ impl<H: Hub> Agent<H> {
     }
 
     /// `ours` is the copy as it stays if the member refuses.
-    async fn send(
-        &self,
-        turn: Turn<'_>,
-        wanted: &str,
-        desired: Value,
-        ours: Option<Value>,
-    ) -> Result<Outcome, ApiError> {
-        let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", turn.address.path());
-        match self.member.patch(&path, APPLY_PATCH, &desired).await {
+    fn conclude(&self, wanted: &str, sent: Result<Value, ApiError>, ours: Option<Value>) -> Result<Outcome, ApiError> {
+        match sent {
             Ok(live) => {
                 if live["kind"] == "CustomResourceDefinition" {
                     self.check_soon.notify_one();

@@ -11,6 +11,7 @@ mod drift;
 mod health;
 mod mark;
 mod remove;
+mod send;
 mod thresholds;
 mod works;
 

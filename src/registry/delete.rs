@@ -18,6 +18,15 @@ use crate::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, clus
 use crate::store::Write;
 
 const PROTECTED_LABEL: &str = "resourcetemplate.karmada.io/deletion-protected";
+/// A manifest that was exported from a cluster brings these along, and no controller here would ever take them away.
+const MEMBERS_FINALIZERS: [&str; 6] = [
+    "batch.kubernetes.io/job-tracking",
+    "external-provisioner.volume.kubernetes.io/finalizer",
+    "kubernetes.io/pv-protection",
+    "kubernetes.io/pvc-protection",
+    "kubernetes.io/vac-protection",
+    "service.kubernetes.io/load-balancer-cleanup",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct DeleteOptions {
@@ -108,7 +117,12 @@ impl Registry {
             .unwrap_or_else(|| Propagation::default_for(key));
         let mut marked = old.value();
         let ours = [Propagation::Foreground, Propagation::Orphan].map(Propagation::finalizer);
-        let others = old.meta.finalizers.iter().map(|one| &**one).filter(|one| !ours.contains(&Some(one)));
+        let others = old
+            .meta
+            .finalizers
+            .iter()
+            .map(|one| &**one)
+            .filter(|one| !ours.contains(&Some(one)) && !MEMBERS_FINALIZERS.contains(one));
         let sweep = key.collection == CRDS && !old.is_deleting() && !old.has_finalizer(CLEANUP_FINALIZER);
         let finalizers: Vec<_> =
             others.chain(propagation.finalizer()).chain(sweep.then_some(CLEANUP_FINALIZER)).collect();

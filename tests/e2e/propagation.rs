@@ -252,3 +252,40 @@ fn similar_and_longest_names_stay_apart() {
     leaves(&s.members[0], &templates[0]);
     assert!(templates[1..].iter().all(|one| s.members[0].get(&path_of(one)).is_some()));
 }
+
+#[test]
+fn a_list_with_a_repeated_key_travels_and_can_be_mended_later() {
+    let s = Scene::new(Backend::Embedded);
+    let with_env = |names: &[&str]| {
+        let env: Vec<_> =
+            names.iter().zip(1..).map(|(name, n)| json!({"name": name, "value": n.to_string()})).collect();
+        let containers = json!([{"name": "main", "image": "nginx:1.27", "env": env}]);
+        merged(s.deployment("web", 1), json!({"spec": {"template": {"spec": {"containers": containers}}}}))
+    };
+    let env = |object: &Value| object["spec"]["template"]["spec"]["containers"][0]["env"].clone();
+    s.propagate(&[&with_env(&["A", "A"])], on(&["cluster-1"]));
+    for names in [&["A", "A"][..], &["A", "B", "B", "C"], &["B"], &["B", "B"]] {
+        let web = with_env(names);
+        s.hub.patch(&path_of(&web), &web);
+        arrives(&s.members[0], &web, |copy| env(copy) == env(&web));
+    }
+}
+
+#[test]
+fn a_claim_that_was_exported_from_a_member_can_be_deleted() {
+    let s = Scene::new(Backend::Embedded);
+    let claim = s.object(
+        "v1",
+        "PersistentVolumeClaim",
+        "data",
+        json!({
+            "metadata": {"finalizers": ["kubernetes.io/pvc-protection"]},
+            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+        }),
+    );
+    s.propagate(&[&claim], on(&["cluster-1"]));
+    arrives(&s.members[0], &claim, is_managed);
+    s.hub.delete(&path_of(&claim));
+    assert_eq!(s.hub.get(&path_of(&claim)), None);
+    leaves(&s.hub, &s.binding(&claim));
+}
