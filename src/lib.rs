@@ -11,6 +11,8 @@ pub mod cli;
 
 pub mod overrides;
 
+pub mod members;
+
 pub mod metrics;
 
 pub mod install;

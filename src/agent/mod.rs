@@ -13,6 +13,7 @@ mod mark;
 mod remove;
 mod send;
 mod thresholds;
+pub mod tunnel;
 mod works;
 
 use std::sync::Arc;

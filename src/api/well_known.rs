@@ -30,6 +30,9 @@ pub const WORKS: Collection = Collection::built_in("works.work.karmada.io");
 /// Holds the members' credentials and leases.
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 pub const SYSTEM_NAMESPACE: &str = "karmada-system";
+/// In a member, the service account through which the cluster proxy acts as a user, and the role that lets it.
+pub const IMPERSONATOR_ACCOUNT: &str = "karmada-impersonator";
+pub const IMPERSONATOR_ROLE: &str = "flotilla-impersonator";
 const EXECUTION_PREFIX: &str = "karmada-es-";
 
 /// On a Service, lists with commas the node ports that the hub chose.

@@ -1,13 +1,11 @@
 //! API versions that other servers serve: their requests are passed on, and their resources listed in discovery.
 
-use futures::{StreamExt, future};
-use http_body_util::{BodyExt, BodyStream, Either, StreamBody};
 use serde_json::{Value, json};
 
 use super::ApiServer;
 use super::action::Target;
 use super::pipeline::Request;
-use super::response::Response;
+use super::response::{self, Response};
 use crate::api::error::ApiError;
 use crate::api::extension::api_service::{ApiService, Spec};
 use crate::api::json::Json;
@@ -25,14 +23,7 @@ pub(super) async fn forward(server: &ApiServer, request: &Request) -> Option<Res
     }?;
     let forwarded =
         Box::pin(server.aggregator.forward(&service, &request.user, &request.head, request.body.clone())).await;
-    let stopping = server.stopping.clone().cancelled_owned();
-    Some(forwarded.map(|response| {
-        response.map(|body| {
-            let frames =
-                BodyStream::new(body).take_until(stopping).scan((), |(), frame| future::ready(frame.ok().map(Ok)));
-            Either::Right(StreamBody::new(frames).boxed_unsync())
-        })
-    }))
+    Some(forwarded.map(|reply| response::relayed(reply, server.stopping.clone())))
 }
 
 /// Adds to the `groups` of an APIGroupList.

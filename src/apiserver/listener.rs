@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::ApiServer;
 use super::access::ClientCertificate;
@@ -34,19 +35,25 @@ const MAX_STREAMS: u32 = 1000;
 /// The other end of a connection.
 pub(super) struct Peer {
     pub address: SocketAddr,
+    /// The address at which it reached us, and the one on which we listen.
+    pub local: SocketAddr,
+    pub listener: SocketAddr,
     pub certificate: ClientCertificate,
+    /// Cancelled once its certificate's CA may no longer be trusted.
+    pub retired: CancellationToken,
     has_asked: AtomicBool,
 }
 
 /// Serves until the server is told to stop, then lets the requests in flight finish.
 pub(super) async fn serve(server: Arc<ApiServer>, listener: TcpListener) {
     let mut connections = JoinSet::new();
+    let bound = listener.local_addr().ok();
     loop {
         tokio::select! {
             () = server.stopping.cancelled() => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((stream, address)) => drop(connections.spawn(connect(server.clone(), stream, address))),
+                Ok((stream, address)) => drop(connections.spawn(connect(server.clone(), stream, address, bound))),
                 Err(error) => {
                     // Most likely out of file descriptors: retrying at once would spin.
                     tracing::warn!(%error, "cannot accept a connection");
@@ -60,7 +67,8 @@ pub(super) async fn serve(server: Arc<ApiServer>, listener: TcpListener) {
     connections.shutdown().await;
 }
 
-async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr) {
+async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr, bound: Option<SocketAddr>) {
+    let Ok(local) = stream.local_addr() else { return };
     let _ = stream.set_nodelay(true);
     let tls = server.tls.get();
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(stream));
@@ -70,7 +78,14 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr)
         _ => return,
     };
     let session = stream.get_ref().1;
-    let peer = Arc::new(Peer { address, certificate: tls.client_of(session), has_asked: AtomicBool::new(false) });
+    let peer = Arc::new(Peer {
+        address,
+        local,
+        listener: bound.unwrap_or(local),
+        certificate: tls.client_of(session),
+        retired: tls.retired.clone(),
+        has_asked: AtomicBool::new(false),
+    });
     let service = service_fn({
         let (server, peer) = (server.clone(), peer.clone());
         move |request| {

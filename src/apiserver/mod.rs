@@ -17,6 +17,8 @@ mod backup;
 
 mod body;
 
+mod cluster_proxy;
+
 mod discovery;
 
 mod health;
@@ -41,6 +43,8 @@ mod response;
 
 mod tls;
 
+mod tunnel;
+
 use std::sync::Arc;
 
 use tokio::net::TcpListener;
@@ -50,6 +54,7 @@ pub use self::audit::AuditOptions;
 pub use self::replica::{PATH as REPLICA_PATH, Report as ReplicaReport};
 use crate::api::error::ApiError;
 use crate::extension::{self, Aggregator};
+use crate::members::Members;
 use crate::pki::Keyring;
 use crate::registry::Registry;
 
@@ -93,6 +98,7 @@ pub struct ApiServer {
     access: access::Access,
     audit: Option<audit::Audit>,
     aggregator: Aggregator,
+    members: Members,
     in_flight: limits::InFlight,
     openapi: openapi::Documents,
     keyring: Arc<Keyring>,
@@ -113,6 +119,7 @@ impl ApiServer {
             tls: tls::CurrentTls::new(keyring.clone())?,
             access: access::Access::install(&registry, keyring.current()).await?,
             aggregator: extension::install(&registry, keyring.subscribe()).await?,
+            members: Members::new(registry.clone(), keyring.subscribe()),
             in_flight: limits::InFlight::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
             registry,

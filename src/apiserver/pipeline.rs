@@ -13,7 +13,9 @@ use super::audit::Trail;
 use super::listener::Peer;
 use super::query::Query;
 use super::response::{self, Response};
-use super::{ApiServer, access, aggregated, backup, body, discovery, health, metrics, resources};
+use super::{
+    ApiServer, access, aggregated, backup, body, cluster_proxy, discovery, health, metrics, resources, tunnel,
+};
 use crate::api::error::ApiError;
 use crate::api::user::User;
 
@@ -70,11 +72,22 @@ impl ApiServer {
         let authorized = self.access.rbac.require(&request.user, &request.action);
         request.trail.iter_mut().for_each(|trail| trail.note_authorization(authorized.is_ok()));
         authorized?;
+        if let Some(response) = tunnel::answer(self, request, peer).await {
+            return response;
+        }
         // After authorization, so that someone without rights cannot take the slots.
-        let _slot = self.in_flight.admit(&request.action)?;
+        let slot = self.in_flight.admit(&request.action)?;
         if !request.action.is_read() {
             request.body = body::read(incoming).await?;
-            request.trail = request.trail.take().map(|trail| trail.with_body(request));
+            // What is bound for a member may be a Secret, and no audit rule could tell.
+            if !matches!(&request.action.target, Target::Resource(target) if target.subresource == "proxy") {
+                request.trail = request.trail.take().map(|trail| trail.with_body(request));
+            }
+        }
+        if let Some(cluster) = cluster_proxy::cluster_of(request, "proxy") {
+            // Each member has slots of its own, so that one that hangs cannot take the hub's.
+            drop(slot);
+            return cluster_proxy::serve(self, request, cluster).await;
         }
         self.route(request).await
     }

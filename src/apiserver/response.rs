@@ -3,13 +3,14 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, future};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Either, Full, StreamBody};
+use http_body_util::{BodyExt, BodyStream, Either, Full, StreamBody};
 use hyper::body::Frame;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::accept::Encoding;
 use crate::api::codec;
@@ -34,6 +35,18 @@ pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes
 pub fn streamed(content_type: &'static str, chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let frames = StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))));
     with_head(StatusCode::OK, content_type, Either::Right(frames.boxed_unsync()))
+}
+
+/// Another server's reply, for as long as it keeps coming and this server is not `stopping`.
+pub fn relayed<B>(reply: http::Response<B>, stopping: CancellationToken) -> Response
+where
+    B: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static,
+{
+    reply.map(|body| {
+        let frames = BodyStream::new(body).take_until(stopping.cancelled_owned());
+        let frames = frames.scan((), |(), frame| future::ready(frame.ok().map(Ok)));
+        Either::Right(StreamBody::new(frames).boxed_unsync())
+    })
 }
 
 /// Keeps `guard` until a streamed reply has ended, or its client has left.

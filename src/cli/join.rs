@@ -92,20 +92,25 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
         return Ok(None);
     }
 
-    let token = make_account(name, namespace, &member.client).await.context("in the member")?;
-    let secret = Placed::new(
-        "v1",
-        ("Secret", "secrets"),
-        namespace,
-        name,
-        json!({"data": member_secret_data(&token, &member.config)}),
-    );
+    ensure_namespace(&member.client, namespace).await.context("in the member")?;
+    let (own, impersonator) = (membership::account(name, namespace), membership::impersonator(namespace));
+    let tokens = futures::try_join!(make_account(&own, &member.client), make_account(&impersonator, &member.client));
+    let (own, impersonator) = tokens.context("in the member")?;
+    let secret = |name: &str, data| Placed::new("v1", ("Secret", "secrets"), namespace, name, json!({"data": data}));
+    let secrets = [
+        secret(name, member_secret_data(&own, &member.config)),
+        secret(&impersonator_secret(name), json!({"token": impersonator})),
+    ];
     ensure_namespace(&hub, namespace).await?;
-    secret.apply(&hub).await?;
+    for secret in &secrets {
+        secret.apply(&hub).await?;
+    }
     let stored = cluster.apply(&hub).await?;
     let owner =
         json!({"apiVersion": stored["apiVersion"], "kind": "Cluster", "name": name, "uid": stored["metadata"]["uid"]});
-    hub.patch(&secret.path, MERGE_PATCH, &json!({"metadata": {"ownerReferences": [owner]}})).await?;
+    for secret in &secrets {
+        hub.patch(&secret.path, MERGE_PATCH, &json!({"metadata": {"ownerReferences": [owner]}})).await?;
+    }
 
     let ready = async || {
         let conditions = Vec::<Condition>::deserialize(hub.get(&cluster.path).await?.at(&["status", "conditions"]))
@@ -118,6 +123,9 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
 
 /// One cluster under two names would have two agents fighting over its objects.
 fn check_identity(name: &str, member: &Member, joined: &[Value]) -> Result<()> {
+    if name == "impersonator" {
+        bail!("the hub's account for this name would be the cluster proxy's: choose another name");
+    }
     for cluster in joined {
         let (other, same_cluster) = (cluster.name(), cluster.text(&["spec", "id"]) == member.id);
         match (other == name, same_cluster) {
@@ -133,6 +141,9 @@ fn check_identity(name: &str, member: &Member, joined: &[Value]) -> Result<()> {
             (true, true) if !cluster["metadata"]["deletionTimestamp"].is_null() => {
                 bail!("{name} is still being unjoined: finish that with `flotilla unjoin {name}`")
             }
+            _ if impersonator_secret(name) == other || impersonator_secret(other) == name => {
+                bail!("{name} and {other} would share a Secret on the hub: choose another name")
+            }
             _ => {}
         }
     }
@@ -143,6 +154,7 @@ fn cluster(Args { name, member: flags, place, .. }: &Args, Member { config, id, 
     let mut spec = json!({
         "id": id, "syncMode": "Push", "apiEndpoint": config.cluster_url.to_string().trim_end_matches('/'),
         "secretRef": {"namespace": flags.cluster_namespace, "name": name},
+        "impersonatorSecretRef": {"namespace": flags.cluster_namespace, "name": impersonator_secret(name)},
     });
     spec.set(&["insecureSkipTLSVerification"], config.accept_invalid_certs.then_some(true));
     spec.set(&["proxyURL"], config.proxy_url.as_ref().map(ToString::to_string));
@@ -153,20 +165,23 @@ fn cluster(Args { name, member: flags, place, .. }: &Args, Member { config, id, 
     Placed { path: format!("{CLUSTERS}/{name}"), object }
 }
 
+fn impersonator_secret(cluster: &str) -> String {
+    format!("{cluster}-impersonator")
+}
+
 /// Returns the account's token, in base64.
-async fn make_account(cluster: &str, namespace: &str, member: &Client) -> Result<String> {
-    ensure_namespace(member, namespace).await?;
-    let account = membership::account(cluster, namespace);
-    for part in &account {
+async fn make_account<const N: usize>(account: &[Placed; N], member: &Client) -> Result<String> {
+    for part in account {
         part.apply(member).await?;
     }
-    let [.., secret] = &account;
+    let secret = &account[N - 1];
     let token =
         poll(TOKEN_WAIT, async || Ok(member.get(&secret.path).await?["data"]["token"].as_str().map(String::from)))
             .await?;
     token.with_context(|| {
         format!(
-            "no token appeared in the Secret {namespace}/{}: is kube-controller-manager running?",
+            "no token appeared in the Secret {}/{}: is kube-controller-manager running?",
+            secret.object.namespace(),
             secret.object.name()
         )
     })

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 
 use crate::api::json::Json;
 use crate::api::selector::is_dns_subdomain;
-use crate::api::well_known::{CLUSTER_NAMESPACE, SYSTEM_LABEL};
+use crate::api::well_known::{CLUSTER_NAMESPACE, IMPERSONATOR_ACCOUNT, SYSTEM_LABEL};
 use crate::client::{self, APPLY_PATCH, Client, load_config};
 
 pub const CLUSTERS: &str = "/apis/cluster.karmada.io/v1alpha1/clusters";
+pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
 /// With `karmada-es-` in front it must still be a namespace's name, and Karmada stops here.
 const MAX_NAME: usize = 48;
 
@@ -115,7 +116,6 @@ impl Placed {
 
 /// The hub's account in a member, under karmadactl's names, in the order of creation. The last holds its token.
 pub fn account(cluster: &str, namespace: &str) -> [Placed; 4] {
-    const RBAC: &str = "rbac.authorization.k8s.io/v1";
     let account = format!("karmada-{cluster}");
     let role = format!("karmada-controller-manager:{account}");
     let rules = json!({"rules": [
@@ -126,15 +126,28 @@ pub fn account(cluster: &str, namespace: &str) -> [Placed; 4] {
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
         "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
     });
+    let [identity, token] = with_token(&account, namespace);
+    [
+        identity,
+        Placed::new(RBAC, ("ClusterRole", "clusterroles"), "", &role, rules),
+        Placed::new(RBAC, ("ClusterRoleBinding", "clusterrolebindings"), "", &role, grant),
+        token,
+    ]
+}
+
+/// The account through which the cluster proxy acts as a user, and its token. The hub sends it its rights.
+pub fn impersonator(namespace: &str) -> [Placed; 2] {
+    with_token(IMPERSONATOR_ACCOUNT, namespace)
+}
+
+fn with_token(account: &str, namespace: &str) -> [Placed; 2] {
     let token = json!({
         "type": "kubernetes.io/service-account-token",
         "metadata": {"annotations": {"kubernetes.io/service-account.name": account}},
     });
     [
-        Placed::new("v1", ("ServiceAccount", "serviceaccounts"), namespace, &account, json!({})),
-        Placed::new(RBAC, ("ClusterRole", "clusterroles"), "", &role, rules),
-        Placed::new(RBAC, ("ClusterRoleBinding", "clusterrolebindings"), "", &role, grant),
-        Placed::new("v1", ("Secret", "secrets"), namespace, &account, token),
+        Placed::new("v1", ("ServiceAccount", "serviceaccounts"), namespace, account, json!({})),
+        Placed::new("v1", ("Secret", "secrets"), namespace, account, token),
     ]
 }
 

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::duration;
 use super::hub::HubFlags;
-use super::membership::{self, CLUSTERS, Member, MemberFlags, poll};
+use super::membership::{self, CLUSTERS, Member, MemberFlags, RBAC, poll};
 use crate::api::json::Json;
-use crate::api::well_known::ON_UNJOIN;
-use crate::client::{Client, MERGE_PATCH};
+use crate::api::well_known::{IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE, ON_UNJOIN};
+use crate::client::{Client, MERGE_PATCH, object_path};
 
 /// Once the hub has given up on the member, only its own store is left to clear.
 const ABANDON_WAIT: Duration = Duration::from_secs(60);
@@ -79,7 +79,7 @@ pub async fn run(args: Args) -> Result<()> {
         Some(member) => close_account(&args, &member).await.or_else(|error| warn_if_forced(&args, error))?,
         None => writeln!(
             io::stderr(),
-            "note: the member keeps the account {}/karmada-{name}; delete it there",
+            "note: the member keeps the accounts karmada-{name} and {IMPERSONATOR_ACCOUNT} in {}; delete them there",
             args.member.cluster_namespace
         )?,
     }
@@ -116,10 +116,18 @@ async fn remove_cluster(args: &Args, hub: &Client, cluster: &Value) -> Result<()
 }
 
 async fn close_account(args: &Args, member: &Member) -> Result<()> {
-    for part in membership::account(&args.name, &args.member.cluster_namespace).iter().rev() {
-        match member.client.delete(&part.path, json!({})).await {
+    let namespace = &args.member.cluster_namespace;
+    let mut paths = Vec::from(membership::account(&args.name, namespace).map(|part| part.path));
+    // The hub has removed these, unless it was told to keep its copies or gave up.
+    paths.extend(["clusterroles", "clusterrolebindings"].map(|kind| object_path(RBAC, kind, "", IMPERSONATOR_ROLE)));
+    // A Karmada that this member is joined to as well uses the same impersonator.
+    if member.client.find(&object_path(RBAC, "clusterrolebindings", "", IMPERSONATOR_ACCOUNT)).await?.is_none() {
+        paths.extend(membership::impersonator(namespace).map(|part| part.path));
+    }
+    for path in paths.iter().rev() {
+        match member.client.delete(path, json!({})).await {
             Err(error) if !error.is_not_found() => {
-                return Err(error).with_context(|| format!("cannot delete {} in the member", part.path));
+                return Err(error).with_context(|| format!("cannot delete {path} in the member"));
             }
             _ => {}
         }

@@ -6,6 +6,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
+use super::Client;
+use crate::api::digest;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::cluster::ClusterSpec;
@@ -16,7 +18,17 @@ const CA_KEY: &str = "caBundle";
 /// Ours: the name that the member's certificate must have, where that is not the endpoint's host.
 const SERVER_NAME_KEY: &str = "tlsServerName";
 
-pub fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Config, ApiError> {
+pub fn member_client(cluster: &ClusterSpec, secret: &Value) -> Result<Client, ApiError> {
+    Client::dialing(member_config(cluster, secret)?, &cluster.proxy_header)
+}
+
+/// Changes when [`member_client`] would make a different client.
+pub fn member_digest(cluster: &ClusterSpec, secret: &Value) -> String {
+    let ClusterSpec { api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, .. } = cluster;
+    digest::of(&(api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, &secret["data"]))
+}
+
+fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Config, ApiError> {
     let unusable = |what: &str| ApiError::bad_request(format!("{what}: join the cluster again"));
     let data = |key| BASE64_STANDARD.decode(secret.text(&["data", key])).unwrap_or_default();
     let endpoint = if cluster.api_endpoint.contains("://") {
@@ -37,8 +49,6 @@ pub fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Conf
     if !cluster.proxy_url.is_empty() {
         config.proxy_url = Some(cluster.proxy_url.parse().map_err(|_| unusable("spec.proxyURL is not a URL"))?);
     }
-    // A member on the same network answers faster than gzip packs.
-    config.disable_compression = true;
     Ok(config)
 }
 

@@ -2,13 +2,19 @@
 //!
 //! Every call has a deadline. A server that gave no answer is told apart from one that refused: see [`is_unreachable`].
 
+mod dial;
+
 mod follow;
 
 mod kubeconfig;
 
 mod member;
 
+pub mod relay;
+
 mod replicas;
+
+pub mod tunnel;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -24,13 +30,14 @@ use serde_json::Value;
 
 pub use follow::{Event, Follow};
 pub use kubeconfig::{load_config, load_replicas};
-pub use member::{member_config, member_secret_data};
+pub use member::{member_client, member_digest, member_secret_data};
 
 use self::replicas::Replicas;
 use crate::api::error::ApiError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
 const UNREACHABLE: &str = "Unreachable";
 
 pub const JSON: &str = "application/json";
@@ -64,11 +71,9 @@ impl Client {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // The callers' queues retry, and know when to stop.
         config.default_retry = false;
-        config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")))));
+        config.headers.push((USER_AGENT, PRODUCT));
         let server = config.cluster_url.clone();
-        let unusable =
-            |error| ApiError::bad_request(format!("the credentials for {server} cannot be used: {}", causes(&error)));
-        kube::Client::try_from(config).map_err(unusable)
+        kube::Client::try_from(config).map_err(|error| unusable(&server, &error))
     }
 
     /// The namespace of the kubeconfig's context.
@@ -133,9 +138,14 @@ impl Client {
         Ok(bytes.into())
     }
 
+    /// Sends a request as it is, and returns the reply as it comes, whatever its code. The deadline is the caller's.
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, ApiError> {
+        self.0.send(request).await.map_err(|error| unreachable(causes(&error)))
+    }
+
     async fn open(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
         let request = request.body(Bytes::from(body)).map_err(ApiError::bad_request)?;
-        let reply = self.0.send(request).await.map_err(|error| unreachable(causes(&error)))?;
+        let reply = self.send(request).await?;
         let code = reply.status();
         if code.as_u16() < 400 {
             return Ok(reply);
@@ -179,6 +189,10 @@ pub fn is_unreachable(error: &ApiError) -> bool {
 /// Counts a call that takes too long as unanswered.
 pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(unreachable(format!("no answer within {limit:?}"))))
+}
+
+fn unusable(server: &http::Uri, error: &(dyn std::error::Error + 'static)) -> ApiError {
+    ApiError::bad_request(format!("the credentials for {server} cannot be used: {}", causes(error)))
 }
 
 fn unreachable(why: String) -> ApiError {

@@ -23,6 +23,8 @@ mod garbage;
 
 pub mod health;
 
+mod impersonation;
+
 pub mod interpreters;
 
 pub mod links;
@@ -99,6 +101,8 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(health::run(context.clone()));
 
     loops.spawn(namespace_sync::run(context.clone()));
+
+    loops.spawn(impersonation::run(context.clone()));
 
     loops.spawn(termination::run(context.clone()));
 

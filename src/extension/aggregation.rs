@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderMap, Request, Response};
 use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -24,6 +22,7 @@ use crate::api::error::ApiError;
 use crate::api::extension::API_SERVICES;
 use crate::api::extension::api_service::{self, AVAILABLE, ApiService, is_local};
 use crate::api::user::User;
+use crate::client::relay;
 use crate::registry::Registry;
 use crate::store::Mirror;
 
@@ -33,7 +32,6 @@ pub(super) const GROUP: &str = "x-remote-group";
 pub(super) const EXTRA: &str = "x-remote-extra-";
 
 const RETRY: Duration = Duration::from_secs(5);
-const HOP_BY_HOP: [&str; 6] = ["connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"];
 const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub struct Aggregator {
@@ -112,41 +110,17 @@ impl Aggregator {
         let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut()) = (head.method.clone(), head.uri.clone());
         *request.headers_mut() = on_behalf_of(user, &head.headers)?;
-        let upgrade = head.headers.get(header::UPGRADE).zip(head.extensions.get::<OnUpgrade>().cloned());
-        if let Some((protocol, _)) = upgrade {
-            request.headers_mut().insert(header::UPGRADE, protocol.clone());
-            request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-        }
+        let caller = relay::repeat_upgrade(head, request.headers_mut());
         let sent = self.client.send(self.registry.cache(), &service.spec.endpoint, request).await;
         let mut response = sent.map_err(|why| unavailable(&why))?;
-        match upgrade {
-            Some((_, client)) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                tokio::spawn(join(client, hyper::upgrade::on(&mut response)));
-            }
-            _ if response.status().is_redirection() && response.headers().contains_key(header::LOCATION) => {
-                // The client would follow it with its credentials.
-                return Err(ApiError::new(
-                    502,
-                    "InternalError",
-                    format!("the server for {} sent a redirect", service.path()),
-                ));
-            }
-            _ => HOP_BY_HOP.iter().for_each(|name| drop(response.headers_mut().remove(*name))),
-        }
+        relay::conclude(&mut response, caller, &format!("the server for {}", service.path()))?;
         Ok(response)
     }
 }
 
 /// The client's headers, with `user` in place of anything that says who it is.
 pub(super) fn on_behalf_of(user: &User, theirs: &HeaderMap) -> Result<HeaderMap, ApiError> {
-    let passes = |name: &str| {
-        !["x-remote-", "impersonate-", "proxy-"].iter().any(|prefix| name.starts_with(prefix))
-            && !["authorization", "content-length", "expect", "host"].contains(&name)
-            && !HOP_BY_HOP.contains(&name)
-    };
-    let kept = theirs.iter().filter(|(name, _)| passes(name.as_str()));
-    let mut headers: HeaderMap = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
-
+    let mut headers = relay::passing(theirs);
     let mut identity = vec![(USER.to_owned(), &user.username)];
     identity.extend((!user.uid.is_empty()).then(|| (UID.to_owned(), &user.uid)));
     identity.extend(user.groups.iter().map(|group| (GROUP.to_owned(), group)));
@@ -156,26 +130,15 @@ pub(super) fn on_behalf_of(user: &User, theirs: &HeaderMap) -> Result<HeaderMap,
         );
     }
     for (name, text) in identity {
-        // HTTP drops the spaces around a value, which would make it someone else's name.
-        let value = HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| text.trim() == text);
-        let header = HeaderName::try_from(name).ok().zip(value);
-        let (name, value) =
-            header.ok_or_else(|| ApiError::forbidden("this identity cannot be passed on in HTTP headers"))?;
-        headers.append(name, value);
+        relay::identify(&mut headers, &name, text)?;
     }
     Ok(headers)
 }
 
-async fn join(client: OnUpgrade, server: OnUpgrade) {
-    if let Ok((client, server)) = futures::future::try_join(client, server).await
-        && let Err(error) = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await
-    {
-        tracing::debug!(%error, "an upgraded connection ended");
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use http::{HeaderName, HeaderValue};
+
     use super::*;
 
     #[test]

@@ -23,7 +23,7 @@ pub use keyring::Keyring;
 pub use kubeconfig::{Credential, Kubeconfig, REPLICAS_EXTENSION};
 pub use leaf::Leaf;
 use leaf::{Issuance, Profile};
-pub use names::{AltName, ServerUrl, Subject};
+pub use names::{AltName, ServerUrl, Subject, host_name};
 pub use request::{SigningRequest, Usage};
 use rustls::pki_types::CertificateDer;
 pub use token::{Claims, Holder, ISSUER, Reference, TokenKey};
@@ -34,6 +34,8 @@ pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 
 /// The group that bypasses authorization.
 pub const MASTERS: &str = "system:masters";
+/// The user in `admin.kubeconfig`.
+pub const ADMIN_USER: &str = "system:admin";
 /// The signer that a CertificateSigningRequest names to get a client certificate for this server.
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 /// The common name of the certificate that is presented to aggregated API servers.
@@ -95,7 +97,7 @@ impl Pki {
         let names = [names, &extra_names(&files)?].concat();
 
         let mut leaf = |name, ca, profile| Leaf::open(&mut files, name, ca, &profile, issuance);
-        let admin = leaf("admin", &ca, Profile::client("system:admin", Some(MASTERS)))?;
+        let admin = leaf("admin", &ca, Profile::client(ADMIN_USER, Some(MASTERS)))?;
         let front_proxy_client = leaf("front-proxy-client", &front_proxy_ca, Profile::client(FRONT_PROXY_USER, None))?;
         let serving = leaf(SERVING, &ca, Profile::server("flotilla", &names))?;
 
@@ -114,6 +116,11 @@ impl Pki {
     /// What the server presents.
     pub fn serving_chain(&self) -> Vec<CertificateDer<'static>> {
         self.serving.chain().into_iter().chain(self.bridge.clone()).collect()
+    }
+
+    /// The administrator's certificate and key, with which one replica also calls another.
+    pub fn admin_pem(&self) -> [String; 2] {
+        [self.admin.cert_pem(), self.admin.key_pem()]
     }
 
     /// Writes the administrator's kubeconfig, unless `path` already holds these credentials for these URLs.

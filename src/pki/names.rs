@@ -114,6 +114,11 @@ impl fmt::Display for ServerUrl {
     }
 }
 
+/// This machine's name, or `""`.
+pub fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use anyhow::{Result, anyhow};
 use tokio::net::TcpListener;
 
-use crate::pki::{AltName, ServerUrl};
+use crate::pki::{AltName, ServerUrl, host_name};
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
@@ -24,7 +24,7 @@ pub fn url(bound: SocketAddr) -> ServerUrl {
 }
 
 pub fn names(bound: SocketAddr, urls: &[ServerUrl], mut names: Vec<AltName>) -> Vec<AltName> {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let host = host_name();
     names.extend(["localhost", &host].into_iter().filter_map(|name| name.parse().ok()));
     names.extend([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), reachable(bound.ip())].map(AltName::Ip));
     names.extend(urls.iter().map(|url| url.host.clone()));

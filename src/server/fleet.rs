@@ -18,7 +18,7 @@ use crate::api::well_known::{
     CLUSTERS, NAMESPACES, SECRETS, WORK_FINALIZER, WORKS, cluster_of_namespace, execution_namespace,
 };
 use crate::api::{condition, digest};
-use crate::client::{Client, member_config};
+use crate::client::{member_client, member_digest};
 use crate::controllers::{Context, WORKERS};
 use crate::estimator::Estimators;
 use crate::queue::Queue;
@@ -96,18 +96,12 @@ impl Fleet {
             .or_insert(Member { secret: None, agent: None })
             .note(secret_key.clone());
         let secret = secret_key.and_then(|key| cache.get(&key)).map(|secret| secret.value()).unwrap_or_default();
-        let connection = digest::of(&(
-            &cluster.metadata.uid,
-            &spec.api_endpoint,
-            &spec.proxy_url,
-            spec.insecure_skip_tls_verification,
-            &secret["data"],
-        ));
+        let connection = digest::of(&(&cluster.metadata.uid, member_digest(spec, &secret)));
         if before.as_ref() == Some(&connection) {
             return Ok(());
         }
         self.set_agent(name, None);
-        let client = Client::new(member_config(spec, &secret)?)?;
+        let client = member_client(spec, &secret)?;
         let system = NAMESPACES.key("", "kube-system");
         let id = cache.get(&system).ok_or_else(|| ApiError::not_found(&system))?.meta.uid.to_string();
         let hub = InProcess {

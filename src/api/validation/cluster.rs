@@ -1,6 +1,6 @@
 //! Karmada's Cluster, as its aggregated server checks it, and the policies that taint one.
 
-use http::Uri;
+use http::{HeaderName, HeaderValue, Uri};
 
 use super::field::Field;
 use super::syntax::LABEL_VALUE;
@@ -10,6 +10,7 @@ pub(super) fn check(spec: Field) {
     spec.get("syncMode").required_one_of(&["Pull", "Push"]);
     url(spec.get("apiEndpoint"), &["http", "https"], false);
     url(spec.get("proxyURL"), &["http", "https", "socks5"], true);
+    proxy_headers(spec.get("proxyHeader"), spec.get("proxyURL").text());
     for reference in ["secretRef", "impersonatorSecretRef"].into_iter().filter_map(|name| spec.get(name).present()) {
         reference.get("namespace").require();
         reference.get("name").require();
@@ -30,6 +31,18 @@ pub(super) fn taint_policy(spec: Field) {
         condition.get("conditionType").require();
         condition.get("operator").among(&["In", "NotIn"]);
         condition.get("statusValues").items().for_each(|status| status.among(&["True", "False", "Unknown"]));
+    }
+}
+
+/// A value may be a credential, so a fault does not quote it.
+fn proxy_headers(headers: Field, proxy_url: &str) {
+    if !headers.is_empty() && !proxy_url.starts_with("http") {
+        headers.forbidden("it needs a proxyURL with the scheme http or https");
+    }
+    for (name, value) in headers.entries() {
+        if HeaderName::try_from(name).is_err() || HeaderValue::try_from(value.text()).is_err() {
+            value.showing(&"<redacted>".into()).invalid("must be a valid HTTP header");
+        }
     }
 }
 

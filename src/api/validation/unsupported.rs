@@ -10,7 +10,6 @@ const UNSUPPORTED: &[(&[&str], &[&str], &str)] = &[
     (POLICIES, &["schedulePriority"], "remove it"),
     (POLICIES, &["placement", "workloadAffinity"], "select the clusters with clusterAffinity"),
     (&["Cluster"], &["resourceModels"], "remove it; free room is measured node by node"),
-    (&["Cluster"], &["proxyHeader"], "put the proxy's credentials in proxyURL"),
 ];
 
 pub(super) fn check(kind: &str, spec: Field) {

@@ -12,7 +12,7 @@ use super::response::{Response, no_such_method, no_such_path, warn};
 use crate::api::error::ApiError;
 use crate::api::extension::crd::Custom;
 use crate::api::resource::{Catalog, Resource};
-use crate::api::well_known::NAMESPACES;
+use crate::api::well_known::{CLUSTERS, NAMESPACES};
 use crate::registry::Target;
 
 pub(super) async fn serve(server: &ApiServer, request: &Request, asked: &ResourceTarget) -> Result<Response, ApiError> {
@@ -84,6 +84,7 @@ impl Subresource {
         [
             (resource.is("certificates.k8s.io", "CertificateSigningRequest"), "approval", EDIT, None),
             (resource.is("", "Namespace"), "finalize", &["update"], None),
+            (resource.collection == CLUSTERS, "proxy", &["create", "delete", "get", "patch", "update"], None),
             (resource.scale.is_some(), "scale", EDIT, Some(("autoscaling/v1", "Scale"))),
             (resource.has_status, "status", EDIT, None),
             (resource.is("", "ServiceAccount"), "token", &["create"], token_request),

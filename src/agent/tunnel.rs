@@ -1,0 +1,99 @@
+//! The agent's end of its tunnel: it keeps a connection open to the hub, and passes what comes down it to the member.
+//!
+//! Requests go to the member's API server and nowhere else. They carry the agent's credential, which never leaves it,
+//! and the hub's word on whom to impersonate.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::Body;
+use tokio::time::{Instant, sleep};
+
+use crate::api::error::ApiError;
+use crate::client::{self, Client, relay, tunnel};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Runs until it is dropped. It returns only if `member` cannot be used.
+pub async fn run(cluster: &str, hub: &Client, mut member: kube::Config) -> Result<Infallible, ApiError> {
+    // These would be added to the caller's identity.
+    let auth = &mut member.auth_info;
+    (auth.impersonate, auth.impersonate_uid) = (None, None);
+    (auth.impersonate_groups, auth.impersonate_user_extra) = (None, None);
+    let member = Client::dialing(member, &Default::default())?;
+
+    let path = format!("{}/tunnel", client::object_path("cluster.karmada.io/v1alpha1", "clusters", "", cluster));
+    let (mut pause, mut reported) = (FIRST_PAUSE, String::new());
+    loop {
+        match hub.open_tunnel(&path).await {
+            Ok(connection) => {
+                tracing::info!("the tunnel to the hub is open");
+                let opened = Instant::now();
+                let error = serve(connection, member.clone()).await.err().map(|error| error.to_string());
+                tracing::info!(error, "the tunnel to the hub has closed");
+                reported.clear();
+                pause = if opened.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+            }
+            Err(error) if error.message != reported => {
+                tracing::warn!(%error, "cannot open the tunnel to the hub; will retry");
+                reported = error.message;
+            }
+            Err(_) => {}
+        }
+        // At random, so that a replica's agents do not all come back at once.
+        sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+async fn serve(connection: OnUpgrade, member: Client) -> hyper::Result<()> {
+    let accept = service_fn(move |connect: Request<Incoming>| {
+        tokio::spawn(serve_stream(hyper::upgrade::on(connect), member.clone()));
+        std::future::ready(Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new())))
+    });
+    let connection = connection.await?;
+    let serving = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(tunnel::PING_EVERY)
+        .keep_alive_timeout(tunnel::PING_TIMEOUT)
+        .max_concurrent_streams(tunnel::MAX_STREAMS)
+        .initial_stream_window_size(tunnel::STREAM_WINDOW)
+        .initial_connection_window_size(tunnel::CONNECTION_WINDOW)
+        .serve_connection(connection, accept);
+    serving.await
+}
+
+async fn serve_stream(stream: OnUpgrade, member: Client) -> hyper::Result<()> {
+    let stream = stream.await?;
+    let service = service_fn(move |request| forward(member.clone(), request));
+    http1::Builder::new().serve_connection(stream, service).with_upgrades().await
+}
+
+async fn forward(member: Client, mut request: Request<Incoming>) -> hyper::Result<Response<Body>> {
+    let caller = hyper::upgrade::on(&mut request);
+    let (head, body) = request.into_parts();
+    let request = Request::from_parts(head, body.collect().await?.to_bytes());
+    let mut reply = member.send(request).await.unwrap_or_else(unanswered);
+    if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+        tokio::spawn(relay::join(caller, hyper::upgrade::on(&mut reply)));
+    }
+    Ok(reply)
+}
+
+fn unanswered(mut error: ApiError) -> Response<Body> {
+    error.message = format!("the agent cannot reach its cluster's API server: {}", error.message);
+    let mut reply = Response::new(Body::from(error.to_status().to_string().into_bytes()));
+    *reply.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(client::JSON));
+    reply
+}

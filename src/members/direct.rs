@@ -1,0 +1,73 @@
+//! The clients for a member that the hub dials: one with the hub's token, and one with the impersonator's.
+//!
+//! Each is made anew when anything that went into it changes. A user's request never gets the hub's token.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::cluster::{ClusterSpec, LocalSecretReference};
+use crate::api::object::Object;
+use crate::api::well_known::SECRETS;
+use crate::client::{Client, member_client, member_digest};
+use crate::store::Cache;
+
+#[derive(Default)]
+pub struct Direct {
+    own: Slot,
+    impersonator: Slot,
+}
+
+/// A client, with the digest of what went into it.
+type Slot = Mutex<Option<(String, Client)>>;
+
+/// Whether a pull cluster says how to dial it, as Karmada's agent does.
+pub fn is_offered(spec: &ClusterSpec) -> bool {
+    !spec.api_endpoint.is_empty() && (spec.secret_ref.is_some() || spec.impersonator_secret_ref.is_some())
+}
+
+impl Direct {
+    pub fn client(
+        &self,
+        cache: &Cache,
+        cluster: &Object,
+        spec: &ClusterSpec,
+        impersonates: bool,
+    ) -> Result<Client, ApiError> {
+        let read = |field: &str, reference: &Option<LocalSecretReference>| {
+            let unset = || ApiError::unavailable(format!("it has no spec.{field}: join the cluster again"));
+            secret(cache, cluster, spec, reference.as_ref().ok_or_else(unset)?).map(|secret| secret.value())
+        };
+        let own = read("secretRef", &spec.secret_ref);
+        let (slot, secret) = if impersonates {
+            let impersonator = read("impersonatorSecretRef", &spec.impersonator_secret_ref)?;
+            // The hub's own Secret says whom to trust. Karmada's agent may leave it out.
+            let mut secret = if spec.secret_ref.is_some() { own? } else { Value::Null };
+            secret.set(&["data", "token"], impersonator["data"]["token"].clone());
+            (&self.impersonator, secret)
+        } else {
+            (&self.own, own?)
+        };
+        let (digest, mut slot) = (member_digest(spec, &secret), slot.lock());
+        match &*slot {
+            Some((known, client)) if *known == digest => Ok(client.clone()),
+            _ => Ok(slot.insert((digest, member_client(spec, &secret)?)).1.clone()),
+        }
+    }
+}
+
+fn secret(
+    cache: &Cache,
+    cluster: &Object,
+    spec: &ClusterSpec,
+    LocalSecretReference { namespace, name }: &LocalSecretReference,
+) -> Result<Arc<Object>, ApiError> {
+    let unusable = |why| ApiError::unavailable(format!("its Secret {namespace}/{name} {why}: join the cluster again"));
+    let secret = cache.get(&SECRETS.key(namespace, name)).ok_or_else(|| unusable("is missing"))?;
+    // An agent writes its own Cluster, and could have another cluster's token sent to an address of its choice.
+    let is_owned = secret.meta.owner_references.iter().any(|owner| *owner.uid == *cluster.meta.uid);
+    if spec.sync_mode == "Pull" && !is_owned { Err(unusable("is not owned by this Cluster")) } else { Ok(secret) }
+}
