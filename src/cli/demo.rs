@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::hub::HubFlags;
 use super::membership::{MemberFlags, Placed, poll};
-use super::{export_line, join, quoted, termination};
+use super::{dashboard, export_line, join, quoted, termination};
 use crate::api::codec;
 use crate::api::json::Json;
 use crate::api::resource::{Catalog, Origin};
@@ -37,17 +37,21 @@ pub async fn run(Args {}: Args) -> Result<()> {
         () = &mut stop => None,
     };
     let outcome = match shown {
-        Some(Ok(())) => hub.run_until(stop).await,
+        Some(Ok(dashboard)) => tokio::select! {
+            outcome = hub.run_until(stop) => outcome,
+            () = dashboard => Ok(()),
+        },
         other => {
             hub.shutdown().await;
-            other.unwrap_or(Ok(()))
+            other.transpose().map(drop)
         }
     };
     futures::join!(east.shutdown(), west.shutdown());
     outcome
 }
 
-async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<()> {
+/// Returns what serves the dashboard.
+async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<impl Future<Output = ()> + use<>> {
     let (hub_flags, mut members) = (HubFlags::file(hub_file.into()), Vec::new());
     for (name, file) in MEMBERS.into_iter().zip(member_files) {
         let member = MemberFlags {
@@ -86,7 +90,8 @@ async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<()> {
         table += &format!("{name:<18}{:<14}{:<14}{}\n", on_hub.await?, east.await?, west.await?);
     }
     let (export, east) = (export_line(hub_file), quoted(member_files[0]));
-    Ok(write!(
+    let (link, dashboard) = dashboard::start(&hub_flags, String::new(), 0).await?;
+    write!(
         io::stdout(),
         "\
 A hub and two members, east and west, are up on loopback. The members are flotilla's own API server: they hold what
@@ -95,6 +100,10 @@ they are sent, but no pods run, so nothing becomes ready.
 The example (examples/shop.yaml) was applied to the hub. Each server now has:
 
 {table}
+Watch it in the dashboard. This link works once:
+
+  {link}
+
 In another terminal:
 
   {export}
@@ -104,7 +113,8 @@ In another terminal:
 
 Press Ctrl-C to stop. Nothing is kept.
 "
-    )?)
+    )?;
+    Ok(dashboard)
 }
 
 /// What a server holds at `path`, once it has arrived.

@@ -96,7 +96,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// The hub knows more about room than the summaries that can be read from here, so its own record has the last word.
-fn placement(binding: &ResourceBinding, fleet: &Fleet) -> Explanation {
+pub(super) fn placement(binding: &ResourceBinding, fleet: &Fleet) -> Explanation {
     let mut explanation = scheduler::schedule(binding, fleet, &mut |_| None).explain();
     let recorded = condition::find(&binding.status.conditions, SCHEDULED);
     let mut agrees = recorded.is_some_and(|recorded| recorded.holds() == explanation.placed);

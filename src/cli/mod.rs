@@ -5,6 +5,8 @@
 
 mod backup;
 
+mod dashboard;
+
 mod demo;
 
 mod certs;
@@ -80,6 +82,8 @@ enum Command {
 
     Demo(demo::Args),
 
+    Dashboard(dashboard::Args),
+
     Join(Box<join::Args>),
 
     Unjoin(Box<unjoin::Args>),
@@ -125,6 +129,8 @@ impl Command {
             Self::Serve(args) => serve::run(*args).await,
 
             Self::Demo(args) => demo::run(args).await,
+
+            Self::Dashboard(args) => dashboard::run(args).await,
 
             Self::Join(args) => join::run(*args).await,
 

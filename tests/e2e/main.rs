@@ -22,6 +22,8 @@ mod certificates;
 
 mod clients;
 
+mod dashboard;
+
 mod differential;
 
 mod limits;

@@ -74,16 +74,7 @@ impl Hub {
         let server = config.cluster_url.clone();
         let client = Client::new(config)?;
         let namespace = options.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
-        let (policies, bindings, namespaces) = Default::default();
-        let mut hub = Self {
-            client,
-            catalog: Catalog::built_in(),
-            fleet: Fleet::default(),
-            namespace,
-            policies,
-            bindings,
-            namespaces,
-        };
+        let mut hub = Self::new(client, namespace);
         let clusters: Vec<Cluster> =
             hub.list_stored(&CLUSTERS, "").await.with_context(|| format!("cannot read the hub at {server}"))?;
         hub.fleet = clusters.into_iter().collect();
@@ -92,7 +83,13 @@ impl Hub {
         Ok(hub)
     }
 
-    async fn learn_custom_kinds(&mut self) -> Result<()> {
+    /// One that has read nothing yet.
+    pub fn new(client: Client, namespace: String) -> Self {
+        let (fleet, policies, bindings, namespaces) = Default::default();
+        Self { client, catalog: Catalog::built_in(), fleet, namespace, policies, bindings, namespaces }
+    }
+
+    pub async fn learn_custom_kinds(&mut self) -> Result<()> {
         let mut rows = self.catalog.all().to_vec();
         for crd in self.list_stored::<Value>(&CRDS, "").await? {
             let definition = Definition::parse(&as_cached(&CRDS.key("", crd.name()), &crd)?, &self.catalog);
@@ -107,14 +104,19 @@ impl Hub {
         if !self.namespaces.insert(namespace.into()) {
             return Ok(());
         }
-        let (policies, bindings) =
-            if namespace.is_empty() { (CLUSTER_POLICIES, CLUSTER_BINDINGS) } else { (POLICIES, BINDINGS) };
-        for policy in self.list_stored::<PropagationPolicy>(&policies, namespace).await? {
-            self.policies.insert(policies.key(namespace, &policy.metadata.name), policy);
-        }
+        self.read_policies(namespace).await?;
+        let bindings = if namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
         for binding in self.list_stored::<ResourceBinding>(&bindings, namespace).await? {
             let template = Identity { namespace, ..Identity::of(&binding.spec.resource) }.key(&self.catalog);
             self.bindings.extend(template.map(|template| (template, binding)));
+        }
+        Ok(())
+    }
+
+    pub async fn read_policies(&mut self, namespace: &str) -> Result<()> {
+        let policies = if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES };
+        for policy in self.list_stored::<PropagationPolicy>(&policies, namespace).await? {
+            self.policies.insert(policies.key(namespace, &policy.metadata.name), policy);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! processes; `FLOTILLA_TEST_KEEP=1` keeps their whole directories too.
 
 mod api;
+mod browser;
 mod etcd;
 mod hub;
 mod kubelet;
@@ -14,6 +15,7 @@ pub mod scene;
 mod wait;
 
 pub use self::api::{APPLY, Api, JSON, JSON_PATCH, MERGE, Reply, STRATEGIC, block_on, collection_of, path_of};
+pub use self::browser::{Browser, plain_http};
 pub use self::etcd::Etcd;
 pub use self::hub::{Backend, Hub, flotilla};
 pub use self::member::{KubeApiserver, Member, Members};

@@ -1,0 +1,122 @@
+// What ../overview.rs and ../detail.rs answer. Only the type checker reads this file.
+
+type Tone = "good" | "busy" | "warn" | "bad";
+type State = keyof typeof import("./parts.js").STATES;
+type Child = Node | string | false | null | undefined;
+
+interface Cell {
+  cluster: string;
+  state: State;
+  replicas: number | null;
+  ready: number | null;
+}
+
+interface Row {
+  namespace: string;
+  binding: string;
+  kind: string;
+  name: string;
+  state: State;
+  cells: Cell[];
+}
+
+interface Capacity {
+  name: string;
+  requested: number;
+  total: number;
+}
+
+interface Cluster {
+  name: string;
+  state: "ready" | "down" | "unknown" | "leaving";
+  message: string | null;
+  version: string;
+  mode: string;
+  place: string[];
+  taints: string[];
+  nodes: { ready: number; total: number } | null;
+  capacity: Capacity[];
+  workloads: number;
+}
+
+interface Overview {
+  hub: string;
+  namespace: string;
+  loading: boolean;
+  trouble: string | null;
+  denied: string[];
+  clusters: Cluster[];
+  total: number;
+  counts: Partial<Record<State, number>>;
+  found: number;
+  page: number;
+  pages: number;
+  skipped: number;
+  rows: Row[];
+}
+
+interface Part<T> {
+  value?: T | null;
+  error?: string;
+}
+
+interface PolicyReport {
+  kind: string;
+  name: string;
+  claims: boolean;
+  reason: string;
+}
+
+interface Placement {
+  placed: boolean;
+  replicas: number;
+  summary: string;
+  affinity?: string;
+  failedAffinities?: string[];
+  clusters: { name: string; eligible: boolean; kept: boolean; replicas: number; reason: string }[];
+}
+
+interface Stage {
+  name: string;
+  maxInFlight?: number;
+  soakSeconds?: number;
+  requireApproval?: boolean;
+}
+
+interface Rollout {
+  phase: string;
+  revision?: number;
+  stage?: string;
+  message?: string;
+  approvedStages?: string[];
+  passedStages?: string[];
+  clusters?: { name: string; stage: string; revision?: number; state: string }[];
+}
+
+interface HubEvent {
+  time: string | null;
+  count: number;
+  warning: boolean;
+  reason: string;
+  about: string;
+  message: string;
+}
+
+interface Workload {
+  row: Row;
+  apiVersion: string;
+  replicas: number;
+  holder: { kind: string; name: string } | null;
+  policies: Part<{ reports: PolicyReport[]; deferred: boolean }>;
+  requiredBy: string[];
+  problems: { reason: string; message: string }[];
+  evictions: { cluster: string; reason: string }[];
+  skipped: string | null;
+  scheduled: string | null;
+  placement: Placement | null;
+  rollout: Rollout | null;
+  stages: Stage[] | null;
+  messages: Record<string, string[]>;
+  overrides: Part<Record<string, string[]>>;
+  events: Part<HubEvent[]>;
+}

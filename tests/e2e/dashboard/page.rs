@@ -1,0 +1,129 @@
+//! The page, in real Chromium.
+
+use serde_json::{Value, json};
+
+use super::{Dashboard, unplaced};
+use crate::harness::scene::*;
+use crate::harness::*;
+
+const MARKUP: &str = r#"<img src=x onerror="document.title='ran'"><b id=planted>"#;
+const PASSWORD: &str = "hunter2-hunter2";
+
+fn event(about: &Value, message: &str) -> Value {
+    let (meta, name) = (&about["metadata"], unique("event"));
+    json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": {"name": name, "namespace": meta["namespace"]},
+        "involvedObject": {"kind": about["kind"], "namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]},
+        "type": "Warning", "reason": "Noted", "message": message,
+    })
+}
+
+#[test]
+fn it_follows_a_workload_from_its_policy_to_real_members() {
+    let scene = Scene::new(Backend::Embedded);
+    let (hub, web) = (&scene.hub, scene.deployment("web", 6));
+    let label = json!({"labelsOverrider": [{"operator": "add", "value": {"tier": "edge"}}]});
+    let rule = json!({"targetCluster": {"clusterNames": ["cluster-2"]}, "overriders": label});
+    let rules = json!({"spec": {"overrideRules": [rule]}});
+    hub.create(&scene.object("policy.karmada.io/v1alpha1", "OverridePolicy", "edge", rules));
+    let policy = scene.propagate(&[&web], weighted([2, 1]));
+    let (dashboard, browser) = (Dashboard::start(&hub.kubeconfig, &[]), Browser::start());
+    browser.open(&dashboard.link());
+    browser.shows(".matrix tbody", &format!("web Deployment in {} ✓Healthy ✓ 4/4 ✓ 2/2", scene.ns));
+    browser.shows(".cards", "cluster-1 ✓Ready");
+    browser.shows(".cards", "/ 128 GiB");
+    browser.shows(".cards", "2/2 nodes ready · 1 workload");
+    assert_eq!(browser.eval("return location.hash + document.cookie"), "");
+
+    browser.eval("document.querySelector('.matrix a').focus()");
+    scene.kubectl(&["scale", "deployment/web", "--replicas=3"]).ok();
+    browser.shows(".matrix tbody", "✓ 2/2 ✓ 1/1");
+    assert_eq!(browser.eval("return document.activeElement.innerText"), "web", "a refresh keeps the focus");
+
+    browser.click(".matrix a");
+    browser.shows(".path", &format!("Policy {} PropagationPolicy", policy["metadata"]["name"].as_str().unwrap()));
+    browser.shows(".path", "web-deployment 3 replicas divided by static weight");
+    browser.shows(".path", "cluster-1 2/2 ready ✓Healthy cluster-2 1/1 ready ✓Healthy Overridden by edge");
+    browser.shows("main", "cluster-1 ✓Kept 2 weight 2");
+    browser.shows("main", "selects it by name");
+    hub.create(&event(&hub.get(&path_of(&web)).unwrap(), MARKUP));
+    browser.shows("[aria-label=Events]", MARKUP);
+    assert_eq!(browser.eval("return document.querySelectorAll('main img, #planted').length"), 0);
+    assert_eq!(browser.complaints(), [Value::Null; 0]);
+
+    // The override's value is recorded on the Work, and the event quotes it.
+    let set = json!({"plaintext": [{"path": "/stringData", "operator": "add", "value": {"other": PASSWORD}}]});
+    let only_secrets = json!([{"apiVersion": "v1", "kind": "Secret"}]);
+    let rules = json!({"spec": {"resourceSelectors": only_secrets, "overrideRules": [{"overriders": set}]}});
+    hub.create(&scene.object("policy.karmada.io/v1alpha1", "OverridePolicy", "rekey", rules));
+    let secret = scene.object("v1", "Secret", "login", json!({"stringData": {"password": PASSWORD}}));
+    scene.propagate(&[&secret], json!({}));
+    let secret = hub.get(&path_of(&secret)).unwrap();
+    hub.create(&event(&secret, &format!("{PASSWORD} is too weak")));
+    let query = format!("namespace={}&binding=login-secret", scene.ns);
+    browser.open(&format!("{}/#{query}", dashboard.origin));
+    browser.shows(".path", "rekey");
+    browser.shows("[aria-label=Events]", "Noted Secret The message is withheld");
+    let key = dashboard.key();
+    for path in ["/api/overview".into(), format!("/api/workload?{query}")] {
+        let sent = dashboard.send("GET", &path, &key, &[]).text;
+        assert!(sent.contains("login"), "{sent}");
+        assert!(!sent.contains(PASSWORD) && !sent.contains(secret["data"]["password"].as_str().unwrap()), "{sent}");
+    }
+    hub.delete(&path_of(&secret));
+    browser.shows("main", "No such workload");
+}
+
+#[test]
+fn it_searches_and_pages_and_says_when_it_is_locked_empty_or_cut_off() {
+    let mut hub = Hub::start();
+    let (mut dashboard, browser) = (Dashboard::start(&hub.kubeconfig, &[]), Browser::start());
+    let spent = dashboard.link();
+    dashboard.key();
+    browser.open(&spent);
+    browser.shows("main", "This page needs a new link");
+    browser.open(&dashboard.link());
+    browser.shows("main", "No cluster has joined");
+    browser.shows("main", "Nothing is propagated yet");
+
+    unplaced(&hub, "shop", 52);
+    browser.shows(".tabs", "All 52 Healthy 0 In progress 0 Degraded 0 Failing 52");
+    browser.click(".pager a[href]");
+    browser.shows(".pager", "51–52 of 52");
+    browser.type_in("input", "SHOP/ map-1");
+    browser.shows(".pager", "1–10 of 10");
+    browser.click(".tabs a[href*=good]");
+    browser.shows("main", "No workload matches");
+    browser.click(".blank a");
+    browser.shows(".pager", "1–50 of 52");
+    assert_eq!(browser.eval("return document.querySelector('input').value"), "");
+
+    // The names of roles are the freest that Kubernetes has.
+    let (rbac, kind) = ("rbac.authorization.k8s.io/v1", "ClusterRole");
+    hub.create(&json!({"apiVersion": rbac, "kind": kind, "metadata": {"name": MARKUP}}));
+    hub.create(&json!({
+        "apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterPropagationPolicy", "metadata": {"name": "role"},
+        "spec": {"resourceSelectors": [{"apiVersion": rbac, "kind": kind, "name": MARKUP}], "placement": {}},
+    }));
+    browser.shows(".matrix tbody", MARKUP);
+    browser.click(".matrix a");
+    browser.shows("h1", MARKUP);
+    browser.shows("main", "Not placed. No cluster has joined.");
+    browser.shows("main", "role ✓Claims it ClusterPropagationPolicy");
+    assert_eq!(browser.eval("return document.querySelectorAll('main img, #planted').length"), 0);
+    assert_eq!(browser.eval("return document.title"), format!("{MARKUP} · flotilla"));
+    let parse = "try { document.body.innerHTML = '<p>' } catch (error) { return error.name }";
+    assert_eq!(browser.eval(parse), "TypeError", "the browser refuses strings as markup");
+
+    browser.click(".views a");
+    hub.process.kill();
+    browser.shows("#alerts", "The hub cannot be read");
+    browser.shows(".pager", "of 53");
+    hub.restart();
+    hub.delete("/api/v1/namespaces/shop/configmaps/map-00");
+    browser.shows(".pager", "of 52");
+    browser.shows("header", "Live");
+    assert!(dashboard.process.terminate().success());
+    browser.shows("#alerts", "flotilla dashboard does not answer");
+    browser.shows("header", "Disconnected");
+}
