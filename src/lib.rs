@@ -7,6 +7,8 @@ pub mod api;
 
 pub mod apiserver;
 
+pub mod backends;
+
 pub mod cli;
 
 pub mod overrides;

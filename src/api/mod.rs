@@ -38,6 +38,8 @@ pub mod selector;
 
 pub mod time;
 
+pub mod traffic;
+
 pub mod validation;
 
 pub mod well_known;

@@ -11,6 +11,7 @@ mod kubeconfig;
 mod member;
 
 pub mod relay;
+mod mirror;
 
 mod replicas;
 
@@ -31,6 +32,8 @@ use serde_json::Value;
 pub use follow::{Event, Follow};
 pub use kubeconfig::{load_config, load_replicas};
 pub use member::{member_client, member_digest, member_secret_data};
+pub use member::{member_config, member_secret_data};
+pub use mirror::Mirror;
 
 use self::replicas::Replicas;
 use crate::api::error::ApiError;
