@@ -10,8 +10,9 @@ mod kubeconfig;
 
 mod member;
 
-pub mod relay;
 mod mirror;
+
+pub mod relay;
 
 mod replicas;
 
@@ -32,7 +33,6 @@ use serde_json::Value;
 pub use follow::{Event, Follow};
 pub use kubeconfig::{load_config, load_replicas};
 pub use member::{member_client, member_digest, member_secret_data};
-pub use member::{member_config, member_secret_data};
 pub use mirror::Mirror;
 
 use self::replicas::Replicas;
