@@ -32,6 +32,8 @@ pub mod scheduler;
 
 pub mod controllers;
 
+pub mod pull;
+
 pub mod queue;
 
 pub mod registry;

@@ -8,6 +8,8 @@ pub mod condition;
 
 pub mod defaults;
 
+pub mod enrolment;
+
 pub mod error;
 
 pub mod extension;

@@ -21,6 +21,8 @@ mod cluster_proxy;
 
 mod discovery;
 
+mod enrolment;
+
 mod health;
 
 mod limits;

@@ -16,6 +16,7 @@ use super::response::{self, Response};
 use super::{
     ApiServer, access, aggregated, backup, body, cluster_proxy, discovery, health, metrics, resources, tunnel,
 };
+use crate::api::enrolment::{AGENT_PATH, REGISTER_PATH};
 use crate::api::error::ApiError;
 use crate::api::user::User;
 
@@ -102,6 +103,9 @@ impl ApiServer {
         }
         match &request.action.target {
             Target::Resource(target) => resources::serve(self, request, target).await,
+            Target::Path(path) if [REGISTER_PATH, AGENT_PATH].contains(&path.as_str()) => {
+                super::enrolment::serve(self, request, path).await
+            }
             Target::Path(_) if !request.action.is_read() => Err(response::no_such_method()),
             Target::Path(path) if path == "/metrics" => Ok(metrics::serve(self.registry.cache())),
             Target::Path(path) if path == "/backup" => backup::serve(self, request).await,

@@ -49,15 +49,15 @@ pub struct Args {
 pub struct Place {
     /// The cluster's provider, for placement
     #[arg(long, value_name = "NAME")]
-    cluster_provider: Option<String>,
+    pub cluster_provider: Option<String>,
 
     /// The cluster's region, for placement
     #[arg(long, value_name = "NAME")]
-    cluster_region: Option<String>,
+    pub cluster_region: Option<String>,
 
     /// The cluster's zones, for placement
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    cluster_zones: Vec<String>,
+    pub cluster_zones: Vec<String>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -187,7 +187,7 @@ async fn make_account<const N: usize>(account: &[Placed; N], member: &Client) ->
     })
 }
 
-async fn ensure_namespace(server: &Client, name: &str) -> Result<()> {
+pub async fn ensure_namespace(server: &Client, name: &str) -> Result<()> {
     let namespace =
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {SYSTEM_LABEL: "true"}}});
     match server.create("/api/v1/namespaces", &namespace).await {

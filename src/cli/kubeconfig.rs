@@ -70,16 +70,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let ca = config.root_cert.as_ref().context("your kubeconfig names no CA, so there is none to hand on")?;
     let ca_pem = String::from_iter(ca.iter().map(|der| crate::pki::to_pem(der)));
-    let urls = match args.server.as_slice() {
-        [] => {
-            let own = args.hub.replicas().await?.into_iter().map(|config| config.cluster_url.to_string().parse());
-            own.collect::<Result<_, _>>().map_err(anyhow::Error::msg).context("give --server")?
-        }
-        given => given.to_vec(),
-    };
-    for url in &urls {
-        check_covered(&config, url).await?;
-    }
+    let urls = urls_to_hand_on(&args.hub, &config, &args.server).await?;
 
     let (token, expires) = issue(&hub, &args).await?;
     let Args { user, namespace, role, .. } = &args;
@@ -99,6 +90,21 @@ pub async fn run(args: Args) -> Result<()> {
         io::stderr(),
         "{user} has the role {role} in {namespace} until {expires}. To end that sooner: {revocation}"
     )?)
+}
+
+/// The URLs that were given, or else our own, if the hub's certificate covers them all.
+pub async fn urls_to_hand_on(hub: &HubFlags, config: &kube::Config, given: &[ServerUrl]) -> Result<Vec<ServerUrl>> {
+    let urls = match given {
+        [] => {
+            let own = hub.replicas().await?.into_iter().map(|config| config.cluster_url.to_string().parse());
+            own.collect::<Result<_, _>>().map_err(anyhow::Error::msg).context("give --server")?
+        }
+        given => given.to_vec(),
+    };
+    for url in &urls {
+        check_covered(config, url).await?;
+    }
+    Ok(urls)
 }
 
 /// Dials the hub where we reach it, but checks its certificate as a client of `url` will. `url` itself may be

@@ -21,6 +21,12 @@ mod membership;
 
 mod unjoin;
 
+mod token;
+
+mod register;
+
+mod agent;
+
 mod drain;
 
 mod taint;
@@ -88,6 +94,12 @@ enum Command {
 
     Unjoin(Box<unjoin::Args>),
 
+    Token(Box<token::Args>),
+
+    Register(Box<register::Args>),
+
+    Agent(agent::Args),
+
     Init(Box<init::Args>),
 
     Install(install::Args),
@@ -136,6 +148,12 @@ impl Command {
 
             Self::Unjoin(args) => unjoin::run(*args).await,
 
+            Self::Token(args) => token::run(*args).await,
+
+            Self::Register(args) => register::run(*args).await,
+
+            Self::Agent(args) => agent::run(args).await,
+
             Self::Init(args) => init::run(*args),
 
             Self::Install(args) => install::run(args),
@@ -178,7 +196,12 @@ pub fn run() -> ExitCode {
     };
     // An error means that a provider is there already.
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime");
+    let mut runtime = match cli.command {
+        // Each thread would have a heap of its own, and an agent mostly waits.
+        Command::Agent(_) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = runtime.enable_all().build().context("cannot start the runtime");
     match runtime.and_then(|runtime| runtime.block_on(cli.command.run())) {
         Err(error) if !is_closed_output(&error) => fail(&error, ExitCode::FAILURE),
         _ => ExitCode::SUCCESS,

@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use super::duration;
 use super::hub::HubFlags;
 use super::membership::{self, CLUSTERS, Member, MemberFlags, RBAC, poll};
+use crate::api::enrolment::REGISTRATION;
 use crate::api::json::Json;
-use crate::api::well_known::{IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE, ON_UNJOIN};
+use crate::api::well_known::{IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
 use crate::client::{Client, MERGE_PATCH, object_path};
+use crate::pull;
 
 /// Once the hub has given up on the member, only its own store is left to clear.
 const ABANDON_WAIT: Duration = Duration::from_secs(60);
@@ -67,6 +69,14 @@ pub async fn run(args: Args) -> Result<()> {
             member.config.cluster_url
         );
     }
+    let (is_pulled, has_our_agent) =
+        (cluster["spec"]["syncMode"] == "Pull", cluster.annotation(REGISTRATION).is_some());
+    if args.keep_workloads && is_pulled && !has_our_agent {
+        bail!(
+            "{name} was not registered by `flotilla register`, and karmada-agent would delete the workloads anyway. \
+             Stop its agent, and then run `flotilla unjoin {name} --force --wait 0s`, which leaves them running"
+        );
+    }
     if args.dry_run {
         let fate = if args.keep_workloads { "left running" } else { "deleted" };
         return Ok(writeln!(
@@ -76,12 +86,18 @@ pub async fn run(args: Args) -> Result<()> {
     }
     remove_cluster(&args, &hub, cluster).await?;
     match member {
-        Some(member) => close_account(&args, &member).await.or_else(|error| warn_if_forced(&args, error))?,
+        Some(member) => {
+            close_account(&args, &member, has_our_agent).await.or_else(|error| warn_if_forced(&args, error))?
+        }
+        None if has_our_agent => {}
         None => writeln!(
             io::stderr(),
             "note: the member keeps the accounts karmada-{name} and {IMPERSONATOR_ACCOUNT} in {}; delete them there",
             args.member.cluster_namespace
         )?,
+    }
+    if is_pulled {
+        writeln!(io::stderr(), "note: its agent has nothing left to do: stop it")?;
     }
     Ok(writeln!(io::stdout(), "cluster {name} is unjoined")?)
 }
@@ -103,8 +119,9 @@ async fn remove_cluster(args: &Args, hub: &Client, cluster: &Value) -> Result<()
         return Ok(());
     }
     if !args.force {
+        let next = if cluster["spec"]["syncMode"] == "Pull" { "waits for its agent" } else { "keeps trying" };
         bail!(
-            "{name} was not cleared within {:?}, and the hub keeps trying. If the member is gone for good, add --force",
+            "{name} was not cleared within {:?}, and the hub {next}. If the member is gone for good, add --force",
             args.wait
         );
     }
@@ -115,7 +132,7 @@ async fn remove_cluster(args: &Args, hub: &Client, cluster: &Value) -> Result<()
     Ok(writeln!(io::stderr(), "warning: the member did not answer in time, so copies may still be running in it")?)
 }
 
-async fn close_account(args: &Args, member: &Member) -> Result<()> {
+async fn close_account(args: &Args, member: &Member, has_our_agent: bool) -> Result<()> {
     let namespace = &args.member.cluster_namespace;
     let mut paths = Vec::from(membership::account(&args.name, namespace).map(|part| part.path));
     // The hub has removed these, unless it was told to keep its copies or gave up.
@@ -124,6 +141,7 @@ async fn close_account(args: &Args, member: &Member) -> Result<()> {
     if member.client.find(&object_path(RBAC, "clusterrolebindings", "", IMPERSONATOR_ACCOUNT)).await?.is_none() {
         paths.extend(membership::impersonator(namespace).map(|part| part.path));
     }
+    paths.extend(has_our_agent.then(|| object_path("v1", "secrets", SYSTEM_NAMESPACE, pull::SECRET_NAME)));
     for path in paths.iter().rev() {
         match member.client.delete(path, json!({})).await {
             Err(error) if !error.is_not_found() => {

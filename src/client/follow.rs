@@ -43,6 +43,7 @@ pub struct Follow {
     version: String,
     events: VecDeque<Event>,
     pause: Duration,
+    page_size: usize,
 }
 
 enum Phase {
@@ -71,11 +72,16 @@ impl Client {
             version: String::new(),
             events: VecDeque::new(),
             pause: Duration::ZERO,
+            page_size: PAGE_SIZE,
         }
     }
 }
 
 impl Follow {
+    pub fn in_pages_of(self, page_size: usize) -> Self {
+        Self { page_size, ..self }
+    }
+
     /// Never ends. Cancel-safe.
     pub async fn next(&mut self) -> Event {
         loop {
@@ -108,7 +114,7 @@ impl Follow {
             #[serde(borrow)]
             items: Option<Vec<&'a RawValue>>,
         }
-        let path = format!("{}limit={PAGE_SIZE}&continue={}", self.path, escape(&token));
+        let path = format!("{}limit={}&continue={}", self.path, self.page_size, escape(&token));
         let body = self.client.exchange(Request::get(path).header(ACCEPT, JSON), Vec::new()).await?.into_body();
         let Page { metadata, items } = serde_json::from_slice(&body).map_err(|error| garbled(&self.path, error))?;
         self.events.extend(token.is_empty().then_some(Event::Listing));

@@ -27,6 +27,11 @@ pub async fn load_replicas(file: Option<&Path>, context: Option<&str>) -> Result
         }
         error => anyhow!("cannot read {source}: {}", super::causes(&error)),
     })?;
+    replicas_of(kubeconfig, &source, context).await
+}
+
+/// The same for a kubeconfig that has been read. `source` names it in errors.
+pub async fn replicas_of(kubeconfig: Kubeconfig, source: &str, context: Option<&str>) -> Result<Vec<kube::Config>> {
     let names: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
     match context.or(kubeconfig.current_context.as_deref()) {
         _ if names.is_empty() => bail!("{source} has no contexts: is it a kubeconfig?"),

@@ -31,7 +31,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 pub use follow::{Event, Follow};
-pub use kubeconfig::{load_config, load_replicas};
+pub use kubeconfig::{load_config, load_replicas, replicas_of};
 pub use member::{member_client, member_digest, member_secret_data};
 pub use mirror::Mirror;
 

@@ -18,6 +18,13 @@ pub(super) struct Replicas {
 /// Moves on to the next replica when dropped, so a caller that gives up on a silent one does that too.
 struct Unanswered<'a>(&'a Replicas, usize);
 
+impl super::Client {
+    /// Gives up on a replica that answers, but is of no use.
+    pub fn move_on_from(&self, replica: usize) {
+        drop(Unanswered(&self.0, replica));
+    }
+}
+
 impl Replicas {
     pub async fn send(&self, request: Request<Bytes>) -> kube::Result<Response<Body>> {
         let (first, count) = (self.current.load(Relaxed), self.clients.len());

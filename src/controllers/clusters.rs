@@ -7,7 +7,8 @@ use serde_json::json;
 use super::{Context, WORKERS};
 use crate::api::error::ApiError;
 use crate::api::well_known::{
-    CLUSTERS, NAMESPACES, ON_UNJOIN, SYSTEM_LABEL, WORK_FINALIZER, WORKS, cluster_of_namespace, execution_namespace,
+    CLUSTER_NAMESPACE, CLUSTERS, LEASES, NAMESPACES, ON_UNJOIN, SYSTEM_LABEL, WORK_FINALIZER, WORKS,
+    cluster_of_namespace, execution_namespace,
 };
 use crate::queue::Queue;
 
@@ -35,10 +36,11 @@ async fn reconcile(context: &Context, name: Arc<str>) -> Result<(), ApiError> {
         return futures::try_join!(space, registry.set_finalizer(cluster, FINALIZER, true)).map(drop);
     }
     let Some(space) = cache.get(&space_key) else {
-        return match &cluster {
-            Some(cluster) => registry.set_finalizer(cluster, FINALIZER, false).await.map(drop),
-            None => Ok(()),
-        };
+        let Some(cluster) = &cluster else { return Ok(()) };
+        if let Some(lease) = cache.get(&LEASES.key(CLUSTER_NAMESPACE, &name)) {
+            registry.remove(&lease).await?;
+        }
+        return registry.set_finalizer(cluster, FINALIZER, false).await.map(drop);
     };
     // With no Cluster and no deletion on record, the namespace may be waiting for one that is about to be made.
     if cluster.is_none() && !space.is_deleting() {

@@ -81,7 +81,7 @@ pub(super) fn read(path: &Path) -> Result<Option<String>, Error> {
 }
 
 /// Replaces `path` atomically with a file that only its owner can read.
-pub(super) fn replace(path: &Path, text: &str) -> Result<(), Error> {
+pub fn replace(path: &Path, text: &str) -> Result<(), Error> {
     // A server and `flotilla certs` may both be bringing the kubeconfig up to date.
     let staging = path.with_added_extension(format!("new-{}", std::process::id()));
     let written = write_private(&staging, text).and_then(|()| rename_durably(&staging, path));

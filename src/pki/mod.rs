@@ -19,12 +19,13 @@ use std::path::{Path, PathBuf};
 
 pub use authority::{Authority, to_pem};
 use files::Files;
+pub use files::replace as replace_file;
 pub use keyring::Keyring;
 pub use kubeconfig::{Credential, Kubeconfig, REPLICAS_EXTENSION};
 pub use leaf::Leaf;
 use leaf::{Issuance, Profile};
 pub use names::{AltName, ServerUrl, Subject, host_name};
-pub use request::{SigningRequest, Usage};
+pub use request::{SigningRequest, Usage, new_request};
 use rustls::pki_types::CertificateDer;
 pub use token::{Claims, Holder, ISSUER, Reference, TokenKey};
 
@@ -113,7 +114,14 @@ impl Pki {
         Ok(Self { ca, front_proxy_ca, front_proxy_client, serving, token_key, admin, bridge })
     }
 
-    /// What the server presents.
+    /// What the server presents. It ends with the CAs, for `flotilla register`, which knows only their hashes.
+    pub fn presented_chain(&self) -> Vec<CertificateDer<'static>> {
+        // A bridge has the key of the first.
+        let authorities = self.ca.bundle().iter().skip(self.bridge.iter().count()).cloned();
+        self.serving_chain().into_iter().chain(authorities).collect()
+    }
+
+    /// What a client that trusts the CA needs.
     pub fn serving_chain(&self) -> Vec<CertificateDer<'static>> {
         self.serving.chain().into_iter().chain(self.bridge.clone()).collect()
     }

@@ -1,6 +1,6 @@
 //! Certificate requests from clients. Only the subject and the public key of a request reach its certificate.
 
-use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyUsagePurpose, SubjectPublicKeyInfo};
+use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose, SubjectPublicKeyInfo};
 use rustls::pki_types::CertificateSigningRequestDer;
 use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
@@ -11,7 +11,18 @@ use super::authority::to_pem;
 use super::{Authority, Error, Subject};
 
 const SEQUENCE: u8 = 0x30;
+const SET: u8 = 0x31;
 const BIT_STRING: u8 = 0x03;
+const OBJECT_IDENTIFIER: u8 = 0x06;
+const UTF8_STRING: u8 = 0x0c;
+const COMMON_NAME: [u8; 3] = [0x55, 4, 3];
+const ORGANIZATION: [u8; 3] = [0x55, 4, 10];
+
+/// A new key, and a request for it whose subject is left to the signer. Both are PEM.
+pub fn new_request() -> Result<(String, String), Error> {
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    Ok((key.serialize_pem(), CertificateParams::default().serialize_request(&key)?.pem()?))
+}
 
 /// A request whose sender holds the private key.
 pub struct SigningRequest {
@@ -41,6 +52,17 @@ impl SigningRequest {
             key: SubjectPublicKeyInfo::from_der(info.subject_pki.raw)
                 .map_err(|_| "the key must be RSA, ECDSA or Ed25519")?,
         })
+    }
+
+    /// The same key for `subject`, whomever the request itself names.
+    pub fn on_behalf_of(self, subject: Subject) -> Self {
+        let attribute = |kind: [u8; 3], text: &String| {
+            let (kind, text) = (encode(OBJECT_IDENTIFIER, &[&kind]), encode(UTF8_STRING, &[text.as_bytes()]));
+            encode(SET, &[&encode(SEQUENCE, &[&kind, &text])])
+        };
+        let groups = Vec::from_iter(subject.groups.iter().flat_map(|group| attribute(ORGANIZATION, group)));
+        let subject_der = encode(SEQUENCE, &[&groups, &attribute(COMMON_NAME, &subject.user)]);
+        Self { subject, subject_der, key: self.key }
     }
 
     /// A client certificate for this request, as PEM.

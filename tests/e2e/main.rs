@@ -46,6 +46,8 @@ mod failover;
 
 mod membership;
 
+mod pull;
+
 mod estimator;
 mod propagation;
 

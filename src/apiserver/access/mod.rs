@@ -1,5 +1,6 @@
 //! Who is asking, and what they may do. Nothing is allowed unless a role grants it.
 
+mod agents;
 mod authentication;
 mod bootstrap_token;
 mod delivery;
@@ -58,8 +59,9 @@ impl Admission for ContentChecks {
         attempt: Attempt<'a>,
         object: Option<&'a mut Value>,
     ) -> BoxFuture<'a, Result<bool, ApiError>> {
+        let confined = object.as_deref().map_or(Ok(()), |object| agents::check(&self.0, attempt, object));
         let changed = || Ok(object.is_some_and(|object| signing_requests::complete(attempt, object)));
-        Box::pin(future::ready(self.may_create(attempt).and_then(|()| changed())))
+        Box::pin(future::ready(self.may_create(attempt).and(confined).and_then(|()| changed())))
     }
 
     fn validate<'a>(&'a self, attempt: Attempt<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<(), ApiError>> {

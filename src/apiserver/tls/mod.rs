@@ -80,7 +80,7 @@ impl Tls {
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(Arc::new(handshake))
-            .with_single_cert(pki.serving_chain(), pki.serving.key())?;
+            .with_single_cert(pki.presented_chain(), pki.serving.key())?;
         config.alpn_protocols = vec![HTTP2.to_vec(), b"http/1.1".to_vec()];
         Ok(Self { acceptor: Arc::new(config).into(), retired, verifier, pki })
     }

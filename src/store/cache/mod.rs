@@ -86,6 +86,11 @@ impl Cache {
         }))
     }
 
+    /// One that stays empty, for a process that has no store.
+    pub fn empty() -> Self {
+        Self::new()
+    }
+
     pub fn revision(&self) -> Revision {
         self.0.state.read().revision
     }

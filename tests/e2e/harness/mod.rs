@@ -3,6 +3,7 @@
 //! Nothing outlives the test binary, however it ends. A failing test prints the logs of its
 //! processes; `FLOTILLA_TEST_KEEP=1` keeps their whole directories too.
 
+mod agent;
 mod api;
 mod browser;
 mod etcd;
@@ -14,6 +15,7 @@ mod process;
 pub mod scene;
 mod wait;
 
+pub use self::agent::PullAgent;
 pub use self::api::{APPLY, Api, JSON, JSON_PATCH, MERGE, Reply, STRATEGIC, block_on, collection_of, path_of};
 pub use self::browser::{Browser, plain_http};
 pub use self::etcd::Etcd;

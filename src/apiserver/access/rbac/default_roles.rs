@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use super::GROUP;
+use crate::api::enrolment::{REGISTER_PATH, REGISTRARS};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::well_known::{self, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
@@ -38,6 +39,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
         ("create", "authorization.k8s.io", "subjectaccessreviews"),
     ]),
     ("system:node-bootstrapper", None, &[("create get list watch", "certificates.k8s.io", "certificatesigningrequests")]),
+    ("flotilla:register", None, &[("post", URLS, REGISTER_PATH)]),
     ("system:aggregate-to-view", Some("view"), &[
         (READ, "", "configmaps endpoints events limitranges namespaces namespaces/status persistentvolumeclaims \
                     persistentvolumeclaims/status pods pods/log pods/status replicationcontrollers \
@@ -84,12 +86,13 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
 const AGGREGATES: [(&str, Option<&str>); 3] = [("view", Some("edit")), ("edit", Some("admin")), ("admin", None)];
 
 /// Each is named after its role, and binds it to these groups.
-const BINDINGS: [(&str, &[&str]); 5] = [
+const BINDINGS: [(&str, &[&str]); 6] = [
     ("cluster-admin", &[MASTERS]),
     ("system:public-info-viewer", &["system:authenticated", "system:unauthenticated"]),
     ("system:discovery", &["system:authenticated"]),
     ("system:basic-user", &["system:authenticated"]),
     ("system:monitoring", &["system:monitoring"]),
+    ("flotilla:register", &[REGISTRARS]),
 ];
 
 pub async fn ensure(registry: &Registry) -> Result<(), ApiError> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::agents::Agents;
 use super::rule::{Rule, list};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
@@ -16,6 +17,7 @@ pub(super) struct Index {
     roles: HashMap<ObjectKey, Vec<Rule>>,
     users: HashMap<String, Grants>,
     groups: HashMap<String, Grants>,
+    pub(super) agents: Agents,
 }
 
 /// For each namespace (`""` for the whole cluster), each binding's name and its role.
@@ -31,6 +33,7 @@ impl Index {
             .flat_map(HashMap::values)
             .filter_map(|role| self.roles.get(role))
             .flatten()
+            .chain(self.agents.rules(user, namespace))
     }
 
     pub(super) fn role(&self, key: &ObjectKey) -> Option<&[Rule]> {

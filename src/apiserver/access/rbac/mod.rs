@@ -1,6 +1,7 @@
 //! Role-based access control. The index changes before a write to a role or a binding is acknowledged, so the next
 //! request to the same replica is judged by it.
 
+mod agents;
 pub mod default_roles;
 pub mod escalation;
 mod index;
@@ -15,7 +16,7 @@ use rule::Rule;
 use crate::api::error::ApiError;
 use crate::api::key::Collection;
 use crate::api::user::User;
-use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES};
+use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, ROLE_BINDINGS, ROLES};
 use crate::apiserver::action::{Action, Target};
 use crate::pki::MASTERS;
 use crate::store::{Cache, Observer};
@@ -37,6 +38,8 @@ impl Rbac {
                 written.write().change_role(old, new);
             } else if [ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS].contains(collection) {
                 written.write().change_binding(old, new);
+            } else if *collection == CLUSTERS && !change.is_only_status() {
+                written.write().agents.change(&change.key().name, new);
             }
         });
         Self { index, _observer: observer }
@@ -61,6 +64,11 @@ impl Rbac {
 
     pub fn allows(&self, user: &User, action: &Action) -> bool {
         is_master(user) || self.index.read().rules(user, action.namespace()).any(|rule| rule.allows(action))
+    }
+
+    /// Whether `user` is the agent of a pull-mode cluster, under its present registration.
+    pub fn is_agent(&self, user: &User) -> bool {
+        self.index.read().agents.includes(user)
     }
 
     /// The rules that hold for `user` in `namespace`, or with `""` in the whole cluster.

@@ -1,0 +1,44 @@
+# A pull agent inside its member. Run `flotilla register` first: it makes the namespace, and the Secret
+# karmada-system/flotilla-agent, which the agent reads and renews through the API.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: flotilla-agent, namespace: karmada-system}
+---
+# A Work may hold an object of any kind, roles included.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: flotilla-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
+subjects:
+- {kind: ServiceAccount, name: flotilla-agent, namespace: karmada-system}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: flotilla-agent, namespace: karmada-system}
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: flotilla-agent}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: flotilla-agent}
+    spec:
+      serviceAccountName: flotilla-agent
+      priorityClassName: system-cluster-critical
+      # Off a dead node soon: to the hub, a silent agent is a lost cluster.
+      tolerations:
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+      containers:
+      - name: agent
+        # Built from deploy/Containerfile. Put your own registry in front.
+        image: flotilla:0.1.0
+        args: [agent]
+        resources:
+          requests: {cpu: 20m, memory: 64Mi}
+        securityContext:
+          runAsNonRoot: true
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}

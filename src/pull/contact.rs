@@ -1,0 +1,94 @@
+//! The heartbeat: renews the cluster's Lease, and so learns whether the hub is there and still knows this agent.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::{Notify, watch};
+
+use crate::api::enrolment::{AGENT_PATH, Welcome};
+use crate::api::error::ApiError;
+use crate::api::well_known::CLUSTER_NAMESPACE;
+use crate::client::{APPLY_PATCH, Client, object_path, within};
+
+const PERIOD: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(1);
+/// Short enough to try three replicas within the hub's grace period.
+const TIMEOUT: Duration = Duration::from_secs(8);
+const LEASE_SECONDS: u32 = 40;
+
+pub struct Contact {
+    pub hub: Client,
+    pub cluster: String,
+    /// The answer to the latest heartbeat that had one.
+    pub welcome: watch::Sender<Option<Welcome>>,
+    /// Told when the hub is back, or another replica answers. Watches from before then may be dead without a sign.
+    pub resumed: Notify,
+    away: AtomicBool,
+    doubted: Notify,
+}
+
+impl Contact {
+    pub fn new(hub: Client, cluster: &str) -> Self {
+        let (welcome, away) = (watch::Sender::new(None), AtomicBool::new(false));
+        Self { hub, cluster: cluster.into(), welcome, resumed: Notify::new(), away, doubted: Notify::new() }
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.away.load(Relaxed)
+    }
+
+    /// Brings the next heartbeat forward, after some other request has failed.
+    pub fn doubt(&self) {
+        self.doubted.notify_one();
+    }
+
+    /// Runs until the hub refuses the credential.
+    pub async fn keep(&self) -> ApiError {
+        let mut last_replica = None;
+        loop {
+            let replica = self.hub.replica();
+            match within(TIMEOUT, self.beat()).await {
+                Ok(welcome) => {
+                    let has_moved = last_replica.replace(self.hub.replica()) != Some(self.hub.replica());
+                    if self.away.swap(false, Relaxed) || has_moved {
+                        tracing::info!(cluster = self.cluster, replica = self.hub.replica() + 1, "the hub answers");
+                        self.resumed.notify_waiters();
+                    }
+                    self.welcome.send_replace(Some(welcome));
+                }
+                Err(error) if matches!(error.code, 401 | 403) => return error,
+                Err(error) => {
+                    // It may answer, and yet have lost its store.
+                    self.hub.move_on_from(replica);
+                    if !self.away.swap(true, Relaxed) {
+                        tracing::warn!(cluster = self.cluster, %error, "the hub is away; the workloads keep running");
+                    }
+                }
+            }
+            tokio::time::sleep(RETRY.mul_f64(rand::random_range(0.5..1.5))).await;
+            if !self.is_away() {
+                tokio::time::timeout(PERIOD - RETRY, self.doubted.notified()).await.ok();
+            }
+        }
+    }
+
+    async fn beat(&self) -> Result<Welcome, ApiError> {
+        let welcome = serde_json::from_value(self.hub.get(AGENT_PATH).await?).map_err(ApiError::internal)?;
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.cluster},
+            "spec": {
+                "holderIdentity": self.cluster, "leaseDurationSeconds": LEASE_SECONDS,
+                "renewTime": format!("{:.6}", Timestamp::now()),
+            },
+        });
+        let path = object_path("coordination.k8s.io/v1", "leases", CLUSTER_NAMESPACE, &self.cluster);
+        match self.hub.patch(&format!("{path}?fieldManager=flotilla-agent&force=true"), APPLY_PATCH, &lease).await {
+            Err(error) if error.code >= 500 => return Err(error),
+            Err(error) => tracing::warn!(cluster = self.cluster, %error, "the hub refuses the Lease"),
+            Ok(_) => {}
+        }
+        Ok(welcome)
+    }
+}

@@ -1,0 +1,71 @@
+//! The agent's life, as one session for each credential. A session ends when its credential is renewed or refused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::contact::Contact;
+use super::credential::Credential;
+use super::{Storage, delivery, renewal};
+use crate::agent::{Thresholds, tunnel};
+use crate::api::error::ApiError;
+use crate::client::Client;
+
+/// Between looks at the storage, where registering again puts a new credential.
+const PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Runs until it is dropped. It fails only for a mistake in how it was started.
+pub async fn run(storage: &Storage, member_config: kube::Config, thresholds: Thresholds) -> Result<()> {
+    let missing =
+        || format!("there is no credential in {storage}: run the command that `flotilla token create` prints");
+    let mut credential = storage.load().await?.with_context(missing)?;
+    let mut pause = PAUSE;
+    loop {
+        let refusal = match session(&credential, storage, &member_config, thresholds).await? {
+            End::Renewed(renewed) => {
+                (credential, pause) = (renewed, PAUSE);
+                continue;
+            }
+            End::Refused(error) => error,
+        };
+        if pause == PAUSE {
+            let cluster = &credential.cluster;
+            tracing::error!(
+                cluster,
+                %refusal,
+                "the hub no longer accepts this agent, so it leaves the member as it is. Unless the cluster was \
+                 unjoined, register it again with a token from `flotilla token create --cluster-name {cluster}`"
+            );
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+        if let Ok(Some(stored)) = storage.load().await
+            && stored.to_yaml() != credential.to_yaml()
+        {
+            (credential, pause) = (stored, PAUSE);
+        }
+    }
+}
+
+enum End {
+    Renewed(Credential),
+    Refused(ApiError),
+}
+
+async fn session(
+    credential: &Credential,
+    storage: &Storage,
+    member_config: &kube::Config,
+    thresholds: Thresholds,
+) -> Result<End> {
+    let (hub, member) = (Client::across(credential.replicas().await?)?, Client::new(member_config.clone())?);
+    let contact = Arc::new(Contact::new(hub, &credential.cluster));
+    tokio::select! {
+        refusal = contact.keep() => Ok(End::Refused(refusal)),
+        renewed = renewal::when_due(&contact, credential, storage) => Ok(End::Renewed(renewed)),
+        mistake = delivery::run(&contact, &member, thresholds) => Err(mistake),
+        Err(error) = tunnel::run(&credential.cluster, &contact.hub, member_config.clone()) => Err(error.into()),
+    }
+}
