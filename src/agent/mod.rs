@@ -8,6 +8,7 @@ mod apply;
 mod copies;
 mod discovery;
 mod drift;
+mod exports;
 mod health;
 mod mark;
 mod remove;
@@ -68,6 +69,7 @@ pub struct Agent<H> {
     /// The names of Works.
     queue: Queue<Arc<str>>,
     copies: Copies,
+    exports: exports::Watches,
     apis: RwLock<Arc<Apis>>,
     /// Works wait while this is false, rather than fail one by one.
     ready: watch::Sender<bool>,
@@ -86,6 +88,7 @@ impl<H: Hub> Agent<H> {
         queue: Queue<Arc<str>>,
     ) -> Self {
         let copies = Copies::new(member.clone(), hub.id(), queue.clone());
+        let exports = exports::Watches::new(member.clone(), queue.clone());
         let (ready, check_soon) = (watch::Sender::new(false), Notify::new());
         Self {
             hub,
@@ -94,6 +97,7 @@ impl<H: Hub> Agent<H> {
             inventory,
             queue,
             copies,
+            exports,
             apis: RwLock::default(),
             ready,
             check_soon,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::apply::{Outcome, Turn};
 use super::copies::Address;
-use super::{Agent, Hub};
+use super::{Agent, Hub, exports};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -24,10 +24,20 @@ const PATIENCE: Duration = Duration::from_secs(3);
 impl<H: Hub> Agent<H> {
     pub(super) async fn reconcile(&self, name: Arc<str>) -> Result<(), ApiError> {
         self.ready.subscribe().wait_for(|ready| *ready).await.ok();
-        let Some(object) = self.hub.work(&name) else { return Ok(()) };
+        let Some(object) = self.hub.work(&name) else {
+            self.exports.forget(&name);
+            return Ok(());
+        };
         let work: Work = object.parse().map_err(ApiError::internal)?;
-        let outcome =
-            if object.is_deleting() { self.withdraw(&object, &work).await } else { self.deliver(&object, &work).await };
+        let outcome = match (exports::asked_for(&object), object.is_deleting()) {
+            (None, false) => self.deliver(&object, &work).await,
+            (None, true) => self.withdraw(&object, &work).await,
+            (Some(service), false) => self.collect(&object, &work, service).await,
+            (Some(_), true) => {
+                self.exports.forget(&name);
+                self.hub.release_work(&object).await
+            }
+        };
         if outcome.as_ref().is_err_and(client::is_unreachable) {
             // The check closes the gate until the member is back, and this Work then goes first.
             self.check_soon.notify_one();

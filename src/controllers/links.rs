@@ -9,6 +9,7 @@ use serde::Deserialize;
 use crate::api::digest;
 pub use crate::api::karmada::binding::ORPHANED;
 use crate::api::karmada::binding::ObjectReference;
+pub use crate::api::karmada::endpoints::NAMESPACE_LABEL as TEMPLATE_NAMESPACE;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::resource::{Catalog, Resource, group_and_version};
@@ -20,8 +21,6 @@ use crate::store::{Cache, Observer};
 pub const BINDING_FINALIZER: &str = "karmada.io/binding-controller";
 /// On a binding: the digest of the template's content that its spec was made from.
 pub const TEMPLATE_DIGEST: &str = "flotilla.io/template-digest";
-/// A label on a Work: the namespace of the object that it carries.
-pub const TEMPLATE_NAMESPACE: &str = "flotilla.io/template-namespace";
 /// On a Work: the replicas that it was rendered with, before any override. Its health is for that many.
 pub const SHARE: &str = "flotilla.io/share";
 

@@ -37,6 +37,8 @@ mod renderer;
 
 pub mod scope;
 
+mod services;
+
 mod status;
 
 mod termination;
@@ -115,6 +117,8 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(renderer::run(context.clone()));
 
     loops.spawn(status::run(context.clone()));
+
+    loops.spawn(services::run(context.clone()));
 
     loops.spawn(definitions::run(context.clone()));
 

@@ -59,6 +59,11 @@ impl Scope {
         self.may_travel(&namespace.key.name) && !opts_out(namespace) && !is_system(namespace)
     }
 
+    /// Whether the members' Services in a namespace may be exported.
+    pub fn exports_from(&self, namespace: &str) -> bool {
+        !self.skips(namespace)
+    }
+
     fn may_travel(&self, namespace: &str) -> bool {
         namespace != "default" && !self.skips(namespace)
     }

@@ -25,12 +25,10 @@ use super::CurrentPki;
 use crate::api::codec;
 use crate::api::extension::endpoint::{Endpoint, ServiceReference};
 use crate::api::json::Json;
-use crate::api::key::Collection;
 use crate::api::selector::Labels;
-use crate::api::well_known::SERVICES;
+use crate::api::well_known::{ENDPOINT_SLICES, SERVICES};
 use crate::store::Cache;
 
-const ENDPOINT_SLICES: Collection = Collection::built_in("endpointslices.discovery.k8s.io");
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const MAX_REPLY: usize = 64 << 20;

@@ -1,10 +1,14 @@
 //! What every cluster holds from its first start. Replicas may race here: whoever loses has nothing left to do.
 
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::Registry;
+use crate::api::codec::yaml_documents;
 use crate::api::error::ApiError;
-use crate::api::well_known::{CLUSTER_NAMESPACE, NAMESPACES, SERVICES, SYSTEM_NAMESPACE};
+use crate::api::extension::crd::{Names, Status, next_status};
+use crate::api::json::Json;
+use crate::api::well_known::{CLUSTER_NAMESPACE, CRDS, NAMESPACES, SERVICES, SYSTEM_NAMESPACE};
 
 impl Registry {
     pub(super) async fn bootstrap(&self) -> Result<(), ApiError> {
@@ -17,6 +21,16 @@ impl Registry {
                 "ports": [{"name": "https", "port": 443, "targetPort": 32443}],
             },
         });
-        self.ensure(SERVICES.key("default", "kubernetes"), service).await
+        let definitions = yaml_documents(include_bytes!("definitions.yaml")).map_err(ApiError::internal)?;
+        let defined = futures::future::try_join_all(definitions.into_iter().map(|crd| self.define(crd)));
+        futures::try_join!(self.ensure(SERVICES.key("default", "kubernetes"), service), defined).map(drop)
+    }
+
+    /// Established from the start, so that its kind is served by the time that the hub is ready.
+    async fn define(&self, mut crd: Value) -> Result<(), ApiError> {
+        let names = Names::deserialize(crd.at(&["spec", "names"])).map_err(ApiError::internal)?;
+        let status = next_status(&self.catalog(), crd.text(&["spec", "group"]), &names, false, Status::default());
+        crd["status"] = json!(status);
+        self.ensure(CRDS.key("", crd.name()), crd).await
     }
 }

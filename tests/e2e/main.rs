@@ -54,3 +54,5 @@ mod propagation;
 mod scheduling;
 
 mod safety;
+
+mod services;

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::fill::Fill;
 use crate::api::json::Json;
+use crate::api::karmada::service;
 use crate::api::time::now;
 
 pub(super) fn prepare(kind: &str, object: &mut Value, old: Option<&Value>) {
@@ -26,6 +27,7 @@ pub(in crate::api) fn identity_label(kind: &str) -> Option<&'static str> {
         "ClusterPropagationPolicy" => "clusterpropagationpolicy.karmada.io/permanent-id",
         "ResourceBinding" => "resourcebinding.karmada.io/permanent-id",
         "ClusterResourceBinding" => "clusterresourcebinding.karmada.io/permanent-id",
+        "MultiClusterService" => service::PERMANENT_ID,
         "Work" => "work.karmada.io/permanent-id",
         _ => return None,
     })
@@ -44,6 +46,13 @@ fn propagation_policy(policy: &mut Value) {
     selector_namespaces(policy);
     policy.if_present("spec", |spec| {
         spec.within("placement", placement);
+        // An import is of no use without its derived Service.
+        let is_import = |selector: &Value| {
+            selector["kind"] == "ServiceImport" && selector.text(&["apiVersion"]).starts_with(service::GROUP)
+        };
+        if spec.items(&["resourceSelectors"]).iter().any(is_import) {
+            spec.set(&["propagateDeps"], true);
+        }
         spec.if_present("failover", |failover| {
             failover.if_present("application", |application| {
                 if application["purgeMode"] == "Gracefully" || application["purgeMode"] == "Graciously" {

@@ -27,6 +27,7 @@ macro_rules! wire_structs {
 pub mod binding;
 pub mod cluster;
 pub mod demand;
+pub mod endpoints;
 pub mod eviction;
 pub mod overrides;
 pub mod placement;
@@ -34,6 +35,7 @@ pub mod pod;
 pub mod policy;
 pub mod rebalancer;
 pub mod resources;
+pub mod service;
 pub mod taint;
 pub mod taint_policy;
 pub mod variables;

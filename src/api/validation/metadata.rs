@@ -12,7 +12,7 @@ use crate::api::selector::LabelSelector;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
-const CLUSTER_NAME: Syntax = Syntax {
+pub(super) const CLUSTER_NAME: Syntax = Syntax {
     accepts: |name| name.len() <= 48 && (DNS_LABEL.accepts)(name),
     rule: "must be at most 48 lower case letters, digits and '-', with no '-' at either end",
 };
@@ -36,7 +36,7 @@ pub(super) fn check(resource: &Resource, metadata: Field) {
 fn name_syntax(resource: &Resource) -> Syntax {
     match (resource.origin, resource.kind.as_str()) {
         (Origin::Kubernetes, "Namespace" | "StatefulSet") => DNS_LABEL,
-        (Origin::Kubernetes, "Service") => SERVICE_NAME,
+        (Origin::Kubernetes, "Service") | (Origin::Karmada, "MultiClusterService") => SERVICE_NAME,
         (Origin::Kubernetes, "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding") => PATH_SEGMENT,
         (Origin::Kubernetes, "APIService" | "CertificateSigningRequest" | "PodDisruptionBudget") => PATH_SEGMENT,
         (Origin::Kubernetes, "Event") if resource.group.is_empty() => PATH_SEGMENT,

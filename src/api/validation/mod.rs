@@ -6,6 +6,7 @@
 mod cluster;
 mod container;
 mod definitions;
+mod exposure;
 mod field;
 mod interpreter_webhooks;
 mod jobs;
@@ -129,6 +130,7 @@ fn webhook(kind: &str, object: Field, old: Option<&Value>) {
     match kind {
         "PropagationPolicy" | "ClusterPropagationPolicy" => policy::propagation(object, old),
         "ClusterTaintPolicy" => cluster::taint_policy(object.get("spec")),
+        "MultiClusterService" => exposure::multi_cluster_service(object.get("spec"), old),
         "OverridePolicy" | "ClusterOverridePolicy" => overrides::check(object),
         _ => {}
     }

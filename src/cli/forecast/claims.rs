@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Hub, as_cached, title};
 use crate::api::json::Json;
 use crate::api::karmada::policy::{PropagationPolicy, ResourceSelector};
+use crate::api::karmada::service::MULTI_CLUSTER_SERVICE;
 use crate::api::key::ObjectKey;
 use crate::controllers::binder::claim::{self, Candidate, Closeness};
 use crate::controllers::binder::{is_deferred, plan};
@@ -79,6 +80,9 @@ impl PolicyReport {
 }
 
 fn why_lost(loser: &Candidate, winner: &Candidate) -> String {
+    if winner.policy.kind == MULTI_CLUSTER_SERVICE {
+        return "a MultiClusterService comes before any policy".into();
+    }
     let is_namespaced = |one: &Candidate| !one.policy.metadata.namespace.is_empty();
     let (ours, theirs) = (priority(loser), priority(winner));
     let by_rank = [

@@ -13,15 +13,19 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::hub::HubFlags;
+use crate::api::error::ApiError;
 use crate::api::extension::crd::Definition;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::cluster::Cluster;
 use crate::api::karmada::policy::PropagationPolicy;
+use crate::api::karmada::service::MultiClusterService;
 use crate::api::key::{Collection, ObjectKey};
 use crate::api::object::Object;
 use crate::api::resource::{Catalog, Resource};
-use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, POLICIES};
+use crate::api::well_known::{
+    BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, POLICIES,
+};
 use crate::client::{Client, collection_path, object_path};
 use crate::controllers::links::Identity;
 use crate::scheduler::Fleet;
@@ -117,6 +121,18 @@ impl Hub {
         let policies = if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES };
         for policy in self.list_stored::<PropagationPolicy>(&policies, namespace).await? {
             self.policies.insert(policies.key(namespace, &policy.metadata.name), policy);
+        }
+        if namespace.is_empty() { Ok(()) } else { self.read_multi_cluster_services(namespace).await }
+    }
+
+    /// They claim Services as policies do. A role that was written for policies alone still gets its answer.
+    async fn read_multi_cluster_services(&mut self, namespace: &str) -> Result<()> {
+        let all = match self.list_stored::<MultiClusterService>(&MULTI_CLUSTER_SERVICES, namespace).await {
+            Err(error) if error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403) => Vec::new(),
+            all => all?,
+        };
+        for policy in all.iter().filter_map(MultiClusterService::policy) {
+            self.policies.insert(MULTI_CLUSTER_SERVICES.key(namespace, &policy.metadata.name), policy);
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::api::json::Json;
 pub use crate::api::karmada::policy::Closeness;
 use crate::api::karmada::policy::{PropagationPolicy, ResourceSelector};
+use crate::api::karmada::service::{MULTI_CLUSTER_SERVICE, PERMANENT_ID};
 use crate::api::resource::{Catalog, Resource};
 
 const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
@@ -17,6 +18,8 @@ const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
 const POLICY_NAME: &str = "propagationpolicy.karmada.io/name";
 const CLUSTER_POLICY_ID: &str = "clusterpropagationpolicy.karmada.io/permanent-id";
 const CLUSTER_POLICY_NAME: &str = "clusterpropagationpolicy.karmada.io/name";
+const SERVICE_NAMESPACE: &str = "multiclusterservice.karmada.io/namespace";
+const SERVICE_NAME: &str = "multiclusterservice.karmada.io/name";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
@@ -24,7 +27,8 @@ pub struct Candidate<'a> {
     pub closeness: Closeness,
 }
 
-/// The policies that match `template`, the best first: namespaced before cluster-wide, then by priority, closeness and name.
+/// The policies that match `template`, the best first: a MultiClusterService, then namespaced before cluster-wide, then
+/// by priority, closeness and name.
 pub fn candidates<'a>(
     policies: impl IntoIterator<Item = &'a PropagationPolicy>,
     catalog: &Catalog,
@@ -59,8 +63,12 @@ pub fn winner<'a>(candidates: &[Candidate<'a>], marked: &[&Value]) -> Option<Can
 }
 
 impl Candidate<'_> {
-    fn rank(&self) -> (bool, i32) {
-        (!self.policy.metadata.namespace.is_empty(), self.policy.spec.priority.unwrap_or(0))
+    fn rank(&self) -> (bool, bool, i32) {
+        (
+            self.policy.kind == MULTI_CLUSTER_SERVICE,
+            !self.policy.metadata.namespace.is_empty(),
+            self.policy.spec.priority.unwrap_or(0),
+        )
     }
 }
 
@@ -85,6 +93,10 @@ pub fn holder(object: &Value) -> Option<(&str, &str)> {
 pub fn mark(object: &mut Value, policy: Option<&PropagationPolicy>) {
     let mut marks = BTreeMap::new();
     match policy.map(|policy| &policy.metadata) {
+        Some(meta) if policy.is_some_and(|policy| policy.kind == MULTI_CLUSTER_SERVICE) => {
+            let id = meta.labels.get(PERMANENT_ID).unwrap_or(&meta.uid);
+            marks.extend([(PERMANENT_ID, id), (SERVICE_NAMESPACE, &meta.namespace), (SERVICE_NAME, &meta.name)]);
+        }
         Some(meta) if meta.namespace.is_empty() => {
             marks.extend([
                 (CLUSTER_POLICY_ID, meta.labels.get(CLUSTER_POLICY_ID).unwrap_or(&meta.uid)),
@@ -97,8 +109,9 @@ pub fn mark(object: &mut Value, policy: Option<&PropagationPolicy>) {
         }
         None => {}
     }
-    let labels = ("labels", &[POLICY_ID, CLUSTER_POLICY_ID][..]);
-    for (section, keys) in [labels, ("annotations", &[POLICY_NAMESPACE, POLICY_NAME, CLUSTER_POLICY_NAME])] {
+    let labels = ("labels", &[POLICY_ID, CLUSTER_POLICY_ID, PERMANENT_ID][..]);
+    let annotations = [POLICY_NAMESPACE, POLICY_NAME, CLUSTER_POLICY_NAME, SERVICE_NAMESPACE, SERVICE_NAME];
+    for (section, keys) in [labels, ("annotations", &annotations)] {
         keys.iter().for_each(|key| object.set(&["metadata", section, key], marks.get(key).map(|value| value.as_str())));
         object.unset_if_empty(&["metadata", section]);
     }

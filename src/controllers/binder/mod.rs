@@ -22,9 +22,10 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::policy::PropagationPolicy;
+use crate::api::karmada::service::MultiClusterService;
 use crate::api::key::{ObjectKey, Revision};
 use crate::api::object::Object;
-use crate::api::well_known::{CLUSTER_POLICIES, POLICIES};
+use crate::api::well_known::{CLUSTER_POLICIES, MULTI_CLUSTER_SERVICES, POLICIES};
 use crate::queue::Queue;
 use crate::store::Change;
 
@@ -59,7 +60,10 @@ impl Binder {
     fn notice(&self, change: &Change) {
         let key = change.key();
         let touched = if key.collection == POLICIES || key.collection == CLUSTER_POLICIES {
-            self.policies.write().set(key, change.new.as_deref().and_then(indexed_policy))
+            self.policies.write().set(key, change.new.as_ref().and_then(|new| new.parse().ok()).map(with_reaches))
+        } else if key.collection == MULTI_CLUSTER_SERVICES {
+            let policy = change.new.as_ref().and_then(|new| new.parse::<MultiClusterService>().ok()?.policy());
+            self.policies.write().set(key, policy.map(with_reaches))
         } else if links::is_binding(key) {
             if let (Some(gone), None) = (&change.old, &change.new) {
                 let template = Identity::of(&links::reference(gone)).key(&self.context.registry.catalog());
@@ -188,11 +192,10 @@ pub fn is_deferred(
     policy.spec.activation_preference == "Lazy" && seen_at.map_or(policy_came_last && !was_bound, |seen| seen == digest)
 }
 
-fn indexed_policy(object: &Object) -> Option<(PropagationPolicy, Vec<Reach>)> {
-    let policy: PropagationPolicy = object.parse().ok()?;
+fn with_reaches(policy: PropagationPolicy) -> (PropagationPolicy, Vec<Reach>) {
     let reaches =
-        policy.spec.resource_selectors.iter().map(|selector| Reach::of(selector, &object.key.namespace)).collect();
-    Some((policy, reaches))
+        policy.spec.resource_selectors.iter().map(|selector| Reach::of(selector, &policy.metadata.namespace)).collect();
+    (policy, reaches)
 }
 
 fn indexed_dependent(object: &Object) -> Option<(Dependent, Vec<Reach>)> {

@@ -9,6 +9,7 @@ use crate::api::digest;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{BindingSnapshot, ObjectReference, ResourceBinding, Suspension, TargetCluster};
 use crate::api::karmada::policy::PropagationPolicy;
+use crate::api::karmada::service::MULTI_CLUSTER_SERVICE;
 use crate::api::object::OwnerReference;
 use crate::api::well_known::TEMPLATE_GENERATION;
 use crate::controllers::dependencies::{DEPENDENCIES, Need};
@@ -94,7 +95,10 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
     spec.scheduler_name.clone_from(&terms.scheduler_name);
     spec.failover.clone_from(&terms.failover);
     spec.conflict_resolution.clone_from(&terms.conflict_resolution);
-    spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
+    // A MultiClusterService has no way to say, so what a policy said before it stands.
+    if policy.kind != MULTI_CLUSTER_SERVICE {
+        spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
+    }
     let Replicas { count, requirements, components } = replicas.unwrap_or_default();
     (spec.replicas, spec.replica_requirements, spec.components) = (count, requirements, components);
     // Suspended scheduling is not the policy's to set: queueing systems write it on the binding.

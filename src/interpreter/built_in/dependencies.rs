@@ -1,4 +1,4 @@
-//! The ConfigMaps, Secrets, ServiceAccounts and claims that a template names.
+//! The ConfigMaps, Secrets, ServiceAccounts and claims that a template names, and an import's derived Service.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Kind;
 use crate::api::json::Json;
+use crate::api::karmada::service::DERIVED_PREFIX;
 use crate::interpreter::Dependency;
 
 const CONFIG_MAP: &str = "ConfigMap";
@@ -39,6 +40,10 @@ type Names<'a> = BTreeSet<(&'static str, &'a str)>;
 
 pub fn dependencies(template: &Value) -> Vec<Dependency> {
     let kind = Kind::of(template);
+    if kind == Kind::ServiceImport {
+        let derived = format!("{DERIVED_PREFIX}{}", template.name());
+        return references([("Service", derived.as_str())].into(), template.namespace());
+    }
     let mut names = kind.pod_spec().map(|path| in_pod(template.at(path))).unwrap_or_default();
     if kind == Kind::Ingress {
         collect(template, SECRET, &["spec", "tls", "*", "secretName"], &mut names);

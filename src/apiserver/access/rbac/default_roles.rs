@@ -78,8 +78,14 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
     ("karmada-view", Some("view"), &[
         (READ, "policy.karmada.io", "overridepolicies propagationpolicies"),
         (READ, "work.karmada.io", "resourcebindings resourcebindings/status"),
+        (READ, "networking.karmada.io", "multiclusterservices multiclusterservices/status"),
+        (READ, "multicluster.x-k8s.io", "serviceexports serviceexports/status serviceimports serviceimports/status"),
     ]),
-    ("karmada-edit", Some("edit"), &[(WRITE, "policy.karmada.io", "overridepolicies propagationpolicies")]),
+    ("karmada-edit", Some("edit"), &[
+        (WRITE, "policy.karmada.io", "overridepolicies propagationpolicies"),
+        (WRITE, "networking.karmada.io", "multiclusterservices"),
+        (WRITE, "multicluster.x-k8s.io", "serviceexports serviceimports"),
+    ]),
 ];
 
 /// The roles that gather the rules of others, each before the role into which it is aggregated in turn.

@@ -1,0 +1,91 @@
+//! Answers the Works that ask for a Service's endpoints.
+//!
+//! Each answer is read afresh from the member. The watches only say when to read, so they hold no slices.
+
+mod entrances;
+mod watches;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::watches::Watches;
+use super::{Agent, Hub};
+use crate::api::condition::{self, Condition};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::endpoints::{COLLECT_LABEL, Group, NAMESPACE_LABEL, Report, Via};
+use crate::api::karmada::service::{BACKS_LABEL, COLLECTOR, DISPATCHER, MANAGER_LABEL};
+use crate::api::karmada::work::{APPLIED, Work};
+use crate::api::object::Object;
+use crate::api::selector::Labels;
+use crate::client::{self, collection_path, escape, object_path};
+
+/// The pause after a report, for each endpoint in it: a large Service that rolls must not flood the hub.
+const PACE: Duration = Duration::from_micros(200);
+
+/// The namespace and name of the Service that a Work asks about, if it is such a Work.
+pub fn asked_for(work: &Object) -> Option<(&str, &str)> {
+    work.meta.labels.value_of(NAMESPACE_LABEL).zip(work.meta.labels.value_of(COLLECT_LABEL))
+}
+
+impl<H: Hub> Agent<H> {
+    pub(super) async fn collect(
+        &self,
+        object: &Arc<Object>,
+        work: &Work,
+        (namespace, name): (&str, &str),
+    ) -> Result<(), ApiError> {
+        // Before the read, so that no change falls between the two.
+        self.exports.add(&object.key.name, namespace, name);
+        let mut status = work.status.clone();
+        let read = self.read_endpoints(&object.key.name, namespace, name, Report::read(&status)).await;
+        let applied = match &read {
+            Ok(report) => {
+                report.write(&mut status, namespace, name);
+                Condition::new(APPLIED, true, "AppliedSuccessful", "The Service's endpoints are being collected")
+            }
+            Err(error) if client::is_unreachable(error) || matches!(error.code, 401 | 429) => return read.map(drop),
+            // The last report stays: a failure to read says nothing of the pods.
+            Err(error) => {
+                let message = &error.message[..error.message.floor_char_boundary(2048)];
+                Condition::new(APPLIED, false, "AppliedFailed", message)
+            }
+        };
+        condition::set(&mut status.conditions, applied);
+        if status != work.status {
+            self.hub.report_work(object, status).await?;
+            let endpoints: usize = read.iter().flat_map(Report::groups).map(|group| group.endpoints.len()).sum();
+            tokio::time::sleep(PACE * endpoints as u32).await;
+        }
+        read.map(drop)
+    }
+
+    async fn read_endpoints(
+        &self,
+        work: &Arc<str>,
+        namespace: &str,
+        name: &str,
+        last: Option<Report>,
+    ) -> Result<Report, ApiError> {
+        // Endpoints that came from other clusters are not this one's to export.
+        let selector = format!("{BACKS_LABEL}={name},{MANAGER_LABEL} notin ({COLLECTOR},{DISPATCHER})");
+        let slices = collection_path("discovery.k8s.io/v1", "endpointslices", namespace);
+        let (slices, service) =
+            (format!("{slices}?labelSelector={}", escape(&selector)), object_path("v1", "services", namespace, name));
+        let (slices, service) = futures::try_join!(self.member.get(&slices), self.member.find(&service))?;
+        let (slices, service): (&[Value], _) = (slices.items(&["items"]), service.unwrap_or_default());
+
+        let mut groups: Vec<_> = slices.iter().filter_map(|slice| Group::deserialize(slice).ok()).collect();
+        groups.extend(entrances::load_balancers(&service));
+        let has_node_ports = service.items(&["spec", "ports"]).iter().any(|port| port["nodePort"].is_i64());
+        match self.exports.nodes(work, has_node_ports) {
+            Some(nodes) => groups.extend(entrances::node_ports(&service, slices, &nodes)),
+            // Until the nodes are listed, what was said of them stands.
+            None => groups.extend(last.iter().flat_map(Report::groups).filter(|old| old.via == Via::NodePort).cloned()),
+        }
+        Ok(Report::new(groups))
+    }
+}

@@ -1,0 +1,88 @@
+//! ServiceImport → the Service `derived-NAME` on the hub. It travels as the import's dependency, and goes with its owner.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::service::DERIVED_PREFIX;
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::well_known::{SERVICE_IMPORTS, SERVICES};
+use crate::api::{defaults, validation};
+use crate::controllers::events::{self, Severity};
+use crate::registry::Registry;
+use crate::store::Cache;
+
+const FAILED: &str = "SyncDerivedServiceFailed";
+
+/// The Service that the import of `service` has made.
+pub fn of(cache: &Cache, service: &ObjectKey) -> Option<Arc<Object>> {
+    let import = cache.get(&SERVICE_IMPORTS.key(&service.namespace, &service.name))?;
+    let derived = cache.get(&key_of(service))?;
+    let is_owned = derived.meta.owner_references.iter().any(|owner| owner.uid == *import.meta.uid);
+    is_owned.then_some(derived)
+}
+
+fn key_of(service: &ObjectKey) -> ObjectKey {
+    SERVICES.key(&service.namespace, &format!("{DERIVED_PREFIX}{}", service.name))
+}
+
+pub async fn reconcile(registry: &Registry, service: ObjectKey) -> Result<(), ApiError> {
+    let (cache, key) = (registry.cache(), key_of(&service));
+    let import = cache.get(&SERVICE_IMPORTS.key(&service.namespace, &service.name));
+    let (Some(import), old) = (import.filter(|import| !import.is_deleting()), cache.get(&key)) else { return Ok(()) };
+    let refuse = async |why: String| {
+        events::record(registry, &import, Severity::Warning, FAILED, &why).await;
+        Ok(())
+    };
+    let resource = registry.catalog().stored(&SERVICES).cloned().ok_or_else(|| ApiError::not_found(&key))?;
+    let mut wanted = derive(&import.value(), &key);
+    defaults::apply(&resource, &mut wanted);
+    if let Err(error) = validation::validate(&resource, "", &wanted, None) {
+        return refuse(error.message).await;
+    }
+    let Some(old) = old else { return registry.insert(&key, wanted).await.map(drop) };
+    // Its end brings us back.
+    if old.is_deleting() {
+        return Ok(());
+    }
+
+    // One that Karmada made has no owner, and looks just like ours.
+    let mut new = old.value();
+    let is_foreign = new.text(&["spec", "type"]) != "ClusterIP"
+        || new["spec"]["selector"].as_object().is_some_and(|selector| !selector.is_empty())
+        || old.meta.owner_references.iter().any(|owner| owner.kind != "ServiceImport");
+    if is_foreign && of(cache, &service).is_none() {
+        return refuse(format!("the Service {} exists and is not this import's: delete or rename it", key.name)).await;
+    }
+    // No cluster lets a Service gain or lose its IP.
+    if (new["spec"]["clusterIP"] == "None") != (wanted["spec"]["clusterIP"] == "None") {
+        return registry.remove(&old).await;
+    }
+    new.set(&["metadata", "ownerReferences"], wanted["metadata"]["ownerReferences"].take());
+    for field in ["ports", "sessionAffinity", "sessionAffinityConfig"] {
+        new.set(&["spec", field], wanted["spec"][field].take());
+    }
+    registry.replace(&old, new).await.map(drop)
+}
+
+fn derive(import: &Value, key: &ObjectKey) -> Value {
+    let owner = json!({
+        "apiVersion": import["apiVersion"], "kind": import["kind"], "name": import.name(),
+        "uid": import["metadata"]["uid"], "controller": true,
+    });
+    let mut service = json!({
+        "apiVersion": "v1", "kind": "Service",
+        "metadata": {"namespace": key.namespace, "name": key.name, "ownerReferences": [owner]},
+    });
+    for field in ["ports", "sessionAffinity", "sessionAffinityConfig"] {
+        service.set(&["spec", field], import["spec"][field].clone());
+    }
+    if import["spec"]["type"] == "Headless" {
+        service.set(&["spec", "clusterIP"], "None");
+        service.set(&["spec", "clusterIPs"], ["None"]);
+    }
+    service
+}

@@ -1,0 +1,136 @@
+//! What the hub's objects say of one Service: which clusters offer its endpoints, and which take them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::derived;
+use crate::api::condition;
+use crate::api::json::Json;
+use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::cluster::{Cluster, READY};
+use crate::api::karmada::endpoints::is_dns_label;
+use crate::api::karmada::service::{ExposurePort, GROUP, MultiClusterService};
+use crate::api::key::{Collection, ObjectKey};
+use crate::api::object::Object;
+use crate::api::well_known::{MULTI_CLUSTER_SERVICES, SERVICE_EXPORTS, SERVICES};
+use crate::controllers::links::Identity;
+use crate::controllers::{Context, renderer};
+use crate::store::Cache;
+
+/// Each set holds only clusters that are joined.
+#[derive(Default)]
+pub struct Exposure {
+    /// By way of a ServiceExport.
+    pub exporters: BTreeSet<String>,
+    /// Those that have the derived Service.
+    pub importers: BTreeSet<String>,
+    /// By way of a MultiClusterService, as are `consumers` and `ports`.
+    pub providers: BTreeSet<String>,
+    pub consumers: BTreeSet<String>,
+    /// The names of the ports that are exposed. `None` is all of them.
+    pub ports: Option<BTreeSet<String>>,
+    pub live: BTreeSet<String>,
+    pub export: Option<Arc<Object>>,
+    pub multi: Option<Multi>,
+}
+
+/// A MultiClusterService, with what its status speaks of.
+pub struct Multi {
+    pub object: Arc<Object>,
+    pub parsed: MultiClusterService,
+    pub service: Option<Value>,
+    pub binding: Option<ResourceBinding>,
+    /// The clusters that it names and that are not joined.
+    pub strangers: BTreeSet<String>,
+}
+
+impl Exposure {
+    pub fn read(context: &Context, service: &ObjectKey) -> Self {
+        let (cache, ObjectKey { namespace, name, .. }) = (context.registry.cache(), service);
+        let living =
+            |collection: Collection| cache.get(&collection.key(namespace, name)).filter(|it| !it.is_deleting());
+        let (export, multi) = (living(SERVICE_EXPORTS), living(MULTI_CLUSTER_SERVICES));
+        // No Service has any other name.
+        if export.is_none() && multi.is_none() || !is_dns_label(name) || !context.config.scope.exports_from(namespace) {
+            return Self::default();
+        }
+        let clusters = context.clusters.all();
+        let joined = || clusters.values().filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
+        let live = joined().filter(|cluster| is_live(cluster)).map(|cluster| cluster.metadata.name.clone()).collect();
+        let joined: BTreeSet<_> = joined().map(|cluster| cluster.metadata.name.clone()).collect();
+        let mut exposure = Self { live, ..Self::default() };
+
+        if let Some(export) = &export {
+            exposure.exporters = &reach(binding(cache, GROUP, "ServiceExport", export)) & &joined;
+            let derived = derived::of(cache, service).and_then(|derived| binding(cache, "", "Service", &derived));
+            exposure.importers = &reach(derived) & &joined;
+        }
+        exposure.export = export;
+        if let Some((parsed, object)) = multi.and_then(|it| Some((it.parse::<MultiClusterService>().ok()?, it))) {
+            exposure.add(object, parsed, (cache, living(SERVICES)), &joined);
+        }
+        exposure
+    }
+
+    fn add(
+        &mut self,
+        object: Arc<Object>,
+        parsed: MultiClusterService,
+        (cache, service): (&Cache, Option<Arc<Object>>),
+        joined: &BTreeSet<String>,
+    ) {
+        let spec = &parsed.spec;
+        let among = |named: BTreeSet<&String>| -> BTreeSet<String> {
+            joined.iter().filter(|cluster| named.is_empty() || named.contains(cluster)).cloned().collect()
+        };
+        let binding = service.as_ref().and_then(|service| binding(cache, "", "Service", service));
+        let service = service.map(|service| service.value());
+        if let Some(service) = &service {
+            self.providers = among(spec.providers());
+            if spec.is_cross_cluster() {
+                self.consumers = among(spec.consumers());
+            }
+            let named = spec.ports.iter().flat_map(|exposed| port_names(service, exposed));
+            self.ports = (!spec.ports.is_empty()).then(|| named.collect());
+        }
+        let named = spec.providers().into_iter().chain(spec.consumers());
+        let strangers = named.filter(|name| !joined.contains(*name)).cloned().collect();
+        self.multi = Some(Multi { object, parsed, service, binding, strangers });
+    }
+
+    /// The clusters that are asked for their endpoints.
+    pub fn sources(&self) -> impl Iterator<Item = &String> {
+        self.exporters.union(&self.providers)
+    }
+
+    /// Those whose answers count.
+    pub fn live_sources(&self) -> impl Iterator<Item = &String> {
+        self.sources().filter(|cluster| self.live.contains(*cluster))
+    }
+}
+
+pub fn is_live(cluster: &Cluster) -> bool {
+    condition::holds(&cluster.status.conditions, READY)
+}
+
+/// The names of the ports of `service` that an entry of a MultiClusterService stands for.
+pub fn port_names(service: &Value, exposed: &ExposurePort) -> Vec<String> {
+    let numbered = service.items(&["spec", "ports"]).iter().filter(|port| port["port"] == exposed.port);
+    let names = numbered.map(|port| port.text(&["name"]));
+    names.filter(|name| exposed.name.is_empty() || exposed.name == *name).map(str::to_owned).collect()
+}
+
+fn binding(cache: &Cache, group: &str, kind: &str, template: &Object) -> Option<ResourceBinding> {
+    let ObjectKey { namespace, name, .. } = &template.key;
+    let object = Identity { group, kind, namespace, name }.binding(cache).ok().filter(|it| !it.is_deleting())?;
+    object.parse::<ResourceBinding>().ok().filter(|binding| binding.spec.resource.uid == *template.meta.uid)
+}
+
+/// The clusters that have a binding's template, with those that it has yet to leave.
+fn reach(binding: Option<ResourceBinding>) -> BTreeSet<String> {
+    let Some(ResourceBinding { spec, .. }) = &binding else { return BTreeSet::new() };
+    let lingering = spec.lingering().map(|task| task.from_cluster.as_str());
+    renderer::targets(spec).into_iter().chain(lingering).map(str::to_owned).collect()
+}

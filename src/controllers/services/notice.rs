@@ -1,0 +1,149 @@
+//! Which Services a change bears on, and what has been written for each.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::CARRIES_LABEL;
+use super::exposure::is_live;
+use crate::api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL};
+use crate::api::karmada::service::{COLLECTOR, DERIVED_PREFIX, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL};
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::selector::Labels;
+use crate::api::well_known::{
+    BINDINGS, CLUSTERS, ENDPOINT_SLICES, MULTI_CLUSTER_SERVICES, SERVICE_EXPORTS, SERVICE_IMPORTS, SERVICES, WORKS,
+};
+use crate::controllers::Context;
+use crate::queue::Queue;
+use crate::store::{Change, Observer};
+
+/// The keys of the Works and EndpointSlices of each Service.
+#[derive(Default)]
+pub struct Written(Mutex<HashMap<ObjectKey, BTreeSet<ObjectKey>>>);
+
+struct Noticer {
+    context: Arc<Context>,
+    written: Arc<Written>,
+    services: Queue<ObjectKey>,
+    imports: Queue<ObjectKey>,
+    /// Whether each Cluster was live when last seen.
+    live: Mutex<HashMap<Arc<str>, bool>>,
+}
+
+pub fn observe(
+    context: &Arc<Context>,
+    written: Arc<Written>,
+    services: Queue<ObjectKey>,
+    imports: Queue<ObjectKey>,
+) -> Observer {
+    let noticer = Noticer { context: context.clone(), written, services, imports, live: Mutex::default() };
+    context.registry.cache().observe(move |change| noticer.notice(change))
+}
+
+impl Noticer {
+    fn notice(&self, change: &Change) {
+        let ObjectKey { collection, namespace, name } = change.key();
+        let service = |name: &str| SERVICES.key(namespace, name);
+        if *collection == WORKS || *collection == ENDPOINT_SLICES {
+            self.notice_written(change);
+        } else if *collection == CLUSTERS {
+            self.notice_cluster(change);
+        } else if *collection == BINDINGS {
+            self.notice_binding(change);
+        } else if *collection == SERVICES {
+            if let Some(import) = name.strip_prefix(DERIVED_PREFIX) {
+                self.imports.add(service(import));
+                self.services.add(service(import));
+            }
+            if self.is_multi_cluster(namespace, name) {
+                self.services.add(service(name));
+            }
+        } else if *collection == SERVICE_IMPORTS {
+            self.imports.add(service(name));
+            self.services.add(service(name));
+        } else if *collection == SERVICE_EXPORTS || *collection == MULTI_CLUSTER_SERVICES {
+            self.services.add(service(name));
+        }
+    }
+
+    fn notice_written(&self, change: &Change) {
+        let [old, new] = [&change.old, &change.new].map(|one| one.as_deref().and_then(service_of));
+        if old != new {
+            self.written.note(change.key(), old.as_ref(), new.as_ref());
+        }
+        let is_delivery = change.new.as_ref().is_some_and(|new| new.meta.labels.value_of(CARRIES_LABEL).is_some());
+        for service in old.into_iter().chain(new) {
+            // How a delivery went shows only in a MultiClusterService's status.
+            if !is_delivery || self.is_multi_cluster(&service.namespace, &service.name) || !change.is_only_status() {
+                self.services.add(service);
+            }
+        }
+    }
+
+    fn notice_cluster(&self, change: &Change) {
+        let name = &change.key().name;
+        let is_unchanged = match self.context.clusters.get(change.key()) {
+            Some(cluster) if cluster.metadata.deletion_timestamp.is_none() => {
+                let now = is_live(&cluster);
+                self.live.lock().insert(name.clone(), now).is_some_and(|before| before == now)
+            }
+            _ => self.live.lock().remove(name).is_none(),
+        };
+        if !is_unchanged {
+            for collection in [SERVICE_EXPORTS, MULTI_CLUSTER_SERVICES] {
+                let all = self.context.registry.cache().snapshot(&collection);
+                all.range(None, None)
+                    .for_each(|one| self.services.add(SERVICES.key(&one.key.namespace, &one.key.name)));
+            }
+        }
+    }
+
+    fn notice_binding(&self, change: &Change) {
+        let namespace = &change.key().namespace;
+        let binding = change.new.as_ref().or(change.old.as_ref());
+        for template in binding.iter().flat_map(|binding| &binding.meta.owner_references) {
+            let name = match (&*template.kind, template.name.strip_prefix(DERIVED_PREFIX)) {
+                ("ServiceExport", _) => &template.name,
+                ("Service", _) if self.is_multi_cluster(namespace, &template.name) => &template.name,
+                ("Service", Some(import)) => import,
+                _ => continue,
+            };
+            self.services.add(SERVICES.key(namespace, name));
+        }
+    }
+
+    fn is_multi_cluster(&self, namespace: &str, name: &str) -> bool {
+        self.context.registry.cache().get(&MULTI_CLUSTER_SERVICES.key(namespace, name)).is_some()
+    }
+}
+
+/// The Service for which this loop wrote a Work or an EndpointSlice.
+fn service_of(object: &Object) -> Option<ObjectKey> {
+    let label = |key: &str| object.meta.labels.value_of(key);
+    if object.key.collection == WORKS {
+        let name = label(COLLECT_LABEL).or(label(CARRIES_LABEL))?;
+        return Some(SERVICES.key(label(NAMESPACE_LABEL)?, name));
+    }
+    let is_ours = label(VIA_LABEL).is_some() && label(MANAGER_LABEL) == Some(COLLECTOR);
+    Some(SERVICES.key(&object.key.namespace, label(SERVICE_LABEL).filter(|_| is_ours)?))
+}
+
+impl Written {
+    pub fn of(&self, service: &ObjectKey) -> BTreeSet<ObjectKey> {
+        self.0.lock().get(service).cloned().unwrap_or_default()
+    }
+
+    fn note(&self, key: &ObjectKey, old: Option<&ObjectKey>, new: Option<&ObjectKey>) {
+        let mut all = self.0.lock();
+        if let Some(old) = old
+            && all.get_mut(old).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        {
+            all.remove(old);
+        }
+        if let Some(new) = new {
+            all.entry(new.clone()).or_default().insert(key.clone());
+        }
+    }
+}
