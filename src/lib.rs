@@ -23,6 +23,8 @@ pub mod pki;
 
 pub mod proxy;
 
+pub mod search;
+
 pub mod server;
 
 pub mod store;

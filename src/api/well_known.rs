@@ -29,6 +29,7 @@ pub const INTERPRETER_WEBHOOKS: Collection =
     Collection::built_in("resourceinterpreterwebhookconfigurations.config.karmada.io");
 pub const BINDINGS: Collection = Collection::built_in("resourcebindings.work.karmada.io");
 pub const CLUSTER_BINDINGS: Collection = Collection::built_in("clusterresourcebindings.work.karmada.io");
+pub const RESOURCE_REGISTRIES: Collection = Collection::built_in("resourceregistries.search.karmada.io");
 pub const WORKS: Collection = Collection::built_in("works.work.karmada.io");
 
 /// Holds the members' credentials and leases.

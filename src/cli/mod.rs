@@ -11,6 +11,18 @@ mod demo;
 
 mod certs;
 
+mod clusters;
+
+mod container;
+
+mod describe;
+
+mod exec;
+
+mod get;
+
+mod logs;
+
 mod estimator;
 
 mod interpret;
@@ -122,6 +134,14 @@ enum Command {
 
     Kubeconfig(kubeconfig::Args),
 
+    Get(Box<get::Args>),
+
+    Describe(describe::Args),
+
+    Logs(logs::Args),
+
+    Exec(exec::Args),
+
     Explain(explain::Args),
 
     Plan(plan::Args),
@@ -173,6 +193,14 @@ impl Command {
             Self::Certs(args) => certs::run(args),
 
             Self::Kubeconfig(args) => kubeconfig::run(args).await,
+
+            Self::Get(args) => get::run(*args).await,
+
+            Self::Describe(args) => describe::run(args).await,
+
+            Self::Logs(args) => logs::run(args).await,
+
+            Self::Exec(args) => exec::run(args).await,
 
             Self::Explain(args) => explain::run(args).await,
 

@@ -4,6 +4,8 @@
 
 mod dial;
 
+mod chunks;
+
 mod follow;
 
 mod kubeconfig;
@@ -30,6 +32,7 @@ use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+pub use chunks::Chunks;
 pub use follow::{Event, Follow};
 pub use kubeconfig::{load_config, load_replicas, replicas_of};
 pub use member::{member_client, member_digest, member_secret_data};

@@ -76,8 +76,8 @@ impl Scope {
 
 /// Whether objects of this kind can be templates: all but Karmada's own kinds, events and leases.
 pub fn is_template(key: &ObjectKey) -> bool {
-    const OWN_GROUPS: [&str; 8] =
-        ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
+    const OWN_GROUPS: [&str; 9] =
+        ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "search", "work"];
     let group = key.collection.as_str().strip_suffix(".karmada.io").and_then(|rest| rest.split_once('.'));
     !group.is_some_and(|(_, group)| OWN_GROUPS.contains(&group)) && key.collection != EVENTS && key.collection != LEASES
 }

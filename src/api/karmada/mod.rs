@@ -36,6 +36,7 @@ pub mod policy;
 pub mod rebalancer;
 pub mod resources;
 pub mod service;
+pub mod search;
 pub mod taint;
 pub mod taint_policy;
 pub mod variables;

@@ -17,6 +17,7 @@ mod pod;
 mod policy;
 mod resources;
 mod scheduling;
+mod search;
 mod service;
 mod settings;
 mod structural;
@@ -55,6 +56,7 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
         Origin::Kubernetes if resource.kind == "CustomResourceDefinition" => definitions::definition(root, old),
         Origin::Kubernetes => status(root.get("status")),
         Origin::Karmada if checks_spec && resource.kind == "Cluster" => cluster::check(root.get("spec")),
+        Origin::Karmada if checks_spec && resource.kind == "ResourceRegistry" => search::registry(root.get("spec")),
         Origin::Karmada if resource.kind == "ResourceInterpreterWebhookConfiguration" => {
             interpreter_webhooks::configuration(root)
         }

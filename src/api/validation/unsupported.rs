@@ -9,6 +9,7 @@ const UNSUPPORTED: &[(&[&str], &[&str], &str)] = &[
     (POLICIES, &["association"], "use propagateDeps"),
     (POLICIES, &["schedulePriority"], "remove it"),
     (POLICIES, &["placement", "workloadAffinity"], "select the clusters with clusterAffinity"),
+    (&["ResourceRegistry"], &["backendStore"], "remove it; a search asks the members directly"),
     (&["Cluster"], &["resourceModels"], "remove it; free room is measured node by node"),
 ];
 

@@ -175,6 +175,7 @@ fn carries_credentials(target: &ResourceTarget) -> bool {
             | ("", "serviceaccounts", "token")
             | ("authentication.k8s.io", "tokenreviews", _)
             | ("work.karmada.io", "works", _)
+            | ("search.karmada.io", "search", _)
             | (_, _, "proxy")
     )
 }
