@@ -43,6 +43,8 @@ mod resources;
 
 mod response;
 
+mod search;
+
 mod tls;
 
 mod tunnel;

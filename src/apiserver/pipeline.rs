@@ -14,7 +14,7 @@ use super::listener::Peer;
 use super::query::Query;
 use super::response::{self, Response};
 use super::{
-    ApiServer, access, aggregated, backup, body, cluster_proxy, discovery, health, metrics, resources, tunnel,
+    ApiServer, access, aggregated, backup, body, cluster_proxy, discovery, health, metrics, resources, search, tunnel,
 };
 use crate::api::enrolment::{AGENT_PATH, REGISTER_PATH};
 use crate::api::error::ApiError;
@@ -70,7 +70,10 @@ impl ApiServer {
             request.trail.iter_mut().for_each(|trail| trail.note_impersonation(&other));
             request.user = Arc::new(other);
         }
-        let authorized = self.access.rbac.require(&request.user, &request.action);
+        let mut authorized = self.access.rbac.require(&request.user, &request.action);
+        if authorized.is_ok() && search::leave_to_hub(self, request).await? {
+            authorized = self.access.rbac.require(&request.user, &request.action);
+        }
         request.trail.iter_mut().for_each(|trail| trail.note_authorization(authorized.is_ok()));
         authorized?;
         if let Some(response) = tunnel::answer(self, request, peer).await {
@@ -89,6 +92,10 @@ impl ApiServer {
             // Each member has slots of its own, so that one that hangs cannot take the hub's.
             drop(slot);
             return cluster_proxy::serve(self, request, cluster).await;
+        }
+        if let Some(call) = search::Call::of(request) {
+            drop(slot);
+            return Box::pin(call.serve(self, request)).await;
         }
         self.route(request).await
     }
@@ -123,6 +130,11 @@ impl Request {
         let query = Query::parse(head.uri.query().unwrap_or_default());
         let action = Action::of_request(&head.method, head.uri.path(), &query);
         Self { head, query, action, user: access::anonymous(), body: Bytes::new(), trail: None }
+    }
+
+    /// A copy that stands for another action.
+    pub fn as_asking(&self, action: Action) -> Self {
+        Self { action, user: self.user.clone(), body: self.body.clone(), ..Self::new(self.head.clone()) }
     }
 
     /// The value of a header, or `""`.

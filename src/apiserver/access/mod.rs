@@ -15,7 +15,7 @@ use std::sync::{Arc, LazyLock};
 pub(super) use authentication::ClientCertificate;
 use futures::future::{self, BoxFuture};
 pub(super) use impersonation::impersonate;
-use rbac::Rbac;
+pub(super) use rbac::Rbac;
 use serde_json::Value;
 
 use super::action::{Action, ResourceTarget};

@@ -167,26 +167,30 @@ async fn list(args: &Args, clusters: &Clusters, mut printer: Printer, asked: &[(
 
 async fn watch(args: &Args, clusters: &Clusters, mut printer: Printer, kind: &Kind, name: &str) -> Result<()> {
     let places = args.places(clusters, kind).await?;
-    let search = args.search(clusters, kind, name, &printer);
-    let mut watch = Watch::start(search, &clusters.sources(kind, &places), Position::default()).await?;
-    let partial = |missing: &Missing| {
-        writeln!(io::stderr(), "warning: the watch is partial, without {}", clusters::printable(&missing.to_string()))
-            .ok();
-    };
-    watch.missing().iter().for_each(partial);
-    // What exists at the start is printed together, so that its columns line up.
-    let (mut items, mut is_synced) = (Vec::new(), false);
+    let note = |text: String| drop(writeln!(io::stderr(), "{}", clusters::printable(&text)));
+    let partial = |missing: &Missing| note(format!("warning: the watch is partial, without {missing}"));
     loop {
-        match watch.next().await? {
-            Update::Change { item, .. } => items.push(item),
-            Update::Synced => is_synced = true,
-            Update::Down(missing) => partial(&missing),
-            Update::Up(cluster) => drop(writeln!(io::stderr(), "cluster {cluster} answers again")),
-            Update::Progress => {}
-        }
-        if is_synced {
-            printer.print_changes(kind, &places, &watch.columns, std::mem::take(&mut items))?;
-        }
+        let search = args.search(clusters, kind, name, &printer);
+        let mut watch = Watch::start(search, &clusters.sources(kind, &places), Position::default()).await?;
+        watch.missing().iter().for_each(partial);
+        // What exists at the start is printed together, so that its columns line up.
+        let (mut items, mut is_synced) = (Vec::new(), false);
+        let lost = loop {
+            match watch.next().await {
+                Ok(Update::Change { item, .. }) => items.push(item),
+                Ok(Update::Synced) => is_synced = true,
+                Ok(Update::Down(missing)) => partial(&missing),
+                Ok(Update::Up(cluster)) => note(format!("cluster {cluster} answers again")),
+                Ok(Update::Progress) => {}
+                Err(error) => break error,
+            }
+            if is_synced {
+                printer.print_changes(kind, &places, &watch.columns, std::mem::take(&mut items))?;
+            }
+        };
+        // A member that has restarted no longer knows what happened meanwhile.
+        note(format!("warning: some changes were missed, so everything is listed again: {lost}"));
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     }
 }
 
