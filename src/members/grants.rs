@@ -79,13 +79,12 @@ impl Reach {
                 let mut listed = rule.items(&[field]).iter().filter_map(Value::as_str);
                 listed.any(|one| one == "*" || wanted.contains(&one))
             };
-            let grants = |group, resource| has("apiGroups", &[group]) && has("resources", &[resource, "*/proxy"]);
-            let (named, is_proxy) = (rule.items(&["resourceNames"]), grants("cluster.karmada.io", "clusters/proxy"));
-            let names_the_hub = named.is_empty() || named.iter().any(|name| name == "karmada");
-            if grants("search.karmada.io", "proxying/proxy") && names_the_hub || is_proxy && named.is_empty() {
-                return Some(Self::All);
+            if has("apiGroups", &["cluster.karmada.io"]) && has("resources", &["clusters/proxy", "*/proxy"]) {
+                match rule.items(&["resourceNames"]) {
+                    [] => return Some(Self::All),
+                    named => names.extend(named.iter().filter_map(Value::as_str).map(String::from)),
+                }
             }
-            names.extend(named.iter().filter_map(Value::as_str).filter(|_| is_proxy).map(String::from));
         }
         (!names.is_empty()).then_some(Self::Only(names))
     }
@@ -164,7 +163,7 @@ mod tests {
             ("cluster.karmada.io", "*/proxy", json!(["east"]), east()),
             ("cluster.karmada.io", "clusters/proxy", json!(null), Some(Reach::All)),
             ("*", "*", json!([]), Some(Reach::All)),
-            ("search.karmada.io", "proxying/proxy", json!(["karmada"]), Some(Reach::All)),
+            ("other.io", "clusters/proxy", json!(null), None),
             ("*", "*", json!(["east"]), east()),
             ("cluster.karmada.io", "clusters", json!(["east"]), None),
             ("", "*", json!(null), None),

@@ -22,6 +22,8 @@ mod certificates;
 
 mod clients;
 
+mod cluster_proxy;
+
 mod dashboard;
 
 mod differential;

@@ -13,6 +13,7 @@ mod member;
 mod pki;
 mod process;
 pub mod scene;
+mod streams;
 mod wait;
 
 pub use self::agent::PullAgent;
@@ -23,6 +24,7 @@ pub use self::hub::{Backend, Hub, flotilla};
 pub use self::member::{KubeApiserver, Member, Members};
 pub use self::pki::Pki;
 pub use self::process::{Output, Process, free_port, run, scratch, unique};
+pub use self::streams::StreamingPod;
 pub use self::wait::{eventually, eventually_within, holds};
 
 /// Turns each named `fn(Backend)` into two tests, one for each store.
