@@ -80,14 +80,15 @@ impl Door<'_> {
     fn carries_writes_and_watches(&self, member: &Api) {
         let ns = unique("proxied");
         member.create(&namespace(&ns));
-        let mut events = self.hub.watch(&self.path(&format!("/api/v1/namespaces/{ns}/secrets")));
+        let mut events = self.hub.watch(&self.path(&format!("/api/v1/namespaces/{ns}/secrets?resourceVersion=0")));
         // Larger than what a tunnel's stream has in flight.
         let secret = json!({
             "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "big", "namespace": ns}, "data": {"a": "QUJD".repeat(300_000)},
         });
         self.kubectl(&["create", "-f", "-"], &secret.to_string()).ok();
         assert!(member.get(&path_of(&secret)).unwrap()["data"] == secret["data"]);
-        assert!(events.next().unwrap()["object"]["data"] == secret["data"]);
+        let added = events.next().unwrap();
+        assert!(added["object"]["data"] == secret["data"], "{} {}", added["type"], added["object"]["message"]);
         self.kubectl(&["-n", &ns, "delete", "secret", "big"], "").ok();
         assert_eq!(events.next().unwrap()["type"], "DELETED");
         leaves(member, &secret);

@@ -69,7 +69,9 @@ impl Drop for StreamingPod {
 async fn serve(listener: TcpListener) {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let (chain, key) = (vec![own.cert.der().clone()], PrivateKeyDer::from(own.signing_key));
-    let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let tls = tls.with_no_client_auth().with_single_cert(chain, key).unwrap();
     let tls = TlsAcceptor::from(Arc::new(tls));
     while let Ok((connection, _)) = listener.accept().await {
         let handshake = tls.accept(connection);
