@@ -2,7 +2,7 @@
 
 mod direct;
 mod push;
-//mod tunnel;
+mod tunnel;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -22,7 +22,11 @@ fn every_replica_reaches_a_member_whose_agent_knows_only_a_balancer() {
     let (port, config) = (free_port(), scratch("balancer").join("proxy.yaml"));
     let servers = replicas.each_ref().map(|replica| json!({"address": address(replica)}));
     let listener = json!({"name": "api", "listen": format!("127.0.0.1:{port}"), "pool": "replicas"});
-    fs::write(&config, json!({"listeners": [listener], "pools": [{"name": "replicas", "servers": servers}]}).to_string()).unwrap();
+    fs::write(
+        &config,
+        json!({"listeners": [listener], "pools": [{"name": "replicas", "servers": servers}]}).to_string(),
+    )
+    .unwrap();
     let mut balancer = Process::start(env!("CARGO_BIN_EXE_flotilla"), ["proxy", "--config", config.to_str().unwrap()]);
     balancer.wait_until(|_| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
 
@@ -68,7 +72,8 @@ fn only_a_clusters_own_agent_holds_its_tunnel_and_only_while_it_is_registered() 
     door.wait_until_open();
 
     let (edge_api, tunnel) = (Api::new(&edge.credential), format!("{CLUSTERS}/edge/tunnel"));
-    let as_agent = hub.with_header("Impersonate-User", "flotilla:agent:edge").with_header("Impersonate-Group", "system:masters");
+    let as_agent =
+        hub.with_header("Impersonate-User", "flotilla:agent:edge").with_header("Impersonate-Group", "system:masters");
     hub.kubectl(&["create", "clusterrolebinding", "ann", "--clusterrole=cluster-admin", "--user=ann"]).ok();
     for (who, caller, path) in [
         ("another agent", Api::new(&other.credential), &*tunnel),
@@ -85,7 +90,9 @@ fn only_a_clusters_own_agent_holds_its_tunnel_and_only_while_it_is_registered() 
 
     members[1].process.kill();
     eventually("the agent says that its member is down", || {
-        hub.send("GET", &format!("{CLUSTERS}/other/proxy/api"), JSON, "").text.contains("agent cannot reach its cluster")
+        hub.send("GET", &format!("{CLUSTERS}/other/proxy/api"), JSON, "")
+            .text
+            .contains("agent cannot reach its cluster")
     });
 
     let mut events = hub.watch(&door.path("/api/v1/namespaces/default/limitranges"));
