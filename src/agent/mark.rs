@@ -4,12 +4,11 @@ use serde_json::Value;
 
 use crate::api::json::Json;
 use crate::api::key::{ObjectKey, Revision};
-use crate::api::well_known::MANAGED_LABEL;
+pub use crate::api::well_known::WORK_NAME;
+use crate::api::well_known::{MANAGED_LABEL, WORK_NAMESPACE};
 
 /// `HUB/REVISION/DIGEST`: the hub's ID, the Work's revision, and the digest of the manifest.
 pub const APPLIED: &str = "flotilla.io/applied";
-pub const WORK_NAME: &str = "work.karmada.io/name";
-const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
 /// On a Namespace or a CRD that holds more than we put there. It is released, never deleted.
 pub const KEEP: &str = "flotilla.io/keep";
 

@@ -60,6 +60,9 @@ pub fn is_control_plane_namespace(namespace: &str) -> bool {
 
 /// On every copy in a member, so that the agent watches those and nothing else.
 pub const MANAGED_LABEL: &str = "karmada.io/managed";
+/// On every copy: the Work that it comes from.
+pub const WORK_NAME: &str = "work.karmada.io/name";
+pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
 /// `overwrite` or `abort`. On a template it beats the policy's `conflictResolution`.
 pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
 pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";

@@ -27,6 +27,8 @@ mod impersonation;
 
 pub mod interpreters;
 
+mod karmada_agent;
+
 pub mod links;
 
 mod namespace_sync;

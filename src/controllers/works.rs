@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::karmada_agent;
 use super::links::TEMPLATE_NAMESPACE;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -27,8 +28,11 @@ pub async fn write(
     registry: &Registry,
     key: &ObjectKey,
     old: Option<&Arc<Object>>,
-    wanted: Wanted,
+    mut wanted: Wanted,
 ) -> Result<(), ApiError> {
+    if karmada_agent::serves(registry.cache(), key) {
+        wanted.manifest = karmada_agent::prepared(wanted.manifest, key);
+    }
     let mut work = old.map_or_else(|| json!({"metadata": {"finalizers": [WORK_FINALIZER]}}), |old| old.value());
     let namespace = Some(wanted.manifest.namespace()).filter(|name| !name.is_empty());
     work.set(&["metadata", "labels", TEMPLATE_NAMESPACE], namespace);

@@ -1,0 +1,48 @@
+//! What karmada-agent expects to find in a manifest. It sends manifests as they are, while our agent marks each copy itself.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::enrolment::REGISTRATION;
+use crate::api::json::Json;
+use crate::api::key::ObjectKey;
+use crate::api::well_known::{CLUSTERS, MANAGED_LABEL, WORK_NAME, WORK_NAMESPACE, cluster_of_namespace};
+use crate::store::Cache;
+
+/// The keys that the hub has set, by which the agent tells one that was removed from one that the member added.
+const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
+const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
+
+/// Whether a Work is for a pull-mode cluster that `flotilla register` did not enter.
+pub fn serves(cache: &Cache, work: &ObjectKey) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Spec {
+        sync_mode: String,
+    }
+    #[derive(Deserialize)]
+    struct Head {
+        spec: Spec,
+    }
+    let cluster = cluster_of_namespace(&work.namespace).and_then(|name| cache.get(&CLUSTERS.key("", name)));
+    cluster.is_some_and(|cluster| {
+        cluster.parse::<Head>().is_ok_and(|head| head.spec.sync_mode == "Pull")
+            && !cluster.annotations().contains_key(REGISTRATION)
+    })
+}
+
+pub fn prepared(mut manifest: Value, work: &ObjectKey) -> Value {
+    if manifest["apiVersion"] == "batch/v1" && manifest["kind"] == "Job" {
+        // It would run the Job again after the member had cleared it away.
+        manifest.unset(&["spec", "ttlSecondsAfterFinished"]);
+    }
+    manifest.set(&["metadata", "labels", MANAGED_LABEL], "true");
+    let marks =
+        [(WORK_NAME, &*work.name), (WORK_NAMESPACE, &*work.namespace), (MANAGED_LABELS, ""), (MANAGED_ANNOTATIONS, "")];
+    marks.into_iter().for_each(|(key, text)| manifest.set(&["metadata", "annotations", key], text));
+    for (section, record) in [("labels", MANAGED_LABELS), ("annotations", MANAGED_ANNOTATIONS)] {
+        let keys = Vec::from_iter(manifest.map_mut(&["metadata", section]).keys().map(String::as_str)).join(",");
+        manifest.set(&["metadata", "annotations", record], keys);
+    }
+    manifest
+}
