@@ -44,12 +44,16 @@ impl Contact {
         self.doubted.notify_one();
     }
 
-    /// Runs until the hub refuses the credential.
-    pub async fn keep(&self) -> ApiError {
-        let mut last_replica = None;
+    /// Runs until the credential has been refused as many times in a row as there are `replicas`: one alone may be
+    /// behind the others, in its store or in a change of CA.
+    pub async fn keep(&self, replicas: usize) -> ApiError {
+        let (mut last_replica, mut refusals) = (None, 0);
         loop {
             let replica = self.hub.replica();
-            match within(TIMEOUT, self.beat()).await {
+            let answer = within(TIMEOUT, self.beat()).await;
+            refusals =
+                if answer.as_ref().is_err_and(|error| matches!(error.code, 401 | 403)) { refusals + 1 } else { 0 };
+            match answer {
                 Ok(welcome) => {
                     let has_moved = last_replica.replace(self.hub.replica()) != Some(self.hub.replica());
                     if self.away.swap(false, Relaxed) || has_moved {
@@ -58,7 +62,7 @@ impl Contact {
                     }
                     self.welcome.send_replace(Some(welcome));
                 }
-                Err(error) if matches!(error.code, 401 | 403) => return error,
+                Err(error) if refusals >= replicas => return error,
                 Err(error) => {
                     // It may answer, and yet have lost its store.
                     self.hub.move_on_from(replica);

@@ -60,10 +60,12 @@ async fn session(
     member_config: &kube::Config,
     thresholds: Thresholds,
 ) -> Result<End> {
-    let (hub, member) = (Client::across(credential.replicas().await?)?, Client::new(member_config.clone())?);
+    let replicas = credential.replicas().await?;
+    let count = replicas.len();
+    let (hub, member) = (Client::across(replicas)?, Client::new(member_config.clone())?);
     let contact = Arc::new(Contact::new(hub, &credential.cluster));
     tokio::select! {
-        refusal = contact.keep() => Ok(End::Refused(refusal)),
+        refusal = contact.keep(count) => Ok(End::Refused(refusal)),
         renewed = renewal::when_due(&contact, credential, storage) => Ok(End::Renewed(renewed)),
         mistake = delivery::run(&contact, &member, thresholds) => Err(mistake),
         Err(error) = tunnel::run(&credential.cluster, &contact.hub, member_config.clone()) => Err(error.into()),

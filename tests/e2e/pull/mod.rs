@@ -1,11 +1,9 @@
 //! Members in pull mode: delivery through an agent, with and without its hub, and unjoining.
 
 mod credential;
+mod network;
 
-use std::io;
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::thread;
-
+use flotilla::api::condition::Condition;
 use serde_json::{Value, json};
 
 use crate::harness::scene::*;
@@ -138,31 +136,41 @@ fn an_unjoin_keeps_the_workloads_if_asked_to_or_if_forced_while_the_agent_is_awa
 }
 
 #[test]
-fn an_agent_moves_on_to_a_replica_that_answers() {
-    let (hub, member) = (shop(json!({})), Hub::start());
-    // Three addresses of one hub: the first is dead, and the second relays until it is cut.
-    let (dead, relay) = (free_port(), TcpListener::bind(("127.0.0.1", free_port())).unwrap());
-    let urls = [dead, relay.local_addr().unwrap().port()].map(|port| format!("--server=https://127.0.0.1:{port}"));
-    let (target, (opened, open)) = (hub.url().replace("https://", ""), std::sync::mpsc::channel());
-    thread::spawn(move || {
-        for near in relay.incoming().flatten() {
-            if opened.send(near.try_clone().unwrap()).is_err() {
-                return;
-            }
-            let far = TcpStream::connect(&target).unwrap();
-            for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
-                thread::spawn(move || io::copy(&mut from, &mut to));
-            }
-        }
-    });
-    let command = hub.flotilla(&["token", "create", "--cluster-name=edge", &urls[0], &urls[1], "--server", &hub.url()]);
-    PullAgent::register(&command.ok(), &member, &[]).ok();
-    let agent = PullAgent::run(&hub, "edge", &member, &[]);
-    assert!(agent.log().contains("replica=2"));
+fn the_works_of_a_cluster_with_karmadas_agent_carry_the_marks_that_it_goes_by() {
+    let hub = shop(json!({}));
+    let cluster = json!({"metadata": {"name": "go"}, "spec": {"syncMode": "Pull"}});
+    hub.send("POST", CLUSTERS, JSON, cluster.to_string()).ok();
+    let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "busybox"}]}});
+    hub.create(&json!({
+        "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once", "namespace": "shop", "labels": {"a": "b"}},
+        "spec": {"template": pod, "ttlSecondsAfterFinished": 5},
+    }));
+    let selectors = json!({"spec": {"resourceSelectors": [{"apiVersion": "batch/v1", "kind": "Job"}]}});
+    hub.patch("/apis/policy.karmada.io/v1alpha1/namespaces/shop/propagationpolicies/all", &selectors);
+    let ready = Condition::new("Ready", true, "ClusterReady", "");
+    let apis = json!([{"groupVersion": "batch/v1", "resources": [{"name": "jobs", "kind": "Job"}]}]);
+    hub.patch(&format!("{CLUSTERS}/go/status"), &json!({"status": {"conditions": [ready], "apiEnablements": apis}}));
 
-    let connections = Vec::from_iter(open.try_iter());
-    drop(open);
-    connections.iter().for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
-    arrives(&member, &hub.create(&config_map("conf")), |_| true);
-    eventually("it has moved on", || agent.log().contains("replica=3"));
+    let work = eventually("the Job has its Work", || {
+        let works = hub.get("/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-go/works")?;
+        works["items"]
+            .as_array()?
+            .iter()
+            .find(|work| work["spec"]["workload"]["manifests"][0]["kind"] == "Job")
+            .cloned()
+    });
+    let Value::Object(job) = &work["spec"]["workload"]["manifests"][0] else { panic!("{work}") };
+    let [labels, annotations] = ["labels", "annotations"].map(|section| &job["metadata"][section]);
+    assert_eq!(
+        (&labels["karmada.io/managed"], &job["spec"]["ttlSecondsAfterFinished"]),
+        (&json!("true"), &Value::Null)
+    );
+    for field in ["name", "namespace"] {
+        assert_eq!(annotations[format!("work.karmada.io/{field}")], work["metadata"][field]);
+    }
+    for (section, marks) in [("labels", labels), ("annotations", annotations)] {
+        let keys = Vec::from_iter(marks.as_object().unwrap().keys().cloned()).join(",");
+        assert_eq!(annotations[format!("resourcetemplate.karmada.io/managed-{section}")], keys);
+    }
+    assert!(hub.flotilla(&["unjoin", "go", "--keep-workloads"]).err().contains("karmada-agent would delete"));
 }
