@@ -23,6 +23,8 @@ use crate::client::{self, Client, relay, tunnel};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// For each stream. hyper's own are six times as large, and the agent has little memory.
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// Runs until it is dropped. It returns only if `member` cannot be used.
 pub async fn run(cluster: &str, hub: &Client, mut member: kube::Config) -> Result<Infallible, ApiError> {
@@ -69,6 +71,7 @@ async fn serve(connection: OnUpgrade, member: Client) -> hyper::Result<()> {
         .max_concurrent_streams(tunnel::MAX_STREAMS)
         .initial_stream_window_size(tunnel::STREAM_WINDOW)
         .initial_connection_window_size(tunnel::CONNECTION_WINDOW)
+        .max_send_buf_size(BUFFER_BYTES)
         .serve_connection(connection, accept);
     serving.await
 }
@@ -76,7 +79,7 @@ async fn serve(connection: OnUpgrade, member: Client) -> hyper::Result<()> {
 async fn serve_stream(stream: OnUpgrade, member: Client) -> hyper::Result<()> {
     let stream = stream.await?;
     let service = service_fn(move |request| forward(member.clone(), request));
-    http1::Builder::new().serve_connection(stream, service).with_upgrades().await
+    http1::Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(stream, service).with_upgrades().await
 }
 
 async fn forward(member: Client, mut request: Request<Incoming>) -> hyper::Result<Response<Body>> {

@@ -83,10 +83,7 @@ impl ApiServer {
         let slot = self.in_flight.admit(&request.action)?;
         if !request.action.is_read() {
             request.body = body::read(incoming).await?;
-            // What is bound for a member may be a Secret, and no audit rule could tell.
-            if !matches!(&request.action.target, Target::Resource(target) if target.subresource == "proxy") {
-                request.trail = request.trail.take().map(|trail| trail.with_body(request));
-            }
+            request.trail = request.trail.take().map(|trail| trail.with_body(request));
         }
         if let Some(cluster) = cluster_proxy::cluster_of(request, "proxy") {
             // Each member has slots of its own, so that one that hangs cannot take the hub's.

@@ -1,9 +1,9 @@
 //! Replies: whole ones, streamed ones, and errors as a `Status`.
 
-use std::convert::Infallible;
+use std::io;
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, future};
+use futures::{Stream, StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -17,7 +17,7 @@ use crate::api::codec;
 use crate::api::error::ApiError;
 
 pub type Response = http::Response<Body>;
-pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
+pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, io::Error>>;
 
 pub const JSON: &str = "application/json";
 pub const YAML: &str = "application/yaml";
@@ -37,14 +37,21 @@ pub fn streamed(content_type: &'static str, chunks: impl Stream<Item = Bytes> + 
     with_head(StatusCode::OK, content_type, Either::Right(frames.boxed_unsync()))
 }
 
-/// Another server's reply, for as long as it keeps coming and this server is not `stopping`.
+/// Another server's reply. If that breaks off, or this server is `stopping`, it breaks off too, so that the client
+/// does not take half a log for the whole.
 pub fn relayed<B>(reply: http::Response<B>, stopping: CancellationToken) -> Response
 where
     B: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static,
 {
     reply.map(|body| {
-        let frames = BodyStream::new(body).take_until(stopping.cancelled_owned());
-        let frames = frames.scan((), |(), frame| future::ready(frame.ok().map(Ok)));
+        let start = (Box::pin(BodyStream::new(body)), stopping);
+        let frames = stream::try_unfold(start, |(mut frames, stopping)| async move {
+            match stopping.run_until_cancelled(frames.next()).await {
+                Some(Some(Ok(frame))) => Ok(Some((frame, (frames, stopping)))),
+                Some(None) => Ok(None),
+                Some(Some(Err(_))) | None => Err(io::Error::other("the relayed reply broke off")),
+            }
+        });
         Either::Right(StreamBody::new(frames).boxed_unsync())
     })
 }

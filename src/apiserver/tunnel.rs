@@ -16,6 +16,7 @@ use super::listener::Peer;
 use super::pipeline::Request;
 use super::response::{self, Response};
 use super::{ApiServer, cluster_proxy};
+use crate::api::enrolment::USER_PREFIX;
 use crate::api::error::ApiError;
 use crate::api::user::User;
 use crate::client::relay;
@@ -32,7 +33,7 @@ pub(super) async fn answer(server: &ApiServer, request: &Request, peer: &Peer) -
 }
 
 fn open(server: &ApiServer, request: &Request, peer: &Peer, cluster: &str) -> Result<Response, ApiError> {
-    let is_its_agent = |user: &User| user.username == format!("flotilla:agent:{cluster}");
+    let is_its_agent = |user: &User| user.username.strip_prefix(USER_PREFIX) == Some(cluster);
     let Some(expires) = certified(request, peer, is_its_agent) else {
         return Err(ApiError::forbidden(format!("only the agent of cluster {cluster} may open its tunnel")));
     };

@@ -16,11 +16,12 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::holder::Holder;
 use crate::api::error::ApiError;
-use crate::client::{self, Client, tunnel};
+use crate::client::tunnel::{self, MAX_STREAMS};
+use crate::client::{self, Client};
 use crate::pki::Pki;
 use crate::registry::Registry;
 
@@ -121,13 +122,15 @@ impl Tunnels {
         let absent = || ApiError::unavailable("its agent is not connected to the hub: see the agent's log");
         let mut sender = self.sender(cluster).ok_or_else(absent)?;
         let connect = Request::connect("member:443").body(Empty::new()).map_err(ApiError::internal)?;
-        let reply = client::within(OPEN_TIMEOUT, async { sender.send_request(connect).await.map_err(broken) }).await?;
+        let stuck = |_| ApiError::unavailable(format!("its tunnel is silent, or has {MAX_STREAMS} requests open"));
+        let reply = timeout(OPEN_TIMEOUT, sender.send_request(connect)).await.map_err(stuck)?.map_err(broken)?;
         Ok(hyper::upgrade::on(reply))
     }
 
     async fn stream_from(&self, holder: Holder, cluster: &str) -> Result<OnUpgrade, ApiError> {
         let (replica, path) = (self.replica(&holder.address)?, format!("{RELAY_PATH}{cluster}"));
-        let error = match client::within(OPEN_TIMEOUT, replica.open_tunnel(&path)).await {
+        // A little longer than that replica waits, so that its reason comes through.
+        let error = match client::within(OPEN_TIMEOUT + CHECK_EVERY, replica.open_tunnel(&path)).await {
             Ok(stream) => return Ok(stream),
             Err(error) => error,
         };

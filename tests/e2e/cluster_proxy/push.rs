@@ -15,6 +15,12 @@ fn kubectl_works_in_a_joined_member_as_the_caller() {
     door.carries_writes_and_watches(&members[0]);
     door.carries_logs_exec_and_port_forward(&members[0]);
     door.needs_rights_on_both_sides(&members[0]);
+
+    let pod = StreamingPod::start(&members[0], "default");
+    let mut following = Process::start("env", door.kubectl_line(true, &["logs", "-f", &pod.name]));
+    following.wait_until(|following| following.log() == StreamingPod::LOG);
+    hub.process.signal("TERM");
+    eventually("a log that is cut short is an error", || following.log().contains("error: "));
 }
 
 #[test]
