@@ -17,6 +17,8 @@ pub mod members;
 
 pub mod metrics;
 
+pub mod ingress;
+
 pub mod install;
 
 pub mod pki;

@@ -60,9 +60,13 @@ pub fn ingress_addresses(text: &str) -> Option<Vec<(String, u16)>> {
             return Some((address.ip().to_string(), address.port()));
         }
         let (host, port) = item.split_once(':')?;
-        host.split('.').all(|label| cluster_name(label).is_some()).then_some((host.to_owned(), port.parse().ok()?))
+        is_host_name(host).then_some((host.to_owned(), port.parse().ok()?))
     };
     list(text).map(|item| address(item).filter(|(_, port)| *port != 0)).collect()
+}
+
+pub fn is_host_name(text: &str) -> bool {
+    text.split('.').all(|label| cluster_name(label).is_some())
 }
 
 fn weights(text: &str) -> Option<BTreeMap<String, u32>> {

@@ -59,6 +59,8 @@ mod plan;
 
 mod restore;
 
+mod ingress;
+
 mod init;
 
 mod install;
@@ -119,6 +121,8 @@ enum Command {
     Status(Box<status::Args>),
 
     Proxy(proxy::Args),
+
+    Ingress(Box<ingress::Args>),
 
     /// Keep new workloads out of a cluster. Those that it has stay
     Cordon(taint::Target),
@@ -181,6 +185,8 @@ impl Command {
             Self::Status(args) => status::run(*args).await,
 
             Self::Proxy(args) => proxy::run(args).await,
+
+            Self::Ingress(args) => ingress::run(*args).await,
 
             Self::Cordon(target) => taint::cordon(target).await,
 

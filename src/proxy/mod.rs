@@ -15,7 +15,7 @@ mod plan;
 mod pool;
 mod relay;
 mod session;
-mod sockets;
+pub(crate) mod sockets;
 mod worker;
 
 use std::path::Path;

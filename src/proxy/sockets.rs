@@ -44,16 +44,20 @@ pub fn listen(address: SocketAddr, threads: usize) -> io::Result<Vec<TcpListener
     (0..threads).map(listen).collect()
 }
 
-/// Raises the limit on open files as far as it goes, and returns the connections that fit, at two files each, while
-/// leaving enough for checks and reloads.
-pub fn capacity(plan: &Plan, threads: usize) -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let files = if raised.is_ok() { limit.maximum } else { limit.current };
-    let files = files.map_or(usize::MAX, |files| files as usize);
+/// The connections that fit, at two files each, while leaving enough for checks and reloads.
+pub(super) fn capacity(plan: &Plan, threads: usize) -> usize {
+    let files = file_limit();
     let checks: usize = plan.pools.iter().map(|pool| pool.members.len()).sum();
     let reserved = SPARE_FILES + checks + threads * (2 + plan.listeners.len() + 2 * pipe::PER_THREAD);
     (files - reserved.min(files / 2)) / 2
+}
+
+/// Raises the limit on open files as far as it goes, and returns it.
+pub fn file_limit() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let files = if raised.is_ok() { limit.maximum } else { limit.current };
+    files.map_or(usize::MAX, |files| files as usize)
 }
 
 /// Whether this machine has run out of something, which is no fault of the other end.

@@ -28,6 +28,8 @@ mod dashboard;
 
 mod differential;
 
+mod ingress;
+
 mod limits;
 
 mod serve;

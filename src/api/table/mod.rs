@@ -45,6 +45,7 @@ fn layout(resource: &Resource) -> &'static [Column] {
         (Origin::Karmada, "PropagationPolicy" | "ClusterPropagationPolicy") => karmada::POLICY,
         (Origin::Karmada, "ResourceBinding" | "ClusterResourceBinding") => karmada::BINDING,
         (Origin::Karmada, "ResourceInterpreterCustomization") => karmada::CUSTOMIZATION,
+        (Origin::Karmada, "MultiClusterIngress") => network::INGRESS,
         (Origin::Karmada, "Work") => karmada::WORK,
         _ => &[NAME, AGE],
     }

@@ -55,11 +55,15 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
         }
         Origin::Kubernetes if resource.kind == "CustomResourceDefinition" => definitions::definition(root, old),
         Origin::Kubernetes => status(root.get("status")),
-        Origin::Karmada if checks_spec && resource.kind == "Cluster" => cluster::check(root.get("spec")),
+        Origin::Karmada if checks_spec && resource.kind == "Cluster" => {
+            network::ingress_address(root.get("metadata").get("annotations"));
+            cluster::check(root.get("spec"))
+        }
         Origin::Karmada if checks_spec && resource.kind == "ResourceRegistry" => search::registry(root.get("spec")),
         Origin::Karmada if resource.kind == "ResourceInterpreterWebhookConfiguration" => {
             interpreter_webhooks::configuration(root)
         }
+        Origin::Karmada if resource.kind == "MultiClusterIngress" => status(root.get("status")),
         Origin::Karmada | Origin::Custom => {}
     }
     refuse([report.take(), schema::check(resource.schema(), object, old)].concat())?;
@@ -130,6 +134,7 @@ fn status(status: Field) {
 
 fn webhook(kind: &str, object: Field, old: Option<&Value>) {
     match kind {
+        "MultiClusterIngress" => network::multi_cluster_ingress(object),
         "PropagationPolicy" | "ClusterPropagationPolicy" => policy::propagation(object, old),
         "ClusterTaintPolicy" => cluster::taint_policy(object.get("spec")),
         "MultiClusterService" => exposure::multi_cluster_service(object.get("spec"), old),

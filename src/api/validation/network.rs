@@ -7,6 +7,29 @@ use super::container::{port_number, port_number_or_name};
 use super::field::Field;
 use super::metadata;
 use super::syntax::{CIDR, HOST_PATTERN, IP_ADDRESS, PORT_NAME, PROTOCOLS, SERVICE_NAME, SUBDOMAIN};
+use crate::api::traffic::{self, INGRESS_ADDRESS, Policy};
+
+pub(super) fn multi_cluster_ingress(object: Field) {
+    let spec = object.get("spec");
+    ingress(spec);
+    let paths = spec.get("rules").items().flat_map(|rule| rule.get("http").get("paths").items());
+    for backend in paths.map(|path| path.get("backend")).chain([spec.get("defaultBackend")]) {
+        backend.get("resource").forbid_if_set("flotilla does not support this field: name a `service`");
+    }
+    for (key, value) in object.get("metadata").get("annotations").entries() {
+        if let Err(rule) = Policy::default().read(key, value.text()) {
+            value.invalid(rule);
+        }
+    }
+}
+
+/// Among a Cluster's annotations.
+pub(super) fn ingress_address(annotations: Field) {
+    let address = annotations.key(INGRESS_ADDRESS);
+    if traffic::ingress_addresses(address.text()).is_none() {
+        address.invalid("must be HOST:PORT, or several with commas between them");
+    }
+}
 
 pub(super) fn ingress(spec: Field) {
     if spec.get("rules").is_empty() && !spec.get("defaultBackend").is_set() {

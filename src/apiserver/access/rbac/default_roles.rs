@@ -78,12 +78,13 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
     ("karmada-view", Some("view"), &[
         (READ, "policy.karmada.io", "overridepolicies propagationpolicies"),
         (READ, "work.karmada.io", "resourcebindings resourcebindings/status"),
-        (READ, "networking.karmada.io", "multiclusterservices multiclusterservices/status"),
+        (READ, "networking.karmada.io", "multiclusteringresses multiclusteringresses/status multiclusterservices \
+                                         multiclusterservices/status"),
         (READ, "multicluster.x-k8s.io", "serviceexports serviceexports/status serviceimports serviceimports/status"),
     ]),
     ("karmada-edit", Some("edit"), &[
         (WRITE, "policy.karmada.io", "overridepolicies propagationpolicies"),
-        (WRITE, "networking.karmada.io", "multiclusterservices"),
+        (WRITE, "networking.karmada.io", "multiclusteringresses multiclusterservices"),
         (WRITE, "multicluster.x-k8s.io", "serviceexports serviceimports"),
     ]),
 ];

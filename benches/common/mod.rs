@@ -1,0 +1,132 @@
+//! What the benchmarks of the proxy and of the ingress share: the nginx behind, the wrk in front, and the servers between.
+//!
+//! Rounds take turns, so that a busy machine slows all servers alike, and each figure is the median round's.
+
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, ensure};
+
+/// Three, because one pair of addresses has too few ports for 50,000 connections.
+pub const HOSTS: [&str; 3] = ["127.0.0.11", "127.0.0.12", "127.0.0.13"];
+pub const ORIGIN_PORT: u16 = 22080;
+const ROUNDS: usize = 5;
+
+/// A title, the path, and wrk's flags.
+pub const LOADS: [(&str, &str, &[&str]); 3] = [
+    ("Small requests on open connections", "/", &["-c64"]),
+    ("New connections, one request each", "/", &["-c64", "-HConnection: close"]),
+    ("Downloads of 1 MiB", "/large", &["-c8"]),
+];
+
+/// Prints how each server does under one load. `url` is given the server's port.
+pub fn compare(title: &str, servers: &[Server], url: impl Fn(u16) -> String, flags: &[&str]) -> Result<()> {
+    let mut rounds = vec![Vec::new(); servers.len()];
+    for turn in (0..ROUNDS).flat_map(|round| (round..round + servers.len()).map(|turn| turn % servers.len())) {
+        rounds[turn].push(load(&servers[turn], &url(servers[turn].port), flags)?);
+    }
+    println!("{title}");
+    for (server, rounds) in servers.iter().zip(rounds) {
+        let [rate, cost, p99] = [0, 1, 2].map(|figure| median(rounds.iter().map(|round| round[figure]).collect()));
+        println!("  {:9}{rate:8.0} a second {cost:8.2} µs of CPU each {p99:7.2} ms at p99", server.name);
+    }
+    Ok(())
+}
+
+/// Requests a second, the server's microseconds of CPU for each, and the 99th percentile in milliseconds.
+fn load(server: &Server, url: &str, flags: &[&str]) -> Result<[f64; 3]> {
+    let before = server.cpu_micros()?;
+    let output =
+        Command::new("wrk").args(["-t1", "-d2s", "--latency", url]).args(flags).output().context("cannot run wrk")?;
+    let (report, spent) = (String::from_utf8(output.stdout)?, server.cpu_micros()? - before);
+    ensure!(!report.contains("errors") && !report.contains("Non-2xx"), "{} failed requests:\n{report}", server.name);
+    let requests = number(report.lines().find(|line| line.contains("requests in")))?;
+    let p99 = report.lines().find_map(|line| line.trim().strip_prefix("99%")).context("wrk gave no percentiles")?;
+    let scaled = |(unit, scale): (&str, f64)| Some(p99.strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale);
+    let p99 =
+        [("us", 1e-3), ("ms", 1.0), ("s", 1e3)].into_iter().find_map(scaled).context("wrk gave an unknown unit")?;
+    Ok([number(report.split("Requests/sec:").nth(1))?, spent / requests, p99])
+}
+
+/// One that nginx can read under any user.
+pub fn scratch() -> Result<tempfile::TempDir> {
+    let dir = tempfile::tempdir()?;
+    fs::set_permissions(&dir, PermissionsExt::from_mode(0o755))?;
+    Ok(dir)
+}
+
+/// The one that was built with the benchmark, unless `FLOTILLA` names another.
+pub fn binary() -> Command {
+    let mut command = Command::new(env::var("FLOTILLA").unwrap_or_else(|_| env!("CARGO_BIN_EXE_flotilla").into()));
+    command.env("FLOTILLA_LOG", "warn");
+    command
+}
+
+pub fn origin(dir: &Path, most: u64) -> Result<Server> {
+    fs::write(dir.join("large"), vec![7; 1 << 20])?;
+    let listens = HOSTS.map(|host| format!("listen {host}:{ORIGIN_PORT} backlog=4096;")).concat();
+    let config = format!(
+        "events {{ worker_connections {}; }}
+        http {{ access_log off; sendfile on; keepalive_requests 100000000; keepalive_timeout 600;
+            server {{ {listens} root {}; location = / {{ return 200 ok; }} }} }}",
+        2 * most,
+        dir.display()
+    );
+    start_nginx("origin", ORIGIN_PORT, dir, &config)
+}
+
+pub fn start_nginx(name: &'static str, port: u16, dir: &Path, config: &str) -> Result<Server> {
+    let globals = format!("daemon off; master_process off; pid {}/{name}.pid;", dir.display());
+    Server::start(name, port, dir, config, Command::new("nginx").args(["-e", "stderr", "-g", &globals, "-c"]))
+}
+
+pub struct Server {
+    pub name: &'static str,
+    pub port: u16,
+    pub child: Child,
+}
+
+impl Server {
+    /// Adds the config's path to `command`.
+    pub fn start(name: &'static str, port: u16, dir: &Path, config: &str, command: &mut Command) -> Result<Self> {
+        fs::write(dir.join(name), config)?;
+        Self::spawn(name, port, command.arg(dir.join(name)))
+    }
+
+    /// Returns once it listens.
+    pub fn spawn(name: &'static str, port: u16, command: &mut Command) -> Result<Self> {
+        let child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
+        let mut server = Self { name, port, child };
+        while TcpStream::connect((HOSTS[2], port)).is_err() {
+            ensure!(server.child.try_wait()?.is_none(), "{name} did not start");
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(server)
+    }
+
+    /// User and system time, which Linux reports in hundredths of a second.
+    fn cpu_micros(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        Ok((number(stat.split(' ').nth(13))? + number(stat.split(' ').nth(14))?) * 1e4)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}
+
+/// The number that `text` starts with.
+pub fn number(text: Option<&str>) -> Result<f64> {
+    Ok(text.and_then(|text| text.split_whitespace().next()).context("a figure is missing")?.parse()?)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

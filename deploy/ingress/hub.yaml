@@ -1,0 +1,24 @@
+# Apply this to the hub. It is all that `flotilla ingress` may do there. docs/ingress.md has the steps.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flotilla-ingress
+  labels: {karmada.io/system: "true"} # No policy sends it to a member.
+rules:
+- {apiGroups: [networking.karmada.io], resources: [multiclusteringresses], verbs: [get, list, watch]}
+- {apiGroups: [networking.karmada.io], resources: [multiclusteringresses/status], verbs: [patch]}
+- {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+- {apiGroups: [cluster.karmada.io], resources: [clusters], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+# It reaches no Secret. Each namespace grants its own certificates, by name.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: flotilla-ingress
+  labels: {karmada.io/system: "true"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flotilla-ingress}
+subjects:
+- {kind: ServiceAccount, namespace: karmada-system, name: ingress}

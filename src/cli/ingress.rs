@@ -1,0 +1,125 @@
+//! `flotilla ingress`: serves the hub's MultiClusterIngresses.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use ipnet::IpNet;
+
+use super::hub::HubFlags;
+use super::{duration, termination};
+use crate::api::traffic;
+use crate::ingress::{self, Settings};
+
+const MAX_THREADS: u16 = 256;
+
+/// Serve the hub's MultiClusterIngresses: HTTP, WebSockets and gRPC, to pods in any member
+#[derive(clap::Args)]
+#[command(after_help = "\
+With neither --http nor --https, it listens on 0.0.0.0:8080 and 0.0.0.0:8443. deploy/ingress runs it in a member.
+
+Examples:
+  flotilla ingress --kubeconfig hub.kubeconfig
+  flotilla ingress --class nginx --http 0.0.0.0:80 --https 0.0.0.0:443 --publish-address 203.0.113.7")]
+pub struct Args {
+    /// The ingressClassName to serve
+    #[arg(long, value_name = "NAME", default_value = "flotilla", value_parser = host_name)]
+    class: String,
+
+    /// Where to listen without TLS; may be repeated
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
+    http: Vec<SocketAddr>,
+
+    /// Where to listen with TLS; may be repeated
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
+    https: Vec<SocketAddr>,
+
+    /// Where to serve /metrics, /healthz and /readyz [default: nowhere]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
+    metrics: Option<SocketAddr>,
+
+    /// IP address or host name to put in the status of what it serves; may be repeated
+    #[arg(long, value_name = "ADDRESS", value_parser = published)]
+    publish_address: Vec<String>,
+
+    /// Network whose X-Forwarded-* headers are believed; may be repeated
+    #[arg(long, value_name = "CIDR")]
+    trusted_proxy: Vec<IpNet>,
+
+    /// File to append a line to for each request; `-` is standard output, and `off` is none
+    #[arg(long, value_name = "FILE", default_value = "-")]
+    access_log: PathBuf,
+
+    /// Threads that serve requests [default: one for each core]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_THREADS)))]
+    threads: Option<u16>,
+
+    /// How long one endpoint may take to accept a connection
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = limit)]
+    connect_timeout: Duration,
+
+    /// How long a request, a stream or a WebSocket may go without progress
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = limit)]
+    timeout: Duration,
+
+    /// How long a client may take over the TLS handshake and the head of a request
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = limit)]
+    header_timeout: Duration,
+
+    /// How long a client's connection stays open between requests
+    #[arg(long, value_name = "DURATION", default_value = "75s", value_parser = limit)]
+    idle_timeout: Duration,
+
+    /// How long requests in flight may take after SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = limit)]
+    drain_timeout: Duration,
+
+    #[command(flatten)]
+    hub: HubFlags,
+}
+
+pub async fn run(mut args: Args) -> Result<()> {
+    let stop = termination()?;
+    if args.http.is_empty() && args.https.is_empty() {
+        (args.http, args.https) = (vec![([0; 4], 8080).into()], vec![([0; 4], 8443).into()]);
+    }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS.into());
+    let settings = Settings {
+        class: args.class,
+        http: args.http,
+        https: args.https,
+        metrics: args.metrics,
+        threads: args.threads.map_or(cores, usize::from),
+        publish_addresses: args.publish_address,
+        trusted_proxies: args.trusted_proxy,
+        access_log: Some(args.access_log).filter(|path| path != "off"),
+        connect_timeout: args.connect_timeout,
+        timeout: args.timeout,
+        header_timeout: args.header_timeout,
+        idle_timeout: args.idle_timeout,
+        drain_timeout: args.drain_timeout,
+    };
+    ingress::run(args.hub.connect().await?, settings, stop).await
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.parse::<SocketAddr>().ok().filter(|address| address.port() != 0);
+    address.ok_or("expected an address and a port, such as 0.0.0.0:80 or [::]:80")
+}
+
+fn published(text: &str) -> Result<String, &'static str> {
+    let address = text.parse::<IpAddr>().map(|address| address.to_string());
+    address
+        .or_else(|_| host_name(text))
+        .map_err(|_| "expected an IP address or a host name in lower case, with no port")
+}
+
+fn host_name(text: &str) -> Result<String, &'static str> {
+    traffic::is_host_name(text).then(|| text.into()).ok_or("expected lower-case letters, digits, `-` and `.`")
+}
+
+fn limit(text: &str) -> Result<Duration, &'static str> {
+    let limit = Some(duration(text)?).filter(|limit| !limit.is_zero() && *limit <= Duration::from_hours(30 * 24));
+    limit.ok_or("must be more than 0, and at most 30d")
+}

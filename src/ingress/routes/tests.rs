@@ -1,0 +1,120 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::backends::{Group, Target};
+
+struct Everywhere;
+
+impl Sources for Everywhere {
+    fn groups(&self, target: &Target) -> Result<Vec<Group>, String> {
+        let group = |cluster: &str| Group { cluster: cluster.into(), weight: 1, standby: false, addresses: Vec::new() };
+        if target.service == "missing" { Err("no such Service".into()) } else { Ok(vec![group("a"), group("b")]) }
+    }
+
+    fn certificate(&self, _: &str, _: &str) -> (Option<Arc<CertifiedKey>>, Option<String>) {
+        (None, None)
+    }
+
+    fn route(&mut self, ingress: &str) -> Route {
+        let second = Duration::from_secs(1);
+        let settings = Settings { timeout: second, connect_timeout: second, ..Settings::default() };
+        Route::new(ingress.into(), Arc::new(Counts::new(1)), &settings)
+    }
+}
+
+fn backend(service: &str) -> Value {
+    json!({"service": {"name": service, "port": {"number": 80}}})
+}
+
+/// Each rule is `HOST TYPE PATH SERVICE`. Names sort as ages do.
+fn ingress(name: &str, rules: &[&str], more: Value) -> Arc<Value> {
+    let rule = |rule: &&str| {
+        let words: Vec<_> = rule.split(' ').collect();
+        json!({"host": words[0], "http": {"paths": [{"pathType": words[1], "path": words[2], "backend": backend(words[3])}]}})
+    };
+    let mut ingress = json!({"metadata": {"name": name}, "spec": {"rules": Vec::from_iter(rules.iter().map(rule))}});
+    json_patch::merge(&mut ingress, &more);
+    Arc::new(ingress)
+}
+
+fn service<'a>(table: &'a Table, url: &str) -> &'a str {
+    let (host, path) = url.split_at(url.find('/').unwrap());
+    let Some(route) = table.find(host, path) else { return "404" };
+    table.routes[route].backend.id.as_ref().map_or("503", |(_, target)| &target.service)
+}
+
+fn reasons(report: &Report) -> Vec<&str> {
+    report.warnings.iter().map(|(reason, _)| *reason).collect()
+}
+
+#[test]
+fn hosts_and_paths_match_as_kubernetes_says() {
+    let rules = [
+        "a.test Prefix /web/ web",
+        "a.test Exact /web exact",
+        "a.test Prefix /web/api api",
+        "a.test Exact /dir/ dir",
+        "a.test Prefix /gone missing",
+        "*.test Prefix / wild",
+        " ImplementationSpecific /any any",
+    ];
+    let older = ingress("1", &rules, json!({}));
+    let newer = ingress("2", &["a.test Prefix /web thief", "a.test Prefix /own own"], json!({}));
+    let (table, reports) = build(vec![newer, older], &mut Everywhere);
+    for (url, wanted) in [
+        ("a.test/web", "exact"),
+        ("a.test/web/", "web"),
+        ("a.test/web/apiary", "web"),
+        ("a.test/web/api/1", "api"),
+        ("a.test/website", "404"),
+        ("a.test/dir", "404"),
+        ("a.test/dir/", "dir"),
+        ("a.test/gone", "503"),
+        ("a.test/own", "own"),
+        ("b.test/web", "wild"),
+        ("c.b.test/web", "404"),
+        ("test/any/thing", "any"),
+    ] {
+        assert_eq!(service(&table, url), wanted, "{url}");
+    }
+    assert_eq!((reasons(&reports[0]), reasons(&reports[1])), (vec!["BackendUnusable"], vec!["Conflict"]));
+}
+
+#[test]
+fn a_default_back_end_serves_its_own_hosts_first() {
+    let with_rules = ingress("1", &["a.test Prefix /web web"], json!({"spec": {"defaultBackend": backend("own")}}));
+    let without = ingress("2", &[], json!({"spec": {"defaultBackend": backend("all")}}));
+    let (alone, both) =
+        (build(vec![with_rules.clone()], &mut Everywhere).0, build(vec![with_rules, without], &mut Everywhere).0);
+    assert_eq!(
+        [service(&alone, "b.test/"), service(&both, "a.test/"), service(&both, "b.test/")],
+        ["own", "own", "all"]
+    );
+}
+
+#[test]
+fn each_annotation_is_obeyed_or_reported() {
+    let built = |name: &str, value: &str| {
+        let more = json!({
+            "metadata": {"annotations": {format!("nginx.ingress.kubernetes.io/{name}"): value, "team": "shop"}},
+            "spec": {"tls": [{"hosts": ["*.test"]}]}, "status": {"trafficBlockClusters": ["a"]},
+        });
+        let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web"], more)], &mut Everywhere);
+        (table.routes[0].clone(), reasons(&reports[0]).concat())
+    };
+    assert_eq!(built("proxy-body-size", "8M").0.max_body, 8 << 20);
+    assert_eq!(built("proxy-body-size", "0").0.max_body, u64::MAX);
+    assert_eq!(built("proxy-read-timeout", "90").0.timeout.as_secs(), 90);
+    assert_eq!(["true", "false"].map(|value| built("ssl-redirect", value).0.needs_tls), [true, false]);
+    for (name, value, reason, clusters) in [
+        ("backend-protocol", "GRPC", "", 1),
+        ("backend-protocol", "HTTPS", "InvalidAnnotation", 1),
+        ("proxy-read-timeout", "99999999999999999", "InvalidAnnotation", 1),
+        ("rewrite-target", "/", "UnsupportedAnnotation", 1),
+        ("auth-url", "http://auth", "UnsupportedAnnotation", 0),
+        ("whitelist-source-range", "10.0.0.0/8", "UnsupportedAnnotation", 0),
+    ] {
+        let (route, found) = built(name, value);
+        assert_eq!((found.as_str(), route.backend.groups.len()), (reason, clusters), "{name}");
+    }
+}

@@ -1,0 +1,153 @@
+//! A client's HTTP/2 connection. hyper does the framing. Requests then follow the rules of HTTP/1.1 ones, and go out on
+//! the same connections, except gRPC.
+
+use std::convert::Infallible;
+use std::io::Cursor;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, COOKIE, HOST};
+use http::request::Parts;
+use http::{Response, StatusCode};
+use http_body_util::{BodyExt, Full};
+use httparse::Header;
+use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncReadExt;
+
+use super::call::Call;
+use super::http1::Connection;
+use super::timer::Timer;
+use super::{Worker, downgrade, grpc};
+use crate::ingress::message::{Client, MAX_HEAD_BYTES, MAX_HEADERS, Refusal, Request};
+
+const MAX_STREAMS: u32 = 250;
+/// How long a client that has gone quiet gets to see the GOAWAY.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+pub type Streamed = Pin<Box<dyn hyper::body::Body<Data = Bytes, Error = Error>>>;
+
+/// Keeps hyper's tasks on this thread.
+#[derive(Clone, Copy)]
+pub struct Local;
+
+/// One stream's deadline. Progress on any stream also keeps its connection from being idle.
+pub struct Pulse {
+    pub timer: Timer,
+    limit: Duration,
+    session: Rc<Session>,
+}
+
+struct Session {
+    worker: Rc<Worker>,
+    client: Client,
+    timer: Timer,
+}
+
+pub async fn serve(Connection { worker, client, socket, timer, input, .. }: Connection) {
+    let (reader, writer) = tokio::io::split(socket.into_stream());
+    let stream = tokio::io::join(Cursor::new(input.unread().to_vec()).chain(reader), writer);
+    drop(input);
+    timer.allow(worker.settings.idle_timeout);
+    let session = Rc::new(Session { worker, client, timer });
+    let shared = session.clone();
+    let service = service_fn(move |request| answer(shared.clone(), request));
+    let mut builder = http2::Builder::new(Local);
+    builder.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    match session.worker.draining.run_until_cancelled(session.timer.guard(connection.as_mut())).await {
+        Some(Some(_)) => return,
+        Some(None) => session.timer.allow(FAREWELL),
+        None => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    session.timer.guard(connection).await;
+}
+
+async fn answer(session: Rc<Session>, request: http::Request<Incoming>) -> Result<Response<Streamed>, Infallible> {
+    let (head, body) = request.into_parts();
+    let cookies =
+        head.headers.get_all(COOKIE).iter().map(|crumb| crumb.as_bytes()).collect::<Vec<_>>().join(&b"; "[..]);
+    let headers = as_http1(&head, &cookies, !body.is_end_stream());
+    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+    let request = match Request::new(head.method.as_str(), target, false, &headers) {
+        Ok(_) if headers.len() > MAX_HEADERS => Err(Refusal::LARGE_HEAD),
+        request => request,
+    };
+    let request = match request {
+        Ok(request) => request,
+        Err(refusal) => return Ok(refuse(&Call::unreadable(&session.worker, &session.client), &refusal)),
+    };
+    let (mut call, verdict) = Call::admit(&session.worker, &session.client, &request);
+    let pulse =
+        Rc::new(Pulse { timer: Timer::new(call.route.timeout), limit: call.route.timeout, session: session.clone() });
+    pulse.beat();
+    let client = &session.client;
+    let answered = match verdict {
+        Err(refusal) => Err(refusal),
+        Ok(()) if grpc::is_grpc(&request) => Box::pin(grpc::forward(&mut call, client, &request, body, pulse)).await,
+        Ok(()) => downgrade::forward(&mut call, client, &request, body, pulse).await,
+    };
+    Ok(match answered {
+        Ok(response) => {
+            call.status.set(response.status().as_u16());
+            response.map(|body| counted(body, call))
+        }
+        Err(refusal) => refuse(&call, &refusal),
+    })
+}
+
+fn as_http1<'a>(head: &'a Parts, cookies: &'a [u8], has_body: bool) -> Vec<Header<'a>> {
+    let authority = head.uri.authority().map(|authority| authority.as_str().as_bytes());
+    let needs_chunks = has_body && !head.headers.contains_key(CONTENT_LENGTH);
+    let own = [
+        ("host", authority),
+        ("cookie", Some(cookies).filter(|cookies| !cookies.is_empty())),
+        ("transfer-encoding", needs_chunks.then_some(&b"chunked"[..])),
+    ];
+    let theirs = head.headers.iter().filter(|(name, _)| *name != COOKIE && (*name != HOST || authority.is_none()));
+    let own = own.into_iter().filter_map(|(name, value)| Some(Header { name, value: value? }));
+    own.chain(theirs.map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() })).collect()
+}
+
+/// The call ends with the body.
+fn counted(body: Streamed, call: Call) -> Streamed {
+    Box::pin(body.map_frame(move |frame| {
+        let call = &call;
+        call.sent.set(call.sent.get() + frame.data_ref().map_or(0, |data| data.len() as u64));
+        frame
+    }))
+}
+
+fn refuse(call: &Call, refusal: &Refusal) -> Response<Streamed> {
+    call.refuse(refusal);
+    let head = refusal.headers().fold(Response::builder(), |head, (name, value)| head.header(name, value));
+    let body = whole(if call.is_head { Bytes::new() } else { refusal.body().into() });
+    head.status(refusal.status).body(body).unwrap_or_else(|_| {
+        let mut response = Response::new(whole(Bytes::new()));
+        *response.status_mut() = StatusCode::BAD_REQUEST;
+        response
+    })
+}
+
+pub fn whole(data: Bytes) -> Streamed {
+    Box::pin(Full::new(data).map_err(|never| -> Error { match never {} }))
+}
+
+impl Pulse {
+    pub fn beat(&self) {
+        self.timer.allow(self.limit);
+        self.session.timer.allow_at_least(self.limit + self.session.worker.settings.idle_timeout);
+    }
+}
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for Local {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
+    }
+}

@@ -1,0 +1,74 @@
+//! One deadline for a connection, which moves with every request and every piece of a body.
+//!
+//! Moving it later only stores a time. The runtime's timer stays where it was, and is set anew when it rings early.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep_until};
+
+pub struct Timer {
+    deadline: Cell<Instant>,
+    /// Made when something first has to wait.
+    alarm: RefCell<Option<Pin<Box<Sleep>>>>,
+}
+
+impl Timer {
+    pub fn new(limit: Duration) -> Self {
+        Self { deadline: Cell::new(Instant::now() + limit), alarm: RefCell::new(None) }
+    }
+
+    pub fn allow(&self, limit: Duration) {
+        self.deadline.set(Instant::now() + limit);
+    }
+
+    pub fn allow_at_least(&self, limit: Duration) {
+        self.deadline.set(self.deadline.get().max(Instant::now() + limit));
+    }
+
+    /// `None` if the deadline passes first.
+    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(value) => Poll::Ready(Some(value)),
+            Poll::Pending => self.poll_passed(cx).map(|()| None),
+        })
+        .await
+    }
+
+    fn poll_passed(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let (deadline, mut alarm) = (self.deadline.get(), self.alarm.borrow_mut());
+        let alarm = alarm.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if deadline < alarm.deadline() {
+            alarm.as_mut().reset(deadline);
+        }
+        loop {
+            ready!(alarm.as_mut().poll(cx));
+            if alarm.deadline() >= deadline {
+                return Poll::Ready(());
+            }
+            alarm.as_mut().reset(deadline);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_deadline_moves_both_ways() {
+        let (timer, start) = (Timer::new(Duration::from_secs(10)), Instant::now());
+        let work = async {
+            for limit in [10, 60, 2] {
+                tokio::time::sleep(Duration::from_secs(8)).await;
+                timer.allow(Duration::from_secs(limit));
+            }
+            std::future::pending::<()>().await
+        };
+        assert_eq!((timer.guard(work).await, start.elapsed().as_secs()), (None, 26));
+    }
+}
