@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use self::names::Names;
 use self::resolve::{ServicePorts, Slice};
 use crate::api::json::Json;
+use crate::api::karmada::service::{DERIVED_PREFIX, VIA_LABEL};
 use crate::api::traffic::{self, INGRESS_ADDRESS};
 pub use crate::api::traffic::{Policy, Via};
 use crate::client::{Client, Mirror, collection_path, escape};
@@ -63,7 +64,7 @@ impl Follower {
     pub fn start(client: Client) -> Self {
         let changed = Arc::new(Notify::new());
         let slices = collection_path("discovery.k8s.io/v1", "endpointslices", "");
-        let slices = format!("{slices}?labelSelector={}", escape(traffic::VIA));
+        let slices = format!("{slices}?labelSelector={}", escape(VIA_LABEL));
         let clusters = collection_path("cluster.karmada.io/v1alpha1", "clusters", "");
         let ingress = |cluster: &Value| {
             cluster.annotation(INGRESS_ADDRESS).and_then(traffic::ingress_addresses).unwrap_or_default()
@@ -96,7 +97,7 @@ impl Follower {
         let Target { namespace, service, port, policy } = target;
         let (services, slices, clusters) = (self.services.lock(), self.slices.lock(), self.clusters.lock());
         let find = |name: String| services.objects.get(&(namespace.clone(), name));
-        let ports = find(service.clone()).or_else(|| find(format!("derived-{service}")));
+        let ports = find(service.clone()).or_else(|| find(format!("{DERIVED_PREFIX}{service}")));
         let ports = ports.ok_or_else(|| format!("the hub has no Service {namespace}/{service}"))?;
         let name =
             ports.name_of(port).ok_or_else(|| format!("Service {namespace}/{service} has no TCP port {port}"))?;

@@ -7,10 +7,8 @@ use serde_json::Value;
 
 use super::{Group, Policy, Port, Via};
 use crate::api::json::Json;
-use crate::api::traffic::{INGRESS_ADDRESS, VIA};
-
-const SERVICE_LABEL: &str = "multicluster.kubernetes.io/service-name";
-const CLUSTER_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
+use crate::api::karmada::service::{CLUSTER_LABEL, SERVICE_LABEL, VIA_LABEL};
+use crate::api::traffic::INGRESS_ADDRESS;
 
 /// The names and numbers of TCP ports.
 #[derive(PartialEq)]
@@ -121,7 +119,7 @@ impl Slice {
         Self {
             service: slice.label(SERVICE_LABEL).unwrap_or_default().into(),
             cluster: slice.label(CLUSTER_LABEL).unwrap_or_default().into(),
-            via: slice.label(VIA).and_then(Via::named),
+            via: slice.label(VIA_LABEL).and_then(Via::named),
             ports: ServicePorts::of(slice.items(&["ports"])),
             is_ipv6: slice["addressType"] == "IPv6",
             hosts: slice.items(&["endpoints"]).iter().filter_map(host).collect(),
@@ -139,7 +137,7 @@ mod tests {
         let endpoints: Vec<_> =
             hosts.iter().map(|host| json!({"addresses": [host], "conditions": conditions})).collect();
         Slice::read(&json!({
-            "metadata": {"labels": {CLUSTER_LABEL: cluster, VIA: via}},
+            "metadata": {"labels": {CLUSTER_LABEL: cluster, VIA_LABEL: via}},
             "addressType": if hosts[0].contains(':') { "IPv6" } else { "IPv4" },
             "ports": [{"name": "other", "port": 1}, {"name": "http", "port": port}], "endpoints": endpoints,
         }))

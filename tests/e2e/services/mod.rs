@@ -14,7 +14,7 @@ const MCS_API: &str = "multicluster.x-k8s.io/v1alpha1";
 const QUICK: &[&str] = &["--cluster-failure-threshold=1s", "--cluster-success-threshold=1s"];
 
 /// Sends the hub's own two CRDs to the members, where an earlier test may have left them.
-fn send_definitions(s: &Scene) {
+pub fn send_definitions(s: &Scene) {
     let crd = |plural| {
         let name = format!("{plural}.multicluster.x-k8s.io");
         json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}})
