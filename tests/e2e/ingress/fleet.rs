@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::origin::{Load, Origin};
 use super::{Ingress, route};
 use crate::harness::scene::{Scene, arrives, merged, on};
-use crate::harness::{Api, Backend, KubeApiserver, Process, eventually, eventually_within, path_of};
+use crate::harness::{Api, Backend, JSON, KubeApiserver, Process, eventually, eventually_within, path_of};
 
 const MCS_API: &str = "multicluster.x-k8s.io/v1alpha1";
 const ISOLATED: &str = "FLOTILLA_TEST_ISOLATED";
@@ -40,7 +40,7 @@ fn a_workload_moves_between_members_under_load_and_no_request_fails() {
     };
     let curl = || ingress.curl(&["http://demo.localdev.me/web"]).ok();
     located("cluster-1");
-    assert!(curl().starts_with("Hello, world! from 10.1."));
+    assert_eq!(curl().get(..24), Some("Hello, world! from 10.1."));
 
     let load = Load::start(ingress.http, "demo.localdev.me/web");
     s.hub.patch(&path_of(&exposure), &json!({"spec": on(&["cluster-1", "cluster-2"])}));
@@ -50,7 +50,7 @@ fn a_workload_moves_between_members_under_load_and_no_request_fails() {
     eventually("the old servers have stopped", || pods[0].0.lock().is_empty());
     located("cluster-2");
     load.ends_with_no_failure();
-    assert!(curl().starts_with("Hello, world! from 10.2."));
+    assert_eq!(curl().get(..24), Some("Hello, world! from 10.2."));
 }
 
 #[test]
@@ -89,19 +89,28 @@ struct Pods(Arc<parking_lot::Mutex<BTreeMap<String, Origin>>>);
 
 impl Pods {
     fn start(member: &Api, namespace: &str) -> Self {
-        let (pods, events) = (Self(Arc::default()), member.watch(&format!("/api/v1/namespaces/{namespace}/pods")));
-        let servers = pods.0.clone();
-        thread::spawn(move || events.for_each(|event| Self::follow(&mut servers.lock(), &event["object"])));
+        let (pods, member, path) =
+            (Self(Arc::default()), member.clone(), format!("/api/v1/namespaces/{namespace}/pods"));
+        let alive = Arc::downgrade(&pods.0);
+        thread::spawn(move || {
+            while let Some(servers) = alive.upgrade() {
+                if let Some(listed) = member.send("GET", &path, JSON, "").body["items"].as_array() {
+                    Self::follow(&mut servers.lock(), listed);
+                }
+                thread::sleep(Duration::from_millis(20));
+            }
+        });
         pods
     }
 
-    fn follow(servers: &mut BTreeMap<String, Origin>, pod: &Value) {
-        let Some(ip) = pod["status"]["podIP"].as_str() else { return };
-        if pod["metadata"]["deletionTimestamp"].is_string() {
-            servers.remove(ip);
-        } else if !servers.contains_key(ip) {
-            let address = SocketAddr::new(ip.parse().unwrap(), 8080);
-            servers.insert(ip.into(), Origin::start_at(address, &format!("Hello, world! from {ip}")));
+    fn follow(servers: &mut BTreeMap<String, Origin>, pods: &[Value]) {
+        let running = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let addresses: Vec<_> = running.filter_map(|pod| pod["status"]["podIP"].as_str()).collect();
+        servers.retain(|ip, _| addresses.contains(&ip.as_str()));
+        for ip in addresses {
+            let start =
+                || Origin::start_at(SocketAddr::new(ip.parse().unwrap(), 8080), &format!("Hello, world! from {ip}"));
+            servers.entry(ip.into()).or_insert_with(start);
         }
     }
 }
