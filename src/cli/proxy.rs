@@ -32,6 +32,6 @@ pub async fn run(args: Args) -> Result<()> {
     if !args.check {
         return proxy::run(&args.config).await;
     }
-    proxy::Config::load(&args.config)?;
+    proxy::verify(&args.config).await?;
     Ok(writeln!(io::stdout(), "{} is valid", args.config.display())?)
 }

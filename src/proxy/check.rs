@@ -1,5 +1,7 @@
 //! Active health checks. A fault of the proxy's own, such as running out of files, never counts against a server.
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,10 +21,12 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::config::{Check, Protocol};
+use super::config::{Check, Name, Pool, Protocol};
 use super::health::{State, Verdict};
-use super::pool::{Pool, Server};
+use super::plan::Plan;
+use super::pool::Server;
 use super::worker::{Command, Workers};
 use super::{header, sockets};
 
@@ -30,9 +34,36 @@ use super::{header, sockets};
 const SHUTTING_DOWN: &str = "[-]shutdown failed";
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-pub async fn run(pool: Arc<Pool>, server: Arc<Server>, workers: Workers) {
-    let Some(check) = &pool.config.check else { return };
-    let (name, address) = (&pool.config.name.value, server.address);
+/// The running checks, by pool and server.
+#[derive(Default)]
+pub struct Checks(HashMap<(Name, SocketAddr), (Arc<Server>, AbortOnDropHandle<()>)>);
+
+impl Checks {
+    /// Checks the servers of `plan` and no others. A check that is running keeps its pace, or in a pool that changes
+    /// often none would ever time out.
+    pub fn follow(&mut self, plan: &Plan, workers: &Workers) {
+        let mut running = std::mem::take(&mut self.0);
+        for pool in &plan.pools {
+            for server in pool.members.iter().map(|member| &member.server) {
+                if pool.config.check.is_none() {
+                    server.health.forget();
+                    continue;
+                }
+                let key = (pool.config.name.value.clone(), server.address);
+                let check =
+                    running.remove(&key).filter(|(checked, _)| Arc::ptr_eq(checked, server)).unwrap_or_else(|| {
+                        let task = tokio::spawn(run(pool.config.clone(), server.clone(), workers.clone()));
+                        (server.clone(), AbortOnDropHandle::new(task))
+                    });
+                self.0.insert(key, check);
+            }
+        }
+    }
+}
+
+async fn run(pool: Arc<Pool>, server: Arc<Server>, workers: Workers) {
+    let Some(check) = &pool.check else { return };
+    let (name, address) = (&pool.name.value, server.address);
     let mut ticks = interval(check.interval.0);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut tls = None;
@@ -66,7 +97,7 @@ pub async fn run(pool: Arc<Pool>, server: Arc<Server>, workers: Workers) {
 async fn probe(pool: &Pool, check: &Check, server: &Server, tls: Option<&TlsConnector>) -> Result<Verdict> {
     let mut stream = TcpStream::connect(server.address).await?;
     stream.set_nodelay(true)?;
-    if let Some(version) = pool.config.send_proxy_protocol {
+    if let Some(version) = pool.send_proxy_protocol {
         stream.write_all(&header::encode(version, stream.local_addr()?, server.address)).await?;
     }
     let host = check.host.as_ref().map_or(&server.host, |host| &host.value);

@@ -45,8 +45,8 @@ struct Page {
 }
 
 impl Metrics {
-    /// Reports on `plan` from now on. If it fails, nothing has changed.
-    pub fn serve(&mut self, config: &Config, plan: Arc<Plan>) -> Result<()> {
+    /// If it fails, nothing has changed.
+    pub fn serve(&mut self, config: &Config) -> Result<()> {
         match &config.metrics {
             None => self.server = None,
             Some(listen) if self.server.as_ref().is_some_and(|(address, _)| *address == listen.value.0) => {}
@@ -59,8 +59,11 @@ impl Metrics {
                 self.server = Some((listen.value.0, task));
             }
         }
-        self.page.lock().plan = plan;
         Ok(())
+    }
+
+    pub fn report_on(&self, plan: Arc<Plan>) {
+        self.page.lock().plan = plan;
     }
 
     pub fn count_reload(&self, succeeded: bool) {

@@ -1,14 +1,15 @@
 //! `flotilla proxy`: a TCP load balancer.
 //!
 //! Worker threads each run an event loop over their own sockets, and share only counters and each pool's choice of
-//! server. This task supervises them: it runs the checks, serves metrics and answers signals. A reload takes effect
-//! whole or not at all, and touches no open connection.
+//! server. This task supervises them: it runs the checks, follows the hub, serves metrics and answers signals. A
+//! reload takes effect whole or not at all, and touches no open connection.
 
 mod check;
 mod config;
 mod header;
 mod health;
 mod hello;
+mod hub;
 mod metrics;
 mod pipe;
 mod plan;
@@ -20,14 +21,15 @@ mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use mio::net::TcpListener;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
 
-pub use self::config::Config;
+use self::check::Checks;
+use self::config::Config;
+use self::hub::{Answers, Hub};
 use self::metrics::Metrics;
 use self::plan::Plan;
 use self::worker::{Command, Workers};
@@ -38,33 +40,40 @@ pub async fn run(path: &Path) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
-    let config = load(path).await?;
+    let mut config = load(path).await?;
     let (workers, mut running) = Workers::start(config.threads())?;
     let mut proxy = Proxy {
         workers,
         plan: Arc::default(),
-        checks: JoinSet::new(),
+        checks: Checks::default(),
         metrics: Metrics::default(),
-        drain_timeout: Duration::ZERO,
+        hub: Hub::default(),
+        answers: Answers::new(),
     };
-    proxy.apply(&config)?;
+    proxy.apply(&config).await?;
     notify(&[NotifyState::Ready]);
     loop {
         tokio::select! {
-            _ = hangup.recv() => proxy.reload(path).await,
+            _ = hangup.recv() => proxy.reload(path, &mut config).await,
+            () = proxy.hub.changed() => proxy.follow_hub(&config),
             () = stop() => break,
             Some(ended) = running.join_next() => return ended?.context("a worker thread failed"),
         }
     }
 
     notify(&[NotifyState::Stopping]);
-    tracing::info!("no longer listening; open connections have {:?} to finish", proxy.drain_timeout);
+    tracing::info!("no longer listening; open connections have {:?} to finish", config.drain_timeout.0);
     proxy.workers.tell_each(|| Command::Drain);
     tokio::select! {
-        _ = tokio::time::timeout(proxy.drain_timeout, running.join_all()) => {}
+        _ = tokio::time::timeout(config.drain_timeout.0, running.join_all()) => {}
         () = stop() => {}
     }
     Ok(())
+}
+
+/// Fails if `run` would refuse the file at `path`.
+pub async fn verify(path: &Path) -> Result<()> {
+    hub::client(&load(path).await?).await.map(drop)
 }
 
 /// Off this task, because looking up a host name blocks.
@@ -76,17 +85,22 @@ async fn load(path: &Path) -> Result<Config> {
 struct Proxy {
     workers: Workers,
     plan: Arc<Plan>,
-    checks: JoinSet<()>,
+    checks: Checks,
     metrics: Metrics,
-    drain_timeout: Duration,
+    hub: Hub,
+    /// Those that `plan` was made from.
+    answers: Answers,
 }
 
 impl Proxy {
-    async fn reload(&mut self, path: &Path) {
+    async fn reload(&mut self, path: &Path, config: &mut Config) {
         if let Ok(now) = NotifyState::monotonic_usec_now() {
             notify(&[NotifyState::Reloading, now]);
         }
-        let outcome = load(path).await.and_then(|config| self.apply(&config));
+        let outcome = match load(path).await {
+            Ok(new) => self.apply(&new).await.map(|()| *config = new),
+            Err(error) => Err(error),
+        };
         self.metrics.count_reload(outcome.is_ok());
         let status = match outcome {
             Ok(()) => {
@@ -102,44 +116,55 @@ impl Proxy {
         notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
     }
 
-    fn apply(&mut self, config: &Config) -> Result<()> {
+    async fn apply(&mut self, config: &Config) -> Result<()> {
         let threads = self.workers.count();
         ensure!(
             self.plan.listeners.is_empty() || config.threads.as_ref().is_none_or(|_| config.threads() == threads),
             "{}: the proxy runs {threads} threads, and only a restart can change that",
             config.place(config.threads.as_ref().map_or(1, |threads| threads.referenced.line()))
         );
-        let plan = Arc::new(Plan::new(config, &self.plan));
+        let hub = self.hub.prepare(config).await?;
+        let answers = if self.hub.is_synced() { &self.hub } else { &hub }.answers(config);
+        let plan = Plan::new(config, &answers, &self.plan);
         let mut sockets = Vec::new();
         for listen in config.listeners.iter().map(|listener| &listener.listen) {
             let is_new = self.plan.listeners.iter().all(|old| old.address != listen.value.0);
             let bound = if is_new { sockets::listen(listen.value.0, threads) } else { Ok(Vec::new()) };
             sockets.push(bound.with_context(|| config.cannot_listen(listen))?);
         }
-        self.metrics.serve(config, plan.clone())?;
+        self.metrics.serve(config)?;
 
         // Nothing can fail from here on.
-        self.checks = JoinSet::new();
-        for pool in &plan.pools {
-            for server in pool.members.iter().map(|member| &member.server) {
-                if pool.config.check.is_some() {
-                    self.checks.spawn(check::run(pool.clone(), server.clone(), self.workers.clone()));
-                } else {
-                    server.health.forget();
-                }
-            }
+        self.checks = Checks::default();
+        let capacity = self.serve(plan, answers, sockets);
+        for listener in &self.plan.listeners {
+            let room = listener.max_connections.min(capacity);
+            tracing::info!("{} listens on {}, for up to {room} connections", listener.name, listener.address);
         }
-        let capacity = sockets::capacity(&plan, threads);
+        self.hub.hand_over(hub, config);
+        Ok(())
+    }
+
+    fn follow_hub(&mut self, config: &Config) {
+        let answers = self.hub.answers(config);
+        if answers != self.answers {
+            self.serve(self.plan.updated(config, &answers), answers, Vec::new());
+        }
+    }
+
+    /// `sockets` has each thread's, for the listeners that are new. Returns how many connections there is room for.
+    fn serve(&mut self, plan: Plan, answers: Answers, mut sockets: Vec<Vec<TcpListener>>) -> usize {
+        let capacity = sockets::capacity(&plan, self.workers.count());
+        sockets.resize_with(plan.listeners.len(), Vec::new);
         self.workers.tell_each(|| Command::Serve {
             listeners: plan.listeners.iter().cloned().zip(sockets.iter_mut().map(Vec::pop)).collect(),
             capacity,
         });
-        for listener in &plan.listeners {
-            let room = listener.max_connections.min(capacity);
-            tracing::info!("{} listens on {}, for up to {room} connections", listener.name, listener.address);
-        }
-        (self.plan, self.drain_timeout) = (plan, config.drain_timeout.0);
-        Ok(())
+        self.checks.follow(&plan, &self.workers);
+        hub::log_changes(&self.answers, &answers);
+        (self.plan, self.answers) = (Arc::new(plan), answers);
+        self.metrics.report_on(self.plan.clone());
+        capacity
     }
 }
 

@@ -1,5 +1,5 @@
-//! A config, ready to serve. It never changes: a reload makes a new one, which inherits the counters and the health
-//! of every listener and server that it shares with the old.
+//! A config, ready to serve. It never changes: a reload, or news from the hub, makes a new one, which inherits the
+//! counters and the health of every listener and server that it shares with the old.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use super::config::{self, Config, Name, Network};
+use super::hub::{self, Answers, Backend};
 use super::pool::Pool;
 
 /// How long a client may take over its PROXY header or ClientHello, unless `waitForHello` says.
@@ -66,14 +67,35 @@ impl Cut {
 }
 
 impl Plan {
-    pub fn new(config: &Config, old: &Self) -> Self {
-        let pools = Vec::from_iter(config.pools.iter().map(|pool| {
+    pub fn new(config: &Config, answers: &Answers, old: &Self) -> Self {
+        let pools = config.pools.iter().map(|pool| {
             let old = old.pools.iter().find(|old| old.config.name.value == pool.name.value);
-            Arc::new(Pool::new(pool, old.map(Arc::as_ref)))
-        }));
+            Arc::new(Pool::new(Arc::new(pool.clone()), found(config, answers, pool), old.map(Arc::as_ref)))
+        });
+        Self::with_pools(config, pools.collect(), old)
+    }
+
+    /// For the same config. A pool whose servers are the same goes on with its round.
+    pub fn updated(&self, config: &Config, answers: &Answers) -> Self {
+        let pools = self.pools.iter().map(|old| match found(config, answers, &old.config) {
+            same if same == old.found => old.clone(),
+            found => Arc::new(Pool::new(old.config.clone(), found, Some(old))),
+        });
+        Self::with_pools(config, pools.collect(), self)
+    }
+
+    fn with_pools(config: &Config, pools: Vec<Arc<Pool>>, old: &Self) -> Self {
         let listeners = config.listeners.iter().map(|listener| Arc::new(Listener::new(listener, &pools, old)));
         Self { listeners: listeners.collect(), pools }
     }
+}
+
+/// Without the proxy's own addresses, which would make a loop.
+fn found(config: &Config, answers: &Answers, pool: &config::Pool) -> Vec<Backend> {
+    let Some(Ok(groups)) = answers.get(&pool.name.value) else { return Vec::new() };
+    let mut backends = hub::backends(groups);
+    backends.retain(|backend| !config.listeners.iter().any(|listener| listener.listen.value.covers(backend.address)));
+    backends
 }
 
 impl Listener {
@@ -132,7 +154,7 @@ mod tests {
                       {sni: [A.b.example], pool: exact}]";
         let pools = ["wide", "narrow", "exact", "rest"].map(pool).concat();
         let file = format!("listeners: [{{name: l, listen: 2, pool: rest, routes: {routes}}}]\npools:\n{pools}");
-        let plan = Plan::new(&Config::parse(file.as_bytes(), "".as_ref()).unwrap(), &Plan::default());
+        let plan = Plan::new(&Config::parse(file.as_bytes(), "".as_ref()).unwrap(), &Answers::new(), &Plan::default());
         let cases = [
             (Some("a.b.example"), "exact"),
             (Some("x.a.b.example"), "narrow"),

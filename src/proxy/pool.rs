@@ -1,5 +1,6 @@
 //! A pool of servers, and the choice among them. A dead server, or one of weight 0, is never chosen.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 use std::sync::Arc;
@@ -9,12 +10,15 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::config::{self, Balance};
+use super::config::{self, Balance, Endpoint};
 use super::health::{Health, State};
+use super::hub::Backend;
 
 #[derive(Debug)]
 pub struct Pool {
-    pub config: config::Pool,
+    pub config: Arc<config::Pool>,
+    /// The members that came from the hub.
+    pub found: Vec<Backend>,
     pub members: Vec<Member>,
     /// How far each member is behind its share. Threads take turns here, so shares are exact across them.
     credit: Mutex<Vec<i64>>,
@@ -24,7 +28,15 @@ pub struct Pool {
 pub struct Member {
     pub server: Arc<Server>,
     pub weight: u16,
-    backup: bool,
+    role: Role,
+}
+
+/// Each is used only while none before it is up.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Role {
+    Active,
+    Standby,
+    Backup,
 }
 
 /// What outlives a reload.
@@ -45,18 +57,23 @@ pub struct Server {
 pub struct Lease(Arc<Server>);
 
 impl Pool {
-    pub fn new(config: &config::Pool, old: Option<&Self>) -> Self {
-        let mut members = Vec::new();
+    pub fn new(config: Arc<config::Pool>, found: Vec<Backend>, old: Option<&Self>) -> Self {
+        let known = old.iter().flat_map(|old| &old.members).map(|member| &member.server);
+        let known: HashMap<_, _> = known.map(|server| (server.address, server)).collect();
+        let member = |host: String, address, weight, role| {
+            let known = known.get(&address).filter(|server| server.host == host).copied().cloned();
+            Member { server: known.unwrap_or_else(|| Arc::new(Server::new(host, address))), weight, role }
+        };
+        let mut members = Vec::from_iter(found.iter().map(|&Backend { address, weight, standby }| {
+            member(address.ip().to_string(), address, weight, if standby { Role::Standby } else { Role::Active })
+        }));
         for config::Server { address, weight, backup } in &config.servers {
-            let host = &address.value.host;
-            for &address in &address.value.addresses {
-                let mut known = old.iter().flat_map(|old| &old.members).map(|member| &member.server);
-                let known = known.find(|server| server.address == address && server.host == *host).cloned();
-                let server = known.unwrap_or_else(|| Arc::new(Server::new(host.clone(), address)));
-                members.push(Member { server, weight: *weight, backup: *backup });
-            }
+            let (Endpoint { host, addresses }, role) =
+                (&address.value, if *backup { Role::Backup } else { Role::Active });
+            let own = addresses.iter().filter(|address| found.iter().all(|backend| backend.address != **address));
+            members.extend(own.map(|address| member(host.clone(), *address, *weight, role)));
         }
-        Self { config: config.clone(), credit: Mutex::new(vec![0; members.len()]), members }
+        Self { config, found, credit: Mutex::new(vec![0; members.len()]), members }
     }
 
     /// The server for a connection from `client`, other than those `tried`.
@@ -115,14 +132,14 @@ fn draw(client: IpAddr, server: SocketAddr) -> f64 {
 
 impl Member {
     /// Lower is better. A doubtful server is still better than refusing the client.
-    fn tier(&self, now: Instant) -> Option<(u8, bool)> {
+    fn tier(&self, now: Instant) -> Option<(u8, Role)> {
         let doubt = match self.server.health.state(now) {
             State::Up => 0,
             State::Suspended => 1,
             State::Draining => 2,
             State::Dead => return None,
         };
-        (self.weight > 0).then_some((doubt, self.backup))
+        (self.weight > 0).then_some((doubt, self.role))
     }
 }
 
@@ -170,7 +187,8 @@ mod tests {
         let server =
             |(n, (weight, backup))| format!("- {{address: 127.0.0.1:{}, weight: {weight}, backup: {backup}}}\n", n + 1);
         let servers: String = members.iter().copied().enumerate().map(server).collect();
-        Pool::new(&serde_saphyr::from_str(&format!("name: p\nbalance: {balance}\nservers:\n{servers}")).unwrap(), None)
+        let config = serde_saphyr::from_str(&format!("name: p\nbalance: {balance}\nservers:\n{servers}")).unwrap();
+        Pool::new(Arc::new(config), Vec::new(), None)
     }
 
     fn weighted(balance: &str, weights: &[u16]) -> Pool {

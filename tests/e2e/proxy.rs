@@ -17,9 +17,10 @@ use crate::harness::{Hub, Pki, Process, eventually, flotilla, free_port, scratch
 const BINARY: &str = env!("CARGO_BIN_EXE_flotilla");
 const PATIENCE: Duration = Duration::from_secs(30);
 
-struct Proxy {
+pub struct Proxy {
     process: Process,
     file: PathBuf,
+    head: String,
     port: u16,
     metrics: u16,
     systemd: UnixDatagram,
@@ -28,21 +29,26 @@ struct Proxy {
 impl Proxy {
     /// `listener` is more keys for the one listener, whose pool is `main`.
     fn start(listener: &str, pools: &str) -> Self {
+        Self::start_with("", listener, pools)
+    }
+
+    /// `head` is lines for the top of the file.
+    pub fn start_with(head: &str, listener: &str, pools: &str) -> Self {
         let dir = scratch("proxy");
         let (file, socket, port, metrics) = (dir.join("proxy.yaml"), dir.join("notify"), free_port(), free_port());
-        fs::write(&file, config(port, metrics, listener, pools)).unwrap();
+        fs::write(&file, head.to_owned() + &config(port, metrics, listener, pools)).unwrap();
         let systemd = UnixDatagram::bind(&socket).unwrap();
         systemd.set_read_timeout(Some(PATIENCE)).unwrap();
         let notify = format!("NOTIFY_SOCKET={}", socket.display());
         let process = Process::start("env", [&notify, BINARY, "proxy", "--config", file.to_str().unwrap()]);
-        let proxy = Self { process, file, port, metrics, systemd };
+        let proxy = Self { process, file, head: head.into(), port, metrics, systemd };
         proxy.notification("READY=1");
         proxy
     }
 
     /// Returns what the proxy then tells systemd.
-    fn reload(&self, listener: &str, pools: &str) -> String {
-        fs::write(&self.file, config(self.port, self.metrics, listener, pools)).unwrap();
+    pub fn reload(&self, listener: &str, pools: &str) -> String {
+        fs::write(&self.file, self.head.clone() + &config(self.port, self.metrics, listener, pools)).unwrap();
         self.process.signal("HUP");
         self.notification("READY=1")
     }
@@ -62,22 +68,26 @@ impl Proxy {
     }
 
     /// A new connection, and the name of the server that took it.
-    fn visit(&self) -> (TcpStream, char) {
+    pub fn visit(&self) -> (TcpStream, char) {
         let mut stream = self.connect();
         let name = char::from(take(&mut stream, 1)[0]);
         (stream, name)
     }
 
-    fn visits(&self, count: usize) -> String {
+    pub fn visits(&self, count: usize) -> String {
         (0..count).map(|_| self.visit().1).collect()
+    }
+
+    pub fn metrics(&self) -> String {
+        let (mut stream, mut page) = (connect(self.metrics), String::new());
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut page).unwrap();
+        page
     }
 
     /// The value of the first series with this name whose labels have `label`.
     fn metric(&self, name: &str, label: impl ToString) -> u64 {
-        let (mut stream, mut page) = (connect(self.metrics), String::new());
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-        stream.read_to_string(&mut page).unwrap();
-        let name = format!("flotilla_proxy_{name}");
+        let (page, name) = (self.metrics(), format!("flotilla_proxy_{name}"));
         let line = page.lines().find(|line| line.starts_with(&name) && line.contains(&label.to_string()));
         line.unwrap_or_else(|| panic!("no {name} in {page}")).rsplit(' ').next().unwrap().parse().unwrap()
     }
@@ -114,7 +124,7 @@ fn server(serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -
 }
 
 /// Says its name, and then echoes.
-fn echo(name: char) -> u16 {
+pub fn echo(name: char) -> u16 {
     server(move |stream| write!(&stream, "{name}").and_then(|()| io::copy(&mut &stream, &mut &stream).map(drop)))
 }
 
@@ -125,7 +135,7 @@ fn take(stream: &mut TcpStream, count: usize) -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_echoes(stream: &mut TcpStream) {
+pub fn assert_echoes(stream: &mut TcpStream) {
     stream.write_all(b"ping").unwrap();
     assert_eq!(take(stream, 4), b"ping");
 }

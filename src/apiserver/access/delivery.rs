@@ -30,7 +30,7 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
     }
     let (user, target) = (&attempt.request.user, attempt.target);
     let (kind, spec) = (target.resource.kind.as_str(), &new["spec"]);
-    let reaches = reaches(&attempt.registry.catalog(), kind, &target.namespace, spec);
+    let reaches = reaches(&attempt.registry.catalog(), kind, (&target.namespace, new.name()), spec);
     let stays_home = || {
         spec["resource"]["namespace"] == target.namespace
             && reaches.iter().all(|reach| reach.objects.namespace == target.namespace)
@@ -60,7 +60,7 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
 }
 
 /// What the `spec` of an object of one of Karmada's kinds reaches. `home` is that object's namespace.
-fn reaches(catalog: &Catalog, kind: &str, home: &str, spec: &Value) -> Vec<Reach> {
+fn reaches(catalog: &Catalog, kind: &str, (home, name): (&str, &str), spec: &Value) -> Vec<Reach> {
     // A selector without a namespace means the policy's own, which for a cluster-wide policy is all of them.
     let selected = |selector: &Value| {
         let namespace = Some(selector.text(&["namespace"])).filter(|name| !name.is_empty()).unwrap_or(home);
@@ -75,6 +75,7 @@ fn reaches(catalog: &Catalog, kind: &str, home: &str, spec: &Value) -> Vec<Reach
             (vec![ResourceTarget::new("*", "*").within(home)], true)
         }
         "OverridePolicy" | "ClusterOverridePolicy" => (Vec::from_iter(selectors.iter().map(selected)), true),
+        "MultiClusterService" => (vec![objects(catalog, "v1", "Service", home).named(name)], false),
         "Work" => {
             let carried = spec.items(&["workload", "manifests"]).iter().map(|manifest| {
                 let (api_version, kind) = (manifest.text(&["apiVersion"]), manifest.text(&["kind"]));
@@ -94,6 +95,9 @@ fn reaches(catalog: &Catalog, kind: &str, home: &str, spec: &Value) -> Vec<Reach
             namespaces.iter().flat_map(|namespace| DEPENDENCIES.map(|kind| objects(catalog, "v1", kind, namespace))),
         );
     }
+    // An import brings its derived Service.
+    let imports = reached.iter().filter(|objects| !rewrites && objects.resource == "serviceimports");
+    reached.extend(Vec::from_iter(imports.map(|import| objects(catalog, "v1", "Service", &import.namespace))));
     reached.into_iter().map(|objects| Reach { objects, rewrites }).collect()
 }
 
@@ -177,11 +181,13 @@ mod tests {
                 "get create: pods/a/x get create: configmaps/a/ get create: persistentvolumeclaims/a/ \
                  get create: secrets/a/ get create: serviceaccounts/a/",
             ),
+            ("MultiClusterService", "a", json!({}), "get create: services/a/x"),
             ("Cluster", "", json!({"secretRef": {"namespace": "b", "name": "x"}}), "get: secrets/b/x"),
         ];
         let catalog = Catalog::built_in();
         for (kind, home, spec, expected) in cases {
-            let needs = reaches(&catalog, kind, home, &spec).into_iter().flat_map(|reach| reach.needs(|_| false));
+            let needs =
+                reaches(&catalog, kind, (home, "x"), &spec).into_iter().flat_map(|reach| reach.needs(|_| false));
             let needs = Vec::from_iter(needs.chain(credentials(kind, None, &spec)));
             let described = needs.chunk_by(|a, b| a.target == b.target).map(|actions| {
                 let Target::Resource(it) = &actions[0].target else { panic!("{kind} needs a path") };

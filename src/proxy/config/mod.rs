@@ -3,6 +3,7 @@
 mod validate;
 mod values;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU8, NonZeroU32};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +15,7 @@ use serde_saphyr::Spanned;
 
 pub(super) use self::values::{Endpoint, HostPattern, Listen, Name, Network, Time, UrlPath};
 use crate::api::codec;
+use crate::backends::{Policy, Port, Target, Via};
 
 /// More threads than this only pay on hosts that are tuned for it.
 const MAX_DEFAULT_THREADS: usize = 16;
@@ -25,6 +27,8 @@ pub struct Config {
     pub(super) metrics: Option<Spanned<Listen>>,
     #[serde(default = "seconds::<30>")]
     pub(super) drain_timeout: Time,
+    /// The hub's, for pools with a `service`.
+    pub(super) kubeconfig: Option<Spanned<PathBuf>>,
     pub(super) listeners: Vec<Listener>,
     pub(super) pools: Vec<Pool>,
     #[serde(skip)]
@@ -69,7 +73,24 @@ pub(super) struct Pool {
     pub check: Option<Check>,
     #[serde(default)]
     pub passive: Passive,
+    pub service: Option<Service>,
+    #[serde(default)]
     pub servers: Vec<Server>,
+}
+
+/// An exported Service, whose back ends the hub knows.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Service {
+    pub namespace: Spanned<Name>,
+    pub name: Spanned<Name>,
+    pub port: Port,
+    #[serde(default)]
+    pub via: Via,
+    #[serde(default)]
+    pub weights: BTreeMap<String, u32>,
+    #[serde(default)]
+    pub standby: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -156,7 +177,8 @@ impl Config {
             in_file(format!("it must hold one YAML document, with listeners and pools, not {}", all.len()))
         })?;
         config.path = path.to_owned();
-        for file in config.pools.iter_mut().filter_map(|pool| pool.check.as_mut()?.ca_file.as_mut()) {
+        let authorities = config.pools.iter_mut().filter_map(|pool| pool.check.as_mut()?.ca_file.as_mut());
+        for file in authorities.chain(&mut config.kubeconfig) {
             file.value = path.with_file_name("").join(&file.value);
         }
         validate::config(&config).map_err(|(line, problem)| anyhow!("{}: {problem}", config.place(line)))?;
@@ -176,6 +198,18 @@ impl Config {
 
     pub(super) fn cannot_listen(&self, listen: &Spanned<Listen>) -> String {
         format!("{}: cannot listen on {}", self.place(listen.referenced.line()), listen.value.0)
+    }
+}
+
+impl Pool {
+    pub fn target(&self) -> Option<Target> {
+        let Service { namespace, name, port, via, weights, standby } = self.service.clone()?;
+        Some(Target {
+            namespace: namespace.value.0,
+            service: name.value.0,
+            port,
+            policy: Policy { via, weights, standby },
+        })
     }
 }
 

@@ -72,6 +72,26 @@ fn a_refusal_names_the_line_and_the_cause() {
 }
 
 #[test]
+fn a_service_is_checked_before_the_hub_is_asked() {
+    let file = "kubeconfig: hub\nlisteners: [{name: l, listen: 443, pool: p}]\npools:\n\
+                - {name: p, service: {namespace: shop, name: web, port: 80, via: NodePort, standby: [west]}}\n";
+    assert_eq!(parse(file).unwrap().pools[0].target().unwrap().to_string(), "shop/web:80");
+    for (good, bad, cause) in [
+        ("kubeconfig: hub", "", "needs the hub's kubeconfig"),
+        ("port: 80", "port: 0", "from 1 to 65535"),
+        ("port: 80", "port: '80'", "no quotes"),
+        ("port: 80", "port: 70000", "line 4"),
+        ("NodePort", "nodeport", "NodePort"),
+        ("[west]", "[West]", "\"West\" is not a name"),
+        ("name: p, ", "name: p, servers: [address: 127.0.0.1:1], ", "backup: true"),
+    ] {
+        let error = parse(file.replace(good, bad)).unwrap_err();
+        assert!(error.contains(cause), "{bad}: {error}");
+    }
+    assert!(parse(format!("kubeconfig: hub\n{FILE}")).unwrap_err().contains("no pool has a service"));
+}
+
+#[test]
 fn an_empty_file_is_refused() {
     assert!(parse("# nothing\n").unwrap_err().contains("listeners and pools"));
 }

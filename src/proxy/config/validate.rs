@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use rustls::pki_types::ServerName;
 use serde_saphyr::Spanned;
 
-use super::{Check, Config, Listener, Pool, Protocol};
+use super::{Check, Config, Listener, Pool, Protocol, Service};
+use crate::api::karmada::endpoints::is_dns_label;
+use crate::backends::Port;
 use crate::proxy::check;
 
 /// A line, and what is wrong there.
@@ -36,7 +38,10 @@ pub(super) fn config(config: &Config) -> Result<(), Refusal> {
         }
     }
     config.listeners.iter().try_for_each(|each| listener(each, config))?;
-    config.pools.iter().try_for_each(pool)
+    if let Some(file) = &config.kubeconfig {
+        require!(config.pools.iter().any(|pool| pool.service.is_some()), file, "no pool has a service to use this for");
+    }
+    config.pools.iter().try_for_each(|each| pool(each, config))
 }
 
 fn distinct<'a>(kind: &str, names: impl Iterator<Item = &'a Spanned<super::Name>>) -> Result<(), Refusal> {
@@ -69,8 +74,13 @@ fn listener(listener: &Listener, config: &Config) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn pool(pool: &Pool) -> Result<(), Refusal> {
-    require!(!pool.servers.is_empty(), pool.name, "the pool {} needs servers", pool.name.value);
+fn pool(pool: &Pool, config: &Config) -> Result<(), Refusal> {
+    match &pool.service {
+        None => {
+            require!(!pool.servers.is_empty(), pool.name, "the pool {} needs servers or a service", pool.name.value)
+        }
+        Some(each) => service(each, pool, config)?,
+    }
     let mut seen = HashSet::new();
     for endpoint in pool.servers.iter().map(|server| &server.address) {
         for address in &endpoint.value.addresses {
@@ -78,6 +88,32 @@ fn pool(pool: &Pool) -> Result<(), Refusal> {
         }
     }
     pool.check.iter().try_for_each(check)
+}
+
+fn service(service: &Service, pool: &Pool, config: &Config) -> Result<(), Refusal> {
+    let Service { namespace, name, port, weights, standby, .. } = service;
+    require!(
+        config.kubeconfig.is_some(),
+        name,
+        "a pool with a service needs the hub's kubeconfig at the top of the file"
+    );
+    let clusters = weights.keys().chain(standby).map(|cluster| (cluster, name));
+    for (text, at) in [namespace, name].map(|at| (&at.value.0, at)).into_iter().chain(clusters) {
+        require!(
+            is_dns_label(text),
+            at,
+            "{text:?} is not a name in Kubernetes: use lower case letters, digits and '-'"
+        );
+    }
+    let is_port = match port {
+        Port::Number(number) => *number != 0,
+        Port::Name(text) => is_dns_label(text) && text.parse::<u64>().is_err(),
+    };
+    require!(is_port, name, "this service's port must be a number from 1 to 65535, with no quotes, or a port's name");
+    for server in &pool.servers {
+        require!(server.backup, server.address, "beside a service, a server needs backup: true");
+    }
+    Ok(())
 }
 
 fn check(check: &Check) -> Result<(), Refusal> {

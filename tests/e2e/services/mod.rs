@@ -1,6 +1,7 @@
 //! Services across real members: exports and imports, MultiClusterServices, and a proxy that follows them.
 
 mod exports;
+mod front_door;
 mod multi_cluster;
 
 use std::collections::BTreeSet;
