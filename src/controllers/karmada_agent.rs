@@ -1,17 +1,46 @@
-//! What karmada-agent expects to find in a manifest. It sends manifests as they are, while our agent marks each copy itself.
+//! What karmada-agent expects of a hub: marks in each manifest, which it sends as it is, and the release of the Works
+//! that it makes for itself. Our own agent needs neither.
+
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::{Context, WORKERS};
 use crate::api::enrolment::REGISTRATION;
 use crate::api::json::Json;
 use crate::api::key::ObjectKey;
-use crate::api::well_known::{CLUSTERS, MANAGED_LABEL, WORK_NAME, WORK_NAMESPACE, cluster_of_namespace};
+use crate::api::well_known::{CLUSTERS, MANAGED_LABEL, WORK_NAME, WORK_NAMESPACE, WORKS, cluster_of_namespace};
+use crate::queue::Queue;
 use crate::store::Cache;
 
 /// The keys that the hub has set, by which the agent tells one that was removed from one that the member added.
 const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
 const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
+
+/// On the Works in which it reports EndpointSlices. They wait for controllers that this hub does not have.
+const REPORT_FINALIZERS: [&str; 2] =
+    ["karmada.io/endpointslice-controller", "karmada.io/mcs-endpointslice-dispatch-controller"];
+
+/// Lets its reports go once they are deleted. They would otherwise pile up, and hold an unjoin for good.
+pub async fn run(context: Arc<Context>) {
+    let (registry, queue) = (&context.registry, Queue::<ObjectKey>::new("karmada-agent"));
+    let noticed = queue.clone();
+    let _observer = registry.cache().observe(move |change| {
+        let deleted = change.new.as_ref().filter(|new| new.is_deleting() && new.key.collection == WORKS);
+        if deleted.is_some_and(|work| REPORT_FINALIZERS.iter().any(|finalizer| work.has_finalizer(finalizer))) {
+            noticed.add(change.key().clone());
+        }
+    });
+    let release = |key: ObjectKey| async move {
+        let Some(mut work) = registry.cache().get(&key).filter(|work| work.is_deleting()) else { return Ok(()) };
+        for finalizer in REPORT_FINALIZERS {
+            work = registry.set_finalizer(&work, finalizer, false).await?;
+        }
+        Ok(())
+    };
+    queue.run(WORKERS, release).await;
+}
 
 /// Whether a Work is for a pull-mode cluster that `flotilla register` did not enter.
 pub fn serves(cache: &Cache, work: &ObjectKey) -> bool {

@@ -108,6 +108,8 @@ pub async fn run(context: Arc<Context>) {
 
     loops.spawn(impersonation::run(context.clone()));
 
+    loops.spawn(karmada_agent::run(context.clone()));
+
     loops.spawn(termination::run(context.clone()));
 
     loops.spawn(garbage::run(context.clone()));

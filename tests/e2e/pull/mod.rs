@@ -136,7 +136,7 @@ fn an_unjoin_keeps_the_workloads_if_asked_to_or_if_forced_while_the_agent_is_awa
 }
 
 #[test]
-fn the_works_of_a_cluster_with_karmadas_agent_carry_the_marks_that_it_goes_by() {
+fn karmadas_agent_gets_the_marks_that_it_goes_by_and_its_reports_hold_up_no_unjoin() {
     let hub = shop(json!({}));
     let cluster = json!({"metadata": {"name": "go"}, "spec": {"syncMode": "Pull"}});
     hub.send("POST", CLUSTERS, JSON, cluster.to_string()).ok();
@@ -173,4 +173,11 @@ fn the_works_of_a_cluster_with_karmadas_agent_carry_the_marks_that_it_goes_by() 
         assert_eq!(annotations[format!("resourcetemplate.karmada.io/managed-{section}")], keys);
     }
     assert!(hub.flotilla(&["unjoin", "go", "--keep-workloads"]).err().contains("karmada-agent would delete"));
+
+    let finalizers = ["karmada.io/endpointslice-controller", "karmada.io/mcs-endpointslice-dispatch-controller"];
+    hub.create(&json!({
+        "apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "spec": {"workload": {}, "suspendDispatching": true},
+        "metadata": {"name": "report", "namespace": "karmada-es-go", "finalizers": finalizers},
+    }));
+    hub.flotilla(&["unjoin", "go", "--force", "--wait=0s"]).ok();
 }
