@@ -23,7 +23,7 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 
 use self::copies::Copies;
-use self::discovery::Apis;
+pub use self::discovery::Apis;
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::ClusterStatus;
 pub use crate::api::karmada::cluster::Thresholds;

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::duration;
 use super::values::DataDir;
+use crate::api::codec::to_yaml;
 use crate::api::time;
 use crate::pki::maintenance::{self, Change};
 use crate::pki::{self, AltName, ServerUrl};
@@ -32,18 +33,24 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Action {
     /// Show each certificate, its names and when it expires
+    #[command(after_help = "Example:\n  flotilla certs list -o json")]
     List {
-        #[arg(short, long, default_value = "table")]
+        /// How to print them
+        #[arg(short, long, value_name = "FORMAT", default_value = "table")]
         output: Format,
     },
     /// Give every certificate but the CAs a new key and a full year
+    #[command(after_help = "Example:\n  flotilla certs renew --data-dir /var/lib/flotilla")]
     Renew,
     /// Make the serving certificate cover more DNS names or IP addresses, from now on
+    #[command(after_help = "Example:\n  flotilla certs add-san hub.example.com 203.0.113.7")]
     AddSan {
+        /// DNS names or IP addresses
         #[arg(required = true, value_name = "NAME", value_delimiter = ',')]
         names: Vec<AltName>,
     },
     /// Replace the CA, and trust the old one for a while longer
+    #[command(after_help = "Examples:\n  flotilla certs rotate-ca --overlap 14d\n  flotilla certs rotate-ca --finish")]
     RotateCa {
         /// How long kubeconfigs with the old CA go on working
         #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration)]
@@ -61,6 +68,7 @@ enum Action {
 enum Format {
     Table,
     Json,
+    Yaml,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -95,8 +103,10 @@ fn urls_in(kubeconfig: &Path) -> Vec<ServerUrl> {
 
 fn list(dir: &Path, format: Format) -> Result<()> {
     let certificates = maintenance::list(dir)?;
-    if let Format::Json = format {
-        return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&certificates)?)?);
+    match format {
+        Format::Json => return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&certificates)?)?),
+        Format::Yaml => return Ok(write!(io::stdout(), "{}", to_yaml(&serde_json::to_value(&certificates)?))?),
+        Format::Table => {}
     }
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(["FILE", "SUBJECT", "EXPIRES", "LEFT", "NAMES"]);

@@ -24,6 +24,7 @@ const ARRIVAL_WAIT: Duration = Duration::from_secs(30);
 
 /// Try flotilla: start a hub and two throwaway members, and spread an example over them
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  flotilla demo")]
 pub struct Args {}
 
 pub async fn run(Args {}: Args) -> Result<()> {

@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+use super::console::say;
 use super::duration;
 use super::membership::CLUSTERS;
 use super::taint::{Target, apply};
@@ -56,12 +57,12 @@ pub async fn run(Args { timeout, target }: Args) -> Result<()> {
         let stages = stages(&hub, name).await?;
         let left = stages.values().filter(|stage| matches!(stage, Stage::Leaving(_))).count();
         for gone in shown.keys().filter(|workload| !stages.contains_key(*workload)) {
-            writeln!(io::stdout(), "[{left} to go] {gone} has moved")?;
+            say(format_args!("[{left} to go] {gone} has moved"));
         }
         for (workload, stage) in stages.iter().filter(|(workload, stage)| shown.get(*workload) != Some(*stage)) {
             match stage {
-                Stage::Leaving(how) => writeln!(io::stdout(), "[{left} to go] {workload} {how}")?,
-                Stage::Staying(why) => writeln!(io::stdout(), "[{left} to go] {workload} stays: {why}")?,
+                Stage::Leaving(how) => say(format_args!("[{left} to go] {workload} {how}")),
+                Stage::Staying(why) => say(format_args!("[{left} to go] {workload} stays: {why}")),
             }
         }
         if target.dry_run {

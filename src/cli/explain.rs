@@ -3,9 +3,10 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::Serialize;
 
+use super::console::Mistake;
 use super::forecast::claims::{self, PolicyReport};
 use super::forecast::{Hub, Options, columns, title};
 use crate::api::condition;
@@ -46,11 +47,7 @@ struct Report {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (kind, name) = match (args.object.split_once('/'), &args.name) {
-        (Some((kind, name)), None) if !name.is_empty() => (kind, name),
-        (None, Some(name)) if !name.is_empty() => (&*args.object, &**name),
-        _ => bail!("name one object, as in `flotilla explain deployment/web`"),
-    };
+    let (kind, name) = kind_and_name(&args.object, args.name.as_deref())?;
     let mut hub = Hub::connect(&args.options).await?;
     let resource = resolve(&hub.catalog, kind)
         .with_context(|| format!("the hub has no kind {kind:?}: see `kubectl api-resources`"))?;
@@ -118,7 +115,16 @@ pub(super) fn placement(binding: &ResourceBinding, fleet: &Fleet) -> Explanation
     explanation
 }
 
-fn resolve<'a>(catalog: &'a Catalog, text: &str) -> Option<&'a Resource> {
+/// From `KIND/NAME`, or `KIND NAME`.
+pub fn kind_and_name<'a>(first: &'a str, second: Option<&'a str>) -> Result<(&'a str, &'a str), Mistake> {
+    match (first.split_once('/'), second) {
+        (Some((kind, name)), None) if !name.is_empty() => Ok((kind, name)),
+        (None, Some(name)) if !name.is_empty() => Ok((first, name)),
+        _ => Err(Mistake("name one object, as in `deployment/web`".into())),
+    }
+}
+
+pub fn resolve<'a>(catalog: &'a Catalog, text: &str) -> Option<&'a Resource> {
     let text = text.to_lowercase();
     let (word, qualifier) = text.split_once('.').map_or((&*text, None), |(word, qualifier)| (word, Some(qualifier)));
     let found = catalog.all().iter().find(|one| {

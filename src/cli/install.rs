@@ -9,6 +9,7 @@ use crate::install::{Install, Outcome};
 
 /// Install a bundle from `flotilla init` on this node, with this program, and start its services
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  sudo flotilla install flotilla-ha/a")]
 pub struct Args {
     /// The directory that init named after this node
     bundle: PathBuf,

@@ -18,6 +18,10 @@ use crate::interpreter::{Interpreter, Operation, Share, check_customization};
 ///
 /// Where no script answers, the kind's CRD or the built-in interpreter does, as on the hub.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  flotilla interpret -f widget.yaml --check
+  flotilla interpret -f widget.yaml --operation InterpretHealth --observed-file live.yaml")]
 pub struct Args {
     /// A file of ResourceInterpreterCustomizations and CRDs. May be repeated
     #[arg(short, long = "filename", value_name = "FILE", required_unless_present = "operation")]

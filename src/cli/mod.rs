@@ -2,6 +2,29 @@
 //!
 //! Results go to standard output, and logs and errors to standard error. The exit code is 0 on success, 1 on failure
 //! and 2 for a mistake in the arguments. Write with `writeln!(io::stdout(), ...)?`: `println!` panics on a closed pipe.
+//! A closed pipe ends a command as a success, so one with work still to do prints with `console::say`.
+
+mod adoption;
+
+mod apply;
+
+mod completion;
+
+mod console;
+
+mod leading_flags;
+
+mod manifests;
+
+mod migrate;
+
+mod neat;
+
+mod orphans;
+
+mod promote;
+
+mod prune;
 
 mod backup;
 
@@ -125,9 +148,11 @@ enum Command {
     Ingress(Box<ingress::Args>),
 
     /// Keep new workloads out of a cluster. Those that it has stay
+    #[command(after_help = "Example:\n  flotilla cordon east")]
     Cordon(taint::Target),
 
     /// Let workloads into a cluster again, after a cordon or a drain
+    #[command(after_help = "Example:\n  flotilla uncordon east")]
     Uncordon(taint::Target),
 
     Taint(taint::Args),
@@ -145,6 +170,13 @@ enum Command {
     Logs(logs::Args),
 
     Exec(exec::Args),
+    Migrate(Box<migrate::Args>),
+
+    Promote(Box<promote::Args>),
+
+    Apply(apply::Args),
+
+    Prune(prune::Args),
 
     Explain(explain::Args),
 
@@ -157,6 +189,8 @@ enum Command {
     Estimator(estimator::Args),
 
     Interpret(interpret::Args),
+
+    Completion(completion::Args),
 }
 
 impl Command {
@@ -207,6 +241,15 @@ impl Command {
             Self::Logs(args) => logs::run(args).await,
 
             Self::Exec(args) => exec::run(args).await,
+            Self::Migrate(args) => migrate::run(*args).await,
+
+            Self::Promote(args) => promote::run(*args).await,
+
+            Self::Apply(args) => apply::run(args).await,
+
+            Self::Prune(args) => prune::run(args).await,
+
+            Self::Completion(args) => completion::run(args, commands()),
 
             Self::Explain(args) => explain::run(args).await,
 
@@ -237,13 +280,19 @@ pub fn run() -> ExitCode {
     };
     let runtime = runtime.enable_all().build().context("cannot start the runtime");
     match runtime.and_then(|runtime| runtime.block_on(cli.command.run())) {
+        Err(error) if error.is::<console::Mistake>() => fail(&error, ExitCode::from(USAGE_ERROR)),
         Err(error) if !is_closed_output(&error) => fail(&error, ExitCode::FAILURE),
         _ => ExitCode::SUCCESS,
     }
 }
 
+/// Every command, with its flags and its help.
+pub fn commands() -> clap::Command {
+    Cli::command()
+}
+
 fn parse() -> Result<Cli> {
-    let mut args = Vec::from_iter(std::env::args_os());
+    let mut args = leading_flags::moved_back(&commands(), std::env::args_os().collect());
     args.extend(flag_file::arguments(&Cli::command(), &args)?);
     Ok(Cli::parse_from(args))
 }

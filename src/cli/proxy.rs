@@ -12,6 +12,9 @@ use crate::proxy;
 #[command(after_help = "\
 SIGHUP reloads the config, and drops no connection.
 
+Example:
+  flotilla proxy --config proxy.yaml --check
+
 The smallest config:
   listeners:
   - {name: front, listen: 443, pool: members}

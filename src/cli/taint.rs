@@ -1,10 +1,9 @@
 //! `flotilla taint`, `cordon` and `uncordon`: change a Cluster's taints, and never overwrite someone else's change.
 
-use std::io::{self, Write};
-
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
+use super::console::{Mistake, say};
 use super::hub::HubFlags;
 use super::membership::{self, CLUSTERS};
 use crate::api::karmada::cluster::Cluster;
@@ -41,6 +40,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Target {
+    /// The cluster's name
     #[arg(value_parser = membership::cluster_name)]
     pub name: String,
 
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         all => all,
     };
-    let name = membership::cluster_name(&words[0]).map_err(anyhow::Error::msg).with_context(|| words[0].clone())?;
+    let name = membership::cluster_name(&words[0]).map_err(|why| Mistake(format!("{}: {why}", words[0])))?;
     let target = Target { name, dry_run: args.dry_run, hub: args.hub };
     let change = |taints: &mut Vec<Taint>| words[1..].iter().try_for_each(|word| apply(taints, word, args.overwrite));
     let verb = if words[1..].iter().all(|word| word.ends_with('-')) { "untainted" } else { "tainted" };
@@ -94,11 +94,15 @@ impl Target {
             let mut taints = spec.taints.clone();
             change(&mut taints)?;
             if taints == spec.taints {
-                return Ok(writeln!(io::stdout(), "cluster {name} is already {done}")?);
+                say(format_args!("cluster {name} is already {done}"));
+                return Ok(());
             }
             let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "spec": {"taints": taints}});
             match hub.patch(&format!("{path}{query}"), MERGE_PATCH, &patch).await {
-                Ok(_) => return Ok(writeln!(io::stdout(), "cluster {name} is {done}{note}")?),
+                Ok(_) => {
+                    say(format_args!("cluster {name} is {done}{note}"));
+                    return Ok(());
+                }
                 Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error.into()),
             }

@@ -25,6 +25,7 @@ const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 Examples:
   flotilla token create --server https://hub.example.com:32443
   flotilla token create --cluster-name edge --ttl 1h
+  flotilla token list
   flotilla token delete abcdef")]
 pub struct Args {
     #[command(subcommand)]

@@ -26,6 +26,7 @@ Examples:
   flotilla unjoin east --keep-workloads
   flotilla unjoin dead --force --wait 5s")]
 pub struct Args {
+    /// The cluster's name
     #[arg(value_parser = membership::cluster_name)]
     name: String,
 

@@ -1,8 +1,9 @@
 //! Finds a kubeconfig as kubectl does: the file named, else those in `KUBECONFIG`, else `~/.kube/config`.
 
-use std::path::Path;
+use std::env;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use crate::api::codec;
@@ -14,18 +15,10 @@ pub async fn load_config(file: Option<&Path>, context: Option<&str>) -> Result<k
 
 /// The context's server, and then those that its cluster lists as the same hub.
 pub async fn load_replicas(file: Option<&Path>, context: Option<&str>) -> Result<Vec<kube::Config>> {
-    let (source, read) = match file {
-        Some(file) => (file.display().to_string(), Kubeconfig::read_from(file)),
-        None => ("the default kubeconfig (KUBECONFIG, or ~/.kube/config)".into(), Kubeconfig::read()),
-    };
-    let kubeconfig = read.map_err(|error| match error {
-        // The parser quotes the lines around the fault, which may hold a key.
-        KubeconfigError::Parse(_) => {
-            let syntax = file.and_then(|file| codec::yaml_documents(&std::fs::read(file).ok()?).err());
-            let why = syntax.map_or("check it with `kubectl config view`".into(), |error| error.to_string());
-            anyhow!("{source} is not a valid kubeconfig: {why}")
-        }
-        error => anyhow!("cannot read {source}: {}", super::causes(&error)),
+    let files = file.map_or_else(default_files, |file| Ok(vec![file.into()]))?;
+    let source = files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(":");
+    let kubeconfig = files.iter().try_fold(Kubeconfig::default(), |merged, file| {
+        merged.merge(read(file)?).with_context(|| format!("{} is not a kubeconfig like the others", file.display()))
     })?;
     replicas_of(kubeconfig, &source, context).await
 }
@@ -47,6 +40,32 @@ pub async fn replicas_of(kubeconfig: Kubeconfig, source: &str, context: Option<&
         config.cluster_url = url.parse().with_context(|| format!("{source} lists {url:?}, which is not a URL"))?;
     }
     Ok(configs)
+}
+
+/// Like kubectl, it passes over those that do not exist.
+fn default_files() -> Result<Vec<PathBuf>> {
+    let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let home = || env::home_dir().unwrap_or_default().join(".kube/config").into_os_string();
+    let list = listed.unwrap_or_else(home);
+    let files: Vec<_> = env::split_paths(&list).filter(|file| file.try_exists().unwrap_or(true)).collect();
+    ensure!(!files.is_empty(), "there is no kubeconfig at {}: give --kubeconfig, or export KUBECONFIG", list.display());
+    Ok(files)
+}
+
+fn read(file: &Path) -> Result<Kubeconfig> {
+    let mut kubeconfig = Kubeconfig::read_from(file).map_err(|error| {
+        let syntax = std::fs::read(file).ok().and_then(|bytes| codec::yaml_documents(&bytes).err());
+        let why = match (syntax, error) {
+            (Some(syntax), _) => syntax.to_string(),
+            // The parser quotes the lines around the fault, which may hold a key.
+            (None, KubeconfigError::Parse(_)) => "check it with `kubectl config view`".into(),
+            (None, error) => return anyhow!("cannot read {}: {}", file.display(), super::causes(&error)),
+        };
+        anyhow!("{} is not a valid kubeconfig: {why}", file.display())
+    })?;
+    // kubectl writes an empty one where none is chosen, and a later file's then counts.
+    kubeconfig.current_context.take_if(|name| name.is_empty());
+    Ok(kubeconfig)
 }
 
 /// None if the server is not on the list: someone has pointed the cluster elsewhere since.

@@ -24,7 +24,14 @@ mod clients;
 
 mod cluster_proxy;
 
+mod command_line;
 mod dashboard;
+
+mod file_variants;
+
+mod migration;
+
+mod orphans;
 
 mod differential;
 

@@ -164,7 +164,7 @@ Copies in members: 2 to create, 1 to scale, 0 to update, 2 to delete. Nothing wa
 
     web["spec"]["replicas"] = (-1).into();
     for (object, complaint) in
-        [(&web, "app.yaml: Deployment shop/web: "), (&json!({"kind": "Pod"}), "object 1 needs an apiVersion")]
+        [(&web, "app.yaml: Deployment shop/web: "), (&json!({"kind": "Pod"}), "object 1 has no apiVersion")]
     {
         let error = plan(&[object], "text").err();
         assert!(error.contains(complaint), "{error}");

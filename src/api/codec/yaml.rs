@@ -40,7 +40,12 @@ pub(super) fn body(bytes: &[u8]) -> Result<Decoded, ApiError> {
 
 fn parse(bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, YamlError> {
     let text = text(bytes)?;
-    on_deep_stack(|| read(&text, duplicate_keys)).map_err(YamlError)
+    // It looks like a space, and comes with text that is copied from a web page.
+    let hint = || match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(index) => format!("; line {} has a no-break space, which YAML does not take for a space", index + 1),
+        None => String::new(),
+    };
+    on_deep_stack(|| read(&text, duplicate_keys)).map_err(|error| YamlError(error + &hint()))
 }
 
 fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, String> {

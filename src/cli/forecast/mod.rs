@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::hub::HubFlags;
+use crate::api::codec::to_yaml;
 use crate::api::error::ApiError;
 use crate::api::extension::crd::Definition;
 use crate::api::json::Json;
@@ -48,6 +49,7 @@ pub struct Options {
 enum Format {
     Text,
     Json,
+    Yaml,
 }
 
 impl Options {
@@ -55,6 +57,7 @@ impl Options {
         match self.output {
             Format::Text => write!(io::stdout(), "{report}")?,
             Format::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(report)?)?,
+            Format::Yaml => write!(io::stdout(), "{}", to_yaml(&serde_json::to_value(report)?))?,
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! `flotilla get`: kubectl's `get`, asked of every member at once. It needs no ResourceRegistry.
 
 pub mod kinds;
+mod orphans;
 pub mod print;
 
 use std::io::{self, Write};
@@ -23,7 +24,8 @@ Examples:
   flotilla get pods -A
   flotilla get deploy,svc -n shop --clusters east,west -o wide
   flotilla get deployment/web -n shop -o yaml
-  flotilla get clusters")]
+  flotilla get clusters
+  flotilla get orphans -A    # bindings whose policy is gone")]
 pub struct Args {
     /// TYPE[,TYPE...] [NAME...], or TYPE/NAME...
     #[arg(required = true, value_name = "WHAT")]
@@ -84,6 +86,9 @@ enum Scope {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    if orphans::is_asked_for(&args) {
+        return orphans::run(args).await;
+    }
     let selections = kinds::selections(&args.words)?;
     let by_name = selections.iter().any(|(_, name)| !name.is_empty());
     ensure!(

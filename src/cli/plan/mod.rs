@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let objects = input::read(&args.files)?;
+    let objects = super::manifests::read(&args.files)?;
     let hub = Hub::connect(&args.options).await?;
     let interpreter = interpreter_of(&hub).await?;
     let mut planner = Planner { hub, interpreter, templates: BTreeMap::new(), plan: Plan::default() };

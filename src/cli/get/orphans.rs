@@ -1,0 +1,53 @@
+//! `flotilla get orphans`: the hub's bindings whose policy is gone.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+
+use super::print::{Output, Printer};
+use super::{Args, Scope};
+use crate::api::json::Json;
+use crate::cli::console::Mistake;
+use crate::cli::orphans::{self, Table};
+
+pub fn is_asked_for(args: &Args) -> bool {
+    args.words.first().is_some_and(|word| matches!(word.split('/').next(), Some("orphans" | "orphan")))
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let is_for_members = !args.clusters.is_empty() || args.operation_scope.is_some_and(|scope| scope != Scope::Karmada);
+    ensure!(
+        !is_for_members && !args.watch && !args.show_labels && args.field_selector.is_none(),
+        Mistake("orphans take only names, -n, -A, -l, -o and --no-headers".into())
+    );
+    let names = args.words.iter().enumerate().filter_map(|(index, word)| {
+        word.split_once('/').map(|(_, name)| name.to_owned()).or_else(|| (index > 0).then(|| word.clone()))
+    });
+    let (names, hub) = (Vec::from_iter(names), args.hub.connect().await?);
+    let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(hub.default_namespace()));
+    let found = orphans::find(&hub, namespace, args.selector.as_deref(), &names).await?;
+    match args.output {
+        Some(Output::Json | Output::Yaml) => {
+            Printer { output: args.output, ..Printer::default() }.print_objects(found, names.len() == 1)?;
+        }
+        Some(Output::Name) => {
+            for binding in &found {
+                writeln!(
+                    io::stdout(),
+                    "{}.work.karmada.io/{}",
+                    binding.text(&["kind"]).to_lowercase(),
+                    binding.name()
+                )?;
+            }
+        }
+        _ if found.is_empty() => {
+            let place = namespace.map(|name| format!(" in {name} namespace")).unwrap_or_default();
+            writeln!(io::stderr(), "No orphans found{place}.").ok();
+        }
+        _ => {
+            let table = Table(&found).to_string();
+            table.lines().skip(args.no_headers.into()).try_for_each(|line| writeln!(io::stdout(), "{line}"))?;
+        }
+    }
+    Ok(())
+}
