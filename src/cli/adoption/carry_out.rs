@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::plan::Step;
+use super::plan::{AT_ONCE, Step};
 use super::{Adoption, Plan, title};
 use crate::api::condition;
 use crate::api::error::ApiError;
@@ -41,9 +42,14 @@ impl Adoption {
         ensure!(outline(shown) == outline(&plan), "objects came or went since the plan was made: run this again");
         // First, so that no wider policy claims a template before this one can.
         self.write_policy(&plan).await.with_context(|| format!("cannot write the {}", title(&plan.policy)))?;
-        for step in plan.steps.iter().filter(|step| !step.is_on_hub) {
-            let failed = || format!("cannot write {} to the hub; running this again resumes", title(&step.template));
-            self.write(step, false).await.with_context(failed)?;
+        for has_pods in [false, true] {
+            let wave = plan.steps.iter().filter(|step| !step.is_on_hub && step.has_pods() == has_pods);
+            let writes = stream::iter(wave).map(async |step| {
+                let failed =
+                    || format!("cannot write {} to the hub; running this again resumes", title(&step.template));
+                self.write(step, false).await.map(drop).with_context(failed)
+            });
+            writes.buffered(AT_ONCE).try_collect::<()>().await?;
         }
         self.follow(&plan).await
     }

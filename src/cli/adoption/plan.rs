@@ -23,7 +23,7 @@ use crate::controllers::binder::claim;
 use crate::controllers::scope::Scope;
 use crate::overrides;
 
-const AT_ONCE: usize = 16;
+pub(super) const AT_ONCE: usize = 16;
 
 #[derive(Default)]
 pub struct Plan {
@@ -203,7 +203,7 @@ fn is_autoscaled(object: &Value, all: &[Value]) -> bool {
 }
 
 impl Step {
-    fn has_pods(&self) -> bool {
+    pub(super) fn has_pods(&self) -> bool {
         ["template", "jobTemplate", "containers"].iter().any(|field| !self.template["spec"][field].is_null())
     }
 }
