@@ -102,8 +102,8 @@ impl Clusters {
         let (found, listing) =
             self.collect(self.search(kind, name, Form::Object), &self.sources(kind, clusters)).await?;
         if found.is_empty() {
-            report(&listing.missing);
-            bail!(self.not_found(kind, name));
+            let partial = require_all(listing.missing).err().map(|error| format!("; {error}"));
+            bail!("{}{}", self.not_found(kind, name), partial.unwrap_or_default());
         }
         Ok((found, listing.missing))
     }

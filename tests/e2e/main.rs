@@ -39,6 +39,8 @@ mod ingress;
 
 mod limits;
 
+mod search;
+
 mod serve;
 
 mod lifecycle;
