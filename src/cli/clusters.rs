@@ -3,14 +3,16 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::future::BoxFuture;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use super::get::kinds::Kind;
 use super::hub::HubFlags;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::selector::is_dns_subdomain;
 use crate::client::{Chunks, Client, escape};
 use crate::search::{Form, Listing, Missing, Reach, SOURCE, Search, Source};
 
@@ -34,13 +36,16 @@ pub struct Place {
 pub struct Clusters {
     pub hub: Client,
     pub namespace: String,
+    /// The hub's Clusters, read at most once.
+    list: Arc<OnceCell<Result<Value, ApiError>>>,
 }
 
 impl Clusters {
     pub async fn connect(flags: &HubFlags, namespace: Option<&str>) -> Result<Self> {
         let hub = flags.connect().await?;
-        let namespace = namespace.filter(|name| !name.is_empty()).unwrap_or(hub.default_namespace()).into();
-        Ok(Self { hub, namespace })
+        let namespace = namespace.filter(|name| !name.is_empty()).unwrap_or(hub.default_namespace()).to_owned();
+        ensure!(is_dns_subdomain(&namespace), "{namespace:?} is not the name of a namespace");
+        Ok(Self { hub, namespace, list: Arc::default() })
     }
 
     /// The names of the members: those in `wanted`, or else all.
@@ -48,11 +53,12 @@ impl Clusters {
         let mut names = wanted.to_vec();
         names.sort();
         names.dedup();
-        let list = match self.hub.get(CLUSTERS).await {
+        let list = match self.list.get_or_init(|| self.hub.get(CLUSTERS)).await {
             // The right to one cluster's proxy is enough for someone who knows its name.
             Err(error) if error.code == 403 && !names.is_empty() => return Ok(names),
             Err(error) if error.code == 403 => bail!("{error}: name the clusters to ask"),
-            list => list.context("cannot list the clusters")?,
+            Err(error) => bail!("cannot list the clusters: {error}"),
+            Ok(list) => list,
         };
         let known = Vec::from_iter(list.items(&["items"]).iter().map(|cluster| cluster.name().to_owned()));
         ensure!(!known.is_empty(), "the hub has no clusters: add one with `flotilla join`");

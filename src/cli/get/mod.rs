@@ -106,6 +106,8 @@ pub async fn run(args: Args) -> Result<()> {
     for (word, name) in selections {
         for kind in kinds::resolve(&clusters, word, &args.clusters).await? {
             ensure!(!(by_name && args.all_namespaces && kind.namespaced), "a name needs a namespace: use -n, not -A");
+            // So that a mistake shows before anything is printed.
+            args.places(&clusters, &kind).await?;
             match asked.iter_mut().find(|(known, _)| *known == kind) {
                 Some((_, names)) => names.extend((!names.contains(&name)).then_some(name)),
                 None => asked.push((kind, vec![name])),

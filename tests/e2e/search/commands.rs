@@ -32,11 +32,14 @@ fn get_has_kubectls_habits_and_a_cluster_column() {
         ("cm both -A", "use -n"),
         ("cm -l =", "cluster cluster-1:"),
         ("clusters --clusters cluster-1", "read from the hub"),
+        ("cm ..", "not the name of an object"),
         ("gizmos", "no cluster has a resource type"),
     ] {
         let error = get(line).err();
         assert!(error.contains(says), "{line}: {error}");
     }
+
+    assert!(f.hub.flotilla(&["get", "cm", "-n", "a/b"]).err().contains("not the name of a namespace"));
 
     // A kind that one member has, and the hub does not.
     let group = format!("{}.example.com", f.ns);
