@@ -13,9 +13,12 @@ use super::page::{self, Page};
 use super::{Search, Source};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::client::within;
 
 /// After this much silence the member is probed.
 const SILENCE: Duration = Duration::from_secs(10);
+/// Members send a bookmark about every minute. After this long it is the connection that is dead, not the member.
+const LONGEST_SILENCE: Duration = Duration::from_secs(150);
 const RETRY: Duration = Duration::from_secs(2);
 const RECONNECT: Duration = Duration::from_millis(200);
 const MAX_EVENT_BYTES: usize = 16 << 20;
@@ -76,7 +79,8 @@ impl SourceWatch {
         let mut unread = Vec::new();
         loop {
             let next = async { chunks.next().await.transpose() };
-            let Ok(Some(chunk)) = self.search.while_alive(&self.source, SILENCE, next).await else { return Ok(()) };
+            let next = within(LONGEST_SILENCE, self.search.while_alive(&self.source, SILENCE, next));
+            let Ok(Some(chunk)) = next.await else { return Ok(()) };
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 unread.extend_from_slice(piece);
                 if unread.len() > MAX_EVENT_BYTES {
