@@ -89,12 +89,12 @@ pub fn choose(served: Vec<Kind>, word: &str) -> Option<Vec<Kind>> {
 
 /// Uses the form of discovery that every version of Kubernetes has. A group that does not answer is left out.
 async fn discover(clusters: &Clusters, cluster: &str) -> Result<Vec<Kind>> {
-    let get = async |path: String| within(DISCOVERY_TIMEOUT, clusters.hub.get(&proxied(cluster, &path))).await;
+    let get = |path: String| async move { within(DISCOVERY_TIMEOUT, clusters.hub.get(&proxied(cluster, &path))).await };
     let index = get("/apis".into()).await?;
     let versions = index.items(&["groups"]).iter().flat_map(|group| group.items(&["versions"]));
     let paths = versions.map(|version| format!("/apis/{}", version.text(&["groupVersion"])));
     let mut kinds = Vec::new();
-    for list in join_all(paths.chain(["/api/v1".into()]).map(|path| get(path))).await.into_iter().flatten() {
+    for list in join_all(paths.chain(["/api/v1".into()]).map(get)).await.into_iter().flatten() {
         let resources = list.items(&["resources"]).iter().filter(|resource| !resource.text(&["name"]).contains('/'));
         kinds.extend(resources.map(|resource| {
             let texts = |key| resource.items(&[key]).iter().filter_map(Value::as_str).map(String::from).collect();
