@@ -62,7 +62,7 @@ pub fn scratch() -> Result<tempfile::TempDir> {
 /// The one that was built with the benchmark, unless `FLOTILLA` names another.
 pub fn binary() -> Command {
     let mut command = Command::new(env::var("FLOTILLA").unwrap_or_else(|_| env!("CARGO_BIN_EXE_flotilla").into()));
-    command.env("FLOTILLA_LOG", "warn");
+    command.env("FLOTILLA_LOG", "warn,rustls=error");
     command
 }
 

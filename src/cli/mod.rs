@@ -299,7 +299,9 @@ fn parse() -> Result<Cli> {
 
 fn start_logging() -> Result<()> {
     // kube logs each failed request, and its callers here report the same failure in their own words.
-    let filter = std::env::var("FLOTILLA_LOG").unwrap_or_else(|_| "warn,flotilla=info,kube_client=off".into());
+    // rustls warns of each odd handshake, so any client could flood the log.
+    let filter =
+        std::env::var("FLOTILLA_LOG").unwrap_or_else(|_| "warn,flotilla=info,kube_client=off,rustls=error".into());
     let filter: Targets =
         filter.parse().context("FLOTILLA_LOG must be like `debug` or `warn,flotilla::agent=debug`")?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
