@@ -1,12 +1,52 @@
-//! Takes over the fields of whoever deployed a live object before us.
+//! Decides whether to adopt a live object, and takes over the fields of whoever deployed it before us.
 //!
-//! Server-side apply removes only what its own manager set. Without this step, a field that is later removed on the
+//! Server-side apply removes only what its own manager set. Without the takeover, a field that is later removed on the
 //! hub would live on in the member. Labels and annotations that the hub does not set stay with their owners.
+
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::mark::FIELD_MANAGER;
+use super::apply::{Outcome, Turn};
+use super::difference::{differences, summary};
+use super::mark::{self, FIELD_MANAGER};
+use super::{Agent, Hub};
+use crate::api::error::ApiError;
 use crate::api::json::Json;
+
+/// An object that is not ours is not watched, so only asking shows when it has gone.
+pub const RECHECK_FOREIGN: Duration = Duration::from_secs(10);
+const RECHECK_MEMBERS_NAMESPACE: Duration = Duration::from_secs(60);
+
+impl<H: Hub> Agent<H> {
+    /// What stands in the way of adopting an object that someone else made, if anything does.
+    pub(super) async fn why_not_adopt(&self, turn: Turn<'_>, live: &Value) -> Result<Option<String>, ApiError> {
+        if turn.overwrites() {
+            return Ok(None);
+        }
+        // Another hub would take its copy back.
+        if !turn.work.spec.adopt_if_identical || live.annotation(mark::APPLIED).is_some() {
+            return Ok(Some("To adopt it, set conflictResolution: Overwrite in the policy".into()));
+        }
+        let fields = summary(&differences(&self.interpreter, turn.manifest, live).await?);
+        Ok(fields.map(|fields| format!("It is adopted once it no longer differs in {fields}: see `flotilla diff`")))
+    }
+
+    /// Leaves alone an object that someone else made.
+    pub(super) fn stand_aside(&self, turn: Turn<'_>, wanted: &str, live: &Value, advice: &str) -> Outcome {
+        let outcome = Outcome::new(wanted, None);
+        if live["kind"] == "Namespace" && live["apiVersion"] == "v1" {
+            self.queue.add_after(turn.object.key.name.clone(), RECHECK_MEMBERS_NAMESPACE);
+            return outcome;
+        }
+        let why = format!(
+            "{} {} already exists in the member and is not managed by this control plane; it is left alone. {advice}",
+            live.text(&["kind"]),
+            turn.address.name,
+        );
+        outcome.refused(ApiError::new(409, "AlreadyExists", why), RECHECK_FOREIGN)
+    }
+}
 
 /// The `managedFields` that `live` should have before `desired` is applied, or `None` if nobody else deployed it.
 pub fn taken_over(live: &Value, desired: &Value) -> Option<Vec<Value>> {

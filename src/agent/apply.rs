@@ -8,20 +8,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::adopt::RECHECK_FOREIGN;
 use super::copies::{Address, Known, News, Settled};
+use super::difference::{differences, summary};
 use super::mark::{self, KEEP, Mark};
 use super::{Agent, Hub, adopt, drift, send};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::policy::DriftPolicy;
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::object::Object;
 use crate::api::well_known::CONFLICT_RESOLUTION;
 use crate::api::{condition, digest};
 use crate::client::MERGE_PATCH;
 
-/// An object that is not ours is not watched, so only asking shows when it has gone.
-const RECHECK_FOREIGN: Duration = Duration::from_secs(10);
-const RECHECK_MEMBERS_NAMESPACE: Duration = Duration::from_secs(60);
 /// The same manifest will be just as invalid next time, unless the member itself changes.
 const RETRY_INVALID: Duration = Duration::from_secs(300);
 /// Drift that comes back within this time is someone fighting us, and is mended ever more slowly.
@@ -46,9 +46,19 @@ pub struct Outcome {
 impl<H: Hub> Agent<H> {
     /// `None` means that the Work will be woken when it can go on.
     pub(super) async fn apply(&self, turn: Turn<'_>) -> Result<Option<Outcome>, ApiError> {
-        let Some(Known { news, settled }) = self.copies.take(turn.address, &turn.object.key.name)? else {
-            return Ok(None);
-        };
+        let Some(mut known) = self.copies.take(turn.address, &turn.object.key.name)? else { return Ok(None) };
+        let terms = (turn.work.spec.drift_policy, turn.work.spec.adopt_if_identical);
+        // What was left alone under other terms must be looked at again.
+        known.settled.take_if(|settled| settled.terms != terms);
+        let mut outcome = self.converge(turn, known).await?;
+        outcome.settled.terms = terms;
+        if let Some(Some(live)) = outcome.seen.as_ref().filter(|_| terms.0 != DriftPolicy::Mend) {
+            outcome.settled.drift = summary(&differences(&self.interpreter, turn.manifest, live).await?);
+        }
+        Ok(Some(outcome))
+    }
+
+    async fn converge(&self, turn: Turn<'_>, Known { news, settled }: Known) -> Result<Outcome, ApiError> {
         let suspended = turn.work.spec.suspend_dispatching == Some(true);
         let wanted = digest::of(&(turn.manifest, turn.overwrites()));
         let current = settled.as_ref().filter(|settled| {
@@ -63,7 +73,7 @@ impl<H: Hub> Agent<H> {
         // The watch may only now be catching up with our own write.
         live = live.filter(|live| settled.as_ref().is_none_or(|settled| !settled.knows(live)));
         if let Some(current) = current.filter(|current| live.is_none() && last.is_none() && !current.uid.is_empty()) {
-            return Ok(Some(Outcome { seen: None, settled: current.clone() }));
+            return Ok(Outcome { seen: None, settled: current.clone() });
         }
         let first_try =
             condition::find(&turn.work.status.conditions, APPLIED).is_none() && settled.is_none() && last.is_none();
@@ -71,14 +81,14 @@ impl<H: Hub> Agent<H> {
             // Most new Works find their name free, so asking first would only cost a round trip.
             match self.create(turn, &wanted).await {
                 Err(error) if error.is_conflict() => {}
-                outcome => return outcome.map(Some),
+                outcome => return outcome,
             }
         }
         if live.is_none() {
             live = self.member.find(&turn.address.path()).await?;
         }
         let settled = settled.unwrap_or_default();
-        let outcome = match live {
+        Ok(match live {
             Some(live) if suspended => {
                 Outcome::unapplied(Some(live).filter(|live| self.mark_on(live, turn.object).is_some()))
             }
@@ -87,9 +97,9 @@ impl<H: Hub> Agent<H> {
                 Outcome { seen: last.take().filter(Option::is_some), settled: Settled::default() }
             }
             None if suspended => Outcome::unapplied(None),
+            None if drift::leaves_missing(turn.work) => Outcome::left_missing(&wanted),
             None => self.create(turn, &wanted).await?,
-        };
-        Ok(Some(outcome))
+        })
     }
 
     pub(super) fn mark_on<'a>(&self, live: &'a Value, work: &Object) -> Option<Mark<'a>> {
@@ -122,8 +132,8 @@ impl<H: Hub> Agent<H> {
         let mark = self.mark_on(&live, turn.object);
         // A `kubectl replace` in the member wipes the marks, but it is still the object that we made.
         let is_ours = mark.is_some() || settled.uid == live.text(&["metadata", "uid"]);
-        if !is_ours && !turn.overwrites() {
-            return Ok(self.stand_aside(turn, wanted, &live));
+        if !is_ours && let Some(why) = self.why_not_adopt(turn, &live).await? {
+            return Ok(self.stand_aside(turn, wanted, &live, &why));
         }
         if mark.as_ref().is_some_and(|mark| mark.revision > turn.object.revision) {
             return Err(ApiError::conflict(&turn.object.key, "the member holds a later revision of it"));
@@ -134,6 +144,22 @@ impl<H: Hub> Agent<H> {
             return Ok(Outcome::new(wanted, Some(live).filter(|_| is_ours)).refused(why, Duration::ZERO));
         }
         let in_step = mark.as_ref().filter(|mark| mark.digest == wanted).map(|mark| mark.revision);
+        let keep = mark::is_container(&live) && (!is_ours || live.annotation(KEEP).is_some());
+        let was_seen = settled.manifest_digest == wanted && settled.uid == live.text(&["metadata", "uid"]);
+        let held_digest = match turn.work.spec.drift_policy {
+            DriftPolicy::Mend => None,
+            DriftPolicy::Report => (in_step.is_some() || mark.is_none() && was_seen).then_some(wanted),
+            DriftPolicy::CreateOnly => Some(mark.as_ref().map_or("", |mark| mark.digest)),
+        };
+        if let Some(digest) = held_digest {
+            let revision = mark.as_ref().map_or(turn.object.revision, |mark| mark.revision);
+            // A copy that is left as it is must still carry our marks, or it would be neither watched nor deleted.
+            let patch = Mark { revision, digest }.patch(&live, self.hub.id(), &turn.object.key, keep);
+            if let Some(patch) = patch {
+                live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
+            }
+            return Ok(Outcome::new(wanted, Some(live)));
+        }
         let mut desired = turn.manifest.clone();
         self.interpreter.retain(&mut desired, &live).await?;
         Mark { revision: in_step.unwrap_or(turn.object.revision), digest: wanted }.write(
@@ -141,10 +167,8 @@ impl<H: Hub> Agent<H> {
             self.hub.id(),
             &turn.object.key,
         );
-        let keep = mark::is_container(&live) && (!is_ours || live.annotation(KEEP).is_some());
         desired.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
 
-        let was_seen = settled.manifest_digest == wanted && settled.uid == live.text(&["metadata", "uid"]);
         let intact = if was_seen {
             settled.body_digest == drift::body_digest(&live) && drift::covers(&live["metadata"], &desired["metadata"])
         } else {
@@ -182,22 +206,6 @@ impl<H: Hub> Agent<H> {
         Ok(outcome)
     }
 
-    /// Leaves alone an object that someone else made.
-    fn stand_aside(&self, turn: Turn<'_>, wanted: &str, live: &Value) -> Outcome {
-        let outcome = Outcome::new(wanted, None);
-        if live["kind"] == "Namespace" && live["apiVersion"] == "v1" {
-            self.queue.add_after(turn.object.key.name.clone(), RECHECK_MEMBERS_NAMESPACE);
-            return outcome;
-        }
-        let why = format!(
-            "{} {} already exists in the member and is not managed by this control plane; it is left alone. To adopt it, set \
-             conflictResolution: Overwrite in the policy",
-            live.text(&["kind"]),
-            turn.address.name,
-        );
-        outcome.refused(ApiError::new(409, "AlreadyExists", why), RECHECK_FOREIGN)
-    }
-
     /// `ours` is the copy as it stays if the member refuses.
     fn conclude(&self, wanted: &str, sent: Result<Value, ApiError>, ours: Option<Value>) -> Result<Outcome, ApiError> {
         match sent {
@@ -221,7 +229,7 @@ fn mending_pause(streak: u32) -> Duration {
 }
 
 impl Turn<'_> {
-    fn overwrites(&self) -> bool {
+    pub(super) fn overwrites(&self) -> bool {
         self.manifest.annotation(CONFLICT_RESOLUTION) == Some("overwrite")
     }
 
@@ -236,7 +244,7 @@ impl Turn<'_> {
 }
 
 impl Outcome {
-    fn new(wanted: &str, ours: Option<Value>) -> Self {
+    pub(super) fn new(wanted: &str, ours: Option<Value>) -> Self {
         let live = ours.as_ref().unwrap_or(&Value::Null);
         let (uid, body_digest) = (live.text(&["metadata", "uid"]).into(), drift::body_digest(live));
         let settled = Settled {
@@ -253,7 +261,14 @@ impl Outcome {
         Self::new("", ours)
     }
 
-    fn refused(mut self, error: ApiError, retry: Duration) -> Self {
+    fn left_missing(wanted: &str) -> Self {
+        let why = "the copy was deleted in the member, and driftPolicy: Report does not make it again";
+        let mut outcome = Self::new(wanted, None).refused(ApiError::new(410, "Gone", why), RETRY_INVALID);
+        outcome.settled.drift = Some("the copy was deleted".into());
+        outcome
+    }
+
+    pub(super) fn refused(mut self, error: ApiError, retry: Duration) -> Self {
         self.settled.refusal = Some((error, Instant::now() + retry));
         self
     }

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::discovery::Api;
 use super::mark;
 use crate::api::error::ApiError;
+use crate::api::karmada::policy::DriftPolicy;
 use crate::api::well_known::MANAGED_LABEL;
 use crate::client::{self, Client, Event};
 use crate::interpreter::ANY_KIND;
@@ -61,6 +62,10 @@ pub struct Settled {
     pub refusal: Option<(ApiError, Instant)>,
     /// How many times in a row it has drifted again at once, and when it was last mended.
     pub mended: Option<(u32, Instant)>,
+    /// The Work's drift policy, and whether it adopted what is identical.
+    pub terms: (DriftPolicy, bool),
+    /// The drift that was left as it is.
+    pub drift: Option<String>,
 }
 
 #[derive(Default)]

@@ -1,10 +1,13 @@
-//! Tells whether a copy may have moved away from its manifest.
+//! Tells whether a copy may have moved away from its manifest, and reports the drift that is not to be mended.
 //!
 //! A false alarm costs one apply that changes nothing, so the checks lean that way.
 
 use serde_json::Value;
 
+use crate::api::condition::{self, Condition};
 use crate::api::json::Json;
+use crate::api::karmada::policy::DriftPolicy;
+use crate::api::karmada::work::{DRIFTED, Work};
 use crate::api::{digest, schema};
 
 /// Like [`covers`], for a whole object. An override or a script may write what a server stores differently, such as a
@@ -38,6 +41,23 @@ pub fn covers(live: &Value, desired: &Value) -> bool {
 pub fn body_digest(live: &Value) -> String {
     let fields = live.as_object().into_iter().flatten();
     digest::of(&fields.filter(|(key, _)| !matches!(key.as_str(), "metadata" | "status")).collect::<Vec<_>>())
+}
+
+/// Sets a Work's `Drifted` condition. A turn that neither found drift nor applied the manifests has nothing to say.
+pub fn report(conditions: &mut Vec<Condition>, work: &Work, drift: Option<&str>, is_applied: bool) {
+    if work.spec.drift_policy == DriftPolicy::Mend {
+        conditions.retain(|condition| condition.kind != DRIFTED);
+    } else if work.spec.suspend_dispatching != Some(true) && (is_applied || drift.is_some()) {
+        let reason = if drift.is_some() { "CopyDiffers" } else { "CopyMatches" };
+        let new = Condition::new(DRIFTED, drift.is_some(), reason, drift.unwrap_or_default());
+        condition::set(conditions, Condition { observed_generation: Some(work.metadata.generation), ..new });
+    }
+}
+
+/// Whether a missing copy is drift that is only to be reported: the Work, as it is now, has had one.
+pub fn leaves_missing(work: &Work) -> bool {
+    let reported = condition::find(&work.status.conditions, DRIFTED).and_then(|drifted| drifted.observed_generation);
+    work.spec.drift_policy == DriftPolicy::Report && reported == Some(work.metadata.generation)
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! What a copy carries to say whose it is, and which version of its Work it holds.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::drift;
 use crate::api::json::Json;
 use crate::api::key::{ObjectKey, Revision};
 pub use crate::api::well_known::WORK_NAME;
-use crate::api::well_known::{MANAGED_LABEL, WORK_NAMESPACE};
+use crate::api::well_known::{MANAGED_LABEL, WORK_NAMESPACE, is_control_plane_mark};
 
 /// `HUB/REVISION/DIGEST`: the hub's ID, the Work's revision, and the digest of the manifest.
 pub const APPLIED: &str = "flotilla.io/applied";
@@ -34,6 +35,14 @@ impl<'a> Mark<'a> {
         desired.set(&["metadata", "annotations", WORK_NAME], &*work.name);
         desired.set(&["metadata", "annotations", WORK_NAMESPACE], &*work.namespace);
     }
+
+    /// The merge patch that marks `live` and changes nothing else, unless it is marked already.
+    pub fn patch(&self, live: &Value, hub: &str, work: &ObjectKey, keep: bool) -> Option<Value> {
+        let mut patch = json!({"metadata": preconditions(live)});
+        self.write(&mut patch, hub, work);
+        patch.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
+        Some(patch).filter(|patch| !drift::covers(live, patch))
+    }
 }
 
 /// Whether deleting this kind takes other objects with it.
@@ -44,13 +53,8 @@ pub fn is_container(object: &Value) -> bool {
 
 /// The merge patch that takes the control plane's labels and annotations off `live`.
 pub fn removal(live: &Value) -> Value {
-    let is_ours = |key: &&String| {
-        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-        ["karmada.io", "flotilla.io"]
-            .into_iter()
-            .any(|ours| domain.strip_suffix(ours).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
-    };
-    let mut patch = serde_json::json!({"metadata": preconditions(live)});
+    let is_ours = |key: &&String| is_control_plane_mark(key);
+    let mut patch = json!({"metadata": preconditions(live)});
     for section in ["labels", "annotations"] {
         let keys = live["metadata"][section].as_object().into_iter().flat_map(|marks| marks.keys()).filter(is_ours);
         patch.map_mut(&["metadata", section]).extend(keys.map(|key| (key.clone(), Value::Null)));
@@ -60,14 +64,13 @@ pub fn removal(live: &Value) -> Value {
 
 /// Ties a write to the version of `live` that was seen.
 pub fn preconditions(live: &Value) -> Value {
-    serde_json::json!({"uid": live["metadata"]["uid"], "resourceVersion": live["metadata"]["resourceVersion"]})
+    json!({"uid": live["metadata"]["uid"], "resourceVersion": live["metadata"]["resourceVersion"]})
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::api::well_known::WORKS;
-    use serde_json::json;
 
     #[test]
     fn a_mark_holds_for_one_hub_and_one_work_until_it_is_removed() {

@@ -6,6 +6,7 @@
 mod adopt;
 mod apply;
 mod copies;
+mod difference;
 mod discovery;
 mod drift;
 mod exports;
@@ -23,6 +24,7 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 
 use self::copies::Copies;
+pub use self::difference::{Difference, differences};
 pub use self::discovery::Apis;
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::ClusterStatus;

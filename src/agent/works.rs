@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::apply::{Outcome, Turn};
 use super::copies::Address;
-use super::{Agent, Hub, exports};
+use super::{Agent, Hub, drift, exports};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -86,6 +86,8 @@ impl<H: Hub> Agent<H> {
             }
         }
         set_conditions(&mut status, work, refusal.as_ref().or(failure.as_ref()));
+        let drift = settled.iter().find_map(|(_, settled)| settled.drift.as_deref());
+        drift::report(&mut status.conditions, work, drift, refusal.is_none() && failure.is_none());
         if status != work.status {
             self.hub.report_work(object, status).await?;
         }

@@ -1,5 +1,8 @@
 //! The collections, namespaces, labels, annotations and finalizers that the code names. Karmada's keep its spelling.
 
+use serde_json::Value;
+
+use super::json::Json;
 use super::key::Collection;
 
 pub const NAMESPACES: Collection = Collection::built_in("namespaces");
@@ -56,6 +59,21 @@ pub fn cluster_of_namespace(namespace: &str) -> Option<&str> {
 /// Whether a namespace is the control plane's own. Nothing in one ever travels to a member.
 pub fn is_control_plane_namespace(namespace: &str) -> bool {
     namespace == CLUSTER_NAMESPACE || namespace == SYSTEM_NAMESPACE || namespace.starts_with(EXECUTION_PREFIX)
+}
+
+/// Whether a label or an annotation is under one of the control plane's domains.
+pub fn is_control_plane_mark(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let is_under = |ours| domain.strip_suffix(ours).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    ["karmada.io", "flotilla.io"].into_iter().any(is_under)
+}
+
+/// What of an object is its author's.
+pub fn without_control_plane_marks(mut object: Value) -> Value {
+    for section in ["labels", "annotations"] {
+        object.map_mut(&["metadata", section]).retain(|key, _| !is_control_plane_mark(key));
+    }
+    object
 }
 
 /// On every copy in a member, so that the agent watches those and nothing else.

@@ -83,6 +83,9 @@ mod plan;
 mod restore;
 
 mod ingress;
+mod rollout;
+
+mod diff;
 
 mod init;
 
@@ -182,6 +185,10 @@ enum Command {
 
     Plan(plan::Args),
 
+    Rollout(Box<rollout::Args>),
+
+    Diff(Box<diff::Args>),
+
     Backup(Box<backup::Args>),
 
     Restore(Box<restore::Args>),
@@ -254,6 +261,10 @@ impl Command {
             Self::Explain(args) => explain::run(args).await,
 
             Self::Plan(args) => plan::run(args).await,
+
+            Self::Rollout(args) => rollout::run(*args).await,
+
+            Self::Diff(args) => diff::run(*args).await,
 
             Self::Backup(args) => backup::run(*args).await,
 

@@ -16,6 +16,8 @@ use crate::interpreter::Interpreter;
 
 /// On a binding: its template's dependencies, as JSON.
 pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
+/// The same, for every revision that a staged rollout still has in use.
+pub const ROLLOUT_DEPENDENCIES: &str = "flotilla.io/rollout-dependencies";
 /// On a policy, `true` makes the Services that select a workload's pods follow it.
 const PROPAGATE_SERVICES: &str = "flotilla.io/propagate-services";
 

@@ -77,6 +77,11 @@ impl<'a> Identity<'a> {
     }
 }
 
+/// With no namespace, that of a ClusterResourceBinding.
+pub fn binding_key(namespace: &str, name: &str) -> ObjectKey {
+    if namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS }.key(namespace, name)
+}
+
 pub fn is_binding(key: &ObjectKey) -> bool {
     key.collection == BINDINGS || key.collection == CLUSTER_BINDINGS
 }

@@ -88,6 +88,22 @@ impl State {
 }
 
 impl Near {
+    pub fn only(policies: Vec<OverridePolicy>) -> Self {
+        Self(policies.into_iter().map(|policy| Arc::new(Entry::Live(policy.into()))).collect())
+    }
+
+    /// The part that a revision must record. It changes only with what could change a copy.
+    pub fn relevant_to(&self, manifest: &Value) -> Self {
+        Self::only(overrides::relevant(&self.policies(), manifest))
+    }
+
+    pub fn policies(&self) -> Vec<&OverridePolicy> {
+        self.0
+            .iter()
+            .filter_map(|entry| if let Entry::Live(policy) = &**entry { Some(&**policy) } else { None })
+            .collect()
+    }
+
     /// How much longer the template's copies must stay as they are, because one of these was just deleted.
     pub fn pause(&self) -> Option<Duration> {
         let left = |entry: &Arc<Entry>| match **entry {
@@ -98,10 +114,7 @@ impl Near {
     }
 
     pub fn apply(&self, cluster: &Cluster, manifest: &mut Value) -> Result<Applied, ApiError> {
-        let live =
-            self.0.iter().filter_map(|entry| if let Entry::Live(policy) = &**entry { Some(&**policy) } else { None });
-        overrides::apply(&live.collect::<Vec<_>>(), cluster, manifest)
-            .map_err(|error| ApiError::new(422, FAILED, error))
+        overrides::apply(&self.policies(), cluster, manifest).map_err(|error| ApiError::new(422, FAILED, error))
     }
 }
 

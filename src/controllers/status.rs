@@ -9,12 +9,13 @@ use serde_json::json;
 use super::binder::index::Reach;
 use super::events::{self, Severity};
 use super::links::{self, Identity, ORPHANED};
-use super::{Context, WORKERS, renderer};
+use super::{Context, WORKERS};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
-use crate::api::karmada::work::{APPLIED, WorkStatus};
+use crate::api::karmada::policy::DriftPolicy;
+use crate::api::karmada::work::{APPLIED, DRIFTED, WorkStatus};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::WORKS;
@@ -41,7 +42,8 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
     binding.spec.resource.namespace = key.namespace.to_string();
     let identity = Identity::of(&binding.spec.resource);
-    let items = items(&binding, &context.works.of(&key, identity));
+    let works = context.works.of(&key, identity);
+    let items = items(&binding, &works);
     let before = &binding.status.aggregated_status;
     if before.is_empty()
         && items.iter().all(|item| !item.applied && item.applied_message.is_empty() && item.status.is_none())
@@ -58,10 +60,17 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
         Condition::new(FULLY_APPLIED, false, "FullyAppliedFailed", "Not every work is applied: see aggregatedStatus")
     };
     condition::set(&mut status.conditions, fully_applied);
+    let drifted = (binding.spec.drift_policy != DriftPolicy::Mend).then(|| drifted(&works));
+    status.conditions.retain(|condition| condition.kind != DRIFTED || drifted.is_some());
+    let drift_news = drifted.filter(|new| condition::set(&mut status.conditions, new.clone()) && new.holds());
     status.aggregated_status = items;
     let on_binding = async {
         if status != binding.status {
             registry.edit(&object, |new| new.set(&["status"], json!(status))).await?;
+        }
+        if let Some(drift) = &drift_news {
+            let about = template.as_ref().unwrap_or(&object);
+            events::record(registry, about, Severity::Warning, DRIFTED, &drift.message).await;
         }
         let is_new = |item: &&AggregatedStatusItem| {
             !before
@@ -92,21 +101,40 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
 
 /// One item for each cluster that has a copy or is about to.
 fn items(binding: &ResourceBinding, works: &BTreeMap<String, Arc<Object>>) -> Vec<AggregatedStatusItem> {
-    let mut clusters = renderer::targets(&binding.spec);
+    let mut clusters = binding.spec.targets();
     clusters.retain(|_| !binding.metadata.labels.contains_key(ORPHANED));
     let living = |cluster: &str| works.get(cluster).filter(|work| !work.is_deleting());
     clusters.extend(works.keys().map(String::as_str).filter(|cluster| living(cluster).is_some()));
     clusters.into_iter().map(|cluster| item(cluster, living(cluster))).collect()
 }
 
-fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {
+fn drifted(works: &BTreeMap<String, Arc<Object>>) -> Condition {
+    const SHOWN: usize = 10;
+    let drift = |(cluster, work): (&String, &Arc<Object>)| {
+        let conditions = reported(work).conditions;
+        let drifted = condition::find(&conditions, DRIFTED).filter(|drifted| drifted.holds() && !work.is_deleting())?;
+        Some(format!("cluster {cluster}: {}", drifted.message))
+    };
+    let mut all = Vec::from_iter(works.iter().filter_map(drift));
+    if all.len() > SHOWN {
+        let more = all.split_off(SHOWN).len();
+        all.push(format!("and {more} more clusters"));
+    }
+    let reason = if all.is_empty() { "CopiesMatch" } else { "CopiesDiffer" };
+    Condition::new(DRIFTED, !all.is_empty(), reason, all.join("; "))
+}
+
+fn reported(work: &Object) -> WorkStatus {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Reported {
         status: WorkStatus,
     }
-    let WorkStatus { conditions, manifest_statuses } =
-        work.and_then(|work| work.parse::<Reported>().ok()).unwrap_or_default().status;
+    work.parse::<Reported>().unwrap_or_default().status
+}
+
+fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {
+    let WorkStatus { conditions, manifest_statuses } = work.map(|work| reported(work)).unwrap_or_default();
     let applied = condition::find(&conditions, APPLIED);
     let (status, health) =
         manifest_statuses.into_iter().next().map_or((None, "Unknown".into()), |first| (first.status, first.health));

@@ -9,6 +9,7 @@ use super::karmada_agent;
 use super::links::TEMPLATE_NAMESPACE;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::policy::DriftPolicy;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{AWAIT_REMOVAL, WORK_FINALIZER};
@@ -22,6 +23,8 @@ pub struct Wanted {
     pub annotations: BTreeMap<String, Option<String>>,
     pub suspended: bool,
     pub preserved: bool,
+    pub drift_policy: DriftPolicy,
+    pub adopts_if_identical: bool,
 }
 
 pub async fn write(
@@ -44,6 +47,8 @@ pub async fn write(
     }
     work.set(&["spec", "workload", "manifests"], vec![wanted.manifest]);
     set_terms(&mut work, wanted.suspended, wanted.preserved);
+    set_drift_policy(&mut work, wanted.drift_policy);
+    work.set(&["spec", "adoptIfIdentical"], wanted.adopts_if_identical.then_some(true));
     match old {
         Some(old) => registry.replace(old, work).await.map(drop),
         None => registry.insert(key, work).await.map(drop),
@@ -65,6 +70,10 @@ pub async fn withdraw(
         }
     };
     registry.remove(&registry.edit(work, last_word).await?).await
+}
+
+pub fn set_drift_policy(work: &mut Value, policy: DriftPolicy) {
+    work.set(&["spec", "driftPolicy"], (policy != DriftPolicy::Mend).then(|| json!(policy)));
 }
 
 /// These reach a Work even while its manifest is held back.

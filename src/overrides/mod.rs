@@ -17,6 +17,7 @@ use crate::api::karmada::cluster::Cluster;
 use crate::api::karmada::overrides::{OverridePolicy, Overriders};
 use crate::api::karmada::policy::{Closeness, ResourceSelector};
 use crate::api::karmada::variables;
+use crate::api::object::ObjectMeta;
 use crate::api::resource::group_and_version;
 
 const APPLIED: &str = "policy.karmada.io/applied-overrides";
@@ -41,6 +42,27 @@ pub fn apply(policies: &[&OverridePolicy], cluster: &Cluster, manifest: &mut Val
     let cluster_wide = apply_from("", policies, cluster, manifest)?;
     let namespaced = if namespace.is_empty() { None } else { apply_from(&namespace, policies, cluster, manifest)? };
     Ok([(APPLIED_CLUSTER.into(), cluster_wide), (APPLIED.into(), namespaced)])
+}
+
+/// Those of `policies` that may come to apply to `manifest`, without the metadata that has no effect.
+pub fn relevant(policies: &[&OverridePolicy], manifest: &Value) -> Vec<OverridePolicy> {
+    let selects = |policy: &OverridePolicy| closeness(policy, manifest).is_some();
+    let is_cluster_wide = |policy: &OverridePolicy| policy.metadata.namespace.is_empty();
+    // The namespace's policies select by the labels that the cluster-wide ones have left.
+    let first = policies.iter().filter(|policy| is_cluster_wide(policy) && selects(policy));
+    let may_relabel = first.flat_map(|policy| policy.spec.rules()).any(|rule| {
+        let on_labels = |path: &str| path == "/metadata" || path.starts_with("/metadata/labels");
+        !rule.overriders.labels_overrider.is_empty() || rule.overriders.plaintext.iter().any(|one| on_labels(&one.path))
+    });
+    let trimmed = |policy: &&OverridePolicy| {
+        let ObjectMeta { name, namespace, mut annotations, .. } = policy.metadata.clone();
+        annotations.retain(|key, _| key == variables::OPT_IN);
+        OverridePolicy {
+            metadata: ObjectMeta { name, namespace, annotations, ..ObjectMeta::default() },
+            ..(*policy).clone()
+        }
+    };
+    policies.iter().filter(|policy| selects(policy) || may_relabel && !is_cluster_wide(policy)).map(trimmed).collect()
 }
 
 fn apply_from(

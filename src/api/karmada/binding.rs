@@ -1,12 +1,13 @@
 //! ResourceBinding and ClusterResourceBinding: one template, its policy's terms, and where the scheduler put it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
 use super::placement::Placement;
 pub use super::pod::{Component, ReplicaRequirements};
-use super::policy::{self, FailoverBehavior};
+use super::policy::{self, DriftPolicy, FailoverBehavior};
+use super::rollout::{Rollout, RolloutStatus};
 use crate::api::condition::Condition;
 use crate::api::object::ObjectMeta;
 
@@ -43,6 +44,10 @@ wire_structs! {
             preserve_resources_on_deletion: Option<bool>,
             schedule_priority: Option<SchedulePriority>,
             workload_affinity_groups: Option<WorkloadAffinityGroups>,
+            /// Not in Karmada, nor are the two below.
+            rollout: Option<Rollout>,
+            drift_policy: DriftPolicy,
+            adopt_if_identical: bool,
         }
     }
 
@@ -96,6 +101,8 @@ wire_structs! {
             last_scheduled_time: Option<String>,
             conditions: Vec<Condition>,
             aggregated_status: Vec<AggregatedStatusItem>,
+            /// Not in Karmada.
+            rollout: Option<RolloutStatus>,
         }
     }
 
@@ -120,6 +127,12 @@ impl ResourceBinding {
 }
 
 impl ResourceBindingSpec {
+    /// Where the template must be: where it was scheduled, and wherever a workload needs it.
+    pub fn targets(&self) -> BTreeSet<&str> {
+        let required = self.required_by.iter().flat_map(|dependent| &dependent.clusters);
+        self.clusters.iter().chain(required).map(|target| target.name.as_str()).collect()
+    }
+
     /// Whether nothing is to be sent to a cluster for now.
     pub fn is_suspended(&self, cluster: &str) -> bool {
         self.suspension.as_ref().map(|suspension| &suspension.policy).is_some_and(|suspension| {

@@ -35,6 +35,8 @@ pub mod pod;
 pub mod policy;
 pub mod rebalancer;
 pub mod resources;
+pub mod rollout;
+pub mod service;
 pub mod search;
 pub mod service;
 pub mod taint;

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 pub use super::placement::{ClusterAffinity, Placement};
+use super::rollout::Rollout;
 use crate::api::json::Json;
 use crate::api::object::ObjectMeta;
 use crate::api::selector::LabelSelector;
@@ -39,6 +40,10 @@ wire_structs! {
             suspension: Option<Suspension>,
             preserve_resources_on_deletion: Option<bool>,
             schedule_priority: Option<SchedulePriority>,
+            /// Not in Karmada, nor are the two below.
+            rollout: Option<Rollout>,
+            drift_policy: DriftPolicy,
+            adopt_if_identical: bool,
         }
     }
 
@@ -92,6 +97,17 @@ wire_structs! {
     StatePreservationRule {
         required { alias_label_name: String, json_path: String }
     }
+}
+
+/// What an agent does about a copy that differs from its manifest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum DriftPolicy {
+    #[default]
+    Mend,
+    /// Writes only when the manifest changes.
+    Report,
+    /// Writes only when there is no copy.
+    CreateOnly,
 }
 
 /// How closely a selector names a template. The closer one wins between policies of one priority.

@@ -2,11 +2,14 @@
 
 use serde_json::Value;
 
+use super::policy::DriftPolicy;
 use crate::api::condition::Condition;
 use crate::api::object::ObjectMeta;
 
 /// The condition that says whether the member took the manifests.
 pub const APPLIED: &str = "Applied";
+/// Where drift is not mended, the condition that names the fields which differ. A binding has it too.
+pub const DRIFTED: &str = "Drifted";
 
 wire_structs! {
     Work {
@@ -16,7 +19,13 @@ wire_structs! {
 
     WorkSpec {
         required { workload: WorkloadTemplate }
-        optional { suspend_dispatching: Option<bool>, preserve_resources_on_deletion: Option<bool> }
+        optional {
+            suspend_dispatching: Option<bool>,
+            preserve_resources_on_deletion: Option<bool>,
+            /// Not in Karmada, nor is the one below.
+            drift_policy: DriftPolicy,
+            adopt_if_identical: bool,
+        }
     }
 
     WorkloadTemplate {

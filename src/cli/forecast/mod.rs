@@ -1,6 +1,7 @@
 //! What `explain` and `plan` share: a read-only view of the hub, on which they run the binder's and the scheduler's
 //! own functions.
 
+pub mod bindings;
 pub mod claims;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::index::{Index, Reach};
 use self::plan::{Claim, DEFERRED, Dependent};
-use super::dependencies::{self, DEPENDENCIES};
+use super::dependencies::{self, DEPENDENCIES, ROLLOUT_DEPENDENCIES};
 use super::events::{self, Severity};
 use super::links::{self, Identity, TEMPLATE_DIGEST};
 use super::{Context, WORKERS, scope};
@@ -199,7 +199,8 @@ fn with_reaches(policy: PropagationPolicy) -> (PropagationPolicy, Vec<Reach>) {
 }
 
 fn indexed_dependent(object: &Object) -> Option<(Dependent, Vec<Reach>)> {
-    let mut needs = dependencies::recorded(object.annotations().get(DEPENDENCIES));
+    let marks = object.annotations();
+    let mut needs = [DEPENDENCIES, ROLLOUT_DEPENDENCIES].map(|key| dependencies::recorded(marks.get(key))).concat();
     needs.retain(|need| object.key.namespace.is_empty() || *need.namespace == *object.key.namespace);
     if needs.is_empty() {
         return None;

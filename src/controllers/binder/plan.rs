@@ -8,7 +8,8 @@ use super::claim;
 use crate::api::digest;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{BindingSnapshot, ObjectReference, ResourceBinding, Suspension, TargetCluster};
-use crate::api::karmada::policy::PropagationPolicy;
+use crate::api::karmada::policy::{DriftPolicy, PropagationPolicy};
+use crate::api::karmada::rollout::Rollout;
 use crate::api::karmada::service::MULTI_CLUSTER_SERVICE;
 use crate::api::object::OwnerReference;
 use crate::api::well_known::TEMPLATE_GENERATION;
@@ -33,6 +34,9 @@ pub struct Dependent {
     pub needs: Vec<Need>,
     pub overwrites: bool,
     pub preserves: bool,
+    pub rollout: Option<Rollout>,
+    pub drift_policy: DriftPolicy,
+    pub adopts: bool,
 }
 
 /// What of a template may travel: no status, and of its metadata only the name and the user's labels and annotations.
@@ -98,6 +102,8 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
     // A MultiClusterService has no way to say, so what a policy said before it stands.
     if policy.kind != MULTI_CLUSTER_SERVICE {
         spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
+        spec.rollout.clone_from(&terms.rollout);
+        (spec.drift_policy, spec.adopt_if_identical) = (terms.drift_policy, terms.adopt_if_identical);
     }
     let Replicas { count, requirements, components } = replicas.unwrap_or_default();
     (spec.replicas, spec.replica_requirements, spec.components) = (count, requirements, components);
@@ -112,6 +118,10 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
 fn inherit_terms(binding: &mut ResourceBinding, dependents: &[&Dependent]) {
     let overwrites = dependents.iter().any(|dependent| dependent.overwrites);
     binding.spec.conflict_resolution = if overwrites { "Overwrite" } else { "Abort" }.into();
+    binding.spec.adopt_if_identical = !overwrites && dependents.iter().any(|dependent| dependent.adopts);
+    binding.spec.rollout = dependents.iter().find_map(|dependent| dependent.rollout.clone());
+    let shared = |first: &DriftPolicy| dependents.iter().all(|dependent| dependent.drift_policy == *first);
+    binding.spec.drift_policy = dependents.first().map(|first| first.drift_policy).filter(shared).unwrap_or_default();
     // Never taken back: a workload that has gone from the hub may have been preserved, and still be using this.
     if dependents.iter().any(|dependent| dependent.preserves) {
         binding.spec.preserve_resources_on_deletion = Some(true);
@@ -156,6 +166,9 @@ impl Dependent {
             needs,
             overwrites: spec.conflict_resolution == "Overwrite",
             preserves: spec.preserve_resources_on_deletion == Some(true),
+            rollout: spec.rollout,
+            drift_policy: spec.drift_policy,
+            adopts: spec.adopt_if_identical,
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::rollout;
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -35,8 +36,16 @@ impl Holds {
 
     /// Wakes `binding` when `key` changes. Returns false if it has already, since it was `seen`.
     pub fn wait_for(&self, cache: &Cache, key: &ObjectKey, seen: Option<&Arc<Object>>, binding: &ObjectKey) -> bool {
-        self.0.lock().entry(key.clone()).or_default().insert(binding.clone());
+        self.watch(key, binding);
         cache.get(key).map(|now| now.revision) == seen.map(|seen| seen.revision)
+    }
+
+    pub fn watch(&self, key: &ObjectKey, binding: &ObjectKey) {
+        self.0.lock().entry(key.clone()).or_default().insert(binding.clone());
+    }
+
+    pub fn is_watched(&self, key: &ObjectKey) -> bool {
+        self.0.lock().contains_key(key)
     }
 
     /// Why `binding` must wait for one of its policy's `dependentOverrides`, if it must.
@@ -64,7 +73,7 @@ impl Holds {
 }
 
 pub fn is_hold(error: &ApiError) -> bool {
-    [overrides::FAILED, interpreter::FAILED, OVERRIDE_MISSING].contains(&error.reason.as_str())
+    [overrides::FAILED, interpreter::FAILED, OVERRIDE_MISSING, rollout::UNAVAILABLE].contains(&error.reason.as_str())
 }
 
 /// Shows a hold on the binding, and as an event on its template. With none, the condition goes.

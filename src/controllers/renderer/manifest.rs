@@ -10,16 +10,26 @@ use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::cluster::Cluster;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
+use crate::controllers::dependencies::Need;
 use crate::controllers::links;
 use crate::controllers::overrides::Near;
 use crate::controllers::works::Wanted;
 use crate::interpreter::{Interpreter, Share};
 
-/// `content` is the template's, without what belongs to the hub.
+/// What a binding's Works are rendered from.
+pub struct Source {
+    /// The template's, without what belongs to the hub.
+    pub content: Value,
+    pub overrides: Near,
+    pub needs: Vec<Need>,
+    /// Its number in a staged rollout.
+    pub revision: Option<i64>,
+}
+
 pub async fn render(
     interpreter: &Interpreter,
     (key, binding): (&ObjectKey, &ResourceBinding),
-    (content, overrides): (&Value, &Near),
+    Source { content, overrides, .. }: &Source,
     member: &Cluster,
 ) -> Result<Wanted, ApiError> {
     let (spec, cluster, mut manifest) = (&binding.spec, member.metadata.name.as_str(), content.clone());
@@ -39,6 +49,8 @@ pub async fn render(
     let mut labels = binding.metadata.labels.clone();
     labels.retain(|label, _| label.ends_with(".karmada.io/permanent-id"));
     let mut annotations = links::binding_marks(key);
+    // The template's own word on conflicts beats all that the policy says of them.
+    let adopts_if_identical = spec.adopt_if_identical && manifest.annotation(CONFLICT_RESOLUTION) != Some("abort");
     let resolution = match manifest.annotation(CONFLICT_RESOLUTION) {
         Some(own @ ("overwrite" | "abort")) => own,
         _ if spec.conflict_resolution == "Overwrite" => "overwrite",
@@ -60,6 +72,8 @@ pub async fn render(
             .collect::<BTreeMap<_, _>>(),
         suspended: spec.is_suspended(cluster),
         preserved: spec.preserve_resources_on_deletion == Some(true),
+        drift_policy: spec.drift_policy,
+        adopts_if_identical,
     })
 }
 

@@ -7,41 +7,40 @@ mod autoscalers;
 mod holds;
 mod manifest;
 mod order;
+mod place;
+mod rollout;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::join_all;
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use serde_json::Value;
 
 use self::autoscalers::Autoscalers;
 use self::holds::Holds;
 use self::order::Order;
+use self::rollout::revisions::{self, Revisions};
 use super::binder::index::Reach;
-use super::binder::{claim, plan};
-use super::dependencies::{self, DEPENDENCIES};
+use super::binder::plan;
 use super::links::{self, BINDING_FINALIZER, Identity, ORPHANED, TEMPLATE_DIGEST};
-use super::overrides::{self, Near};
-use super::{Context, WORKERS, works};
+use super::{Context, WORKERS, overrides, works};
 use crate::api::error::ApiError;
-use crate::api::json::Json;
 use crate::api::karmada::binding::{ResourceBinding, ResourceBindingSpec, SCHEDULED};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{CLUSTER_POLICIES, CLUSTERS, POLICIES, WORKS, execution_namespace};
+use crate::api::well_known::{WORKS, execution_namespace};
 use crate::api::{condition, digest};
-use crate::interpreter::{self, AUTOSCALED};
 use crate::queue::Queue;
 use crate::store::Change;
-
-const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
 
 struct Renderer {
     context: Arc<Context>,
     queue: Queue<ObjectKey>,
     order: Order,
     holds: Holds,
+    /// What the rollouts that are under way have read, statuses included.
+    watches: Holds,
+    leading_since: Timestamp,
     autoscalers: Autoscalers,
 }
 
@@ -51,6 +50,8 @@ pub async fn run(context: Arc<Context>) {
         queue: Queue::new("renderer"),
         order: Order::default(),
         holds: Holds::default(),
+        watches: Holds::default(),
+        leading_since: Timestamp::now(),
         autoscalers: Autoscalers::default(),
     });
     let observing = renderer.clone();
@@ -59,26 +60,24 @@ pub async fn run(context: Arc<Context>) {
     tokio::join!(reinterpreted, renderer.queue.run(WORKERS, |key| renderer.reconcile(key)));
 }
 
-/// Where a binding's template must be: where it was scheduled, and wherever a workload needs it.
-pub fn targets(spec: &ResourceBindingSpec) -> BTreeSet<&str> {
-    let required = spec.required_by.iter().flat_map(|dependent| &dependent.clusters);
-    spec.clusters.iter().chain(required).map(|target| target.name.as_str()).collect()
-}
-
 impl Renderer {
     fn notice(&self, change: &Change) {
         self.notice_influences(change);
-        if links::is_binding(change.key()) && change.new.is_some() {
-            let scheduler_spoke = || {
-                let [old, new] = [&change.old, &change.new]
-                    .map(|one| one.as_ref().and_then(|one| one.parse().ok()).as_ref().map(is_scheduled));
+        self.notice_watched(change);
+        if links::is_binding(change.key()) {
+            // The scheduler has spoken, or someone has steered the rollout.
+            let status_matters = || {
+                let gist = |binding: ResourceBinding| (is_scheduled(&binding), binding.status.rollout);
+                let [old, new] = [&change.old, &change.new].map(|one| one.as_ref()?.parse().ok().map(gist));
                 old != new
             };
-            if !change.is_only_status() || scheduler_spoke() {
+            if !change.is_only_status() || status_matters() {
                 self.queue.add(change.key().clone());
             }
         } else if change.key().collection == WORKS {
             self.order.notice(change).into_iter().for_each(|binding| self.queue.add(binding));
+            let revised = change.new.as_deref().or(change.old.as_deref()).and_then(revisions::owner);
+            revised.into_iter().for_each(|binding| self.queue.add(binding));
             // Someone may have edited or deleted it.
             let disturbed =
                 |old: &&Object| change.new.as_ref().is_none_or(|new| new.meta.generation != old.meta.generation);
@@ -114,7 +113,9 @@ impl Renderer {
 
     async fn reconcile(&self, key: ObjectKey) -> Result<(), ApiError> {
         let Context { registry, works, .. } = &*self.context;
-        let Some(object) = registry.cache().get(&key) else { return Ok(()) };
+        let Some(object) = registry.cache().get(&key) else {
+            return Revisions::of(registry, &key).keep_only(&[]).await;
+        };
         let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
         binding.spec.resource.namespace = key.namespace.to_string();
         let existing = works.of(&key, Identity::of(&binding.spec.resource));
@@ -123,6 +124,7 @@ impl Renderer {
             // Without waiting for the members, so that one that is away holds up nobody.
             let living = existing.values().filter(|work| !work.is_deleting());
             all(living.map(|work| works::withdraw(registry, work, preserved, false))).await?;
+            Revisions::of(registry, &key).keep_only(&[]).await?;
             return registry.set_finalizer(&object, BINDING_FINALIZER, false).await.map(drop);
         }
         let (spec, meta) = (&binding.spec, &binding.metadata);
@@ -138,7 +140,7 @@ impl Renderer {
             return Ok(());
         }
         let Some((template, content)) = self.content(&binding).await? else { return Ok(()) };
-        let wanted = targets(spec);
+        let wanted = spec.targets();
         let goes_first = |cluster: &str| {
             let is_direct =
                 spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster && task.is_direct());
@@ -146,7 +148,7 @@ impl Renderer {
         };
         let only_try = existing.keys().any(|cluster| goes_first(cluster));
         // Old Works go only once the new ones are written, or can be, or a failure here would leave the workload nowhere.
-        let placed = self.place_all((&object, &binding), &template, &content, only_try).await?;
+        let placed = self.place_all((&object, &binding), &template, content, only_try).await?;
         if !placed || only_try && wanted.iter().all(|cluster| spec.is_suspended(cluster)) {
             let fresh = works.of(&key, Identity::of(&spec.resource));
             return all(fresh.iter().map(|(cluster, work)| self.keep_terms(spec, cluster, work))).await;
@@ -170,7 +172,11 @@ impl Renderer {
     /// For a Work whose manifest stays as it is.
     async fn keep_terms(&self, spec: &ResourceBindingSpec, cluster: &str, work: &Arc<Object>) -> Result<(), ApiError> {
         let (suspended, preserved) = (spec.is_suspended(cluster), spec.preserve_resources_on_deletion == Some(true));
-        self.context.registry.edit(work, |work| works::set_terms(work, suspended, preserved)).await.map(drop)
+        let terms = |work: &mut Value| {
+            works::set_terms(work, suspended, preserved);
+            works::set_drift_policy(work, spec.drift_policy);
+        };
+        self.context.registry.edit(work, terms).await.map(drop)
     }
 
     /// The binding's template, and what travels of it. `None` if it is gone, or has changed since the binder saw it.
@@ -191,93 +197,6 @@ impl Renderer {
         }
         interpreter.strip(&mut content);
         Ok(Some((object, content)))
-    }
-
-    /// Returns false if a Work is held at its last good state. Whatever ends that brings us back. With `only_try`, it
-    /// finds out as much, and writes no Work.
-    async fn place_all(
-        &self,
-        (object, binding): (&Arc<Object>, &ResourceBinding),
-        template: &Object,
-        content: &Value,
-        only_try: bool,
-    ) -> Result<bool, ApiError> {
-        let Context { registry, overrides, .. } = &*self.context;
-        let (key, near) = (&object.key, overrides.near(content.text(&["kind"]), &template.key));
-        if let Some(pause) = near.pause() {
-            self.queue.add_after(key.clone(), pause);
-            return Ok(false);
-        }
-        let marks = json!({"metadata": {"annotations": binding.metadata.annotations}});
-        let missing = match claim::holder(&marks).map(|(namespace, name)| {
-            registry.cache().get(&if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES }.key(namespace, name))
-        }) {
-            Some(Some(policy)) => self.holds.missing_override(&self.context, &policy, key)?,
-            // The policy has gone, perhaps with its overrides, and the binder has yet to say so.
-            Some(None) if marks.annotation(TEMPLATE_DIGEST).is_some() => return Ok(false),
-            _ => None,
-        };
-        let clusters = targets(&binding.spec).into_iter().filter(|_| missing.is_none());
-        let outcomes =
-            join_all(clusters.map(|cluster| self.place(key, binding, (content, &near), cluster, only_try))).await;
-        let (held, failed): (Vec<_>, Vec<_>) =
-            outcomes.into_iter().filter_map(Result::err).chain(missing).partition(holds::is_hold);
-        if let Some(failure) = failed.into_iter().next() {
-            return Err(failure);
-        }
-        holds::report(registry, (object, binding), template, held.first()).await?;
-        // A webhook may come back by itself.
-        if held.iter().any(|hold| hold.reason == interpreter::FAILED) {
-            self.queue.add_after(key.clone(), RETRY_INTERPRETER);
-        }
-        Ok(held.is_empty())
-    }
-
-    async fn place(
-        &self,
-        key: &ObjectKey,
-        binding: &ResourceBinding,
-        source: (&Value, &Near),
-        cluster: &str,
-        only_try: bool,
-    ) -> Result<(), ApiError> {
-        let Context { registry, interpreter, clusters, .. } = &*self.context;
-        let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
-        let old = registry.cache().get(&work);
-        let member_key = CLUSTERS.key("", cluster);
-        let member = clusters.get(&member_key).filter(|member| member.metadata.deletion_timestamp.is_none());
-        if let Some(other) = old.as_deref().and_then(links::binding_of).filter(|owner| owner != key) {
-            return Err(ApiError::conflict(&work, format!("it belongs to {other}")));
-        }
-        // A Work on its way out must finish first. Its end brings us back.
-        let Some(member) = member.filter(|_| old.as_ref().is_none_or(|old| !old.is_deleting())) else { return Ok(()) };
-        let needs = dependencies::recorded(binding.metadata.annotations.get(DEPENDENCIES));
-        if !self.order.may_arrive(&self.context, &work, &needs, key) {
-            return match &old {
-                // The copy that is there goes on running, so a member that is away holds up no other.
-                Some(old) => self.keep_terms(&binding.spec, cluster, old).await,
-                None => Err(ApiError::conflict(&work, "its dependencies have not arrived yet")),
-            };
-        }
-        let mut wanted = manifest::render(interpreter, (key, binding), source, &member).await.map_err(|error| {
-            // There may be no Work yet that leads from the cluster back to this binding.
-            let now = registry
-                .cache()
-                .get(&member_key)
-                .filter(|now| now.revision.to_string() == member.metadata.resource_version);
-            if !self.holds.wait_for(registry.cache(), &member_key, now.as_ref(), key) {
-                self.queue.add(key.clone());
-            }
-            ApiError { message: format!("cluster {cluster}: {}", error.message), ..error }
-        })?;
-        if only_try {
-            return Ok(());
-        }
-        if self.autoscalers.scales(registry.cache(), &work) {
-            wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
-        }
-        wanted.annotations.extend(order::annotations(&needs, old.as_deref(), &wanted.manifest));
-        works::write(registry, &work, old.as_ref(), wanted).await
     }
 }
 

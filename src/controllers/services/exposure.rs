@@ -15,8 +15,8 @@ use crate::api::karmada::service::{ExposurePort, GROUP, MultiClusterService};
 use crate::api::key::{Collection, ObjectKey};
 use crate::api::object::Object;
 use crate::api::well_known::{MULTI_CLUSTER_SERVICES, SERVICE_EXPORTS, SERVICES};
+use crate::controllers::Context;
 use crate::controllers::links::Identity;
-use crate::controllers::{Context, renderer};
 use crate::store::Cache;
 
 /// Each set holds only clusters that are joined.
@@ -132,5 +132,5 @@ fn binding(cache: &Cache, group: &str, kind: &str, template: &Object) -> Option<
 fn reach(binding: Option<ResourceBinding>) -> BTreeSet<String> {
     let Some(ResourceBinding { spec, .. }) = &binding else { return BTreeSet::new() };
     let lingering = spec.lingering().map(|task| task.from_cluster.as_str());
-    renderer::targets(spec).into_iter().chain(lingering).map(str::to_owned).collect()
+    spec.targets().into_iter().chain(lingering).map(str::to_owned).collect()
 }

@@ -6,7 +6,7 @@ use super::custom_kinds::{customization, define_pools, pool, report};
 use super::*;
 use crate::harness::{Backend, holds, unique};
 
-fn one_of_each_kind(s: &Scene) -> Vec<Value> {
+pub fn one_of_each_kind(s: &Scene) -> Vec<Value> {
     let mut all = Vec::from(
         ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"].map(|kind| workload(s, kind, &kind.to_lowercase())),
     );

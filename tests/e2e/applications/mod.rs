@@ -2,9 +2,11 @@
 
 mod converged;
 mod custom_kinds;
+mod drift;
 mod interpret;
 mod member_fields;
 mod overrides;
+mod rollouts;
 mod safety;
 mod status;
 

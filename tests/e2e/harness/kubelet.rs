@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Api, JSON, MERGE, path_of};
 
+/// A pod with this image never starts.
+pub const BAD_IMAGE: &str = "nginx:no-such-tag";
+
 /// Its thread ends with the first watch that ends after this is dropped.
 pub struct Kubelet {
     _alive: Arc<()>,
@@ -53,7 +56,7 @@ fn advance(api: &Api, cluster: u8, pod: &Value) {
             "target": {"kind": "Node", "name": "node-1"},
         });
         api.send("POST", &format!("{path}/binding"), JSON, binding.to_string());
-    } else if pod["status"]["phase"] == "Pending" {
+    } else if pod["status"]["phase"] == "Pending" && pod["spec"]["containers"][0]["image"] != BAD_IMAGE {
         let serial: u64 = metadata["resourceVersion"].as_str().unwrap().parse().unwrap();
         let address = format!("10.{cluster}.{}.{}", serial / 250 % 250, serial % 250 + 2);
         let (phase, ready) =

@@ -21,6 +21,7 @@ pub use self::api::{APPLY, Api, JSON, JSON_PATCH, MERGE, Reply, STRATEGIC, block
 pub use self::browser::{Browser, plain_http};
 pub use self::etcd::Etcd;
 pub use self::hub::{Backend, Hub, flotilla};
+pub use self::kubelet::BAD_IMAGE;
 pub use self::member::{KubeApiserver, Member, Members};
 pub use self::pki::Pki;
 pub use self::process::{Output, Process, free_port, run, scratch, unique};

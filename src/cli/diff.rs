@@ -1,0 +1,169 @@
+//! `flotilla diff`: what the hub has sent to each member against what the member holds, field by field.
+//!
+//! It reads members through the hub's proxy, as the caller. It compares as the agents do, and shows no Secret's values.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::forecast::bindings::Bindings;
+use super::forecast::{Options, as_cached, title};
+use super::membership::CLUSTERS;
+use crate::agent::{Difference, differences};
+use crate::api::json::Json;
+use crate::api::karmada::binding::ObjectReference;
+use crate::api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS, execution_namespace};
+use crate::client::{Client, collection_path, escape, object_path};
+use crate::controllers::links::Identity;
+use crate::interpreter::Interpreter;
+
+const READS_AT_ONCE: usize = 16;
+
+/// Show how the copies in the members differ from what the hub sent; fail if any does, or cannot be read
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  flotilla diff -n shop
+  flotilla diff deployment/web --cluster east
+  flotilla diff -A -o json")]
+pub struct Args {
+    /// The objects, each a kind as kubectl takes it and then /NAME [default: all that the namespace propagates]
+    #[arg(value_name = "KIND/NAME")]
+    objects: Vec<String>,
+
+    /// Compare the objects of every namespace, and the cluster-scoped ones
+    #[arg(short = 'A', long, conflicts_with = "objects")]
+    all_namespaces: bool,
+
+    /// Compare only in these members
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', visible_alias = "cluster")]
+    clusters: Vec<String>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Serialize)]
+struct Comparison {
+    kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    namespace: String,
+    name: String,
+    cluster: String,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "result")]
+enum Finding {
+    Same,
+    Differs { differences: Vec<Difference> },
+    Missing,
+    Unknown { error: String },
+}
+
+#[derive(Serialize)]
+struct Report(Vec<Comparison>);
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut hub = Bindings::connect(&args.options).await?;
+    let bindings =
+        if args.objects.is_empty() { hub.all(args.all_namespaces).await? } else { hub.named(&args.objects).await? };
+    let mut copies = Vec::new();
+    for binding in &bindings {
+        let (object, path) = (&binding.spec.resource, hub.path_of(&binding.spec.resource).await?);
+        let mut clusters = binding.spec.targets();
+        clusters.extend(binding.status.aggregated_status.iter().map(|item| item.cluster_name.as_str()));
+        clusters.retain(|cluster| args.clusters.is_empty() || args.clusters.iter().any(|asked| asked == cluster));
+        copies.extend(clusters.into_iter().map(|cluster| (object, path.clone(), cluster)));
+    }
+    for asked in &args.clusters {
+        let has_any = copies.iter().any(|(.., cluster)| cluster == asked);
+        ensure!(has_any, "none of it is sent to a cluster named {asked:?}: see `kubectl get clusters`");
+    }
+    let (client, interpreter) = (&hub.client, &interpreter(&hub.client).await?);
+    let compared = futures::stream::iter(copies).map(|(object, path, cluster)| async move {
+        let found = compare(client, interpreter, object, &path, cluster).await;
+        let ObjectReference { kind, namespace, name, .. } = object.clone();
+        let finding = found.unwrap_or_else(|error| Finding::Unknown { error: format!("{error:#}") });
+        Comparison { kind, namespace, name, cluster: cluster.into(), finding }
+    });
+    let report = Report(compared.buffered(READS_AT_ONCE).collect().await);
+    let printed = args.options.print(&report);
+    let count = |is_it: fn(&Finding) -> bool| report.0.iter().filter(|one| is_it(&one.finding)).count();
+    let differing = count(|finding| matches!(finding, Finding::Differs { .. } | Finding::Missing));
+    let (unknown, all) = (count(|finding| matches!(finding, Finding::Unknown { .. })), report.0.len());
+    ensure!(unknown == 0, "{unknown} of {all} copies could not be compared, and {differing} differ");
+    ensure!(differing == 0, "{differing} of {all} copies differ");
+    printed
+}
+
+/// With the hub's scripts and CRDs, since they say which fields a member owns. A caller who may not read them sees
+/// those fields too.
+async fn interpreter(hub: &Client) -> Result<Interpreter> {
+    let interpreter = Interpreter::default();
+    for (collection, api_version, plural) in [
+        (CRDS, "apiextensions.k8s.io/v1", "customresourcedefinitions"),
+        (INTERPRETER_CUSTOMIZATIONS, "config.karmada.io/v1alpha1", "resourceinterpretercustomizations"),
+    ] {
+        let list = match hub.get(&collection_path(api_version, plural, "")).await {
+            Err(error) if error.code == 403 => continue,
+            list => list.with_context(|| format!("cannot list {collection}"))?,
+        };
+        for item in list.items(&["items"]) {
+            let key = collection.key("", item.name());
+            interpreter.learn(&key, Some(&as_cached(&key, item)?));
+        }
+    }
+    Ok(interpreter)
+}
+
+async fn compare(
+    hub: &Client,
+    interpreter: &Interpreter,
+    object: &ObjectReference,
+    path: &str,
+    cluster: &str,
+) -> Result<Finding> {
+    let name = Identity::of(object).work_name();
+    let work = object_path("work.karmada.io/v1alpha1", "works", &execution_namespace(cluster), &name);
+    let copy = format!("{CLUSTERS}/{}/proxy{path}", escape(cluster));
+    let (work, live) = futures::join!(hub.find(&work), hub.find(&copy));
+    let work = work.context("cannot read its Work")?.unwrap_or_default();
+    let manifest = work.items(&["spec", "workload", "manifests"]).first().context("the hub has not sent it yet")?;
+    let Some(live) = live.context("cannot read the member")? else { return Ok(Finding::Missing) };
+    let differences = differences(interpreter, manifest, &live).await?;
+    Ok(if differences.is_empty() { Finding::Same } else { Finding::Differs { differences } })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // As JSON, so that no value can pass for a line of ours or steer the terminal.
+        let shown = |value: &Value| if value.is_null() { "(not set)".into() } else { value.to_string() };
+        for Comparison { kind, namespace, name, cluster, finding } in &self.0 {
+            let it = format!("{} in {cluster}", title(kind, namespace, name));
+            match finding {
+                Finding::Same => {}
+                Finding::Missing => writeln!(f, "{it}: missing")?,
+                Finding::Unknown { error } => writeln!(f, "{it}: {error}")?,
+                Finding::Differs { differences } => {
+                    writeln!(f, "{it}:")?;
+                    for Difference { path, hub, member } in differences {
+                        writeln!(f, "  {path}\n    hub:    {}\n    member: {}", shown(hub), shown(member))?;
+                    }
+                }
+            }
+        }
+        match self.0.len() {
+            0 => writeln!(f, "Nothing here is propagated."),
+            all if self.0.iter().all(|one| matches!(one.finding, Finding::Same)) => {
+                writeln!(f, "{all} of {all} copies match.")
+            }
+            _ => Ok(()),
+        }
+    }
+}

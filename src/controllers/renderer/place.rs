@@ -1,0 +1,128 @@
+//! Writes the Works of the clusters that a binding lists. One that cannot be rendered stays at its last good state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::manifest::{self, Source};
+use super::rollout::{self, Sources};
+use super::{Renderer, holds, order};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::binding::ResourceBinding;
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::well_known::{CLUSTER_POLICIES, CLUSTERS, POLICIES, WORKS, execution_namespace};
+use crate::controllers::binder::claim;
+use crate::controllers::dependencies::{self, DEPENDENCIES};
+use crate::controllers::links::{self, Identity, TEMPLATE_DIGEST};
+use crate::controllers::{Context, works};
+use crate::interpreter::{self, AUTOSCALED};
+
+const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
+
+impl Renderer {
+    /// Returns false if a Work is held at its last good state. Whatever ends that brings us back. With `only_try`, it
+    /// finds out as much, and writes no Work.
+    pub(super) async fn place_all(
+        &self,
+        (object, binding): (&Arc<Object>, &ResourceBinding),
+        template: &Object,
+        content: Value,
+        only_try: bool,
+    ) -> Result<bool, ApiError> {
+        let Context { registry, overrides, .. } = &*self.context;
+        let (key, near) = (&object.key, overrides.near(content.text(&["kind"]), &template.key));
+        if let Some(pause) = near.pause() {
+            self.queue.add_after(key.clone(), pause);
+            return Ok(false);
+        }
+        let marks = json!({"metadata": {"annotations": binding.metadata.annotations}});
+        let missing = match claim::holder(&marks).map(|(namespace, name)| {
+            registry.cache().get(&if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES }.key(namespace, name))
+        }) {
+            Some(Some(policy)) => self.holds.missing_override(&self.context, &policy, key)?,
+            // The policy has gone, perhaps with its overrides, and the binder has yet to say so.
+            Some(None) if marks.annotation(TEMPLATE_DIGEST).is_some() => return Ok(false),
+            _ => None,
+        };
+        let needs = dependencies::recorded(binding.metadata.annotations.get(DEPENDENCIES));
+        let current = Source { content, overrides: near, needs, revision: None };
+        let staged = match missing {
+            None => self.stage((object, binding), template, current).await,
+            Some(missing) => Err(missing),
+        };
+        let (object, outcomes) = match &staged {
+            Ok((object, sources)) => {
+                let clusters = binding.spec.targets().into_iter();
+                (object, join_all(clusters.map(|cluster| self.place(key, binding, sources, cluster, only_try))).await)
+            }
+            Err(error) => (object, vec![Err(error.clone())]),
+        };
+        let (held, failed): (Vec<_>, Vec<_>) = outcomes.into_iter().filter_map(Result::err).partition(holds::is_hold);
+        if let Some(failure) = failed.into_iter().next() {
+            return Err(failure);
+        }
+        holds::report(registry, (object, binding), template, held.first()).await?;
+        // A webhook may come back by itself.
+        if held.iter().any(|hold| hold.reason == interpreter::FAILED) {
+            self.queue.add_after(key.clone(), RETRY_INTERPRETER);
+        }
+        Ok(held.is_empty())
+    }
+
+    async fn place(
+        &self,
+        key: &ObjectKey,
+        binding: &ResourceBinding,
+        sources: &Sources,
+        cluster: &str,
+        only_try: bool,
+    ) -> Result<(), ApiError> {
+        let Context { registry, interpreter, clusters, .. } = &*self.context;
+        let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
+        let old = registry.cache().get(&work);
+        let member_key = CLUSTERS.key("", cluster);
+        let member = clusters.get(&member_key).filter(|member| member.metadata.deletion_timestamp.is_none());
+        if let Some(other) = old.as_deref().and_then(links::binding_of).filter(|owner| owner != key) {
+            return Err(ApiError::conflict(&work, format!("it belongs to {other}")));
+        }
+        // A Work on its way out must finish first. Its end brings us back.
+        let Some(member) = member.filter(|_| old.as_ref().is_none_or(|old| !old.is_deleting())) else { return Ok(()) };
+        let source = sources.of(cluster);
+        let Some(source) = source.filter(|source| self.order.may_arrive(&self.context, &work, &source.needs, key))
+        else {
+            return match (&old, source) {
+                // The copy that is there goes on running, so a member that is away holds up no other.
+                (Some(old), _) => self.keep_terms(&binding.spec, cluster, old).await,
+                (None, Some(_)) => Err(ApiError::conflict(&work, "its dependencies have not arrived yet")),
+                (None, None) => {
+                    let why = format!("cluster {cluster}: its revision has been deleted, so it waits for its stage");
+                    Err(ApiError::new(422, rollout::UNAVAILABLE, why))
+                }
+            };
+        };
+        let mut wanted = manifest::render(interpreter, (key, binding), source, &member).await.map_err(|error| {
+            // There may be no Work yet that leads from the cluster back to this binding.
+            let now = registry
+                .cache()
+                .get(&member_key)
+                .filter(|now| now.revision.to_string() == member.metadata.resource_version);
+            if !self.holds.wait_for(registry.cache(), &member_key, now.as_ref(), key) {
+                self.queue.add(key.clone());
+            }
+            ApiError { message: format!("cluster {cluster}: {}", error.message), ..error }
+        })?;
+        if only_try {
+            return Ok(());
+        }
+        if self.autoscalers.scales(registry.cache(), &work) {
+            wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
+        }
+        sources.stamp(cluster, &mut wanted, old.as_deref());
+        wanted.annotations.extend(order::annotations(&source.needs, old.as_deref(), &wanted.manifest));
+        works::write(registry, &work, old.as_ref(), wanted).await
+    }
+}

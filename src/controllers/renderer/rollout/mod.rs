@@ -1,0 +1,197 @@
+//! Staged rollouts: decides which revision of a template each of a binding's clusters is rendered from.
+//!
+//! A turn stores a new revision, then the plan in the binding's status, and only then any Work. So a crash after any
+//! write loses nothing, and a pause that is stored first wins.
+
+mod plan;
+pub mod revisions;
+mod sites;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use self::plan::{Facts, Plan};
+use self::revisions::Revisions;
+use self::sites::Survey;
+use super::Renderer;
+use super::manifest::Source;
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::cluster::{Cluster, READY};
+use crate::api::karmada::rollout::{Phase, Rollout, RolloutStatus, State, UNRECORDED};
+use crate::api::object::Object;
+use crate::api::well_known::{CLUSTERS, TEMPLATE_GENERATION};
+use crate::api::{condition, digest};
+use crate::controllers::dependencies::ROLLOUT_DEPENDENCIES;
+use crate::controllers::events::{self, Severity};
+use crate::controllers::links::TEMPLATE_DIGEST;
+use crate::controllers::works::Wanted;
+use crate::interpreter::Share;
+use crate::store::Change;
+
+/// The reason of the error that a revision gives which cannot be stored, or has been lost.
+pub const UNAVAILABLE: &str = "RevisionUnavailable";
+/// On a Work: the number of the revision that it carries.
+const REVISION: &str = "flotilla.io/revision";
+
+/// What each cluster is rendered from.
+pub struct Sources {
+    current: Source,
+    earlier: BTreeMap<i64, Source>,
+    /// The clusters that are on an earlier revision.
+    held: BTreeMap<String, i64>,
+}
+
+impl Renderer {
+    /// Returns the binding as it is stored afterwards.
+    pub(super) async fn stage(
+        &self,
+        (object, binding): (&Arc<Object>, &ResourceBinding),
+        template: &Object,
+        current: Source,
+    ) -> Result<(Arc<Object>, Sources), ApiError> {
+        let registry = &self.context.registry;
+        // Boxed, so that the turns of the bindings that have no stages stay small.
+        if let Some(terms) = &binding.spec.rollout {
+            return Box::pin(self.advance((object, binding), terms, template, current)).await;
+        }
+        let mut object = object.clone();
+        if binding.status.rollout.is_some() {
+            Revisions::of(registry, &object.key).keep_only(&[]).await?;
+            let forget = |new: &mut serde_json::Value| {
+                new.unset(&["status", "rollout"]);
+                new.unset(&["metadata", "annotations", ROLLOUT_DEPENDENCIES]);
+            };
+            object = registry.edit(&object, forget).await?;
+        }
+        Ok((object, Sources { current, earlier: BTreeMap::new(), held: BTreeMap::new() }))
+    }
+
+    async fn advance(
+        &self,
+        (object, binding): (&Arc<Object>, &ResourceBinding),
+        terms: &Rollout,
+        template: &Object,
+        mut current: Source,
+    ) -> Result<(Arc<Object>, Sources), ApiError> {
+        let (registry, key) = (&self.context.registry, &object.key);
+        let (revisions, old) = (Revisions::of(registry, key), binding.status.rollout.clone().unwrap_or_default());
+        current.overrides = current.overrides.relevant_to(&current.content);
+        let identity = self.identity(binding, &current).await?;
+        let mut revision = old.revision;
+        if !revisions.has_identity(revision, &identity) {
+            revision = revision.saturating_add(1);
+            revisions.write(revision, &identity, &current).await.map_err(|error| match error.code {
+                413 => ApiError::new(413, UNAVAILABLE, "the template and its overrides are too large to keep together"),
+                _ => error,
+            })?;
+        }
+        current.revision = Some(revision);
+        let others = in_use(&old).into_iter().filter(|number| *number != revision);
+        let mut earlier: BTreeMap<_, _> = others.filter_map(|number| Some((number, revisions.read(number)?))).collect();
+
+        let stable = earlier.get(&old.stable_revision);
+        let survey = Survey { renderer: self, key, binding, terms, status: &old, current: &current, stable };
+        let (sites, now) = (survey.sites().await, Timestamp::now());
+        let facts = Facts { terms, revision, sites: &sites, now, leading_since: self.leading_since };
+        let Plan { mut status, wake } = plan::plan(old.clone(), &facts);
+        status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
+        if let Some(wake) = wake {
+            self.queue.add_after(key.clone(), wake.duration_since(now).unsigned_abs());
+        }
+
+        let mut kept = in_use(&status);
+        earlier.retain(|number, _| kept.contains(number));
+        let mut needs = current.needs.clone();
+        for need in earlier.values().flat_map(|source| &source.needs) {
+            if !needs.contains(need) {
+                needs.push(need.clone());
+            }
+        }
+        let record = |new: &mut serde_json::Value| {
+            new.set(&["status", "rollout"], json!(status));
+            let needs = (!needs.is_empty()).then(|| json!(needs).to_string());
+            new.set(&["metadata", "annotations", ROLLOUT_DEPENDENCIES], needs);
+        };
+        let object = registry.edit(object, record).await?;
+        kept.insert(status.previous_revision);
+        revisions.keep_only(&Vec::from_iter(kept)).await?;
+        if let Some((severity, reason)) = news(&old, &status) {
+            events::record(registry, template, severity, reason, &status.message).await;
+        }
+        // With no stable revision, a cluster that has nothing to lose takes the first one.
+        let held = status.clusters.into_iter().filter(|cluster| {
+            cluster.revision != revision && (cluster.revision, cluster.state) != (UNRECORDED, State::Unchanged)
+        });
+        Ok((object, Sources { current, earlier, held: held.map(|one| (one.name, one.revision)).collect() }))
+    }
+
+    /// Changes whenever a new revision is due. Scaling is none: it reaches each cluster at once, whatever that runs.
+    async fn identity(&self, binding: &ResourceBinding, source: &Source) -> Result<String, ApiError> {
+        let mut content = source.content.clone();
+        content.unset(&["metadata", "annotations", TEMPLATE_GENERATION]);
+        if binding.spec.is_workload() {
+            let share = Share { cluster: "", replicas: 1, all: &[], divided: false };
+            self.context.interpreter.revise_replicas(&mut content, share).await?;
+        }
+        Ok(digest::of(&(content, source.overrides.policies(), &source.needs)))
+    }
+
+    /// Wakes the rollouts that have read an object. Of a Cluster's status they read only whether it is ready.
+    pub(super) fn notice_watched(&self, change: &Change) {
+        let is_ready = |cluster: &Option<Arc<Object>>| {
+            let cluster = cluster.as_ref().and_then(|cluster| cluster.parse::<Cluster>().ok());
+            cluster.is_some_and(|cluster| condition::holds(&cluster.status.conditions, READY))
+        };
+        let is_routine = || {
+            change.key().collection == CLUSTERS
+                && change.is_only_status()
+                && is_ready(&change.old) == is_ready(&change.new)
+        };
+        if self.watches.is_watched(change.key()) && !is_routine() {
+            self.watches.released_by(change.key()).into_iter().for_each(|binding| self.queue.add(binding));
+        }
+    }
+}
+
+impl Sources {
+    /// `None` if the cluster is held at a revision of which there is no record.
+    pub fn of(&self, cluster: &str) -> Option<&Source> {
+        self.held.get(cluster).map_or(Some(&self.current), |number| self.earlier.get(number))
+    }
+
+    /// Says on a cluster's Work which revision it carries.
+    pub fn stamp(&self, cluster: &str, wanted: &mut Wanted, old: Option<&Object>) {
+        let number = self.held.get(cluster).copied().or(self.current.revision).map(|number| number.to_string());
+        // Scaling may have raised the generation since the revision was stored. A held copy must not change for that.
+        let stays =
+            |old: &&Object| self.held.contains_key(cluster) && old.annotations().get(REVISION) == number.as_ref();
+        if let Some(old) = old.filter(stays).map(Object::value) {
+            let generation = old["spec"]["workload"]["manifests"][0].annotation(TEMPLATE_GENERATION);
+            wanted.manifest.set(&["metadata", "annotations", TEMPLATE_GENERATION], generation);
+        }
+        wanted.annotations.insert(REVISION.into(), number);
+    }
+}
+
+/// The revisions that a cluster runs, or may be given at any moment.
+fn in_use(status: &RolloutStatus) -> BTreeSet<i64> {
+    status.clusters.iter().map(|cluster| cluster.revision).chain([status.revision, status.stable_revision]).collect()
+}
+
+/// The event for a phase that needs someone, or that ends a rollout which took more than a turn.
+fn news(old: &RolloutStatus, new: &RolloutStatus) -> Option<(Severity, &'static str)> {
+    match new.phase {
+        _ if (old.phase, old.revision, &old.stage) == (new.phase, new.revision, &new.stage) => None,
+        Phase::Failed => Some((Severity::Warning, "RolloutFailed")),
+        Phase::AwaitingApproval => Some((Severity::Normal, "RolloutAwaitsApproval")),
+        Phase::Complete if old.revision == new.revision => Some((Severity::Normal, "RolloutComplete")),
+        _ => None,
+    }
+}

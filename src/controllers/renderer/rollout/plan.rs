@@ -1,0 +1,258 @@
+//! Which revision each cluster is to run. Pure: planning again from the result changes nothing.
+//!
+//! A cluster gets the new revision only when its stage starts it. Until then it keeps the one that it has, and one
+//! that is new to the binding gets the stable one.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::api::karmada::rollout::{ClusterProgress, Phase, Rollout, RolloutStatus, Stage, State, UNRECORDED};
+use crate::api::time;
+
+const DEFAULT_DEADLINE: i32 = 600;
+/// How long a new leader listens to the members before it trusts what they last said to the old one.
+const LISTEN_FIRST: i32 = 30;
+
+pub struct Facts<'a> {
+    pub terms: &'a Rollout,
+    pub revision: i64,
+    pub sites: &'a [Site],
+    pub now: Timestamp,
+    pub leading_since: Timestamp,
+}
+
+/// One of the binding's clusters.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub name: String,
+    pub stage: String,
+    /// Whether its copy differs between the stable revision and the new one.
+    pub is_affected: bool,
+    /// Why it cannot be started now.
+    pub obstacle: Option<String>,
+    /// About the new revision.
+    pub report: Report,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Report {
+    #[default]
+    Unapplied,
+    Refused(String),
+    NotHealthy(String),
+    Healthy,
+}
+
+pub struct Plan {
+    pub status: RolloutStatus,
+    /// When time alone will change the plan.
+    pub wake: Option<Timestamp>,
+}
+
+struct Planner<'a> {
+    facts: &'a Facts<'a>,
+    stages: &'a [Stage],
+    status: RolloutStatus,
+    wake: Option<Timestamp>,
+}
+
+type Verdict = (Phase, String);
+
+pub fn plan(mut status: RolloutStatus, facts: &Facts) -> Plan {
+    if status.revision != facts.revision {
+        status.revision = facts.revision;
+        status.start_over();
+    }
+    let stages = facts.terms.all_stages();
+    let mut planner = Planner { facts, stages: &stages, status, wake: None };
+    planner.take_roll();
+    // A cluster that has just been started is looked at like the others, so that the next plan finds nothing to add.
+    loop {
+        let before = planner.status.clusters.clone();
+        planner.wake = None;
+        (planner.status.phase, planner.status.message) = planner.step();
+        if planner.status.clusters == before {
+            break;
+        }
+    }
+    planner.status.stage = planner.open_stage().map(|stage| stage.name.clone()).unwrap_or_default();
+    Plan { status: planner.status, wake: planner.wake }
+}
+
+impl<'a> Planner<'a> {
+    /// Lists the clusters that the binding has now.
+    fn take_roll(&mut self) {
+        let (sites, status) = (self.facts.sites, &mut self.status);
+        // Failover may well take a bad revision's cluster away. That must not read as a stage with nothing to prove.
+        let is_a_loss = |gone: &&ClusterProgress| {
+            let is_unproven = !status.passed_stages.contains(&gone.stage)
+                && !sites.iter().any(|site| site.stage == gone.stage && site.is_affected);
+            sites.iter().all(|site| site.name != gone.name)
+                && (matches!(gone.state, State::Updating | State::Unhealthy)
+                    || gone.state == State::Healthy && is_unproven)
+        };
+        if let Some(gone) = status.clusters.iter().find(is_a_loss).filter(|_| status.failure.is_empty()) {
+            status.failure = format!("{} left the placement before it had proved the revision", gone.name);
+        }
+        let entry = |site: &Site| {
+            let new = ClusterProgress { revision: status.stable_revision, ..ClusterProgress::default() };
+            let old = status.cluster(&site.name).cloned();
+            ClusterProgress { name: site.name.clone(), stage: site.stage.clone(), ..old.unwrap_or(new) }
+        };
+        let mut clusters: Vec<_> = sites.iter().map(entry).collect();
+        clusters.sort_by_cached_key(|one| (self.stages.iter().position(|at| at.name == one.stage), one.name.clone()));
+        status.clusters = clusters;
+    }
+
+    fn step(&mut self) -> Verdict {
+        let (revision, stable) = (self.status.revision, self.status.stable_revision);
+        if self.status.is_complete() {
+            return self.complete();
+        }
+        if self.status.undone {
+            return (Phase::Undone, format!("revision {revision} was undone, and every cluster is to run {stable}"));
+        }
+        let mut clusters = std::mem::take(&mut self.status.clusters);
+        clusters.iter_mut().for_each(|cluster| self.observe(cluster));
+        let is_done = |stage: &String| {
+            !clusters.iter().any(|one| one.stage == *stage && matches!(one.state, State::Waiting | State::Updating))
+        };
+        self.status.passed_stages.retain(is_done);
+        self.status.clusters = clusters;
+        if let Some(verdict) = self.halt() {
+            return verdict;
+        }
+        while let Some(stage) = self.open_stage() {
+            if let Some(verdict) = self.work_on(stage) {
+                return verdict;
+            }
+            self.status.passed_stages.push(stage.name.clone());
+        }
+        self.complete()
+    }
+
+    fn observe(&mut self, cluster: &mut ClusterProgress) {
+        let (site, now) = (self.site(&cluster.name), self.facts.now);
+        if cluster.revision != self.status.revision {
+            let is_stable = cluster.revision == self.status.stable_revision;
+            cluster.state = if is_stable && !site.is_affected { State::Unchanged } else { State::Waiting };
+            // Going back to what is known to be good waits for no stage.
+            if is_stable || site.is_affected || self.status.paused {
+                return;
+            }
+            cluster.revision = self.status.revision;
+        }
+        let was_healthy = cluster.state == State::Healthy;
+        cluster.state = match (&site.report, cluster.state) {
+            (Report::Healthy, _) => State::Healthy,
+            (Report::Refused(_), _) | (_, State::Healthy | State::Unhealthy) => State::Unhealthy,
+            _ => State::Updating,
+        };
+        if cluster.since.is_none() || was_healthy != (cluster.state == State::Healthy) {
+            cluster.since = Some(time::format(now));
+        }
+        let deadline = self.facts.terms.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE);
+        if cluster.state != State::Healthy && self.status.failure.is_empty() {
+            let due = self.due(cluster, deadline);
+            if self.has_come(due) {
+                self.status.failure = format!("{} was not healthy within {deadline} s: {}", site.name, site.trouble());
+            }
+        }
+    }
+
+    /// Why no stage may move, if none may.
+    fn halt(&self) -> Option<Verdict> {
+        let status = &self.status;
+        Some(if !status.failure.is_empty() {
+            (Phase::Failed, status.failure.clone())
+        } else if status.paused {
+            (Phase::Paused, "no further cluster starts until it is resumed".into())
+        } else if status.clusters.is_empty() && status.stable_revision != UNRECORDED {
+            (Phase::Progressing, "it has no cluster to prove itself in".into())
+        } else {
+            let sick = self.site(&status.clusters.iter().find(|one| one.state == State::Unhealthy)?.name);
+            (
+                Phase::Progressing,
+                format!("no further cluster starts until {} is healthy: {}", sick.name, sick.trouble()),
+            )
+        })
+    }
+
+    /// The first stage that has something left to prove.
+    fn open_stage(&self) -> Option<&'a Stage> {
+        let status = &self.status;
+        let takes_part = |one: &&ClusterProgress| !matches!(one.state, State::Unchanged | State::Updated);
+        let first = status.clusters.iter().filter(takes_part).find(|one| !status.passed_stages.contains(&one.stage));
+        let first = first.filter(|_| !status.undone)?;
+        self.stages.iter().find(|stage| stage.name == first.stage)
+    }
+
+    /// `None` if the stage has passed.
+    fn work_on(&mut self, stage: &Stage) -> Option<Verdict> {
+        let (name, clusters) = (&stage.name, &self.status.clusters);
+        let those = |state| clusters.iter().filter(move |one| one.stage == *name && one.state == state);
+        let [waiting, in_flight] = [State::Waiting, State::Updating]
+            .map(|state| Vec::from_iter(those(state).map(|cluster| self.site(&cluster.name))));
+        let soaked = those(State::Healthy).map(|cluster| self.due(cluster, stage.soak_seconds)).max();
+        if !waiting.is_empty() && stage.require_approval && !self.status.approved_stages.contains(name) {
+            return Some((Phase::AwaitingApproval, format!("stage {name} needs approval")));
+        }
+        let room = usize::try_from(stage.max_in_flight.unwrap_or(1)).unwrap_or(1).saturating_sub(in_flight.len());
+        let starting = Vec::from_iter(waiting.iter().filter(|site| site.obstacle.is_none()).take(room));
+        for cluster in self.status.clusters.iter_mut().filter(|one| starting.iter().any(|site| site.name == one.name)) {
+            (cluster.revision, cluster.state) = (self.facts.revision, State::Updating);
+        }
+        if let Some(site) = in_flight.first().or(waiting.first()) {
+            let why = site.obstacle.as_deref().filter(|_| in_flight.is_empty()).unwrap_or(site.trouble());
+            return Some((Phase::Progressing, format!("stage {name} waits for {}: {why}", site.name)));
+        }
+        let end = soaked.filter(|end| !self.has_come(*end))?;
+        Some((Phase::Soaking, format!("stage {name} soaks until {}", time::format(end))))
+    }
+
+    fn complete(&mut self) -> Verdict {
+        let status = &mut self.status;
+        // An undo should lead to something that differs.
+        if !status.is_complete() && status.clusters.iter().any(|cluster| cluster.state != State::Unchanged) {
+            status.previous_revision = status.stable_revision;
+        }
+        status.stable_revision = status.revision;
+        status.start_over();
+        status.clusters.iter_mut().for_each(|one| (one.revision, one.state) = (status.revision, State::Updated));
+        let but = if status.paused { "; the next one waits until it is resumed" } else { "" };
+        (Phase::Complete, format!("revision {} is for every cluster{but}", status.revision))
+    }
+
+    /// When a cluster will have been as it is for so long.
+    fn due(&self, cluster: &ClusterProgress, seconds: i32) -> Timestamp {
+        let after = |start: Timestamp, seconds: i64| {
+            start.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(Timestamp::MAX)
+        };
+        let since = cluster.since.as_deref().and_then(time::parse).unwrap_or(self.facts.now);
+        match seconds {
+            ..=0 => Timestamp::MIN,
+            // One more, since the stored time was rounded down.
+            _ => after(since, i64::from(seconds) + 1)
+                .max(after(self.facts.leading_since, seconds.min(LISTEN_FIRST).into())),
+        }
+    }
+
+    fn has_come(&mut self, due: Timestamp) -> bool {
+        if self.facts.now < due {
+            self.wake = Some(self.wake.map_or(due, |wake| wake.min(due)));
+        }
+        self.facts.now >= due
+    }
+
+    fn site(&self, name: &str) -> &'a Site {
+        self.facts.sites.iter().find(|site| site.name == name).expect("the roll lists only the sites")
+    }
+}
+
+impl Site {
+    fn trouble(&self) -> &str {
+        match &self.report {
+            Report::Refused(why) | Report::NotHealthy(why) => why,
+            Report::Unapplied | Report::Healthy => "it has not applied the revision",
+        }
+    }
+}

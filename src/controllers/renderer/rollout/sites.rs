@@ -1,0 +1,163 @@
+//! Gathers what the planner must know of each cluster. Whatever it reads wakes the binding when it changes.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::plan::{Report, Site};
+use super::{REVISION, Source};
+use crate::api::condition;
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::cluster::{Cluster, READY};
+use crate::api::karmada::rollout::{OTHERS, Rollout, RolloutStatus, State, UNRECORDED};
+use crate::api::karmada::work::{APPLIED, Work};
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace, without_control_plane_marks};
+use crate::controllers::dependencies::DEPENDENCIES;
+use crate::controllers::links::{self, Identity};
+use crate::controllers::renderer::{Renderer, manifest};
+
+const NOT_READY: &str = "the cluster is not ready";
+
+pub struct Survey<'a> {
+    pub renderer: &'a Renderer,
+    pub key: &'a ObjectKey,
+    pub binding: &'a ResourceBinding,
+    pub terms: &'a Rollout,
+    /// As it was before this turn.
+    pub status: &'a RolloutStatus,
+    pub current: &'a Source,
+    pub stable: Option<&'a Source>,
+}
+
+impl Survey<'_> {
+    pub async fn sites(&self) -> Vec<Site> {
+        let is_idle = self.is_current(self.status.revision) && (self.status.is_complete() || self.status.undone);
+        let dependencies = if is_idle { Vec::new() } else { self.dependencies() };
+        let mut sites = Vec::new();
+        for name in self.binding.spec.targets() {
+            let key = CLUSTERS.key("", name);
+            if !is_idle {
+                self.renderer.watches.watch(&key, self.key);
+            }
+            let member = self.renderer.context.clusters.get(&key);
+            let stage = member.as_ref().map_or(OTHERS, |member| self.terms.stage_of(member));
+            let site = Site { name: name.into(), stage: stage.into(), ..Site::default() };
+            sites.push(if is_idle { site } else { self.examine(site, member.as_deref(), &dependencies).await });
+        }
+        sites
+    }
+
+    async fn examine(&self, mut site: Site, member: Option<&Cluster>, dependencies: &[ResourceBinding]) -> Site {
+        let (name, spec) = (site.name.as_str(), &self.binding.spec);
+        let is_ready = member.is_some_and(|member| condition::holds(&member.status.conditions, READY));
+        let work = self.work(name, Identity::of(&spec.resource));
+        // What a member last said before it went down is no evidence.
+        site.report = if is_ready { self.report(name, work.as_deref()) } else { Report::NotHealthy(NOT_READY.into()) };
+        let held = self.status.cluster(name).map_or(self.status.stable_revision, |cluster| cluster.revision);
+        let compared = match member {
+            _ if held == UNRECORDED && work.is_none() => Ok(false),
+            Some(member) if !self.is_current(held) => self.differs(member, held, work.as_deref()).await,
+            _ => Ok(true),
+        };
+        site.is_affected = compared.as_ref().map_or(true, |differs| *differs);
+        let is_behind = |dependency: &&ResourceBinding| {
+            let rollout = dependency.status.rollout.as_ref().filter(|rollout| !rollout.undone);
+            rollout.and_then(|rollout| rollout.cluster(name)).is_some_and(|cluster| cluster.state == State::Waiting)
+        };
+        site.obstacle = if let Err(error) = compared {
+            Some(error.message)
+        } else if !is_ready {
+            Some(NOT_READY.into())
+        } else if spec.is_suspended(name) {
+            Some("dispatching to it is suspended".into())
+        } else {
+            let behind = dependencies.iter().find(is_behind).map(|dependency| &dependency.spec.resource);
+            behind.map(|it| format!("the rollout of {} {} has yet to reach it", it.kind, it.name))
+        };
+        site
+    }
+
+    /// Whether the new revision gives a cluster another copy than the stable one does.
+    async fn differs(&self, member: &Cluster, held: i64, work: Option<&Object>) -> Result<bool, ApiError> {
+        let new = self.render(self.current, member).await?;
+        let old = match (self.stable, work) {
+            (Some(stable), _) => self.render(stable, member).await.ok(),
+            (None, Some(work)) if held == UNRECORDED => {
+                work.value().items(&["spec", "workload", "manifests"]).first().cloned().map(without_control_plane_marks)
+            }
+            _ => None,
+        };
+        Ok(old != Some(new))
+    }
+
+    async fn render(&self, source: &Source, member: &Cluster) -> Result<Value, ApiError> {
+        let wanted = manifest::render(&self.renderer.context.interpreter, (self.key, self.binding), source, member);
+        Ok(without_control_plane_marks(wanted.await?.manifest))
+    }
+
+    /// A ConfigMap has no health of its own, so a dependency is only as healthy as the workloads that use it.
+    fn report(&self, cluster: &str, work: Option<&Object>) -> Report {
+        let is_current = |work: &&Object| {
+            work.annotations().get(REVISION).and_then(|number| number.parse().ok()).is_some_and(|n| self.is_current(n))
+        };
+        let own = work.filter(is_current).map_or(Report::Unapplied, report_of);
+        if own != Report::Healthy {
+            return own;
+        }
+        let cache = self.renderer.context.registry.cache();
+        let users = self.binding.spec.required_by.iter().filter(|by| by.clusters.iter().any(|at| at.name == cluster));
+        let mut users = users.filter_map(|by| cache.get(&links::binding_key(&by.namespace, &by.name)));
+        let sick = users.find_map(|user| {
+            let user = links::reference(&user);
+            let work = self.work(cluster, Identity::of(&user))?;
+            (report_of(&work) != Report::Healthy).then_some(user)
+        });
+        sick.map_or(own, |it| Report::NotHealthy(format!("{} {}, which uses it, is not healthy", it.kind, it.name)))
+    }
+
+    /// The bindings of the dependencies. As for their arrival, one that has its own is never waited for.
+    fn dependencies(&self) -> Vec<ResourceBinding> {
+        let cache = self.renderer.context.registry.cache();
+        let bindings = self.current.needs.iter().filter_map(|need| need.identity().binding(cache).ok());
+        let bindings = bindings.filter_map(|binding| self.watched(&binding.key)?.parse::<ResourceBinding>().ok());
+        bindings.filter(|binding| !binding.metadata.annotations.contains_key(DEPENDENCIES)).collect()
+    }
+
+    fn work(&self, cluster: &str, template: Identity) -> Option<Arc<Object>> {
+        self.watched(&WORKS.key(&execution_namespace(cluster), &template.work_name()))
+            .filter(|work| !work.is_deleting())
+    }
+
+    /// The watch comes first, so that no change can slip by.
+    fn watched(&self, key: &ObjectKey) -> Option<Arc<Object>> {
+        self.renderer.watches.watch(key, self.key);
+        self.renderer.context.registry.cache().get(key)
+    }
+
+    fn is_current(&self, revision: i64) -> bool {
+        self.current.revision == Some(revision)
+    }
+}
+
+fn report_of(work: &Object) -> Report {
+    let status = work.parse::<Work>().unwrap_or_default().status;
+    let applied = condition::find(&status.conditions, APPLIED);
+    let applied = applied.filter(|it| it.observed_generation.is_none_or(|seen| seen >= work.meta.generation));
+    let copy = status.manifest_statuses.first();
+    // One old pod that still serves makes a Deployment of one replica look available, whatever the new one does.
+    let has_old_pods = copy.filter(|copy| copy.identifier.group == "apps" && copy.identifier.kind == "Deployment");
+    let has_old_pods = has_old_pods.and_then(|copy| copy.status.as_ref()).is_some_and(|counts| {
+        counts["replicas"].as_i64().unwrap_or(0) > counts["updatedReplicas"].as_i64().unwrap_or(0)
+    });
+    match applied {
+        None => Report::Unapplied,
+        Some(applied) if !applied.holds() => Report::Refused(applied.message.clone()),
+        Some(_) if has_old_pods => Report::NotHealthy("its old pods have not been replaced".into()),
+        Some(_) if copy.is_some_and(|copy| copy.health == "Healthy") => Report::Healthy,
+        Some(_) => Report::NotHealthy("its copy is not healthy".into()),
+    }
+}

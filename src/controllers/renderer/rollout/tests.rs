@@ -1,0 +1,270 @@
+//! The planner's promises, over random fleets and random histories of edits, commands, moves and failures.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::plan::{Facts, Plan, Report, Site, plan};
+use crate::api::karmada::rollout::{OTHERS, Phase, Rollout, RolloutStatus, Stage, State};
+
+const DEADLINE: i32 = 100;
+
+/// A hub with its members. Only `status` passes from one plan to the next, and as JSON, so each is a restart.
+#[derive(Clone, Debug)]
+struct World {
+    terms: Rollout,
+    status: RolloutStatus,
+    revision: i64,
+    now: i64,
+    members: Vec<Member>,
+    /// The revisions that never become healthy.
+    bad: BTreeSet<i64>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Member {
+    stage: usize,
+    is_placed: bool,
+    is_sick: bool,
+    is_affected: bool,
+    runs: i64,
+    healthy_since: Option<i64>,
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    Edit { is_bad: bool },
+    Deliver(usize),
+    DeliverAll,
+    Sicken(usize),
+    Move(usize),
+    Wait(i64),
+    Pause,
+    Resume,
+    Approve(usize),
+    Undo,
+}
+
+impl World {
+    /// Each stage is its limit, its soak and whether it needs approval. Every member runs revision 1.
+    fn new(stages: &[(i32, i32, bool)], members: &[usize]) -> Self {
+        let stage = |(index, &(limit, soak_seconds, require_approval))| Stage {
+            name: format!("s{index}"),
+            max_in_flight: Some(limit),
+            soak_seconds,
+            require_approval,
+            ..Stage::default()
+        };
+        let member =
+            |stage: &usize| Member { stage: *stage.min(&stages.len()), is_placed: true, runs: 1, ..Member::default() };
+        let stages = stages.iter().enumerate().map(stage).collect();
+        let mut world = Self {
+            terms: Rollout { stages, progress_deadline_seconds: Some(DEADLINE) },
+            status: RolloutStatus::default(),
+            revision: 1,
+            now: 1000,
+            members: members.iter().map(member).collect(),
+            bad: BTreeSet::new(),
+        };
+        world.status = world.plan(0).status;
+        assert_eq!(world.status.phase, Phase::Complete);
+        world.members.iter_mut().for_each(|member| member.is_affected = true);
+        world
+    }
+
+    fn stage_name(&self, index: usize) -> &str {
+        self.terms.stages.get(index).map_or(OTHERS, |stage| &stage.name)
+    }
+
+    fn is_healthy(&self, member: &Member) -> bool {
+        member.runs == self.revision && !member.is_sick && !self.bad.contains(&member.runs)
+    }
+
+    fn placed(&self) -> impl Iterator<Item = (String, &Member)> {
+        self.members.iter().enumerate().filter(|(_, one)| one.is_placed).map(|(index, one)| (format!("c{index}"), one))
+    }
+
+    fn plan(&self, leading_since: i64) -> Plan {
+        let site = |(name, member): (String, &Member)| Site {
+            name,
+            stage: self.stage_name(member.stage).into(),
+            is_affected: member.is_affected,
+            obstacle: None,
+            report: if self.is_healthy(member) { Report::Healthy } else { Report::Unapplied },
+        };
+        let at = |seconds| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds);
+        let sites = Vec::from_iter(self.placed().map(site));
+        let (now, leading_since) = (at(self.now), at(leading_since));
+        let stored = serde_json::from_value(serde_json::json!(self.status)).unwrap();
+        plan(stored, &Facts { terms: &self.terms, revision: self.revision, sites: &sites, now, leading_since })
+    }
+
+    fn happen(&mut self, event: &Event) {
+        let count = self.members.len();
+        match *event {
+            Event::Edit { is_bad } => {
+                self.revision += 1;
+                self.bad.extend(is_bad.then_some(self.revision));
+            }
+            Event::Deliver(index) => {
+                let sent = self.status.cluster(&format!("c{}", index % count));
+                self.members[index % count].runs = sent.map_or(0, |cluster| cluster.revision);
+            }
+            Event::DeliverAll => (0..count).for_each(|index| self.happen(&Event::Deliver(index))),
+            Event::Sicken(index) => self.members[index % count].is_sick ^= true,
+            Event::Move(index) => {
+                let member = &mut self.members[index % count];
+                (member.is_placed, member.runs) = (!member.is_placed, 0);
+            }
+            Event::Wait(seconds) => self.now += seconds,
+            Event::Pause => self.status.pause(),
+            Event::Resume => self.status.resume(),
+            Event::Approve(stage) => self.status.approve(&format!("s{stage}")),
+            Event::Undo => drop(self.status.undo()),
+        }
+        for index in 0..count {
+            let is_healthy = self.is_healthy(&self.members[index]);
+            let since = &mut self.members[index].healthy_since;
+            *since = is_healthy.then(|| since.unwrap_or(self.now));
+        }
+    }
+
+    /// Returns the revision of each placed cluster afterwards.
+    fn after(&mut self, events: &[Event]) -> Vec<i64> {
+        for event in events {
+            self.happen(event);
+            self.turn();
+        }
+        self.status.clusters.iter().map(|cluster| cluster.revision).collect()
+    }
+
+    /// Plans, and checks the plan against what the members really do.
+    fn turn(&mut self) {
+        let (before, Plan { status, wake }) = (self.status.clone(), self.plan(0));
+        self.status = status.clone();
+        assert_eq!(self.plan(0).status, status, "planning again changed it");
+        assert!(wake.is_none_or(|wake| wake.as_second() > self.now));
+        assert!(status.phase != Phase::Soaking || wake.is_some());
+        assert!(!self.bad.contains(&status.stable_revision));
+        assert_eq!(status.clusters.len(), self.placed().count());
+
+        let is_same_revision = before.revision == status.revision;
+        let had = |name: &str| before.cluster(name).map_or(before.stable_revision, |cluster| cluster.revision);
+        let has: BTreeMap<_, _> = status.clusters.iter().map(|one| (one.name.clone(), one.revision)).collect();
+        for (name, member) in self.placed().filter(|(name, _)| has[name] != had(name)) {
+            assert_eq!(has[&name], self.revision, "{name} moved to something other than the new revision");
+            assert!(!before.paused && (!is_same_revision || before.failure.is_empty() && !before.undone));
+            let stage = &self.terms.all_stages()[member.stage];
+            assert!(!stage.require_approval || is_same_revision && before.approved_stages.contains(&stage.name));
+            for (other, earlier) in self.placed().filter(|(_, other)| other.stage < member.stage) {
+                assert!(has[&other] == self.revision && self.is_healthy(earlier), "{name} overtook {other}");
+                let (soak, passed) = (self.terms.stages[earlier.stage].soak_seconds, &before.passed_stages);
+                let had_passed = is_same_revision && passed.iter().any(|it| it == self.stage_name(earlier.stage));
+                assert!(
+                    had_passed || self.now - earlier.healthy_since.unwrap() >= soak.into(),
+                    "{other} has not soaked"
+                );
+            }
+            let peers = self.placed().filter(|(other, peer)| peer.stage == member.stage && has[other] == self.revision);
+            let in_flight = peers.filter(|(_, peer)| !self.is_healthy(peer)).count();
+            assert!(in_flight as i32 <= stage.max_in_flight.unwrap_or(1), "{in_flight} are in flight");
+        }
+        assert!(!status.undone || has.values().all(|revision| *revision == status.stable_revision));
+    }
+}
+
+fn worlds() -> impl Strategy<Value = World> {
+    let stage = (1..4, prop_oneof![Just(0), 1..60], prop::bool::weighted(0.3));
+    (prop::collection::vec(stage, 1..4), prop::collection::vec(0..4usize, 1..7))
+        .prop_map(|(stages, members)| World::new(&stages, &members))
+}
+
+fn histories() -> impl Strategy<Value = Vec<Event>> {
+    let event = prop_oneof![
+        2 => prop::bool::weighted(0.3).prop_map(|is_bad| Event::Edit { is_bad }),
+        6 => (0..6usize).prop_map(Event::Deliver),
+        6 => Just(Event::DeliverAll),
+        1 => (0..6usize).prop_map(Event::Sicken),
+        2 => (0..6usize).prop_map(Event::Move),
+        5 => (1..70i64).prop_map(Event::Wait),
+        1 => Just(Event::Pause),
+        4 => Just(Event::Resume),
+        4 => (0..3usize).prop_map(Event::Approve),
+        1 => Just(Event::Undo),
+    ];
+    prop::collection::vec(event, 0..60)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_history_breaks_a_gate_and_a_good_revision_always_gets_through(mut world in worlds(), history in histories()) {
+        world.after(&history);
+        world.members.iter_mut().for_each(|member| (member.is_sick, member.is_placed) = (false, true));
+        world.after(&[Event::Edit { is_bad: false }, Event::Resume]);
+        world.after(&[0, 1, 2].map(Event::Approve));
+        for _ in 0..=world.members.len() {
+            world.after(&[Event::DeliverAll, Event::Wait(61)]);
+        }
+        prop_assert_eq!((world.status.phase, world.status.stable_revision), (Phase::Complete, world.revision));
+    }
+}
+
+const BAD: Event = Event::Edit { is_bad: true };
+const GOOD: Event = Event::Edit { is_bad: false };
+
+#[test]
+fn a_failure_lasts_until_someone_resumes_even_if_the_cluster_recovers() {
+    let mut world = World::new(&[(1, 0, false)], &[0, 1]);
+    world.after(&[Event::Sicken(0), GOOD, Event::DeliverAll, Event::Wait(DEADLINE.into())]);
+    assert_eq!(world.status.phase, Phase::Progressing);
+    assert_eq!((world.after(&[Event::Wait(1), Event::Sicken(0)]), world.status.phase), (vec![2, 1], Phase::Failed));
+    assert_eq!(world.after(&[Event::Resume]), [2, 2]);
+}
+
+#[test]
+fn a_canary_that_is_evicted_fails_the_rollout_instead_of_emptying_its_stage() {
+    let mut world = World::new(&[(1, 0, false)], &[0, 1]);
+    assert_eq!((world.after(&[BAD, Event::DeliverAll, Event::Move(0)]), world.status.phase), (vec![1], Phase::Failed));
+}
+
+#[test]
+fn a_relapse_starts_the_soak_again() {
+    let mut world = World::new(&[(1, 50, false)], &[0, 1]);
+    world.after(&[GOOD, Event::DeliverAll, Event::Wait(40), Event::Sicken(0), Event::Sicken(0)]);
+    assert_eq!((world.after(&[Event::Wait(40)]), world.status.phase), (vec![2, 1], Phase::Soaking));
+    assert_eq!(world.after(&[Event::Wait(11)]), [2, 2]);
+}
+
+#[test]
+fn a_new_leader_listens_before_it_ends_a_soak_or_calls_a_failure() {
+    for (edit, phase) in [(GOOD, Phase::Soaking), (BAD, Phase::Progressing)] {
+        let mut world = World::new(&[(1, 50, false)], &[0, 1]);
+        world.after(&[edit, Event::DeliverAll]);
+        world.now += 500;
+        let plan = world.plan(world.now);
+        assert_eq!((plan.status.phase, plan.wake.map(|wake| wake.as_second())), (phase, Some(world.now + 30)));
+    }
+}
+
+#[test]
+fn going_back_to_what_was_stable_waits_for_no_approval() {
+    let mut world = World::new(&[(1, 0, true), (1, 0, true)], &[0, 1]);
+    assert_eq!(world.after(&[BAD, Event::Approve(0), Event::DeliverAll]), [2, 1]);
+    world.members.iter_mut().for_each(|member| member.is_affected = false);
+    assert_eq!((world.after(&[GOOD]), world.status.clusters[1].state), (vec![3, 1], State::Unchanged));
+    assert_eq!((world.after(&[Event::DeliverAll]), world.status.phase), (vec![3, 3], Phase::Complete));
+}
+
+#[test]
+fn a_complete_rollout_can_be_undone_once_and_tried_again_in_stages() {
+    let mut world = World::new(&[(1, 0, false)], &[0, 1]);
+    assert!(!world.status.undo());
+    assert_eq!(world.after(&[GOOD, Event::DeliverAll, Event::DeliverAll]), [2, 2]);
+    assert_eq!(world.after(&[Event::Undo, Event::Undo, Event::DeliverAll]), [1, 1]);
+    assert_eq!(world.after(&[Event::Pause, Event::Resume]), [1, 1]);
+    assert_eq!(world.after(&[Event::Resume]), [2, 1]);
+}
