@@ -215,7 +215,7 @@ fn a_pull_member_takes_its_stage_and_its_drift_policy_and_a_suspended_one_is_wai
 #[test]
 fn a_canary_that_goes_down_holds_the_next_stage() {
     let mut s =
-        Scene::with_flags(Backend::Embedded, &["--cluster-failure-threshold=0", "--cluster-success-threshold=0"]);
+        Scene::with_flags(Backend::Embedded, &["--cluster-failure-threshold=1s", "--cluster-success-threshold=1s"]);
     let conf = s.config_map("conf");
     s.propagate(&[&conf], gated());
     fully_applied(&s, &conf);

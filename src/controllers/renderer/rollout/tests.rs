@@ -35,7 +35,11 @@ struct Member {
 
 #[derive(Clone, Debug)]
 enum Event {
-    Edit { is_bad: bool },
+    /// `spares` has a bit for each member whose copy is to be the stable one.
+    Edit {
+        is_bad: bool,
+        spares: u8,
+    },
     Deliver(usize),
     DeliverAll,
     Sicken(usize),
@@ -70,7 +74,6 @@ impl World {
         };
         world.status = world.plan(0).status;
         assert_eq!(world.status.phase, Phase::Complete);
-        world.members.iter_mut().for_each(|member| member.is_affected = true);
         world
     }
 
@@ -104,7 +107,8 @@ impl World {
     fn happen(&mut self, event: &Event) {
         let count = self.members.len();
         match *event {
-            Event::Edit { is_bad } => {
+            Event::Edit { is_bad, spares } => {
+                self.members.iter_mut().enumerate().for_each(|(index, one)| one.is_affected = spares >> index & 1 == 0);
                 self.revision += 1;
                 self.bad.extend(is_bad.then_some(self.revision));
             }
@@ -156,9 +160,12 @@ impl World {
         for (name, member) in self.placed().filter(|(name, _)| has[name] != had(name)) {
             assert_eq!(has[&name], self.revision, "{name} moved to something other than the new revision");
             assert!(!before.paused && (!is_same_revision || before.failure.is_empty() && !before.undone));
+            if !member.is_affected {
+                continue;
+            }
             let stage = &self.terms.all_stages()[member.stage];
             assert!(!stage.require_approval || is_same_revision && before.approved_stages.contains(&stage.name));
-            for (other, earlier) in self.placed().filter(|(_, other)| other.stage < member.stage) {
+            for (other, earlier) in self.placed().filter(|(_, other)| other.stage < member.stage && other.is_affected) {
                 assert!(has[&other] == self.revision && self.is_healthy(earlier), "{name} overtook {other}");
                 let (soak, passed) = (self.terms.stages[earlier.stage].soak_seconds, &before.passed_stages);
                 let had_passed = is_same_revision && passed.iter().any(|it| it == self.stage_name(earlier.stage));
@@ -168,7 +175,7 @@ impl World {
                 );
             }
             let peers = self.placed().filter(|(other, peer)| peer.stage == member.stage && has[other] == self.revision);
-            let in_flight = peers.filter(|(_, peer)| !self.is_healthy(peer)).count();
+            let in_flight = peers.filter(|(_, peer)| peer.is_affected && !self.is_healthy(peer)).count();
             assert!(in_flight as i32 <= stage.max_in_flight.unwrap_or(1), "{in_flight} are in flight");
         }
         assert!(!status.undone || has.values().all(|revision| *revision == status.stable_revision));
@@ -183,7 +190,8 @@ fn worlds() -> impl Strategy<Value = World> {
 
 fn histories() -> impl Strategy<Value = Vec<Event>> {
     let event = prop_oneof![
-        2 => prop::bool::weighted(0.3).prop_map(|is_bad| Event::Edit { is_bad }),
+        2 => prop::bool::weighted(0.3).prop_map(|is_bad| Event::Edit { is_bad, spares: 0 }),
+        1 => any::<u8>().prop_map(|spares| Event::Edit { is_bad: false, spares }),
         6 => (0..6usize).prop_map(Event::Deliver),
         6 => Just(Event::DeliverAll),
         1 => (0..6usize).prop_map(Event::Sicken),
@@ -198,13 +206,13 @@ fn histories() -> impl Strategy<Value = Vec<Event>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 500, ..ProptestConfig::default() })]
 
     #[test]
     fn no_history_breaks_a_gate_and_a_good_revision_always_gets_through(mut world in worlds(), history in histories()) {
         world.after(&history);
         world.members.iter_mut().for_each(|member| (member.is_sick, member.is_placed) = (false, true));
-        world.after(&[Event::Edit { is_bad: false }, Event::Resume]);
+        world.after(&[GOOD, Event::Resume]);
         world.after(&[0, 1, 2].map(Event::Approve));
         for _ in 0..=world.members.len() {
             world.after(&[Event::DeliverAll, Event::Wait(61)]);
@@ -213,8 +221,8 @@ proptest! {
     }
 }
 
-const BAD: Event = Event::Edit { is_bad: true };
-const GOOD: Event = Event::Edit { is_bad: false };
+const BAD: Event = Event::Edit { is_bad: true, spares: 0 };
+const GOOD: Event = Event::Edit { is_bad: false, spares: 0 };
 
 #[test]
 fn a_failure_lasts_until_someone_resumes_even_if_the_cluster_recovers() {
@@ -254,8 +262,8 @@ fn a_new_leader_listens_before_it_ends_a_soak_or_calls_a_failure() {
 fn going_back_to_what_was_stable_waits_for_no_approval() {
     let mut world = World::new(&[(1, 0, true), (1, 0, true)], &[0, 1]);
     assert_eq!(world.after(&[BAD, Event::Approve(0), Event::DeliverAll]), [2, 1]);
-    world.members.iter_mut().for_each(|member| member.is_affected = false);
-    assert_eq!((world.after(&[GOOD]), world.status.clusters[1].state), (vec![3, 1], State::Unchanged));
+    let revert = Event::Edit { is_bad: false, spares: u8::MAX };
+    assert_eq!((world.after(&[revert]), world.status.clusters[1].state), (vec![3, 1], State::Unchanged));
     assert_eq!((world.after(&[Event::DeliverAll]), world.status.phase), (vec![3, 3], Phase::Complete));
 }
 
