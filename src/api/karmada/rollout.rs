@@ -46,6 +46,8 @@ wire_structs! {
             /// Why it has stopped, until someone resumes it or a new revision comes.
             failure: String,
             approved_stages: Vec<String>,
+            /// Those that hold a cluster back for want of approval, or did when their last cluster left.
+            unapproved_stages: Vec<String>,
             passed_stages: Vec<String>,
             /// In the order of their stages.
             clusters: Vec<ClusterProgress>,
@@ -148,6 +150,7 @@ impl RolloutStatus {
             self.previous_revision = UNRECORDED;
         }
         self.start_over();
+        self.unapproved_stages.clear();
         (self.stable_revision, self.undone, self.phase) = (good, true, Phase::Undone);
         self.clusters.iter_mut().for_each(|cluster| cluster.revision = good);
         true

@@ -118,6 +118,8 @@ impl<'a> Planner<'a> {
         };
         self.status.passed_stages.retain(is_done);
         self.status.clusters = clusters;
+        let unapproved = self.stages.iter().filter(|stage| self.lacks_approval(stage));
+        self.status.unapproved_stages = unapproved.map(|stage| stage.name.clone()).collect();
         if let Some(verdict) = self.halt() {
             return verdict;
         }
@@ -159,6 +161,16 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// A stage that loses its clusters keeps its gate, or they would come back to a revision that nobody approved.
+    fn lacks_approval(&self, stage: &Stage) -> bool {
+        let mut own = self.status.clusters.iter().filter(|cluster| cluster.stage == stage.name).peekable();
+        let holds_back = match own.peek() {
+            Some(_) => own.any(|cluster| cluster.state == State::Waiting && self.site(&cluster.name).is_affected),
+            None => self.status.unapproved_stages.contains(&stage.name),
+        };
+        holds_back && stage.require_approval && !self.status.approved_stages.contains(&stage.name)
+    }
+
     /// Why no stage may move, if none may.
     fn halt(&self) -> Option<Verdict> {
         let status = &self.status;
@@ -181,9 +193,11 @@ impl<'a> Planner<'a> {
     fn open_stage(&self) -> Option<&'a Stage> {
         let status = &self.status;
         let takes_part = |one: &&ClusterProgress| !matches!(one.state, State::Unchanged | State::Updated);
-        let first = status.clusters.iter().filter(takes_part).find(|one| !status.passed_stages.contains(&one.stage));
-        let first = first.filter(|_| !status.undone)?;
-        self.stages.iter().find(|stage| stage.name == first.stage)
+        let is_open = |Stage { name, .. }: &&Stage| {
+            let has_clusters = status.clusters.iter().filter(takes_part).any(|one| one.stage == *name);
+            status.unapproved_stages.contains(name) || has_clusters && !status.passed_stages.contains(name)
+        };
+        self.stages.iter().find(is_open).filter(|_| !status.undone)
     }
 
     /// `None` if the stage has passed.
@@ -193,7 +207,7 @@ impl<'a> Planner<'a> {
         let [waiting, in_flight] = [State::Waiting, State::Updating]
             .map(|state| Vec::from_iter(those(state).map(|cluster| self.site(&cluster.name))));
         let soaked = those(State::Healthy).map(|cluster| self.due(cluster, stage.soak_seconds)).max();
-        if !waiting.is_empty() && stage.require_approval && !self.status.approved_stages.contains(name) {
+        if self.status.unapproved_stages.contains(name) {
             return Some((Phase::AwaitingApproval, format!("stage {name} needs approval")));
         }
         let room = usize::try_from(stage.max_in_flight.unwrap_or(1)).unwrap_or(1).saturating_sub(in_flight.len());

@@ -240,6 +240,14 @@ fn a_canary_that_is_evicted_fails_the_rollout_instead_of_emptying_its_stage() {
 }
 
 #[test]
+fn a_stage_that_loses_its_clusters_still_needs_its_approval() {
+    let mut world = World::new(&[(1, 0, false), (1, 0, true)], &[0, 1]);
+    world.after(&[GOOD, Event::DeliverAll, Event::Move(1), GOOD, Event::DeliverAll]);
+    assert_eq!((world.after(&[Event::Move(1)]), world.status.phase), (vec![3, 1], Phase::AwaitingApproval));
+    assert_eq!((world.after(&[Event::Move(1), Event::Approve(1)]), world.status.phase), (vec![3], Phase::Complete));
+}
+
+#[test]
 fn a_relapse_starts_the_soak_again() {
     let mut world = World::new(&[(1, 50, false)], &[0, 1]);
     world.after(&[GOOD, Event::DeliverAll, Event::Wait(40), Event::Sicken(0), Event::Sicken(0)]);
