@@ -27,7 +27,7 @@ const READS_AT_ONCE: usize = 16;
 #[command(after_help = "\
 Examples:
   flotilla diff -n shop
-  flotilla diff deployment/web --cluster east
+  flotilla diff deployment/web --clusters east
   flotilla diff -A -o json")]
 pub struct Args {
     /// The objects, each a kind as kubectl takes it and then /NAME [default: all that the namespace propagates]
@@ -39,7 +39,7 @@ pub struct Args {
     all_namespaces: bool,
 
     /// Compare only in these members
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', visible_alias = "cluster")]
+    #[arg(long, short = 'C', alias = "cluster", value_name = "NAME,...", value_delimiter = ',')]
     clusters: Vec<String>,
 
     #[command(flatten)]
