@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{Options, title};
@@ -10,6 +10,7 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{ObjectReference, ResourceBinding};
 use crate::api::resource::group_and_version;
+use crate::cli::get::kinds;
 use crate::client::{Client, collection_path, object_path};
 
 const API_VERSION: &str = "work.karmada.io/v1alpha2";
@@ -40,13 +41,8 @@ impl Bindings {
 
     /// `words` are `KIND/NAME...` or `KIND NAME...`, as kubectl takes them.
     pub async fn named(&mut self, words: &[String]) -> Result<Vec<ResourceBinding>> {
-        let objects: Option<Vec<_>> = match words {
-            [kind, names @ ..] if !names.is_empty() && words.iter().all(|word| !word.contains('/')) => {
-                Some(names.iter().map(|name| (kind.as_str(), name.as_str())).collect())
-            }
-            _ => words.iter().map(|word| word.split_once('/')).collect(),
-        };
-        let objects = objects.context("name each object as KIND/NAME, such as deployment/web")?;
+        let objects = kinds::selections(words)?;
+        ensure!(objects.iter().all(|(_, name)| !name.is_empty()), "name each object, as in deployment/web");
         let mut candidates = self.all(false).await?;
         match self.list("clusterresourcebindings", "").await {
             Err(error) if error.code == 403 => {}

@@ -1,5 +1,6 @@
-//! Why a binding's Works stay at their last good state: an override or a script failed, or an override that its
-//! policy depends on is missing. The binding's `Rendered` condition says so for as long as it lasts.
+//! Why a binding's Works stay at their last good state: an override or a script failed, something that they are made
+//! from is missing, or a member's agent would not keep the policy. The binding's `Rendered` condition says so
+//! for as long as it lasts.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use crate::store::Cache;
 
 const RENDERED: &str = "Rendered";
 const OVERRIDE_MISSING: &str = "DependentOverrideMissing";
+pub const DRIFT_POLICY_UNSUPPORTED: &str = "DriftPolicyUnsupported";
 
 /// The held bindings to look at again when an object changes.
 #[derive(Default)]
@@ -73,7 +75,8 @@ impl Holds {
 }
 
 pub fn is_hold(error: &ApiError) -> bool {
-    [overrides::FAILED, interpreter::FAILED, OVERRIDE_MISSING, rollout::UNAVAILABLE].contains(&error.reason.as_str())
+    [overrides::FAILED, interpreter::FAILED, OVERRIDE_MISSING, DRIFT_POLICY_UNSUPPORTED, rollout::UNAVAILABLE]
+        .contains(&error.reason.as_str())
 }
 
 /// Shows a hold on the binding, and as an event on its template. With none, the condition goes.

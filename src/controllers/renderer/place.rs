@@ -12,13 +12,14 @@ use super::{Renderer, holds, order};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::policy::DriftPolicy;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{CLUSTER_POLICIES, CLUSTERS, POLICIES, WORKS, execution_namespace};
 use crate::controllers::binder::claim;
 use crate::controllers::dependencies::{self, DEPENDENCIES};
 use crate::controllers::links::{self, Identity, TEMPLATE_DIGEST};
-use crate::controllers::{Context, works};
+use crate::controllers::{Context, karmada_agent, works};
 use crate::interpreter::{self, AUTOSCALED};
 
 const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
@@ -104,7 +105,15 @@ impl Renderer {
                 }
             };
         };
-        let mut wanted = manifest::render(interpreter, (key, binding), source, &member).await.map_err(|error| {
+        let rendered =
+            if binding.spec.drift_policy != DriftPolicy::Mend && karmada_agent::serves(registry.cache(), &work) {
+                let why =
+                    "karmada-agent mends all drift, whatever driftPolicy says: run `flotilla agent` there, or use Mend";
+                Err(ApiError::new(422, holds::DRIFT_POLICY_UNSUPPORTED, why))
+            } else {
+                manifest::render(interpreter, (key, binding), source, &member).await
+            };
+        let mut wanted = rendered.map_err(|error| {
             // There may be no Work yet that leads from the cluster back to this binding.
             let now = registry
                 .cache()

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::converged::one_of_each_kind;
 use super::*;
-use crate::harness::{Backend, Output, holds};
+use crate::harness::{Backend, Hub, Output, holds};
 
 #[test]
 fn reported_drift_is_shown_and_left_until_the_manifest_or_the_policy_changes() {
@@ -84,6 +84,26 @@ fn only_what_is_identical_is_adopted() {
     assert!(!is_managed(&left) && left["spec"] == other["spec"]);
     let expected = "spec.template.spec.hostname\n    hub:    (not set)\n    member: \"own\"\n";
     diff_becomes(&s, &["deploy/web"], &format!("Deployment {}/web in cluster-2:\n  {expected}", s.ns));
+}
+
+#[test]
+fn nothing_is_sent_to_an_agent_that_would_mend_what_is_only_to_be_created() {
+    let hub = Hub::start();
+    let cluster = json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": "go"}});
+    hub.create(&merged(cluster, json!({"spec": {"syncMode": "Pull"}})));
+    let ready = flotilla::api::condition::Condition::new("Ready", true, "ClusterReady", "");
+    let apis = json!([{"groupVersion": "v1", "resources": [{"name": "secrets", "kind": "Secret"}]}]);
+    hub.patch(&format!("{CLUSTERS}/go/status"), &json!({"status": {"conditions": [ready], "apiEnablements": apis}}));
+    hub.kubectl(&["create", "secret", "generic", "db"]).ok();
+    hub.create(&json!({
+        "apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy",
+        "metadata": {"name": "db", "namespace": "default"},
+        "spec": {"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret"}], "driftPolicy": "CreateOnly"},
+    }));
+    eventually("the binding says why", || {
+        hub.kubectl(&["get", "rb", "-oyaml"]).ok().contains("DriftPolicyUnsupported")
+    });
+    assert!(!hub.kubectl(&["get", "works", "-A"]).ok().contains("Secret"));
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::api::karmada::rollout::{OTHERS, Rollout, RolloutStatus, State, UNRECO
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace, without_control_plane_marks};
+use crate::api::well_known::{CLUSTERS, TEMPLATE_GENERATION, WORKS, execution_namespace, without_control_plane_marks};
 use crate::controllers::dependencies::DEPENDENCIES;
 use crate::controllers::links::{self, Identity};
 use crate::controllers::renderer::{Renderer, manifest};
@@ -144,10 +144,16 @@ impl Survey<'_> {
 }
 
 fn report_of(work: &Object) -> Report {
-    let status = work.parse::<Work>().unwrap_or_default().status;
-    let applied = condition::find(&status.conditions, APPLIED);
-    let applied = applied.filter(|it| it.observed_generation.is_none_or(|seen| seen >= work.meta.generation));
+    let Work { metadata, spec, status, .. } = work.parse().unwrap_or_default();
     let copy = status.manifest_statuses.first();
+    // karmada-agent does not say which version of a Work it has applied, but a workload's status names its template's.
+    let is_of_this_template = || {
+        let sent = spec.workload.manifests.first().and_then(|it| it.annotation(TEMPLATE_GENERATION)?.parse().ok());
+        let seen = copy.and_then(|copy| copy.status.as_ref()?["resourceTemplateGeneration"].as_i64());
+        sent.zip(seen).is_none_or(|(sent, seen): (i64, i64)| sent == seen)
+    };
+    let applied = condition::find(&status.conditions, APPLIED)
+        .filter(|it| it.observed_generation.map_or_else(is_of_this_template, |seen| seen >= metadata.generation));
     // One old pod that still serves makes a Deployment of one replica look available, whatever the new one does.
     let has_old_pods = copy.filter(|copy| copy.identifier.group == "apps" && copy.identifier.kind == "Deployment");
     let has_old_pods = has_old_pods.and_then(|copy| copy.status.as_ref()).is_some_and(|counts| {
@@ -159,5 +165,39 @@ fn report_of(work: &Object) -> Report {
         Some(_) if has_old_pods => Report::NotHealthy("its old pods have not been replaced".into()),
         Some(_) if copy.is_some_and(|copy| copy.health == "Healthy") => Report::Healthy,
         Some(_) => Report::NotHealthy("its copy is not healthy".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::key::Revision;
+
+    #[test]
+    fn health_counts_only_if_it_is_about_what_the_work_carries_now() {
+        let old_pods = Report::NotHealthy("its old pods have not been replaced".into());
+        for (work_seen, template_seen, pods, expected) in [
+            (Some(2), 7, 1, Report::Healthy),
+            (Some(1), 7, 1, Report::Unapplied),
+            (None, 7, 1, Report::Healthy),
+            (None, 6, 1, Report::Unapplied),
+            (Some(2), 7, 2, old_pods),
+        ] {
+            let counts = json!({"resourceTemplateGeneration": template_seen, "replicas": pods, "updatedReplicas": 1});
+            let copy =
+                json!({"identifier": {"group": "apps", "kind": "Deployment"}, "health": "Healthy", "status": counts});
+            let work = json!({
+                "metadata": {"generation": 2},
+                "spec": {"workload": {"manifests": [{"metadata": {"annotations": {TEMPLATE_GENERATION: "7"}}}]}},
+                "status": {
+                    "conditions": [{"type": APPLIED, "status": "True", "observedGeneration": work_seen}],
+                    "manifestStatuses": [copy],
+                },
+            });
+            let object = Object::new(WORKS.key("n", "w"), Revision(1), work.to_string().as_bytes()).unwrap();
+            assert_eq!(report_of(&object), expected, "{work}");
+        }
     }
 }
