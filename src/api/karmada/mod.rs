@@ -38,7 +38,6 @@ pub mod resources;
 pub mod rollout;
 pub mod search;
 pub mod service;
-pub mod service;
 pub mod taint;
 pub mod taint_policy;
 pub mod variables;
