@@ -38,7 +38,7 @@ fn it_follows_a_workload_from_its_policy_to_real_members() {
     browser.eval("document.querySelector('.matrix a').focus()");
     scene.kubectl(&["scale", "deployment/web", "--replicas=3"]).ok();
     browser.shows(".matrix tbody", "✓ 2/2 ✓ 1/1");
-    assert_eq!(browser.eval("return document.activeElement.innerText"), "web", "a refresh keeps the focus");
+    assert_eq!(browser.text(":focus .name"), "web", "a refresh keeps the focus");
 
     browser.click(".matrix a");
     browser.shows(".path", &format!("Policy {} PropagationPolicy", policy["metadata"]["name"].as_str().unwrap()));

@@ -2,7 +2,7 @@
 
 import { glance, HEALTH } from "./clusters.js";
 import { h } from "./dom.js";
-import { badge, blank, code, href, number, replicas, STATES, statesOf, TONES } from "./parts.js";
+import { badge, blank, code, href, kindIn, number, replicas, STATES, statesOf, TONES } from "./parts.js";
 
 /** With more clusters than this, a cell is only a sign. */
 const ROOMY = 10;
@@ -102,11 +102,11 @@ function columnHead(name, state = "ready") {
  */
 function line({ namespace, binding, kind, name, state, cells }, columns) {
   const byCluster = new Map(cells.map((one) => [one.cluster, one]));
-  const title = h("a.name", { href: href({ namespace, binding }), title: name }, name);
+  const title = [h("span.name", { title: name }, name), " ", h("span.quiet", {}, kindIn(kind, namespace))];
   return h(
     "tr",
     {},
-    h("th", { scope: "row" }, title, " ", h("span.quiet", {}, namespace ? `${kind} in ${namespace}` : kind)),
+    h("th", { scope: "row" }, h("a", { href: href({ namespace, binding }) }, title)),
     h("td", {}, badge(STATES[state])),
     columns.map((cluster) => cell(byCluster.get(cluster), columns.length <= ROOMY)),
   );

@@ -58,6 +58,14 @@ export function counted(count, noun) {
   return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/**
+ * @param {string} kind
+ * @param {string} namespace
+ */
+export function kindIn(kind, namespace) {
+  return namespace ? `${kind} in ${namespace}` : kind;
+}
+
 /** Such as `3/4`, or nothing for an object that runs no pods. @param {Cell} cell */
 export function replicas({ ready, replicas }) {
   return [ready, replicas].filter((count) => count !== null).join("/");

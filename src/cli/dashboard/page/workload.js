@@ -1,7 +1,7 @@
 // One workload: its path from policy to members, the scheduler's reasons, its rollout and its events.
 
 import { h } from "./dom.js";
-import { badge, counted, href, replicas, STATES, table } from "./parts.js";
+import { badge, counted, href, kindIn, replicas, STATES, table } from "./parts.js";
 import { rolloutPart } from "./rollout.js";
 
 /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
@@ -14,7 +14,7 @@ const UNITS = [
 /** @param {Workload} workload */
 export function workloadView(workload) {
   const { row, problems } = workload;
-  const kind = h("span.quiet", {}, row.namespace ? `${row.kind} in ${row.namespace}` : row.kind);
+  const kind = h("span.quiet", {}, kindIn(row.kind, row.namespace));
   const notices = problems.map(({ reason, message }) => h("p.notice.bad", {}, h("b", {}, `${reason}: `), message));
   return [
     h("div", {}, h("div.heading.title", {}, h("h1", {}, row.name), kind, badge(STATES[row.state])), notices),
