@@ -13,9 +13,11 @@ use serde_json::{Value, json};
 use super::Dashboard;
 use super::index::Source;
 use super::row::{Row, State};
+use crate::api::condition::Condition;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
+use crate::api::karmada::work::DRIFTED;
 use crate::api::well_known::execution_namespace;
 use crate::cli::explain;
 use crate::cli::forecast::{Hub, claims};
@@ -64,7 +66,8 @@ pub async fn answer(dashboard: &Dashboard, namespace: &str, name: &str) -> Resul
     let (policies, overrides, events) =
         tokio::join!(policies, overrides(client, &binding, &row), events(client, &binding, words));
     let (spec, conditions) = (&binding.spec, &binding.status.conditions);
-    let problems = conditions.iter().filter(|one| !one.holds() && one.kind != FULLY_APPLIED).map(|one| {
+    let is_problem = |one: &&Condition| one.holds() == (one.kind == DRIFTED) && one.kind != FULLY_APPLIED;
+    let problems = conditions.iter().filter(is_problem).map(|one| {
         let message = if one.kind == SCHEDULED { &*one.message } else { words(&one.message) };
         json!({"reason": one.reason, "message": message})
     });
@@ -78,6 +81,7 @@ pub async fn answer(dashboard: &Dashboard, namespace: &str, name: &str) -> Resul
         "skipped": scheduler::why_skipped(&binding),
         "scheduled": conditions.iter().find(|one| one.kind == SCHEDULED).map(|one| &one.message),
         "placement": fleet.filter(|_| spec.placement.is_some()).map(|fleet| explain::placement(&binding, &fleet)),
+        "rollout": rollout(&binding, words),
         "messages": messages(&binding, &row, words),
         "overrides": part(overrides), "events": part(events),
     }))
@@ -101,6 +105,22 @@ async fn policies(client: &Client, binding: &ResourceBinding) -> anyhow::Result<
     hub.bindings.insert(key.clone(), binding.clone());
     let contest = claims::contest(&hub, &key, &template)?;
     Ok(json!({"reports": contest.reports, "deferred": contest.is_deferred}))
+}
+
+fn rollout(binding: &ResourceBinding, words: Words) -> Option<Value> {
+    let (terms, status) = binding.spec.rollout.as_ref().zip(binding.status.rollout.as_ref())?;
+    let stages = terms.all_stages().into_iter().map(|stage| {
+        let clusters = Vec::from_iter(status.clusters.iter().filter(|cluster| cluster.stage == stage.name));
+        json!({
+            "name": stage.name, "maxInFlight": stage.max_in_flight.unwrap_or(1), "soakSeconds": stage.soak_seconds,
+            "approved": stage.require_approval.then(|| status.approved_stages.contains(&stage.name)),
+            "isCurrent": stage.name == status.stage, "clusters": clusters,
+        })
+    });
+    Some(json!({
+        "phase": status.phase, "revision": status.revision, "message": words(&status.message),
+        "stages": Vec::from_iter(stages),
+    }))
 }
 
 /// By cluster: why the member refused the copy, or what the copy says of itself while it is not ready.

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::api::condition;
 use crate::api::karmada::binding::{AggregatedStatusItem, ORPHANED, ResourceBinding, SCHEDULED};
+use crate::api::karmada::rollout::{self, Phase};
+use crate::api::karmada::work::DRIFTED;
 
 /// From best to worst. `page/parts.js` has the words for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,14 +17,21 @@ pub enum State {
     Healthy,
     /// Applied, with no word on its health.
     Applied,
-    Paused,
     Leaving,
     Pending,
+    /// On an earlier revision, until the rollout comes to it.
+    Staged,
+    Rolling,
+    Paused,
     Orphaned,
+    Drifted,
+    Approval,
+    Undone,
     Unready,
     Unreachable,
     Held,
     Unplaced,
+    Stopped,
     Failed,
 }
 
@@ -65,15 +74,24 @@ impl Row {
             () if binding.metadata.labels.contains_key(ORPHANED) && spec.required_by.is_empty() => State::Orphaned,
             () if spec.placement.is_some() && fails(SCHEDULED) => State::Unplaced,
             () if fails("Rendered") => State::Held,
+            () if condition::holds(&status.conditions, DRIFTED) => State::Drifted,
             () if cells.is_empty() => State::Pending,
             () => State::Healthy,
+        };
+        let staging = match status.rollout.as_ref().map(|rollout| rollout.phase) {
+            None | Some(Phase::Complete) => State::Healthy,
+            Some(Phase::Progressing | Phase::Soaking) => State::Rolling,
+            Some(Phase::Paused) => State::Paused,
+            Some(Phase::AwaitingApproval) => State::Approval,
+            Some(Phase::Undone) => State::Undone,
+            Some(Phase::Failed) => State::Stopped,
         };
         let (kind, name) = (&*spec.resource.kind, &*spec.resource.name);
         Self {
             words: format!("{kind} {}/{name}", binding.metadata.namespace).to_lowercase().into(),
             kind: kind.into(),
             name: name.into(),
-            state: cells.iter().map(|cell| cell.state).fold(own, State::max),
+            state: cells.iter().map(|cell| cell.state).fold(own.max(staging), State::max),
             cells,
         }
     }
@@ -112,6 +130,9 @@ impl Cell {
             },
             _ => State::Pending,
         };
+        let progress = binding.status.rollout.as_ref().filter(|it| !it.undone).and_then(|it| it.cluster(cluster));
+        let waits = progress.is_some_and(|progress| progress.state == rollout::State::Waiting);
+        let state = if waits { state.max(State::Staged) } else { state };
         let count = |field: &str| u32::try_from(report?.status.as_ref()?[field].as_u64()?).ok();
         let share = share.and_then(|share| u32::try_from(share).ok()).filter(|share| *share > 0);
         let replicas = count("desiredNumberScheduled").or(share);
@@ -141,6 +162,7 @@ mod tests {
             json!({"status": {"aggregatedStatus": [item]}})
         };
         let failing = |kind: &str| json!({"status": {"conditions": [{"type": kind, "status": "False"}]}});
+        let rollout = |phase: &str, state: &str| json!({"status": {"rollout": {"phase": phase, "clusters": [{"name": "a", "state": state}]}}});
         let dependency = json!({"placement": null, "clusters": [], "requiredBy": [{"clusters": [{"name": "a"}]}]});
         for (patch, whole, cells) in [
             (json!({}), Healthy, &[Healthy][..]),
@@ -155,6 +177,11 @@ mod tests {
             (json!({"metadata": {"labels": {ORPHANED: "true"}}}), Orphaned, &[Healthy]),
             (failing("Scheduled"), Unplaced, &[Healthy]),
             (failing("Rendered"), Held, &[Healthy]),
+            (failing("Drifted"), Healthy, &[Healthy]),
+            (json!({"status": {"conditions": [{"type": "Drifted", "status": "True"}]}}), Drifted, &[Healthy]),
+            (rollout("Complete", "Updated"), Healthy, &[Healthy]),
+            (rollout("Soaking", "Waiting"), Rolling, &[Staged]),
+            (rollout("Failed", "Waiting"), Stopped, &[Staged]),
         ] {
             let row = row(&patch);
             assert_eq!(row.state(&["z"]), whole, "{patch}");

@@ -51,6 +51,17 @@ fn it_follows_a_workload_from_its_policy_to_real_members() {
     assert_eq!(browser.eval("return document.querySelectorAll('main img, #planted').length"), 0);
     assert_eq!(browser.complaints(), [Value::Null; 0]);
 
+    let (canary, rest) = (json!({"clusterNames": ["cluster-1"]}), json!({"name": "rest", "requireApproval": true}));
+    let stages = json!([{"name": "canary", "targetCluster": canary}, rest]);
+    hub.patch(&path_of(&policy), &json!({"spec": {"rollout": {"stages": stages}}}));
+    browser.shows(".lead", "Complete");
+    scene.kubectl(&["set", "image", "deployment/web", "main=nginx:1.28"]).ok();
+    browser.shows(".lead", "Awaits approval Revision 2");
+    browser.shows(".stages", "canary cluster-1 revision 2 ✓Healthy");
+    browser.shows(".stages [aria-current]", "rest needs approval cluster-2 revision 1 ○Waiting");
+    browser.click(".views a");
+    browser.shows(".matrix tbody", "Awaits approval ✓ 2/2 ○ 1/1");
+
     // The override's value is recorded on the Work, and the event quotes it.
     let set = json!({"plaintext": [{"path": "/stringData", "operator": "add", "value": {"other": PASSWORD}}]});
     let only_secrets = json!([{"apiVersion": "v1", "kind": "Secret"}]);

@@ -16,6 +16,7 @@ export const STATES = /** @type {const} */ ({
   approval: ["warn", "‖", "Awaits approval"],
   undone: ["warn", "↺", "Rolled back"],
   orphaned: ["warn", "∅", "No policy"],
+  drifted: ["warn", "≠", "Drifted"],
   unready: ["warn", "!", "Not ready"],
   unreachable: ["warn", "?", "Cluster away"],
   held: ["bad", "‖", "Held back"],

@@ -1,7 +1,7 @@
 // A workload's staged rollout: its stages in order, and which revision each cluster has.
 
 import { h } from "./dom.js";
-import { badge, code, STATES } from "./parts.js";
+import { badge, code, href, STATES } from "./parts.js";
 
 /** @typedef {import("./parts.js").Look} Look */
 
@@ -23,8 +23,8 @@ const PROGRESS = {
   Unhealthy: ["bad", "✕", "Unhealthy"],
 };
 
-/** @param {Workload} workload */
-export function rolloutPart({ rollout, stages }) {
+/** @param {Rollout | null} rollout */
+export function rolloutPart(rollout) {
   if (!rollout) {
     return [
       h(
@@ -36,41 +36,36 @@ export function rolloutPart({ rollout, stages }) {
       ),
     ];
   }
-  const { phase, revision, message, clusters = [] } = rollout;
-  const names = new Set([...(stages ?? []).map(({ name }) => name), ...clusters.map(({ stage }) => stage)]);
-  const steps = [...names].map((name) => step(stages?.find((stage) => stage.name === name) ?? { name }, rollout));
-  return [
-    h(
-      "p.lead",
-      {},
-      badge(PHASES[phase] ?? ["busy", "…", phase]),
-      h("b", {}, `Revision ${revision ?? 0}`),
-      h("span", {}, message),
-    ),
-    h("ol.stages", {}, steps),
+  const { phase, revision, message, stages } = rollout;
+  const lead = [
+    badge(PHASES[phase] ?? ["busy", "…", phase]),
+    h("b", {}, `Revision ${revision}`),
+    h("span", {}, message),
   ];
+  return [h("p.lead", {}, lead), h("ol.stages", {}, stages.filter(({ clusters }) => clusters.length > 0).map(step))];
 }
 
-/**
- * @param {Stage} stage
- * @param {Rollout} rollout
- */
-function step({ name, maxInFlight, soakSeconds, requireApproval }, { phase, stage, approvedStages, clusters = [] }) {
+/** @param {Stage} stage */
+function step({ name, maxInFlight, soakSeconds, approved, isCurrent, clusters }) {
   const terms = [
-    requireApproval && (approvedStages?.includes(name) ? "approved" : "needs approval"),
-    maxInFlight && `${maxInFlight} at a time`,
-    soakSeconds && `soaks for ${soakSeconds} s`,
+    approved !== null && (approved ? "approved" : "needs approval"),
+    clusters.length > 1 && `${maxInFlight} at a time`,
+    soakSeconds > 0 && `soaks for ${soakSeconds} s`,
   ];
-  const members = clusters
-    .filter((cluster) => cluster.stage === name)
-    .map(({ name, revision, state }) => {
-      const held = revision ? h("span.quiet", {}, `revision ${revision}`) : null;
-      return h("li.heading", {}, h("span.name", {}, name), held, badge(PROGRESS[state] ?? ["good", "✓", state]));
-    });
+  const members = clusters.map(({ name, revision, state }) => {
+    const held = revision ? h("span.quiet", {}, `revision ${revision}`) : null;
+    return h(
+      "li.heading",
+      {},
+      h("a", { href: href({ cluster: name }) }, name),
+      held,
+      badge(PROGRESS[state] ?? ["good", "✓", state]),
+    );
+  });
   return h(
     "li.card",
-    { "aria-current": phase !== "Complete" && name === stage && "step" },
+    { "aria-current": isCurrent && "step" },
     h("div.heading", {}, h("h3", {}, name), h("span.quiet", {}, terms.filter(Boolean).join(" · "))),
-    members.length > 0 ? h("ul", {}, members) : h("p.quiet", {}, "None of its clusters"),
+    h("ul", {}, members),
   );
 }

@@ -78,19 +78,19 @@ interface Placement {
 
 interface Stage {
   name: string;
-  maxInFlight?: number;
-  soakSeconds?: number;
-  requireApproval?: boolean;
+  maxInFlight: number;
+  soakSeconds: number;
+  /** Null if it needs no approval. */
+  approved: boolean | null;
+  isCurrent: boolean;
+  clusters: { name: string; revision?: number; state: string }[];
 }
 
 interface Rollout {
   phase: string;
-  revision?: number;
-  stage?: string;
-  message?: string;
-  approvedStages?: string[];
-  passedStages?: string[];
-  clusters?: { name: string; stage: string; revision?: number; state: string }[];
+  revision: number;
+  message: string;
+  stages: Stage[];
 }
 
 interface HubEvent {
@@ -115,7 +115,6 @@ interface Workload {
   scheduled: string | null;
   placement: Placement | null;
   rollout: Rollout | null;
-  stages: Stage[] | null;
   messages: Record<string, string[]>;
   overrides: Part<Record<string, string[]>>;
   events: Part<HubEvent[]>;

@@ -19,7 +19,7 @@ export function workloadView(workload) {
   return [
     h("div", {}, h("div.heading.title", {}, h("h1", {}, row.name), kind, badge(STATES[row.state])), notices),
     section("From policy to members", [path(workload)]),
-    section("Rollout", rolloutPart(workload)),
+    section("Rollout", rolloutPart(workload.rollout)),
     section("Why these clusters", reasons(workload)),
     section("Why this policy", policies(workload)),
     section("Events", events(workload.events)),
