@@ -115,7 +115,8 @@ impl Adoption {
                     title(&first.template)
                 );
             }
-            tokio::time::sleep(PERIOD).await;
+            // A long list is asked for less often, or following the hub would slow it down.
+            tokio::time::sleep(PERIOD.mul_f32(1.0 + bindings.len() as f32 / 100.0)).await;
         }
     }
 
