@@ -383,3 +383,51 @@ fn a_policy_sends_only_what_its_author_could_read_and_create() {
         403
     );
 }
+
+#[test]
+fn what_comes_along_with_a_template_needs_rights_too() {
+    let hub = hub_with_namespaces(Backend::Embedded);
+    let mut rows = vec![
+        "* policy.karmada.io,work.karmada.io,networking.karmada.io,multicluster.x-k8s.io *",
+        "* apps deployments",
+        "propagate  configmaps,persistentvolumeclaims,secrets,serviceaccounts",
+    ];
+    let without = user_with(&hub, "without", "shop", &rows);
+    rows.push("propagate  services");
+    let with = user_with(&hub, "with", "shop", &rows);
+    let policy = |name: &str, api_version: &str, kind: &str| {
+        let spec = json!({"resourceSelectors": [{"apiVersion": api_version, "kind": kind}], "placement": {}});
+        object("policy.karmada.io/v1alpha1", "PropagationPolicy", "shop", name, json!({"spec": spec}))
+    };
+    let bound = |name: &str| {
+        let resource = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": name});
+        object("work.karmada.io/v1alpha2", "ResourceBinding", "shop", name, json!({"spec": {"resource": resource}}))
+    };
+    let spec = json!({"spec": {"types": ["CrossCluster"]}});
+    for sender in [
+        policy("import", "multicluster.x-k8s.io/v1alpha1", "ServiceImport"),
+        object("networking.karmada.io/v1alpha1", "MultiClusterService", "shop", "web", spec),
+    ] {
+        let refused = without.send("POST", &collection_of(&sender), JSON, sender.to_string());
+        assert!(refused.code == 403 && refused.text.contains(r#"resource \"services\""#), "{}", refused.text);
+        assert_eq!(post(&with, &sender), 201, "{sender}");
+    }
+
+    let (listed, unnamed) = (
+        r#"[{"apiVersion": "v1", "kind": "Service", "namespace": "shop", "name": "web"}]"#,
+        r#"[["v1", "Service", "shop", "web"]]"#,
+    );
+    for (plain, key, value, code) in [
+        (policy("a", "apps/v1", "Deployment"), "flotilla.io/propagate-services", "true", 200),
+        (bound("b"), "resourcebinding.karmada.io/dependencies", listed, 200),
+        (bound("c"), "flotilla.io/rollout-dependencies", listed, 200),
+        (bound("d"), "resourcebinding.karmada.io/dependencies", unnamed, 403),
+    ] {
+        let mut annotated = plain.clone();
+        annotated["metadata"]["annotations"] = json!({key: value});
+        assert_eq!([post(&without, &annotated), post(&without, &plain)], [403, 201], "{annotated}");
+        let patch = json!({"metadata": {"annotations": {key: value}}}).to_string();
+        let codes = [&without, &with].map(|user| user.send("PATCH", &path_of(&plain), MERGE, patch.clone()).code);
+        assert_eq!(codes, [403, code], "{annotated}");
+    }
+}

@@ -16,6 +16,10 @@ use crate::registry::Attempt;
 /// Allows sending objects without the right to read or write them.
 const PROPAGATE: &str = "propagate";
 const DEPENDENCIES: [&str; 4] = ["ConfigMap", "PersistentVolumeClaim", "Secret", "ServiceAccount"];
+/// On a policy, `true` sends the Services that select a workload's pods.
+const WITH_SERVICES: &str = "flotilla.io/propagate-services";
+/// On a binding, these list objects that go wherever it does, whoever wrote them there.
+const COMPANIONS: [&str; 2] = ["resourcebinding.karmada.io/dependencies", "flotilla.io/rollout-dependencies"];
 
 /// Objects that a policy, a binding or a Work can send.
 struct Reach {
@@ -25,12 +29,17 @@ struct Reach {
 }
 
 pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError> {
-    if attempt.old.is_some_and(|old| old["spec"] == new["spec"]) {
+    let sends_the_same = |old: &Value| {
+        old["spec"] == new["spec"]
+            && COMPANIONS.iter().chain(&[WITH_SERVICES]).all(|key| old.annotation(key) == new.annotation(key))
+    };
+    if attempt.old.is_some_and(sends_the_same) {
         return Ok(());
     }
     let (user, target) = (&attempt.request.user, attempt.target);
     let (kind, spec) = (target.resource.kind.as_str(), &new["spec"]);
-    let reaches = reaches(&attempt.registry.catalog(), kind, (&target.namespace, new.name()), spec);
+    let catalog = attempt.registry.catalog();
+    let mut reaches = reaches(&catalog, kind, (&target.namespace, new.name()), spec);
     let stays_home = || {
         spec["resource"]["namespace"] == target.namespace
             && reaches.iter().all(|reach| reach.objects.namespace == target.namespace)
@@ -44,6 +53,8 @@ pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError>
     if rbac::is_master(user) {
         return Ok(());
     }
+    let annotated = annotated(&catalog, kind, &target.namespace, new, &reaches);
+    reaches.extend(annotated.into_iter().map(|objects| Reach { objects, rewrites: false }));
     let allows = |action: &Action| rbac.allows(user, action);
     let needs = reaches.into_iter().flat_map(|reach| reach.needs(allows)).chain(credentials(
         kind,
@@ -99,6 +110,28 @@ fn reaches(catalog: &Catalog, kind: &str, (home, name): (&str, &str), spec: &Val
     let imports = reached.iter().filter(|objects| !rewrites && objects.resource == "serviceimports");
     reached.extend(Vec::from_iter(imports.map(|import| objects(catalog, "v1", "Service", &import.namespace))));
     reached.into_iter().map(|objects| Reach { objects, rewrites }).collect()
+}
+
+/// What an object's annotations send, besides what its `spec` has `reached`.
+fn annotated(catalog: &Catalog, kind: &str, home: &str, object: &Value, reached: &[Reach]) -> Vec<ResourceTarget> {
+    let companion = |need: &Value| {
+        let namespace = if home.is_empty() { need.text(&["namespace"]) } else { home };
+        objects(catalog, need.text(&["apiVersion"]), need.text(&["kind"]), namespace).named(need.text(&["name"]))
+    };
+    let companions = |list: &str| match serde_json::from_str::<Vec<Value>>(list) {
+        Ok(needs) if needs.iter().all(Value::is_object) => Vec::from_iter(needs.iter().map(companion)),
+        // The binder may still make something of it.
+        _ => vec![ResourceTarget::new("*", "*").within(home)],
+    };
+    match kind {
+        "PropagationPolicy" | "ClusterPropagationPolicy" if object.annotation(WITH_SERVICES) == Some("true") => {
+            reached.iter().map(|reach| objects(catalog, "v1", "Service", &reach.objects.namespace)).collect()
+        }
+        "ResourceBinding" | "ClusterResourceBinding" => {
+            COMPANIONS.iter().filter_map(|key| object.annotation(key)).flat_map(companions).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// A kind that is not served yet could get any name, so it stands for every resource of its group.
