@@ -49,16 +49,16 @@ pub async fn reconcile(registry: &Registry, service: ObjectKey) -> Result<(), Ap
         return Ok(());
     }
 
-    // One that Karmada made has no owner, and looks just like ours.
     let mut new = old.value();
     let is_foreign = new.text(&["spec", "type"]) != "ClusterIP"
         || new["spec"]["selector"].as_object().is_some_and(|selector| !selector.is_empty())
-        || old.meta.owner_references.iter().any(|owner| owner.kind != "ServiceImport");
+        || old.meta.owner_references.iter().any(|owner| owner.kind != "ServiceImport")
+        || old.meta.owner_references.is_empty() && !is_karmadas(&new, &wanted);
     if is_foreign && of(cache, &service).is_none() {
         return refuse(format!("the Service {} exists and is not this import's: delete or rename it", key.name)).await;
     }
     // No cluster lets a Service gain or lose its IP.
-    if (new["spec"]["clusterIP"] == "None") != (wanted["spec"]["clusterIP"] == "None") {
+    if is_headless(&new) != is_headless(&wanted) {
         return registry.remove(&old).await;
     }
     new.set(&["metadata", "ownerReferences"], wanted["metadata"]["ownerReferences"].take());
@@ -66,6 +66,16 @@ pub async fn reconcile(registry: &Registry, service: ObjectKey) -> Result<(), Ap
         new.set(&["spec", field], wanted["spec"][field].take());
     }
     registry.replace(&old, new).await.map(drop)
+}
+
+/// Karmada gives a derived Service no owner, only the import's ports. It makes none that is headless.
+fn is_karmadas(service: &Value, wanted: &Value) -> bool {
+    let ports = |of: &Value| Vec::from_iter(of.items(&["spec", "ports"]).iter().map(|port| port["port"].as_i64()));
+    !is_headless(service) && !is_headless(wanted) && ports(service) == ports(wanted)
+}
+
+fn is_headless(service: &Value) -> bool {
+    service["spec"]["clusterIP"] == "None"
 }
 
 fn derive(import: &Value, key: &ObjectKey) -> Value {

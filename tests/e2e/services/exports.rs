@@ -140,3 +140,35 @@ fn an_import_that_can_have_no_service_says_why_and_touches_nothing() {
     hub.delete(&path_of(&taken));
     holds("the user's Service is as it was", || hub.get(path) == before);
 }
+
+#[test]
+fn an_import_adopts_only_a_service_that_karmada_could_have_derived() {
+    let hub = Hub::start();
+    let create = |api_version: &str, kind: &str, name: &str, spec: Value| {
+        let metadata = json!({"namespace": "default", "name": name});
+        hub.create(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}))
+    };
+    let pair = |name: &str, spec: Value, kind: &str| {
+        let service = create("v1", "Service", &format!("derived-{name}"), spec);
+        (service, create(MCS_API, "ServiceImport", name, json!({"type": kind, "ports": [{"port": 81}]})))
+    };
+    let users = [
+        pair("headless", json!({"clusterIP": "None", "ports": [{"port": 81}]}), "ClusterSetIP"),
+        pair("addressed", json!({"ports": [{"port": 81}]}), "Headless"),
+        pair("other", json!({"ports": [{"port": 5432}]}), "ClusterSetIP"),
+    ];
+    for (service, import) in &users {
+        let why = format!("{} exists and is not", service["metadata"]["name"].as_str().unwrap());
+        eventually(&why, || hub.get("/api/v1/namespaces/default/events").unwrap().to_string().contains(&why));
+        hub.delete(&path_of(import));
+    }
+    let (karmadas, import) = pair("web", json!({"ports": [{"port": 81}]}), "ClusterSetIP");
+    let adopted = arrives(&hub, &karmadas, |it| it["metadata"]["ownerReferences"][0]["name"] == "web");
+    assert_eq!(adopted["metadata"]["uid"], karmadas["metadata"]["uid"]);
+    hub.delete(&path_of(&import));
+    leaves(&hub, &karmadas);
+    for (service, _) in &users {
+        assert_eq!(hub.get(&path_of(service)).unwrap()["metadata"]["uid"], service["metadata"]["uid"]);
+        assert_eq!(hub.get(&path_of(service)).unwrap()["spec"], service["spec"]);
+    }
+}
