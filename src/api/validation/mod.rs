@@ -63,7 +63,9 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
         Origin::Karmada if resource.kind == "ResourceInterpreterWebhookConfiguration" => {
             interpreter_webhooks::configuration(root)
         }
-        Origin::Karmada if resource.kind == "MultiClusterIngress" => status(root.get("status")),
+        Origin::Karmada if matches!(&*resource.kind, "MultiClusterIngress" | "MultiClusterService") => {
+            status(root.get("status"))
+        }
         Origin::Karmada | Origin::Custom => {}
     }
     refuse([report.take(), schema::check(resource.schema(), object, old)].concat())?;

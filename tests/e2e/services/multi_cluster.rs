@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{backs_become, multi_cluster_service, nothing_is_left, slices};
 use crate::harness::scene::{Scene, arrives, condition, leaves, merged, on};
-use crate::harness::{Backend, Hub, JSON, collection_of, holds, path_of};
+use crate::harness::{Backend, Hub, JSON, MERGE, collection_of, holds, path_of};
 
 fn clusters(names: &[&str]) -> Value {
     names.iter().map(|name| json!({"name": name})).collect()
@@ -38,8 +38,26 @@ fn consumers_get_the_service_with_the_providers_endpoints() {
     let explained = s.hub.flotilla(&["explain", "service/web", "-n", ns]).ok();
     assert!(explained.contains("a MultiClusterService comes before any policy"), "{explained}");
 
+    // The older names mean the same. Were one ignored, its list would stand for both clusters.
+    let lists = |lists: Value| {
+        let none = json!({
+            "providerClusters": null, "consumerClusters": null,
+            "serviceProvisionClusters": null, "serviceConsumptionClusters": null, "range": null,
+        });
+        s.hub.patch(&path_of(&multi), &json!({"spec": merged(none, lists)}));
+    };
+    let (first, second) = (["cluster-1"], ["cluster-2"]);
+    for consumers in [json!({"serviceConsumptionClusters": first}), json!({"range": {"clusterNames": first}})] {
+        lists(merged(json!({"serviceProvisionClusters": first}), consumers));
+        leaves(two, &service);
+        backs_become(two, ns, "web", [0, 0]);
+        lists(json!({"serviceProvisionClusters": first, "serviceConsumptionClusters": second}));
+        arrives(two, &service, |_| true);
+        backs_become(two, ns, "web", [2, 0]);
+    }
+
     // With no lists, each cluster gives and takes. What one took, it must not give back.
-    s.hub.patch(&path_of(&multi), &json!({"spec": {"providerClusters": null, "consumerClusters": null}}));
+    lists(json!({}));
     s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-1", "cluster-2"])}));
     backs_become(one, ns, "web", [2, 2]);
     backs_become(two, ns, "web", [2, 2]);
@@ -81,4 +99,21 @@ fn mistakes_in_a_multi_cluster_service_are_refused() {
     hub.create(&object(json!({"types": ["LoadBalancer"]})));
     let changed = hub.kubectl(&["patch", "mcs", "web", "--type=merge", "-p", r#"{"spec":{"types":["CrossCluster"]}}"#]);
     assert!(changed.err().contains("immutable"));
+}
+
+#[test]
+fn a_balancers_address_is_checked_and_then_left_alone() {
+    let hub = Hub::start();
+    let multi = hub.create(&json!({
+        "apiVersion": "networking.karmada.io/v1alpha1", "kind": "MultiClusterService",
+        "metadata": {"namespace": "default", "name": "web"}, "spec": {"types": ["LoadBalancer"]},
+    }));
+    let publish = |ip: &str| {
+        let patch = json!({"status": {"loadBalancer": {"ingress": [{"ip": ip}]}}});
+        hub.send("PATCH", &format!("{}/status", path_of(&multi)), MERGE, patch.to_string()).code
+    };
+    assert_eq!([publish("here"), publish("203.0.113.7")], [422, 200]);
+    hub.patch(&path_of(&multi), &json!({"spec": {"ports": [{"port": 80}]}}));
+    let seen = arrives(&hub, &multi, |it| condition(it, "EndpointSliceCollected")["observedGeneration"] == 2);
+    assert_eq!(seen["status"]["loadBalancer"], json!({"ingress": [{"ip": "203.0.113.7"}]}));
 }
