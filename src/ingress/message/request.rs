@@ -60,7 +60,15 @@ impl<'a> Request<'a> {
         if !target.starts_with('/') || target.contains('#') {
             return Err(Refusal::bad("the path must start with / and have no #"));
         }
-        Ok(Self { method, authority, target, is_http10, fields })
+        let request = Self { method, authority, target, is_http10, fields };
+        // `a.example:x` would pass by the rules for `a.example`, which is the host that a back end makes of it.
+        match request.host_and_port().0.as_bytes() {
+            [b'[', .., b']'] => Ok(request),
+            host if host.contains(&b':') || host.ends_with(b"..") => {
+                Err(Refusal::bad("the host or its port is malformed"))
+            }
+            _ => Ok(request),
+        }
     }
 
     /// In lower case, with no port and no final dot.

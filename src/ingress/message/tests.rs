@@ -52,6 +52,9 @@ fn a_request_that_could_be_read_in_two_ways_is_refused() {
     {
         assert_eq!(forwarded(&format!("GET {target} HTTP/1.1\r\nHost: a\r\n\r\n"), false), Err(400), "{target}");
     }
+    for host in ["a.test:x", "a.test:80:80", "a.test::", "a.test..", "[::1]:x"] {
+        assert_eq!(forwarded(&format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n"), false), Err(400), "{host}");
+    }
     assert_eq!(forwarded("GET / HTTP/1.1\r\n\r\n", false), Err(400));
     assert_eq!(forwarded("POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n", false), Err(400));
     assert_eq!(forwarded(&format!("GET / HTTP/1.1\r\n{}", "A: b\r\n".repeat(101)), false), Err(431));

@@ -10,8 +10,9 @@ use super::build::Report;
 use crate::backends::Policy;
 
 const NGINX: &str = "nginx.ingress.kubernetes.io/";
-/// How the names of access controls start, in ingress-nginx and in the controllers that copied it.
-const GUARDS: [&str; 5] = ["auth-", "whitelist-", "allowlist-", "denylist-", "blacklist-"];
+/// How the names of access controls start, in ingress-nginx and in the other controllers.
+const GUARDS: [&str; 9] =
+    ["auth-", "basic-auth-", "jwt-", "whitelist", "allowlist", "allow-list", "denylist", "deny-list", "blacklist"];
 const MAX_SECONDS: u64 = 30 * 24 * 3600;
 
 #[derive(Default)]

@@ -118,3 +118,18 @@ fn each_annotation_is_obeyed_or_reported() {
         assert_eq!((found.as_str(), route.backend.groups.len()), (reason, clusters), "{name}");
     }
 }
+
+#[test]
+fn another_controllers_access_control_closes_the_routes_too() {
+    for (key, wanted) in [
+        ("nginx.org/basic-auth-secret", "503"),
+        ("nginx.com/jwt-key", "503"),
+        ("haproxy.org/allow-list", "503"),
+        ("haproxy.org/deny-list", "503"),
+        ("haproxy.org/whitelist", "503"),
+        ("haproxy.org/check", "web"),
+    ] {
+        let guarded = ingress("1", &["a.test Prefix / web"], json!({"metadata": {"annotations": {key: "x"}}}));
+        assert_eq!(service(&build(vec![guarded], &mut Everywhere).0, "a.test/"), wanted, "{key}");
+    }
+}
