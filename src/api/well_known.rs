@@ -85,6 +85,12 @@ pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
 pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
 pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
 pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+/// On a binding: its template's dependencies, as JSON.
+pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
+/// The same, for every revision that a staged rollout still has in use.
+pub const ROLLOUT_DEPENDENCIES: &str = "flotilla.io/rollout-dependencies";
+/// On a policy, `true` makes the Services that select a workload's pods follow it.
+pub const PROPAGATE_SERVICES: &str = "flotilla.io/propagate-services";
 /// Holds a Work until its agent has dealt with the member's copy.
 pub const WORK_FINALIZER: &str = "karmada.io/execution-controller";
 /// On a Work, `true`: once deleted, it stays until the copy and its pods have gone.

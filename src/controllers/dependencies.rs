@@ -12,14 +12,9 @@ use crate::api::json::Json;
 use crate::api::karmada::policy::PropagationPolicy;
 use crate::api::resource::{Resource, group_and_version};
 use crate::api::selector::{LabelSelector, Labels};
+use crate::api::well_known::PROPAGATE_SERVICES;
+pub use crate::api::well_known::{DEPENDENCIES, ROLLOUT_DEPENDENCIES};
 use crate::interpreter::Interpreter;
-
-/// On a binding: its template's dependencies, as JSON.
-pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
-/// The same, for every revision that a staged rollout still has in use.
-pub const ROLLOUT_DEPENDENCIES: &str = "flotilla.io/rollout-dependencies";
-/// On a policy, `true` makes the Services that select a workload's pods follow it.
-const PROPAGATE_SERVICES: &str = "flotilla.io/propagate-services";
 
 /// Objects of one kind: one by name, or those with some labels, or the Services that select some pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,16 +10,15 @@ use super::rbac::{self, Rbac};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::resource::{Catalog, group_and_version};
+use crate::api::well_known::{self, PROPAGATE_SERVICES};
 use crate::apiserver::action::{Action, ResourceTarget};
 use crate::registry::Attempt;
 
 /// Allows sending objects without the right to read or write them.
 const PROPAGATE: &str = "propagate";
 const DEPENDENCIES: [&str; 4] = ["ConfigMap", "PersistentVolumeClaim", "Secret", "ServiceAccount"];
-/// On a policy, `true` sends the Services that select a workload's pods.
-const WITH_SERVICES: &str = "flotilla.io/propagate-services";
 /// On a binding, these list objects that go wherever it does, whoever wrote them there.
-const COMPANIONS: [&str; 2] = ["resourcebinding.karmada.io/dependencies", "flotilla.io/rollout-dependencies"];
+const COMPANIONS: [&str; 2] = [well_known::DEPENDENCIES, well_known::ROLLOUT_DEPENDENCIES];
 
 /// Objects that a policy, a binding or a Work can send.
 struct Reach {
@@ -31,7 +30,7 @@ struct Reach {
 pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError> {
     let sends_the_same = |old: &Value| {
         old["spec"] == new["spec"]
-            && COMPANIONS.iter().chain(&[WITH_SERVICES]).all(|key| old.annotation(key) == new.annotation(key))
+            && COMPANIONS.iter().chain(&[PROPAGATE_SERVICES]).all(|key| old.annotation(key) == new.annotation(key))
     };
     if attempt.old.is_some_and(sends_the_same) {
         return Ok(());
@@ -124,7 +123,7 @@ fn annotated(catalog: &Catalog, kind: &str, home: &str, object: &Value, reached:
         _ => vec![ResourceTarget::new("*", "*").within(home)],
     };
     match kind {
-        "PropagationPolicy" | "ClusterPropagationPolicy" if object.annotation(WITH_SERVICES) == Some("true") => {
+        "PropagationPolicy" | "ClusterPropagationPolicy" if object.annotation(PROPAGATE_SERVICES) == Some("true") => {
             reached.iter().map(|reach| objects(catalog, "v1", "Service", &reach.objects.namespace)).collect()
         }
         "ResourceBinding" | "ClusterResourceBinding" => {
