@@ -24,6 +24,8 @@ use crate::api::error::ApiError;
 /// So that a quiet watch or exec ends within a minute of its server vanishing.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
+/// The largest piece of a reply. A relay whose caller stops reading holds several, and hyper's own are 400 KiB.
+const READ_BYTES: usize = 64 << 10;
 
 impl Client {
     /// `proxy_headers` go to an HTTP proxy in `config`, and never to the server.
@@ -100,7 +102,10 @@ where
     let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(connector)?);
     connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let pool: hyper_util::client::legacy::Client<_, Body> =
-        hyper_util::client::legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        hyper_util::client::legacy::Builder::new(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(READ_BYTES)
+            .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

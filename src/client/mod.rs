@@ -27,7 +27,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -45,6 +45,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
 const UNREACHABLE: &str = "Unreachable";
+/// A refusal may quote the whole of the largest object. One that is longer is known by its code alone.
+const MAX_ERROR_BYTES: usize = 4 << 20;
 
 pub const JSON: &str = "application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -156,7 +158,8 @@ impl Client {
         if code.as_u16() < 400 {
             return Ok(reply);
         }
-        let body = reply.into_body().collect_bytes().await.unwrap_or_default();
+        let body = Limited::new(reply.into_body(), MAX_ERROR_BYTES).collect().await;
+        let body = body.map(|body| body.to_bytes()).unwrap_or_default();
         Err(match serde_json::from_slice::<Value>(&body) {
             Ok(status) if status["kind"] == "Status" => ApiError::from_status(code.as_u16(), &status),
             _ => ApiError::new(

@@ -1,6 +1,7 @@
 //! The cluster proxy. What must hold for every member is here, and each file tries it on one way to a member.
 
 mod direct;
+mod memory;
 mod push;
 mod tunnel;
 
