@@ -70,6 +70,9 @@ impl<H: Hub> Agent<H> {
             Some(News::Gone(json)) => (None, Some(json.map(|json| turn.parse(&json)).transpose()?)),
             None => (None, None),
         };
+        if !matches!(last, Some(Some(_))) {
+            last = self.endings.recall(turn.object, turn.address).map(Some).or(last);
+        }
         // The watch may only now be catching up with our own write.
         live = live.filter(|live| settled.as_ref().is_none_or(|settled| !settled.knows(live)));
         if let Some(current) = current.filter(|current| live.is_none() && last.is_none() && !current.uid.is_empty()) {

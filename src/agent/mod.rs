@@ -9,6 +9,7 @@ mod copies;
 mod difference;
 mod discovery;
 mod drift;
+mod endings;
 mod exports;
 mod health;
 mod mark;
@@ -26,6 +27,7 @@ use tokio::sync::{Notify, watch};
 use self::copies::Copies;
 pub use self::difference::{Difference, differences};
 pub use self::discovery::Apis;
+pub use self::endings::Endings;
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::ClusterStatus;
 pub use crate::api::karmada::cluster::Thresholds;
@@ -71,6 +73,7 @@ pub struct Agent<H> {
     /// The names of Works.
     queue: Queue<Arc<str>>,
     copies: Copies,
+    endings: Endings,
     exports: exports::Watches,
     apis: RwLock<Arc<Apis>>,
     /// Works wait while this is false, rather than fail one by one.
@@ -99,6 +102,7 @@ impl<H: Hub> Agent<H> {
             inventory,
             queue,
             copies,
+            endings: Endings::default(),
             exports,
             apis: RwLock::default(),
             ready,
@@ -109,6 +113,11 @@ impl<H: Hub> Agent<H> {
 
     pub fn with_thresholds(self, thresholds: Thresholds) -> Self {
         Self { thresholds, ..self }
+    }
+
+    /// Takes over what an earlier agent of this member could not report.
+    pub fn with_endings(self, endings: Endings) -> Self {
+        Self { endings, ..self }
     }
 
     /// Runs until it is dropped.

@@ -31,6 +31,7 @@ impl<H: Hub> Agent<H> {
             }
             self.copies.forget(&address, &object.key.name);
         }
+        self.endings.forget(object);
         self.hub.release_work(object).await
     }
 

@@ -64,7 +64,7 @@ impl<H: Hub> Agent<H> {
                     reported: reported.and_then(|one| one.status.as_ref()),
                 };
                 let Some(mut outcome) = self.apply(turn).await? else { return Ok(None) };
-                if let Err(error) = self.observe(&mut status, ordinal, &address, manifest, &outcome).await {
+                if let Err(error) = self.observe(&mut status, ordinal, turn, &outcome).await {
                     // The copy is applied all the same. This makes the next try look at it again.
                     outcome.settled.manifest_digest.clear();
                     unread = Some(error);
@@ -93,6 +93,9 @@ impl<H: Hub> Agent<H> {
         }
         // Only now: if the report had failed, the next turn would have had to look at the member again.
         settled.into_iter().for_each(|(address, settled)| self.copies.settle(&address, &object.key.name, settled));
+        if failure.is_none() && unread.is_none() {
+            self.endings.forget(object);
+        }
         failure.or(unread).map_or(Ok(()), Err)
     }
 
@@ -117,8 +120,7 @@ impl<H: Hub> Agent<H> {
         &self,
         status: &mut WorkStatus,
         ordinal: usize,
-        address: &Address,
-        manifest: &Value,
+        Turn { object, address, manifest, .. }: Turn<'_>,
         outcome: &Outcome,
     ) -> Result<(), ApiError> {
         let Some(seen) = &outcome.seen else { return Ok(()) };
@@ -137,6 +139,9 @@ impl<H: Hub> Agent<H> {
             };
             let (reflected, health) = futures::join!(self.interpreter.reflect(live), self.interpreter.health(live));
             let unread = reflected.as_ref().err().or(health.as_ref().err()).cloned();
+            if reflected.as_ref().is_ok_and(|last| self.interpreter.may_have_finished(manifest, last.as_ref())) {
+                self.endings.remember(object, address, live);
+            }
             status.manifest_statuses.push(ManifestStatus {
                 identifier,
                 status: reflected.unwrap_or_else(|_| last?.status),

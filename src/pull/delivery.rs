@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::contact::Contact;
 use super::feed::{self, Feed, News};
 use super::remote::{CLUSTER_API, Remote, WORK_API};
-use crate::agent::{Agent, Hub, Thresholds};
+use crate::agent::{Agent, Endings, Hub, Thresholds};
 use crate::api::json::Json;
 use crate::api::key::{Collection, Revision};
 use crate::api::well_known::{
@@ -29,13 +29,14 @@ use crate::store::Cache;
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs until it is dropped, or finds that it was started next to the wrong member.
-pub async fn run(contact: &Arc<Contact>, member: &Client, thresholds: Thresholds) -> anyhow::Error {
+pub async fn run(contact: &Arc<Contact>, member: &Client, thresholds: Thresholds, endings: &Endings) -> anyhow::Error {
     loop {
         let welcome = contact.welcome.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         // With none of the hub's Services at hand, a webhook's name is left to the member's DNS.
         let (interpreter, _) = interpreters::follow(&Cache::empty());
         let delivery = Delivery {
             contact,
+            endings,
             remote: Remote::new(contact.clone(), welcome.map(|welcome| welcome.hub_id).unwrap_or_default()),
             interpreter,
             queue: Queue::new("agent"),
@@ -54,6 +55,7 @@ pub async fn run(contact: &Arc<Contact>, member: &Client, thresholds: Thresholds
 
 struct Delivery<'a> {
     contact: &'a Contact,
+    endings: &'a Endings,
     remote: Remote,
     interpreter: Arc<Interpreter>,
     queue: Queue<Arc<str>>,
@@ -92,7 +94,7 @@ impl Delivery<'_> {
         }
         let inventory = Follower::start(name, member.clone());
         let agent = Agent::new(remote, member.clone(), self.interpreter.clone(), inventory, self.queue.clone());
-        agent.with_thresholds(thresholds).run().await;
+        agent.with_thresholds(thresholds).with_endings(self.endings.clone()).run().await;
         anyhow!("the agent stopped by itself, which is a bug")
     }
 

@@ -1,4 +1,4 @@
-//! The agent's life, as one session for each credential. A session ends when its credential is renewed or refused.
+//! The agent's life, as one session for each credential. A session ends when its credential is replaced or refused.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::contact::Contact;
 use super::credential::Credential;
 use super::{Storage, delivery, renewal};
-use crate::agent::{Thresholds, tunnel};
+use crate::agent::{Endings, Thresholds, tunnel};
 use crate::api::error::ApiError;
 use crate::client::Client;
 
@@ -21,11 +21,11 @@ pub async fn run(storage: &Storage, member_config: kube::Config, thresholds: Thr
     let missing =
         || format!("there is no credential in {storage}: run the command that `flotilla token create` prints");
     let mut credential = storage.load().await?.with_context(missing)?;
-    let mut pause = PAUSE;
+    let (mut pause, endings) = (PAUSE, Endings::default());
     loop {
-        let refusal = match session(&credential, storage, &member_config, thresholds).await? {
-            End::Renewed(renewed) => {
-                (credential, pause) = (renewed, PAUSE);
+        let refusal = match session(&credential, storage, &member_config, thresholds, &endings).await? {
+            End::Replaced(new) => {
+                (credential, pause) = (new, PAUSE);
                 continue;
             }
             End::Refused(error) => error,
@@ -41,16 +41,14 @@ pub async fn run(storage: &Storage, member_config: kube::Config, thresholds: Thr
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
-        if let Ok(Some(stored)) = storage.load().await
-            && stored.to_yaml() != credential.to_yaml()
-        {
+        if let Some(stored) = successor(&credential, storage).await {
             (credential, pause) = (stored, PAUSE);
         }
     }
 }
 
 enum End {
-    Renewed(Credential),
+    Replaced(Credential),
     Refused(ApiError),
 }
 
@@ -59,6 +57,7 @@ async fn session(
     storage: &Storage,
     member_config: &kube::Config,
     thresholds: Thresholds,
+    endings: &Endings,
 ) -> Result<End> {
     let replicas = credential.replicas().await?;
     let count = replicas.len();
@@ -66,8 +65,29 @@ async fn session(
     let contact = Arc::new(Contact::new(hub, &credential.cluster));
     tokio::select! {
         refusal = contact.keep(count) => Ok(End::Refused(refusal)),
-        renewed = renewal::when_due(&contact, credential, storage) => Ok(End::Renewed(renewed)),
-        mistake = delivery::run(&contact, &member, thresholds) => Err(mistake),
+        renewed = renewal::when_due(&contact, credential, storage) => Ok(End::Replaced(renewed)),
+        stored = successor_while_away(&contact, credential, storage) => Ok(End::Replaced(stored)),
+        mistake = delivery::run(&contact, &member, thresholds, endings) => Err(mistake),
         Err(error) = tunnel::run(&credential.cluster, &contact.hub, member_config.clone()) => Err(error.into()),
     }
+}
+
+/// A hub with a new CA or a new address never gets to refuse the old credential: it only seems to be away.
+async fn successor_while_away(contact: &Contact, held: &Credential, storage: &Storage) -> Credential {
+    loop {
+        tokio::time::sleep(PAUSE).await;
+        if contact.is_away()
+            && let Some(stored) = successor(held, storage).await
+        {
+            return stored;
+        }
+    }
+}
+
+/// The stored credential, if it is another one and can be used.
+async fn successor(held: &Credential, storage: &Storage) -> Option<Credential> {
+    let stored = storage.load().await.ok()?.filter(|stored| stored.to_yaml() != held.to_yaml())?;
+    Client::across(stored.replicas().await.ok()?).ok()?;
+    tracing::info!(cluster = stored.cluster, "the stored credential has changed, and is used from now on");
+    Some(stored)
 }

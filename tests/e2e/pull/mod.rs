@@ -2,6 +2,7 @@
 
 mod credential;
 mod network;
+mod outage;
 
 use flotilla::api::condition::Condition;
 use serde_json::{Value, json};
