@@ -77,11 +77,11 @@ struct Target {
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Status(args) => status::run(args).await,
-        Command::Pause(target) => target.steer(|_, rollout| Ok(pause(rollout))).await,
-        Command::Resume(target) => target.steer(|_, rollout| Ok(resume(rollout))).await,
-        Command::Undo(target) => target.steer(|_, rollout| undo(rollout)).await,
+        Command::Pause(target) => target.steer(|_, rollout, _| Ok(pause(rollout))).await,
+        Command::Resume(target) => target.steer(|_, rollout, _| Ok(resume(rollout))).await,
+        Command::Undo(target) => target.steer(|_, rollout, is_current| undo(rollout, is_current)).await,
         Command::Approve { stage, revision, target } => {
-            target.steer(|binding, rollout| approve(binding, rollout, stage.as_deref(), revision)).await
+            target.steer(|binding, rollout, _| approve(binding, rollout, stage.as_deref(), revision)).await
         }
     }
 }
@@ -102,7 +102,12 @@ fn resume(rollout: &mut RolloutStatus) -> String {
     }
 }
 
-fn undo(rollout: &mut RolloutStatus) -> Result<String> {
+fn undo(rollout: &mut RolloutStatus, is_current: bool) -> Result<String> {
+    // The user means the edit that the hub has yet to see, and every cluster would lose the good revision before it.
+    ensure!(
+        is_current || !rollout.is_complete(),
+        "the hub has yet to take in its last change, so no cluster has that: see `flotilla rollout status`"
+    );
     ensure!(rollout.undo(), "the hub has no earlier revision of it: apply the manifest that you want");
     Ok(format!(
         "every cluster goes back to revision {}, until the object or an override changes",
@@ -133,8 +138,8 @@ fn approve(
 }
 
 impl Target {
-    /// `command` returns what to tell the user.
-    async fn steer(self, command: impl Fn(&ResourceBinding, &mut RolloutStatus) -> Result<String>) -> Result<()> {
+    /// `command` is also told whether the status is about the template as that is now. It returns what to tell the user.
+    async fn steer(self, command: impl Fn(&ResourceBinding, &mut RolloutStatus, bool) -> Result<String>) -> Result<()> {
         let (mut hub, mut reports, mut outcome) = (Bindings::connect(&self.options).await?, Vec::new(), Ok(()));
         for binding in status::staged(hub.named(&self.objects).await?)? {
             match steer_one(&mut hub, &binding, &command).await {
@@ -154,14 +159,14 @@ impl Target {
 async fn steer_one(
     hub: &mut Bindings,
     binding: &ResourceBinding,
-    command: impl Fn(&ResourceBinding, &mut RolloutStatus) -> Result<String>,
+    command: impl Fn(&ResourceBinding, &mut RolloutStatus, bool) -> Result<String>,
 ) -> Result<Report> {
-    let (mut binding, _) = status::follow(hub, binding, Some(CATCH_UP), |_, is_current| is_current).await?;
+    let (mut binding, is_current) = status::follow(hub, binding, Some(CATCH_UP), |_, is_current| is_current).await?;
     let meant = binding.status.rollout.as_ref().context("its rollout has not begun: see `flotilla explain`")?.revision;
     for _ in 0..TRIES {
         let rollout = binding.status.rollout.clone().filter(|rollout| rollout.revision == meant);
         let mut rollout = rollout.context("it has just changed: look at its status, and try again")?;
-        rollout.message = command(&binding, &mut rollout)?;
+        rollout.message = command(&binding, &mut rollout, is_current)?;
         let patch = json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": binding.metadata.resource_version},
             {"op": "replace", "path": "/status/rollout", "value": rollout},

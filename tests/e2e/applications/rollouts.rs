@@ -165,6 +165,20 @@ fn an_old_secret_is_encrypted_hidden_from_viewers_and_gone_with_its_template() {
 }
 
 #[test]
+fn undoing_an_edit_that_the_hub_has_yet_to_take_in_costs_no_cluster_its_good_revision() {
+    let s = Scene::new(Backend::Embedded);
+    let conf = s.config_map("conf");
+    let policy = s.propagate(&[&conf], stages(json!({}), json!({})));
+    fully_applied(&s, &conf);
+    s.hub.patch(&path_of(&conf), &json!({"data": {"a": "good"}}));
+    rollout(&s, &["status", "cm/conf"]).ok();
+    s.hub.patch(&path_of(&policy), &json!({"spec": {"dependentOverrides": ["absent"]}}));
+    s.hub.patch(&path_of(&conf), &json!({"data": {"a": "bad"}}));
+    assert!(rollout(&s, &["undo", "cm/conf"]).err().contains("yet to take in its last change"));
+    assert_eq!(reaches(&s, &conf, |it| it["phase"] == "Complete")["stableRevision"], 2);
+}
+
+#[test]
 fn stages_that_come_with_an_edit_hold_the_copies_that_are_there() {
     let s = Scene::new(Backend::Embedded);
     let web = s.deployment("web", 1);

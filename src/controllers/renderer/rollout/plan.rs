@@ -60,6 +60,7 @@ type Verdict = (Phase, String);
 pub fn plan(mut status: RolloutStatus, facts: &Facts) -> Plan {
     if status.revision != facts.revision {
         status.revision = facts.revision;
+        status.stage.clear();
         status.start_over();
     }
     let stages = facts.terms.all_stages();
@@ -83,12 +84,19 @@ impl<'a> Planner<'a> {
     fn take_roll(&mut self) {
         let (sites, status) = (self.facts.sites, &mut self.status);
         // Failover may well take a bad revision's cluster away. That must not read as a stage with nothing to prove.
+        let is_behind = |site: &Site| status.cluster(&site.name).is_none_or(|one| one.revision != status.revision);
+        let others_wait = !status.undone && sites.iter().any(|site| site.is_affected && is_behind(site));
         let is_a_loss = |gone: &&ClusterProgress| {
             let is_unproven = !status.passed_stages.contains(&gone.stage)
                 && !sites.iter().any(|site| site.stage == gone.stage && site.is_affected);
             sites.iter().all(|site| site.name != gone.name)
-                && (matches!(gone.state, State::Updating | State::Unhealthy)
-                    || gone.state == State::Healthy && is_unproven)
+                && match gone.state {
+                    State::Updating | State::Unhealthy => true,
+                    State::Healthy => is_unproven,
+                    // Such as a canary that was down when its turn came, and has been failed over since.
+                    State::Waiting => is_unproven && gone.stage == status.stage && others_wait,
+                    State::Unchanged | State::Updated => false,
+                }
         };
         if let Some(gone) = status.clusters.iter().find(is_a_loss).filter(|_| status.failure.is_empty()) {
             status.failure = format!("{} left the placement before it had proved the revision", gone.name);
@@ -171,6 +179,23 @@ impl<'a> Planner<'a> {
         holds_back && stage.require_approval && !self.status.approved_stages.contains(&stage.name)
     }
 
+    /// A gate also stands before the stages after it that have none. Else a stage with no cluster to change, or a
+    /// cluster that lacks its stage's label, would be a way around it.
+    fn bars_later_stages(&self, gate: &Stage) -> bool {
+        let later = self.stages.iter().skip_while(|stage| stage.name != gate.name).skip(1);
+        let waits = |stage: &Stage| {
+            let mut own = self.status.clusters.iter().filter(|cluster| cluster.stage == stage.name);
+            own.any(|cluster| cluster.state == State::Waiting && self.site(&cluster.name).is_affected)
+        };
+        gate.require_approval
+            && !self.status.approved_stages.contains(&gate.name)
+            && later.take_while(|stage| !stage.require_approval).any(waits)
+    }
+
+    fn awaits_approval(&self, stage: &Stage) -> bool {
+        self.status.unapproved_stages.contains(&stage.name) || self.bars_later_stages(stage)
+    }
+
     /// Why no stage may move, if none may.
     fn halt(&self) -> Option<Verdict> {
         let status = &self.status;
@@ -193,9 +218,9 @@ impl<'a> Planner<'a> {
     fn open_stage(&self) -> Option<&'a Stage> {
         let status = &self.status;
         let takes_part = |one: &&ClusterProgress| !matches!(one.state, State::Unchanged | State::Updated);
-        let is_open = |Stage { name, .. }: &&Stage| {
-            let has_clusters = status.clusters.iter().filter(takes_part).any(|one| one.stage == *name);
-            status.unapproved_stages.contains(name) || has_clusters && !status.passed_stages.contains(name)
+        let is_open = |stage: &&Stage| {
+            let has_clusters = status.clusters.iter().filter(takes_part).any(|one| one.stage == stage.name);
+            self.awaits_approval(stage) || has_clusters && !status.passed_stages.contains(&stage.name)
         };
         self.stages.iter().find(is_open).filter(|_| !status.undone)
     }
@@ -207,7 +232,7 @@ impl<'a> Planner<'a> {
         let [waiting, in_flight] = [State::Waiting, State::Updating]
             .map(|state| Vec::from_iter(those(state).map(|cluster| self.site(&cluster.name))));
         let soaked = those(State::Healthy).map(|cluster| self.due(cluster, stage.soak_seconds)).max();
-        if self.status.unapproved_stages.contains(name) {
+        if self.awaits_approval(stage) {
             return Some((Phase::AwaitingApproval, format!("stage {name} needs approval")));
         }
         let room = usize::try_from(stage.max_in_flight.unwrap_or(1)).unwrap_or(1).saturating_sub(in_flight.len());

@@ -163,8 +163,9 @@ impl World {
             if !member.is_affected {
                 continue;
             }
-            let stage = &self.terms.all_stages()[member.stage];
-            assert!(!stage.require_approval || is_same_revision && before.approved_stages.contains(&stage.name));
+            let stages = self.terms.all_stages();
+            let (stage, gate) = (&stages[member.stage], stages[..=member.stage].iter().rfind(|it| it.require_approval));
+            assert!(gate.is_none_or(|gate| is_same_revision && before.approved_stages.contains(&gate.name)));
             for (other, earlier) in self.placed().filter(|(_, other)| other.stage < member.stage && other.is_affected) {
                 assert!(has[&other] == self.revision && self.is_healthy(earlier), "{name} overtook {other}");
                 let (soak, passed) = (self.terms.stages[earlier.stage].soak_seconds, &before.passed_stages);
@@ -245,6 +246,26 @@ fn a_stage_that_loses_its_clusters_still_needs_its_approval() {
     world.after(&[GOOD, Event::DeliverAll, Event::Move(1), GOOD, Event::DeliverAll]);
     assert_eq!((world.after(&[Event::Move(1)]), world.status.phase), (vec![3, 1], Phase::AwaitingApproval));
     assert_eq!((world.after(&[Event::Move(1), Event::Approve(1)]), world.status.phase), (vec![3], Phase::Complete));
+}
+
+#[test]
+fn a_canary_that_leaves_before_it_could_start_fails_the_rollout_too() {
+    let mut world = World::new(&[(1, 0, false)], &[0, 1]);
+    let events = [Event::Pause, GOOD, Event::Move(0), Event::Resume];
+    assert_eq!((world.after(&events), world.status.phase), (vec![1], Phase::Failed));
+    assert_eq!(world.after(&[Event::Resume]), [2]);
+}
+
+#[test]
+fn a_gate_with_no_cluster_to_change_still_stands_before_the_stages_that_have_none() {
+    let spares_the_first = Event::Edit { is_bad: false, spares: 1 };
+    for (members, edit) in [(&[1][..], GOOD), (&[2], GOOD), (&[0, 1], spares_the_first)] {
+        let mut world = World::new(&[(1, 0, true), (1, 0, false)], members);
+        assert_eq!((world.after(&[edit]).pop(), world.status.phase), (Some(1), Phase::AwaitingApproval));
+        assert_eq!((world.status.stage.clone(), world.after(&[Event::Approve(0)]).pop()), ("s0".into(), Some(2)));
+    }
+    let mut world = World::new(&[(1, 0, true), (1, 0, true)], &[1]);
+    assert_eq!(world.after(&[GOOD, Event::Approve(1)]), [2], "a stage with its own gate needs no other");
 }
 
 #[test]
