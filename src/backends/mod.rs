@@ -6,6 +6,7 @@
 mod names;
 mod resolve;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -90,6 +91,13 @@ impl Follower {
 
     pub fn is_synced(&self) -> bool {
         self.services.lock().is_synced && self.slices.lock().is_synced && self.clusters.lock().is_synced
+    }
+
+    /// The names in a policy that no Cluster has: misspelt, or not joined yet.
+    pub fn unknown_clusters(&self, policy: &Policy) -> BTreeSet<String> {
+        let clusters = self.clusters.lock();
+        let named = policy.weights.keys().chain(&policy.standby).cloned();
+        named.filter(|name| !clusters.objects.contains_key(&(String::new(), name.clone()))).collect()
     }
 
     /// The groups in the order of their clusters' names. An error is a mistake that the user must mend.

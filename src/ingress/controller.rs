@@ -2,7 +2,7 @@
 //!
 //! The first table waits until everything is listed. After that, a hub that is away changes nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use super::metrics::Counts;
 use super::routes::{self, Report, Route, Sources, Table};
 use super::{API_VERSION, PLURAL, Settings};
 use crate::api::json::Json;
-use crate::backends::{Follower, Group, Target};
+use crate::backends::{Follower, Group, Policy, Target};
 use crate::client::{Client, Mirror, collection_path};
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
@@ -82,6 +82,10 @@ pub async fn run(
 impl Sources for Controller {
     fn groups(&self, target: &Target) -> Result<Vec<Group>, String> {
         self.backends.resolve(target)
+    }
+
+    fn unknown_clusters(&self, policy: &Policy) -> BTreeSet<String> {
+        self.backends.unknown_clusters(policy)
     }
 
     fn certificate(&self, namespace: &str, name: &str) -> (Option<Arc<CertifiedKey>>, Option<String>) {

@@ -50,6 +50,13 @@ impl Hub {
         {
             tracing::warn!("the hub has not answered; until it does, pools have only the servers in the file");
         }
+        if let Some(informed) = follower.iter().chain(&self.follower).find(|follower| follower.is_synced()) {
+            for target in config.pools.iter().filter_map(|pool| pool.target()) {
+                for cluster in informed.unknown_clusters(&target.policy) {
+                    tracing::warn!("the pool for {target} names the cluster {cluster}, which has not joined");
+                }
+            }
+        }
         Ok(Self { follower, successor: JoinSet::new() })
     }
 

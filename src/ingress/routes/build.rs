@@ -14,11 +14,13 @@ use serde_json::Value;
 use super::annotations::Options;
 use super::{Backend, Path, Route, Table, for_host};
 use crate::api::json::Json;
-use crate::backends::{Group, Port, Target};
+use crate::backends::{Group, Policy, Port, Target};
 
 /// What the table is made of, besides the ingresses.
 pub trait Sources {
     fn groups(&self, target: &Target) -> Result<Vec<Group>, String>;
+
+    fn unknown_clusters(&self, policy: &Policy) -> BTreeSet<String>;
 
     /// The last good certificate in a Secret, and what is wrong with it now.
     fn certificate(&self, namespace: &str, name: &str) -> (Option<Arc<CertifiedKey>>, Option<String>);
@@ -58,6 +60,12 @@ pub fn build(mut ingresses: Vec<Arc<Value>>, sources: &mut impl Sources) -> (Tab
     let (mut sole_default, mut any_default) = (None, None);
     for (ingress, report) in ingresses.iter().zip(&mut reports) {
         let (options, base) = (Options::of(ingress, report), sources.route(&full_name(ingress)));
+        for cluster in sources.unknown_clusters(&options.policy) {
+            report.warn(
+                "UnknownCluster",
+                format!("the weights or the standby list name {cluster}, which has not joined"),
+            );
+        }
         let mut builder = Builder { table: &mut table, sources: &*sources, ingress, options, base, report };
         let rules = ingress.items(&["spec", "rules"]);
         rules.iter().for_each(|rule| builder.add_rule(rule));

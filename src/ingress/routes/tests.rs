@@ -1,7 +1,9 @@
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::*;
-use crate::backends::{Group, Target};
+use crate::backends::{Group, Policy, Target};
 
 struct Everywhere;
 
@@ -9,6 +11,10 @@ impl Sources for Everywhere {
     fn groups(&self, target: &Target) -> Result<Vec<Group>, String> {
         let group = |cluster: &str| Group { cluster: cluster.into(), weight: 1, standby: false, addresses: Vec::new() };
         if target.service == "missing" { Err("no such Service".into()) } else { Ok(vec![group("a"), group("b")]) }
+    }
+
+    fn unknown_clusters(&self, policy: &Policy) -> BTreeSet<String> {
+        policy.standby.iter().filter(|name| !["a", "b"].contains(&name.as_str())).cloned().collect()
     }
 
     fn certificate(&self, _: &str, _: &str) -> (Option<Arc<CertifiedKey>>, Option<String>) {
@@ -90,6 +96,15 @@ fn a_default_back_end_serves_its_own_hosts_first() {
         [service(&alone, "b.test/"), service(&both, "a.test/"), service(&both, "b.test/")],
         ["own", "own", "all"]
     );
+}
+
+#[test]
+fn a_cluster_that_has_not_joined_is_reported() {
+    for (standby, expected) in [("a", ""), ("a,nroth", "UnknownCluster")] {
+        let more = json!({"metadata": {"annotations": {"flotilla.io/standby-clusters": standby}}});
+        let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web"], more)], &mut Everywhere);
+        assert_eq!((service(&table, "a.test/"), reasons(&reports[0]).concat().as_str()), ("web", expected));
+    }
 }
 
 #[test]
