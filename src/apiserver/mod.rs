@@ -4,49 +4,27 @@
 //! handler sees a request that was not authenticated and authorized, except those for health and version.
 
 mod accept;
-
 mod access;
-
 mod action;
-
 mod aggregated;
-
 mod audit;
-
 mod backup;
-
 mod body;
-
 mod cluster_proxy;
-
 mod discovery;
-
 mod enrolment;
-
 mod health;
-
 mod limits;
-
 mod listener;
-
 mod metrics;
-
 mod openapi;
-
 mod pipeline;
-
 mod query;
-
 mod replica;
-
 mod resources;
-
 mod response;
-
 mod search;
-
 mod tls;
-
 mod tunnel;
 
 use std::sync::Arc;

@@ -5,100 +5,53 @@
 //! A closed pipe ends a command as a success, so one with work still to do prints with `console::say`.
 
 mod adoption;
-
-mod apply;
-
-mod completion;
-
-mod console;
-
-mod leading_flags;
-
-mod manifests;
-
-mod migrate;
-
-mod neat;
-
-mod orphans;
-
-mod promote;
-
-mod prune;
-
-mod backup;
-
-mod dashboard;
-
-mod demo;
-
-mod certs;
-
-mod clusters;
-
-mod container;
-
-mod describe;
-
-mod exec;
-
-mod get;
-
-mod logs;
-
-mod estimator;
-
-mod interpret;
-
-mod join;
-
-mod membership;
-
-mod unjoin;
-
-mod token;
-
-mod register;
-
 mod agent;
-
-mod drain;
-
-mod taint;
-
-mod thresholds;
-
-mod explain;
-
-mod flag_file;
-
-mod forecast;
-
-mod hub;
-
-mod kubeconfig;
-
-mod plan;
-
-mod restore;
-
-mod ingress;
-mod rollout;
-
+mod apply;
+mod backup;
+mod certs;
+mod clusters;
+mod completion;
+mod console;
+mod container;
+mod dashboard;
+mod demo;
+mod describe;
 mod diff;
-
+mod drain;
+mod estimator;
+mod exec;
+mod explain;
+mod flag_file;
+mod forecast;
+mod get;
+mod hub;
+mod ingress;
 mod init;
-
 mod install;
-
+mod interpret;
+mod join;
+mod kubeconfig;
+mod leading_flags;
+mod logs;
+mod manifests;
+mod membership;
+mod migrate;
+mod neat;
+mod orphans;
+mod plan;
+mod promote;
 mod proxy;
-
+mod prune;
+mod register;
+mod restore;
+mod rollout;
 mod serve;
-
 mod status;
-
 mod storage;
-
+mod taint;
+mod thresholds;
+mod token;
+mod unjoin;
 mod values;
 
 use std::io::{self, IsTerminal, Write};
@@ -125,78 +78,44 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Args>),
-
     Demo(demo::Args),
-
     Dashboard(dashboard::Args),
-
     Join(Box<join::Args>),
-
     Unjoin(Box<unjoin::Args>),
-
     Token(Box<token::Args>),
-
     Register(Box<register::Args>),
-
     Agent(agent::Args),
-
     Init(Box<init::Args>),
-
     Install(install::Args),
-
     Status(Box<status::Args>),
-
     Proxy(proxy::Args),
-
     Ingress(Box<ingress::Args>),
-
     /// Keep new workloads out of a cluster. Those that it has stay
     #[command(after_help = "Example:\n  flotilla cordon east")]
     Cordon(taint::Target),
-
     /// Let workloads into a cluster again, after a cordon or a drain
     #[command(after_help = "Example:\n  flotilla uncordon east")]
     Uncordon(taint::Target),
-
     Taint(taint::Args),
-
     Drain(drain::Args),
-
     Certs(certs::Args),
-
     Kubeconfig(kubeconfig::Args),
-
     Get(Box<get::Args>),
-
     Describe(describe::Args),
-
     Logs(logs::Args),
-
     Exec(exec::Args),
     Migrate(Box<migrate::Args>),
-
     Promote(Box<promote::Args>),
-
     Apply(apply::Args),
-
     Prune(prune::Args),
-
     Explain(explain::Args),
-
     Plan(plan::Args),
-
     Rollout(Box<rollout::Args>),
-
     Diff(Box<diff::Args>),
-
     Backup(Box<backup::Args>),
-
     Restore(Box<restore::Args>),
-
     Estimator(estimator::Args),
-
     Interpret(interpret::Args),
-
     Completion(completion::Args),
 }
 
@@ -204,74 +123,40 @@ impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Serve(args) => serve::run(*args).await,
-
             Self::Demo(args) => demo::run(args).await,
-
             Self::Dashboard(args) => dashboard::run(args).await,
-
             Self::Join(args) => join::run(*args).await,
-
             Self::Unjoin(args) => unjoin::run(*args).await,
-
             Self::Token(args) => token::run(*args).await,
-
             Self::Register(args) => register::run(*args).await,
-
             Self::Agent(args) => agent::run(args).await,
-
             Self::Init(args) => init::run(*args),
-
             Self::Install(args) => install::run(args),
-
             Self::Status(args) => status::run(*args).await,
-
             Self::Proxy(args) => proxy::run(args).await,
-
             Self::Ingress(args) => ingress::run(*args).await,
-
             Self::Cordon(target) => taint::cordon(target).await,
-
             Self::Uncordon(target) => taint::uncordon(target).await,
-
             Self::Taint(args) => taint::run(args).await,
-
             Self::Drain(args) => drain::run(args).await,
-
             Self::Certs(args) => certs::run(args),
-
             Self::Kubeconfig(args) => kubeconfig::run(args).await,
-
             Self::Get(args) => get::run(*args).await,
-
             Self::Describe(args) => describe::run(args).await,
-
             Self::Logs(args) => logs::run(args).await,
-
             Self::Exec(args) => exec::run(args).await,
             Self::Migrate(args) => migrate::run(*args).await,
-
             Self::Promote(args) => promote::run(*args).await,
-
             Self::Apply(args) => apply::run(args).await,
-
             Self::Prune(args) => prune::run(args).await,
-
             Self::Completion(args) => completion::run(args, commands()),
-
             Self::Explain(args) => explain::run(args).await,
-
             Self::Plan(args) => plan::run(args).await,
-
             Self::Rollout(args) => rollout::run(*args).await,
-
             Self::Diff(args) => diff::run(*args).await,
-
             Self::Backup(args) => backup::run(*args).await,
-
             Self::Restore(args) => restore::run(*args).await,
-
             Self::Estimator(args) => estimator::run(args).await,
-
             Self::Interpret(args) => interpret::run(args).await,
         }
     }

@@ -1,7 +1,6 @@
 //! `flotilla serve`: runs the control plane until it is told to stop.
 
 mod audit;
-
 mod failover;
 mod scheduling;
 

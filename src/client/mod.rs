@@ -2,22 +2,14 @@
 //!
 //! Every call has a deadline. A server that gave no answer is told apart from one that refused: see [`is_unreachable`].
 
-mod dial;
-
 mod chunks;
-
+mod dial;
 mod follow;
-
 mod kubeconfig;
-
 mod member;
-
 mod mirror;
-
 pub mod relay;
-
 mod replicas;
-
 pub mod tunnel;
 
 use std::sync::Arc;

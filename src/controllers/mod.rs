@@ -4,55 +4,31 @@
 //! reads the cache, works out what should be, and writes the difference. Converged means no writes.
 
 pub mod access;
-
 pub mod binder;
-
 mod clusters;
-
-pub mod dependencies;
-
 mod definitions;
-
+pub mod dependencies;
 mod event_expiry;
-
 pub mod events;
-
 pub mod failover;
-
 mod garbage;
-
 pub mod health;
-
 mod impersonation;
-
 pub mod interpreters;
-
 mod karmada_agent;
-
 pub mod links;
-
 mod namespace_sync;
-
 mod overrides;
-
+mod rebalancer;
 mod renderer;
-
+pub mod scheduling;
 pub mod scope;
-
 mod services;
-
 mod status;
-
 mod termination;
-
 #[cfg(test)]
 mod testing;
-
 mod works;
-
-mod rebalancer;
-
-pub mod scheduling;
 
 use std::sync::Arc;
 
@@ -99,36 +75,20 @@ impl Context {
 /// Runs every loop until it is dropped. It returns only if one of them has died.
 pub async fn run(context: Arc<Context>) {
     let mut loops = JoinSet::<()>::new();
-
     loops.spawn(clusters::run(context.clone()));
-
     loops.spawn(health::run(context.clone()));
-
     loops.spawn(namespace_sync::run(context.clone()));
-
     loops.spawn(impersonation::run(context.clone()));
-
     loops.spawn(karmada_agent::run(context.clone()));
-
     loops.spawn(termination::run(context.clone()));
-
     loops.spawn(garbage::run(context.clone()));
-
     loops.spawn(event_expiry::run(context.clone()));
-
     loops.spawn(binder::run(context.clone()));
-
     loops.spawn(renderer::run(context.clone()));
-
     loops.spawn(status::run(context.clone()));
-
     loops.spawn(services::run(context.clone()));
-
     loops.spawn(definitions::run(context.clone()));
-
     loops.spawn(scheduling::run(context.clone()));
-
     loops.spawn(rebalancer::run(context.clone()));
-
     loops.join_next().await;
 }

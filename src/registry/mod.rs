@@ -4,29 +4,17 @@
 //! which skips admission and field ownership but ends in the same [`Registry::commit`].
 
 mod admission;
-
 mod bootstrap;
-
 mod catalog;
-
 mod delete;
-
 mod internal;
-
 mod metadata;
-
 mod read;
-
 mod request;
-
 pub mod scale;
-
 mod services;
-
 mod versions;
-
 mod watch;
-
 mod write;
 
 use std::sync::Arc;

@@ -12,10 +12,9 @@ mod groups;
 mod score;
 mod search;
 mod select;
-mod webster;
-
 #[cfg(test)]
 mod tests;
+mod webster;
 
 use std::sync::LazyLock;
 

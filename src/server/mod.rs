@@ -3,11 +3,8 @@
 //! It keeps no global state and handles no signals, so a process can run several.
 
 mod address;
-
-mod fleet;
-
 mod capacity;
-
+mod fleet;
 mod renewal;
 
 use std::net::{Ipv4Addr, SocketAddr};

@@ -2,70 +2,38 @@
 //!
 //! This is one test binary, so that it links once and its tests can share slow servers.
 
-mod harness;
-
-mod high_availability;
-
-mod proxy;
-
-mod encodings;
-
-mod extensions;
-
 mod access;
-
-mod backups;
-
 mod applications;
-
+mod backups;
 mod certificates;
-
 mod clients;
-
 mod cluster_proxy;
-
 mod command_line;
 mod dashboard;
-
-mod file_variants;
-
-mod migration;
-
-mod orphans;
-
-mod differential;
-
-mod ingress;
-
-mod limits;
-
-mod search;
-
-mod serve;
-
-mod lifecycle;
-
-mod operations;
-
-mod storage;
-
-mod store_conformance;
-
-mod store_etcd;
-
 mod dependencies;
-
-mod failover;
-
-mod membership;
-
-mod pull;
-
+mod differential;
+mod encodings;
 mod estimator;
+mod extensions;
+mod failover;
+mod file_variants;
+mod harness;
+mod high_availability;
+mod ingress;
+mod lifecycle;
+mod limits;
+mod membership;
+mod migration;
+mod operations;
+mod orphans;
 mod propagation;
-
-mod scheduling;
-
+mod proxy;
+mod pull;
 mod safety;
-
+mod scheduling;
+mod search;
+mod serve;
 mod services;
+mod storage;
+mod store_conformance;
+mod store_etcd;
