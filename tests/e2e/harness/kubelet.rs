@@ -35,7 +35,8 @@ impl Kubelet {
 
 fn follow(api: &Api, cluster: u8, alive: &Weak<()>) {
     while alive.strong_count() > 0 {
-        for event in api.try_watch("/api/v1/pods").into_iter().flatten() {
+        // From the cache as it is. On an etcd that reports no progress, a watch from "now" can be refused for good.
+        for event in api.try_watch("/api/v1/pods?resourceVersion=0").into_iter().flatten() {
             if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
                 advance(api, cluster, &event["object"]);
             }

@@ -53,7 +53,7 @@ fn the_main_job_runs_through_the_manifests_agent_and_outlasts_the_hub() {
         (cluster["status"]["nodeSummary"]["readyNum"] == 2).then_some(())
     });
     let lease = "/apis/coordination.k8s.io/v1/namespaces/karmada-cluster/leases/cluster-1";
-    assert!(s.hub.get(lease).unwrap()["spec"]["renewTime"].is_string());
+    eventually("it holds its Lease", || s.hub.get(lease).is_some_and(|lease| lease["spec"]["renewTime"].is_string()));
 
     let web = s.deployment("web", 6);
     s.propagate(&[&web], weighted([2, 1]));
