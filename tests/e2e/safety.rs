@@ -34,7 +34,8 @@ fn deleting_a_namespaces_work_takes_no_workload_with_it() {
     s.propagate(&[&conf], json!({}));
     let copy = arrives(&s.members[0], &conf, |_| true);
     let carrier = format!("flotilla.io/carries-namespace={}", s.ns);
-    s.hub.kubectl(&["-n", "karmada-es-cluster-1", "delete", "works", "-l", &carrier]).ok();
+    // The hub makes the Work anew at once, and kubectl may then wait for ever for the new one to go.
+    s.hub.kubectl(&["-n", "karmada-es-cluster-1", "delete", "works", "-l", &carrier, "--wait=false"]).ok();
     arrives(&s.members[0], &namespace(&s.ns), is_released);
     assert_eq!(s.members[0].get(&path_of(&conf)), Some(copy));
 }
