@@ -214,7 +214,7 @@ impl<H: Hub> Agent<H> {
         match sent {
             Ok(live) => {
                 if live["kind"] == "CustomResourceDefinition" {
-                    self.check_soon.notify_one();
+                    self.expect_new_api();
                 }
                 Ok(Outcome::new(wanted, Some(live)))
             }

@@ -16,10 +16,12 @@ use crate::api::karmada::cluster::{Cluster, ClusterStatus, READY};
 use crate::client::{self, within};
 
 const PERIOD: Duration = Duration::from_secs(10);
-/// While the member is away, or its nodes have not been counted yet.
+/// While the member is away, its nodes have not been counted yet, or it is about to serve a new kind.
 const SHORT_PERIOD: Duration = Duration::from_secs(1);
 /// However often a check is asked for.
 const SHORTEST_GAP: Duration = Duration::from_millis(200);
+/// How long a member may take to list a new CRD's kind. With several API servers it waits 5 s on purpose.
+const ESTABLISHING: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const COMPLETE: &str = "CompleteAPIEnablements";
 
@@ -37,9 +39,17 @@ impl<H: Hub> Agent<H> {
                 // Never back to `PERIOD`, which would start the count again.
                 _ => period.mul_f32(1.2).min(PERIOD / 2),
             };
+            let expects_api = self.last_definition.read().is_some_and(|written| written.elapsed() < ESTABLISHING);
+            let pause = if expects_api { SHORT_PERIOD } else { period };
             tokio::time::sleep(SHORTEST_GAP).await;
-            tokio::time::timeout(period - SHORTEST_GAP, self.check_soon.notified()).await.ok();
+            tokio::time::timeout(pause - SHORTEST_GAP, self.check_soon.notified()).await.ok();
         }
+    }
+
+    /// One check at once is not enough: it can come before the kind is listed, and the scheduler waits only so long.
+    pub(super) fn expect_new_api(&self) {
+        *self.last_definition.write() = Some(tokio::time::Instant::now());
+        self.check_soon.notify_one();
     }
 
     /// Returns whether the status is complete.

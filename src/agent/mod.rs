@@ -80,6 +80,8 @@ pub struct Agent<H> {
     ready: watch::Sender<bool>,
     /// Asks for the next health check now.
     check_soon: Notify,
+    /// When a CRD was last written to the member.
+    last_definition: RwLock<Option<tokio::time::Instant>>,
     thresholds: Thresholds,
 }
 
@@ -107,6 +109,7 @@ impl<H: Hub> Agent<H> {
             apis: RwLock::default(),
             ready,
             check_soon,
+            last_definition: RwLock::default(),
             thresholds: Thresholds::default(),
         }
     }
