@@ -4,22 +4,16 @@
 //! interfaces that the project promises are the HTTP API, gRPC, the command line, config files and stored data.
 
 pub mod agent;
-pub mod api;
 pub mod apiserver;
-pub mod backends;
 pub mod cli;
-pub mod client;
 pub mod controllers;
 pub mod estimator;
 mod extension;
-pub mod ingress;
 pub mod install;
 pub mod interpreter;
 pub mod members;
-pub mod metrics;
 pub mod overrides;
 pub mod pki;
-pub mod proxy;
 pub mod pull;
 pub mod queue;
 pub mod registry;
@@ -27,3 +21,8 @@ pub mod scheduler;
 pub mod search;
 pub mod server;
 pub mod store;
+
+pub use flotilla_api as api;
+pub use flotilla_client as client;
+use flotilla_metrics as metrics;
+pub use flotilla_traffic::{ingress, proxy};

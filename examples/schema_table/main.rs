@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! cargo run --example schema_table -- "$(which kube-apiserver)" > kubernetes.table
-//! mv kubernetes.table src/api/schema/
+//! mv kubernetes.table crates/api/src/schema/
 //! ```
 
 mod go;

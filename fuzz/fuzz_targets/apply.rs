@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use flotilla::api::patch::{Writer, apply, record_update};
+use flotilla_api::patch::{Writer, apply, record_update};
 use flotilla_fuzz::{object, resource, settle};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use serde_json::Value;

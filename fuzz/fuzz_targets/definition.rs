@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use flotilla::api::extension::crd::Column;
-use flotilla::api::schema::{self, Schema};
+use flotilla_api::extension::crd::Column;
+use flotilla_api::schema::{self, Schema};
 use serde_json::json;
 
 const FORMATS: [&str; 8] = ["date-time", "date", "duration", "mac", "uri", "hostname", "uuid4", "hexcolor"];

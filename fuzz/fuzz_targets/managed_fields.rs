@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use flotilla::api::json::Json;
-use flotilla::api::patch::{Writer, apply, record_update};
+use flotilla_api::json::Json;
+use flotilla_api::patch::{Writer, apply, record_update};
 use flotilla_fuzz::{CATALOG, settle};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use serde_json::{Value, json};

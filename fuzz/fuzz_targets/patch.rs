@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use flotilla::api::patch::{PatchType, patch};
-use flotilla::api::schema::Schema;
+use flotilla_api::patch::{PatchType, patch};
+use flotilla_api::schema::Schema;
 use flotilla_fuzz::{object, resource, settle, value};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use serde_json::{Value, json};

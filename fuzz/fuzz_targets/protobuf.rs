@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use flotilla::api::codec;
+use flotilla_api::codec;
 use flotilla_fuzz::{CATALOG, settle};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";

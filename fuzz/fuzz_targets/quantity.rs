@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use flotilla::api::quantity::Quantity;
+use flotilla_api::quantity::Quantity;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(quantity) = text.parse::<Quantity>() else { return };

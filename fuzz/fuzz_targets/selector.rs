@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use flotilla::api::selector::{self, FieldSelector, LabelSelector};
+use flotilla_api::selector::{self, FieldSelector, LabelSelector};
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -5,9 +5,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use flotilla::api::resource::{Catalog, Resource};
-use flotilla::api::schema::{self, Scalar, Schema, Shape};
-use flotilla::api::{defaults, table, validation};
+use flotilla_api::resource::{Catalog, Resource};
+use flotilla_api::schema::{self, Scalar, Schema, Shape};
+use flotilla_api::{defaults, table, validation};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use serde_json::{Map, Value, json};
 

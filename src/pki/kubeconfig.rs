@@ -6,9 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{Error, Leaf, ServerUrl, files};
-
-/// On a cluster, lists every URL of the same hub, for flotilla's own clients to fall back on.
-pub const REPLICAS_EXTENSION: &str = "flotilla.io/replicas";
+use crate::api::well_known::REPLICAS_EXTENSION;
 
 pub struct Kubeconfig<'a> {
     /// Each gets a context. The first is `flotilla`, and the current one; the next is `flotilla-2`.

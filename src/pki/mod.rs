@@ -21,7 +21,7 @@ pub use authority::{Authority, to_pem};
 use files::Files;
 pub use files::replace as replace_file;
 pub use keyring::Keyring;
-pub use kubeconfig::{Credential, Kubeconfig, REPLICAS_EXTENSION};
+pub use kubeconfig::{Credential, Kubeconfig};
 pub use leaf::Leaf;
 use leaf::{Issuance, Profile};
 pub use names::{AltName, ServerUrl, Subject, host_name};

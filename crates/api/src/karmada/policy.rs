@@ -1,0 +1,133 @@
+//! PropagationPolicy and ClusterPropagationPolicy: which templates travel, and on what terms.
+
+use serde_json::Value;
+
+pub use super::placement::{ClusterAffinity, Placement};
+use super::rollout::Rollout;
+use crate::json::Json;
+use crate::object::ObjectMeta;
+use crate::selector::LabelSelector;
+
+pub const GRACEFULLY: &str = "Gracefully";
+pub const DIRECTLY: &str = "Directly";
+
+/// Whether a purge mode removes the old copy first. `Immediately` is the older spelling.
+pub fn is_direct(purge_mode: &str) -> bool {
+    matches!(purge_mode, DIRECTLY | "Immediately")
+}
+
+wire_structs! {
+    /// Also a ClusterPropagationPolicy, which has no namespace.
+    PropagationPolicy {
+        required { api_version: String, kind: String, metadata: ObjectMeta, spec: PropagationSpec }
+    }
+
+    PropagationSpec {
+        required { resource_selectors: Vec<ResourceSelector>, placement: Placement }
+        optional {
+            association: bool,
+            propagate_deps: bool,
+            priority: Option<i32>,
+            /// `Always` or `Never`.
+            preemption: String,
+            dependent_overrides: Vec<String>,
+            scheduler_name: String,
+            failover: Option<FailoverBehavior>,
+            /// `Abort` or `Overwrite`.
+            conflict_resolution: String,
+            /// `Lazy`, or empty.
+            activation_preference: String,
+            suspension: Option<Suspension>,
+            preserve_resources_on_deletion: Option<bool>,
+            schedule_priority: Option<SchedulePriority>,
+            /// Not in Karmada, nor are the two below.
+            rollout: Option<Rollout>,
+            drift_policy: DriftPolicy,
+            adopt_if_identical: bool,
+        }
+    }
+
+    ResourceSelector {
+        required { api_version: String, kind: String }
+        optional { namespace: String, name: String, label_selector: Option<LabelSelector> }
+    }
+
+    Suspension {
+        optional { dispatching: Option<bool>, dispatching_on_clusters: Option<SuspendClusters> }
+    }
+
+    SuspendClusters {
+        optional { cluster_names: Vec<String> }
+    }
+
+    SchedulePriority {
+        required { priority_class_source: String, priority_class_name: String }
+    }
+
+    FailoverBehavior {
+        optional { application: Option<ApplicationFailoverBehavior>, cluster: Option<ClusterFailoverBehavior> }
+    }
+
+    ApplicationFailoverBehavior {
+        required { decision_conditions: DecisionConditions }
+        optional {
+            purge_mode: String,
+            grace_period_seconds: Option<i32>,
+            state_preservation: Option<StatePreservation>,
+        }
+    }
+
+    ClusterFailoverBehavior {
+        optional {
+            purge_mode: String,
+            state_preservation: Option<StatePreservation>,
+            /// Not in Karmada.
+            failback_after_seconds: Option<i32>,
+        }
+    }
+
+    DecisionConditions {
+        optional { toleration_seconds: Option<i32> }
+    }
+
+    StatePreservation {
+        required { rules: Vec<StatePreservationRule> }
+    }
+
+    StatePreservationRule {
+        required { alias_label_name: String, json_path: String }
+    }
+}
+
+/// What an agent does about a copy that differs from its manifest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum DriftPolicy {
+    #[default]
+    Mend,
+    /// Writes only when the manifest changes.
+    Report,
+    /// Writes only when there is no copy.
+    CreateOnly,
+}
+
+/// How closely a selector names a template. The closer one wins between policies of one priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Closeness {
+    Kind,
+    Labels,
+    Name,
+}
+
+impl ResourceSelector {
+    /// For a template of the selector's kind. `None` if it does not match.
+    pub fn closeness(&self, template: &Value) -> Option<Closeness> {
+        if !["", template.namespace()].contains(&self.namespace.as_str()) {
+            return None;
+        }
+        match (&*self.name, &self.label_selector) {
+            ("", None) => Some(Closeness::Kind),
+            ("", Some(labels)) => labels.matches(template.at(&["metadata", "labels"])).then_some(Closeness::Labels),
+            (name, _) => (name == template.name()).then_some(Closeness::Name),
+        }
+    }
+}

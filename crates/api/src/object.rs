@@ -1,0 +1,242 @@
+//! A stored object as the cache shares it: the JSON that clients get, and the metadata that loops and selectors need.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::key::{ObjectKey, Revision};
+use super::selector::Labels;
+
+/// One version of one object. It never changes, so it is shared as an `Arc`.
+pub struct Object {
+    pub key: ObjectKey,
+    pub revision: Revision,
+    pub meta: Meta,
+    json: Bytes,
+    /// Where the `resourceVersion` member sits in `json`.
+    stamp: std::ops::Range<u32>,
+}
+
+/// The small part of `metadata` that is kept parsed.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub uid: Box<str>,
+    pub generation: i64,
+    pub labels: CompactLabels,
+    pub finalizers: Box<[Box<str>]>,
+    pub owner_references: Box<[OwnerReference]>,
+    pub deletion_timestamp: Option<Box<str>>,
+}
+
+impl Object {
+    /// Wraps stored JSON, which has no `resourceVersion`: the store knows that only once it has committed.
+    pub fn new(key: ObjectKey, revision: Revision, stored: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Head<'a> {
+            #[serde(borrow)]
+            metadata: &'a RawValue,
+        }
+        let metadata = serde_json::from_slice::<Head>(stored)?.metadata.get();
+        let Some(members) = metadata.strip_prefix('{') else {
+            return Err(serde::de::Error::custom("metadata is not a map"));
+        };
+        let meta = serde_json::from_str(metadata)?;
+        let (before, after) = stored.split_at(members.as_ptr().addr() - stored.as_ptr().addr());
+        let comma = if members.trim_start() == "}" { "" } else { "," };
+        let stamp = format!("\"resourceVersion\":\"{revision}\"{comma}");
+        let json = [before, stamp.as_bytes(), after].concat().into();
+        Ok(Self { key, revision, meta, json, stamp: before.len() as u32..(before.len() + stamp.len()) as u32 })
+    }
+
+    /// The JSON that clients get.
+    pub fn json(&self) -> &Bytes {
+        &self.json
+    }
+
+    pub fn value(&self) -> Value {
+        // The registry refuses what nests too deep to parse, and `new` has checked the syntax.
+        self.parse().unwrap_or_default()
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.json)
+    }
+
+    /// The JSON as the store holds it.
+    pub fn stored(&self) -> Vec<u8> {
+        let (before, after) = self.around_stamp();
+        [before, after].concat()
+    }
+
+    /// Whether writing `stored` would change nothing.
+    pub fn is_stored_as(&self, stored: &[u8]) -> bool {
+        let (before, after) = self.around_stamp();
+        stored.strip_prefix(before) == Some(after)
+    }
+
+    /// The same content at another revision, as a watch reports a deleted object.
+    pub fn at(&self, revision: Revision) -> Self {
+        Self::new(self.key.clone(), revision, &self.stored()).expect("these bytes were read before")
+    }
+
+    /// Parses only the annotations.
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Annotated {
+            annotations: BTreeMap<String, String>,
+        }
+        let members = &self.json[self.stamp.start as usize - 1..];
+        Annotated::deserialize(&mut serde_json::Deserializer::from_slice(members)).unwrap_or_default().annotations
+    }
+
+    /// Whether two versions differ in nothing but their status, at the cost of one scan of each.
+    pub fn differs_only_in_status(&self, other: &Self) -> bool {
+        fn members(json: &[u8]) -> BTreeMap<&str, &RawValue> {
+            serde_json::from_slice(json).unwrap_or_default()
+        }
+        fn content(object: &Object) -> Vec<(&str, &str)> {
+            let mut top = members(&object.json);
+            let mut metadata = top.remove("metadata").map(|raw| members(raw.get().as_bytes())).unwrap_or_default();
+            top.remove("status");
+            metadata.retain(|key, _| !matches!(*key, "resourceVersion" | "managedFields"));
+            top.into_iter().chain(metadata).map(|(key, raw)| (key, raw.get())).collect()
+        }
+        self.meta.generation == other.meta.generation && {
+            let ours = content(self);
+            !ours.is_empty() && ours == content(other)
+        }
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.meta.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.meta.finalizers.iter().any(|held| &**held == finalizer)
+    }
+
+    fn around_stamp(&self) -> (&[u8], &[u8]) {
+        (&self.json[..self.stamp.start as usize], &self.json[self.stamp.end as usize..])
+    }
+}
+
+/// Leaves the content out, since it may be a Secret's.
+impl std::fmt::Debug for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} at {}", self.key, self.revision)
+    }
+}
+
+/// Labels as a sorted slice: a map would cost several hundred bytes for each cached object.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "BTreeMap<Box<str>, Box<str>>")]
+pub struct CompactLabels(Box<[(Box<str>, Box<str>)]>);
+
+impl From<BTreeMap<Box<str>, Box<str>>> for CompactLabels {
+    fn from(map: BTreeMap<Box<str>, Box<str>>) -> Self {
+        Self(map.into_iter().collect())
+    }
+}
+
+impl Labels for CompactLabels {
+    fn value_of(&self, key: &str) -> Option<&str> {
+        self.0.binary_search_by(|(held, _)| (**held).cmp(key)).ok().map(|index| &*self.0[index].1)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_owner_deletion: Option<bool>,
+}
+
+/// All of `metadata`, for the typed kinds. It loses nothing on a round trip.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ObjectMeta {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub generate_name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub generation: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_timestamp: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_timestamp: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_grace_period_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owner_references: Vec<OwnerReference>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub managed_fields: Vec<Value>,
+}
+
+/// For `skip_serializing_if`, where Go says `omitempty`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::Json;
+    use crate::well_known::CONFIG_MAPS;
+
+    #[test]
+    fn the_revision_goes_into_the_top_level_metadata_only() {
+        for stored in [
+            r#"{"data":{"metadata":"{"},"metadata":{"labels":{"b":"2","a":"1"},"name":"x"}}"#,
+            r#"{"a":{"metadata":{}},"metadata":{}}"#,
+        ] {
+            let object = Object::new(CONFIG_MAPS.key("n", "x"), Revision(7), stored.as_bytes()).unwrap();
+            let mut value = object.at(Revision(10)).value();
+            assert_eq!(value.unset(&["metadata", "resourceVersion"]).unwrap(), "10");
+            assert_eq!(value, serde_json::from_str::<Value>(stored).unwrap());
+            assert!(object.is_stored_as(stored.as_bytes()) && !object.is_stored_as(b"{}"));
+        }
+    }
+
+    #[test]
+    fn annotations_and_changes_are_read_without_the_rest() {
+        let object = |note, status| {
+            let stored = format!(r#"{{"metadata":{{"annotations":{{"a":"{note}"}}}},"spec":1,"status":{status}}}"#);
+            Object::new(CONFIG_MAPS.key("n", "x"), Revision(status), stored.as_bytes()).unwrap()
+        };
+        assert_eq!(object("x", 1).annotations()["a"], "x");
+        assert!(object("x", 1).differs_only_in_status(&object("x", 2)));
+        assert!(!object("x", 1).differs_only_in_status(&object("y", 1)));
+    }
+
+    #[test]
+    fn damaged_json_is_an_error() {
+        for stored in ["", "{}", r#"{"metadata":[]}"#, r#"{"metadata":{"labels":{"a":1}}}"#] {
+            assert!(Object::new(CONFIG_MAPS.key("n", "x"), Revision(1), stored.as_bytes()).is_err(), "{stored}");
+        }
+    }
+}

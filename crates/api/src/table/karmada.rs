@@ -1,0 +1,49 @@
+//! Columns of Karmada's kinds. All but Cluster are custom resources there, so an absent value is a null cell.
+
+use serde_json::Value;
+
+use super::cell::{AGE, Column, NAME, NONE, column, condition, join, or, plain, text_or, wide};
+use crate::json::Json;
+
+const CUSTOM_AGE: Column = Column { name: "AGE", ..AGE }.of("date");
+
+pub(super) const CLUSTER: &[Column] = &[
+    NAME,
+    column("Version", |it| or(&it["status"]["kubernetesVersion"], "")),
+    column("Mode", |it| or(&it["spec"]["syncMode"], "")),
+    column("Ready", |it| or(&condition(it, "Ready")["status"], "Unknown")),
+    AGE,
+    wide("Zones", |it| text_or(join(it.items(&["spec", "zones"]).iter().map(plain), ","), NONE)),
+    wide("Region", |it| or(&it["spec"]["region"], NONE)),
+    wide("Provider", |it| or(&it["spec"]["provider"], NONE)),
+    wide("API-Endpoint", |it| or(&it["spec"]["apiEndpoint"], "")),
+    wide("Proxy-URL", |it| or(&it["spec"]["proxyURL"], NONE)),
+];
+
+pub(super) const POLICY: &[Column] = &[
+    NAME,
+    column("CONFLICT-RESOLUTION", |it| it["spec"]["conflictResolution"].clone()),
+    column("PRIORITY", |it| it["spec"].get("priority").map_or(Value::Null, |priority| plain(priority).into())),
+    CUSTOM_AGE,
+];
+
+pub(super) const BINDING: &[Column] = &[
+    NAME,
+    column("SCHEDULED", |it| condition(it, "Scheduled")["status"].clone()),
+    column("FULLYAPPLIED", |it| condition(it, "FullyApplied")["status"].clone()),
+    CUSTOM_AGE,
+];
+
+pub(super) const WORK: &[Column] = &[
+    NAME,
+    column("WORKLOAD-KIND", |it| it["spec"]["workload"]["manifests"][0]["kind"].clone()),
+    column("APPLIED", |it| condition(it, "Applied")["status"].clone()),
+    CUSTOM_AGE,
+];
+
+pub(super) const CUSTOMIZATION: &[Column] = &[
+    NAME,
+    column("TARGET-API-VERSION", |it| it["spec"]["target"]["apiVersion"].clone()),
+    column("TARGET-KIND", |it| it["spec"]["target"]["kind"].clone()),
+    CUSTOM_AGE,
+];

@@ -1,0 +1,11 @@
+//! The data planes: the L4 proxy, the HTTP ingress, and the back ends that both learn from the hub.
+//!
+//! They are a crate of their own so that a release compiles them for speed, and the rest for size.
+
+pub mod backends;
+pub mod ingress;
+pub mod proxy;
+
+use flotilla_api as api;
+use flotilla_client as client;
+use flotilla_metrics as metrics;
