@@ -16,6 +16,7 @@ mod encodings;
 mod estimator;
 mod extensions;
 mod failover;
+mod faults;
 mod file_variants;
 mod harness;
 mod high_availability;
