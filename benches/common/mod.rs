@@ -2,14 +2,19 @@
 //!
 //! Rounds take turns, so that a busy machine slows all servers alike, and each figure is the median round's.
 
+mod process;
+
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+
+use self::process::cpu_seconds;
+pub use self::process::{binary, number};
 
 /// Three, because one pair of addresses has too few ports for 50,000 connections.
 pub const HOSTS: [&str; 3] = ["127.0.0.11", "127.0.0.12", "127.0.0.13"];
@@ -39,10 +44,10 @@ pub fn compare(title: &str, servers: &[Server], url: impl Fn(u16) -> String, fla
 
 /// Requests a second, the server's microseconds of CPU for each, and the 99th percentile in milliseconds.
 fn load(server: &Server, url: &str, flags: &[&str]) -> Result<[f64; 3]> {
-    let before = server.cpu_micros()?;
+    let before = cpu_seconds(server.child.id())?;
     let output =
         Command::new("wrk").args(["-t1", "-d2s", "--latency", url]).args(flags).output().context("cannot run wrk")?;
-    let (report, spent) = (String::from_utf8(output.stdout)?, server.cpu_micros()? - before);
+    let (report, spent) = (String::from_utf8(output.stdout)?, (cpu_seconds(server.child.id())? - before) * 1e6);
     ensure!(!report.contains("errors") && !report.contains("Non-2xx"), "{} failed requests:\n{report}", server.name);
     let requests = number(report.lines().find(|line| line.contains("requests in")))?;
     let p99 = report.lines().find_map(|line| line.trim().strip_prefix("99%")).context("wrk gave no percentiles")?;
@@ -57,13 +62,6 @@ pub fn scratch() -> Result<tempfile::TempDir> {
     let dir = tempfile::tempdir()?;
     fs::set_permissions(&dir, PermissionsExt::from_mode(0o755))?;
     Ok(dir)
-}
-
-/// The one that was built with the benchmark, unless `FLOTILLA` names another.
-pub fn binary() -> Command {
-    let mut command = Command::new(env::var("FLOTILLA").unwrap_or_else(|_| env!("CARGO_BIN_EXE_flotilla").into()));
-    command.env("FLOTILLA_LOG", "warn,rustls=error");
-    command
 }
 
 pub fn origin(dir: &Path, most: u64) -> Result<Server> {
@@ -107,23 +105,12 @@ impl Server {
         }
         Ok(server)
     }
-
-    /// User and system time, which Linux reports in hundredths of a second.
-    fn cpu_micros(&self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
-        Ok((number(stat.split(' ').nth(13))? + number(stat.split(' ').nth(14))?) * 1e4)
-    }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).ok();
     }
-}
-
-/// The number that `text` starts with.
-pub fn number(text: Option<&str>) -> Result<f64> {
-    Ok(text.and_then(|text| text.split_whitespace().next()).context("a figure is missing")?.parse()?)
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
