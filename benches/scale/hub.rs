@@ -69,10 +69,20 @@ impl Hub {
 
     /// Waits until no loop has anything left to do, and returns since when.
     pub async fn rest(&self) -> Result<Instant> {
+        self.rest_of(|_| true).await
+    }
+
+    /// For when a member is down, since its Works wait in its agent's queue.
+    pub async fn rest_of_controllers(&self) -> Result<Instant> {
+        self.rest_of(|metric| !metric.contains(r#""agent""#)).await
+    }
+
+    async fn rest_of(&self, counts: impl Fn(&str) -> bool) -> Result<Instant> {
         let (mut since, mut looks) = (Instant::now(), 0);
         while looks < QUIET_LOOKS {
             let metrics = self.client.download("/metrics").await?;
-            let depths = str::from_utf8(&metrics)?.lines().filter(|line| line.contains("workqueue_depth{"));
+            let depths =
+                str::from_utf8(&metrics)?.lines().filter(|line| line.contains("workqueue_depth{") && counts(line));
             let depths = depths.map(|line| number(line.rsplit(' ').next())).collect::<Result<Vec<_>>>()?;
             ensure!(!depths.is_empty(), "the hub's metrics name no queues");
             looks = if depths.iter().all(|depth| *depth == 0.0) { looks + 1 } else { 0 };

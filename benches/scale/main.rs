@@ -141,7 +141,7 @@ async fn fail_over(hub: &Hub, fleet: &Fleet) -> Result<()> {
     let (noticed, watch) = (stopped.elapsed(), Stopwatch::start(hub)?);
     until(|| fleet.is_complete()).await;
     let moved = watch.began.elapsed();
-    let resting = hub.rest().await? - watch.began;
+    let resting = hub.rest_of_controllers().await? - watch.began;
     println!(
         "  failover  {moved:.2?} until {copies} copies were ready elsewhere, once noticed after {noticed:.1?}; \
          at rest at {resting:.2?}, with {:.2} s of CPU",
