@@ -13,12 +13,12 @@ use crate::api::karmada::placement::{ClusterAffinity, Strategy};
 pub(super) fn read_rules(request: &Request, candidates: &mut [Candidate]) {
     let rules = request.placement.replica_scheduling.as_ref().filter(|_| request.strategy != Strategy::Duplicated);
     let Some(rules) = rules else { return };
-    let mut indexes = vec![None; request.fleet.members().len()];
-    candidates.iter().enumerate().for_each(|(index, candidate)| indexes[candidate.position] = Some(index));
     let mut each = |affinity: &ClusterAffinity, change: &dyn Fn(&mut Candidate)| {
-        request
-            .fleet
-            .each_match(affinity, |at| indexes[at].into_iter().for_each(|index| change(&mut candidates[index])));
+        request.fleet.each_match(affinity, |position| {
+            if let Ok(index) = candidates.binary_search_by_key(&position, |candidate| candidate.position) {
+                change(&mut candidates[index]);
+            }
+        });
     };
     for bounds in &rules.replica_bounds {
         let count = |bound: Option<i32>, unset| bound.map_or(unset, |bound| bound.max(0).unsigned_abs());

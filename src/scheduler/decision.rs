@@ -3,7 +3,7 @@
 use super::score::Candidate;
 use super::{Member, Request};
 use crate::api::karmada::binding::TargetCluster;
-use crate::api::karmada::placement::{ClusterAffinity, ClusterAffinityTerm, SpreadConstraint};
+use crate::api::karmada::placement::{ClusterAffinityTerm, SpreadConstraint};
 use crate::api::karmada::taint::Taint;
 
 pub struct Decision<'a> {
@@ -15,6 +15,7 @@ pub struct Decision<'a> {
 pub(super) struct Attempt<'a> {
     pub term: Option<&'a ClusterAffinityTerm>,
     pub candidates: Vec<Candidate<'a>>,
+    /// Those that the affinity does not match are in neither list.
     pub dropped: Vec<(&'a Member, Dropped<'a>)>,
     pub result: Result<Split, Failure<'a>>,
 }
@@ -29,7 +30,6 @@ pub(super) enum Split {
 
 #[derive(Clone, Copy)]
 pub(super) enum Dropped<'a> {
-    Affinity(&'a ClusterAffinity),
     Leaving,
     NoGroup(&'a SpreadConstraint),
     Evicting,
@@ -118,8 +118,7 @@ impl<'a> Decision<'a> {
 
 impl Attempt<'_> {
     fn matched_nothing(&self) -> bool {
-        let is_ruled_out =
-            |reason: &Dropped| matches!(reason, Dropped::Affinity(_) | Dropped::Leaving | Dropped::NoGroup(_));
+        let is_ruled_out = |reason: &Dropped| matches!(reason, Dropped::Leaving | Dropped::NoGroup(_));
         self.candidates.is_empty() && self.dropped.iter().all(|(_, reason)| is_ruled_out(reason))
     }
 }

@@ -1,13 +1,13 @@
 //! A decision in words: for `flotilla explain`, and for the binding's condition and events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
 use super::Member;
 use super::decision::{Attempt, Decision, Dropped, Failure, Split};
 use super::score::{Candidate, Room, total};
-use crate::api::karmada::placement::{Mismatch, SpreadConstraint, Strategy};
+use crate::api::karmada::placement::{ClusterAffinity, Mismatch, SpreadConstraint, Strategy};
 
 /// Kubernetes allows a condition's message twice this.
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;
@@ -43,10 +43,11 @@ pub struct ClusterReport {
 impl Decision<'_> {
     pub fn explain(&self) -> Explanation {
         let (main, targets) = (self.main(), self.clusters());
+        let eligible: HashSet<&str> = main.candidates.iter().map(|one| one.member.name()).collect();
         let report = |(member, reason): (&Member, String)| {
             let target = targets.binary_search_by(|target| target.name.as_str().cmp(member.name())).ok();
             let replicas = target.map_or(0, |index| targets[index].replicas);
-            let eligible = main.dropped.binary_search_by(|(dropped, _)| dropped.name().cmp(member.name())).is_err();
+            let eligible = eligible.contains(member.name());
             ClusterReport { name: member.name().into(), eligible, kept: target.is_some(), replicas, reason }
         };
         let mut clusters: Vec<_> = self.reasons(main).map(report).collect();
@@ -97,7 +98,7 @@ impl Decision<'_> {
     }
 
     fn summary(&self, attempt: &Attempt) -> String {
-        let replicas = self.request.replicas;
+        let (replicas, clusters) = (self.request.replicas, self.request.fleet.members().len());
         let method = match self.request.strategy {
             Strategy::Duplicated => "copied whole to each chosen cluster",
             Strategy::StaticWeight => "divided by static weight",
@@ -107,8 +108,8 @@ impl Decision<'_> {
         match attempt.result {
             Ok(_) if replicas == 0 => "Copied whole to each chosen cluster".into(),
             Ok(_) => format!("{replicas} {} {method}", if replicas == 1 { "replica" } else { "replicas" }),
-            Err(Failure::NoClusterFit) if attempt.dropped.is_empty() => "No cluster has joined".into(),
-            Err(Failure::NoClusterFit) => format!("0/{} clusters are available", attempt.dropped.len()),
+            Err(Failure::NoClusterFit) if clusters == 0 => "No cluster has joined".into(),
+            Err(Failure::NoClusterFit) => format!("0/{clusters} clusters are available"),
             Err(Failure::TooFewClusters { found, needed }) => {
                 format!("The spread constraints need {needed} clusters, and {found} passed the filters")
             }
@@ -148,18 +149,20 @@ impl Decision<'_> {
             };
             (one.member, reason)
         });
-        dropped.chain(candidates)
+        let matched =
+            attempt.candidates.iter().map(|one| one.member).chain(attempt.dropped.iter().map(|(one, _)| *one));
+        let (matched, affinity) =
+            (matched.map(Member::name).collect::<HashSet<_>>(), self.request.affinity(attempt.term));
+        let unmatched = self.request.fleet.members().iter().filter(move |member| !matched.contains(member.name()));
+        unmatched
+            .map(move |member| (&**member, why_unmatched(affinity, member).to_owned()))
+            .chain(dropped)
+            .chain(candidates)
     }
 
     fn why_dropped(&self, member: &Member, reason: Dropped) -> String {
         let resource = &self.request.spec.resource;
         match reason {
-            Dropped::Affinity(affinity) => match affinity.mismatch(&member.cluster) {
-                Some(Mismatch::Excluded) => "is excluded by name".into(),
-                Some(Mismatch::NotNamed) => "is not in clusterNames".into(),
-                Some(Mismatch::Labels) => "does not match the label selector".into(),
-                Some(Mismatch::Fields) | None => "does not match the field selector".into(),
-            },
             Dropped::Leaving => "is being unjoined".into(),
             Dropped::NoGroup(constraint) => format!("has no {} to spread by", subject(constraint)),
             Dropped::Evicting => "is having this workload evicted".into(),
@@ -189,6 +192,15 @@ impl Decision<'_> {
         ];
         let facts: Vec<String> = facts.into_iter().flatten().collect();
         if facts.is_empty() { "passes the filters".into() } else { facts.join(", ") }
+    }
+}
+
+fn why_unmatched(affinity: Option<&ClusterAffinity>, member: &Member) -> &'static str {
+    match affinity.and_then(|affinity| affinity.mismatch(&member.cluster)) {
+        Some(Mismatch::Excluded) => "is excluded by name",
+        Some(Mismatch::NotNamed) => "is not in clusterNames",
+        Some(Mismatch::Labels) => "does not match the label selector",
+        Some(Mismatch::Fields) | None => "does not match the field selector",
     }
 }
 

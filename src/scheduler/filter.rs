@@ -2,54 +2,50 @@
 //!
 //! Taints and missing APIs keep a template out, but never drive it out: a cluster that holds it passes both.
 
+use std::collections::BTreeMap;
+
 use super::decision::Dropped;
 use super::score::Candidate;
 use super::select::group_names;
 use super::{Member, Request};
-use crate::api::karmada::placement::{ClusterAffinity, ClusterAffinityTerm};
+use crate::api::karmada::binding::TargetCluster;
+use crate::api::karmada::placement::ClusterAffinityTerm;
 use crate::api::karmada::taint;
 
-/// Splits the fleet into the clusters that pass and those that don't, both in name order.
+/// Splits the clusters that the affinity matches into those that pass and those that don't, both in name order.
 pub(super) fn filter<'a>(
     request: &Request<'a>,
     term: Option<&'a ClusterAffinityTerm>,
 ) -> (Vec<Candidate<'a>>, Vec<(&'a Member, Dropped<'a>)>) {
     let (fleet, resource) = (request.fleet, &request.spec.resource);
-    let affinity = term.map(|term| &term.affinity).or(request.placement.cluster_affinity.as_ref());
-    let tiers = tiers(request, affinity, term);
-    let mut held = vec![None; tiers.len()];
-    for target in &request.spec.clusters {
-        if let Some(position) = fleet.position(&target.name) {
-            held[position] = Some(target.replicas.max(0).unsigned_abs());
-        }
-    }
-    let kind = format!("{}/{}", resource.api_version, resource.kind);
-    let (mut candidates, mut dropped) = (Vec::with_capacity(tiers.len()), Vec::new());
-    for (position, member) in fleet.members().iter().enumerate() {
-        let verdict = match (tiers[position], affinity) {
-            (None, Some(affinity)) => Err(Dropped::Affinity(affinity)),
-            (tier, _) => admit(request, member, held[position].is_some(), &kind).map(|()| tier.unwrap_or(0)),
-        };
-        match verdict {
-            Ok(tier) => candidates.push(Candidate::new(member, position, tier, held[position])),
-            Err(reason) => dropped.push((&**member, reason)),
+    let share = |target: &TargetCluster| Some((fleet.position(&target.name)?, target.replicas.max(0).unsigned_abs()));
+    let held: BTreeMap<usize, u32> = request.spec.clusters.iter().filter_map(share).collect();
+    let (kind, matching) = (format!("{}/{}", resource.api_version, resource.kind), matching(request, term));
+    let (mut candidates, mut dropped) = (Vec::with_capacity(matching.len()), Vec::new());
+    for (position, tier) in matching {
+        let (member, held) = (&*fleet.members()[position], held.get(&position).copied());
+        match admit(request, member, held.is_some(), &kind) {
+            Ok(()) => candidates.push(Candidate::new(member, position, tier, held)),
+            Err(reason) => dropped.push((member, reason)),
         }
     }
     (candidates, dropped)
 }
 
-/// For each cluster: 0 if it matches the affinity, else the number of the first overflow affinity that it matches.
-fn tiers(
-    request: &Request,
-    affinity: Option<&ClusterAffinity>,
-    term: Option<&ClusterAffinityTerm>,
-) -> Vec<Option<u32>> {
-    let mut tiers = vec![None; request.fleet.members().len()];
+/// Positions, each with its tier: 0 if the affinity matches, else the number of the first overflow affinity that does.
+fn matching<'a>(request: &Request<'a>, term: Option<&'a ClusterAffinityTerm>) -> Vec<(usize, u32)> {
+    let Some(affinity) = request.affinity(term) else {
+        return (0..request.fleet.members().len()).map(|position| (position, 0)).collect();
+    };
     let overflows = term.filter(|_| request.spec.is_workload()).map_or(&[][..], |term| &term.overflow_affinities);
-    for (tier, affinity) in (0..).zip(affinity.into_iter().chain(overflows.iter().map(|overflow| &overflow.affinity))) {
-        request.fleet.each_match(affinity, |position| _ = tiers[position].get_or_insert(tier));
+    let mut matching = Vec::new();
+    for (tier, affinity) in (0..).zip([affinity].into_iter().chain(overflows.iter().map(|overflow| &overflow.affinity)))
+    {
+        request.fleet.each_match(affinity, |position| matching.push((position, tier)));
     }
-    tiers
+    matching.sort_unstable();
+    matching.dedup_by_key(|(position, _)| *position);
+    matching
 }
 
 fn admit<'a>(request: &Request<'a>, member: &'a Member, holds: bool, kind: &str) -> Result<(), Dropped<'a>> {

@@ -1,39 +1,49 @@
 //! The clusters, prepared once for many decisions. They are kept in name order, which is what breaks ties.
+//!
+//! An affinity that gives names or labels costs time for the clusters that have them, and none for the rest.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
-use crate::api::condition;
-use crate::api::karmada::cluster::{Cluster, READY};
+use super::Member;
+use crate::api::karmada::cluster::Cluster;
 use crate::api::karmada::placement::ClusterAffinity;
-use crate::api::karmada::resources::Amounts;
 
 #[derive(Clone, Default)]
 pub struct Fleet {
     members: Vec<Arc<Member>>,
-    positions: HashMap<String, usize>,
+    /// Built on first use, and shared with clones until a name or a label changes.
+    index: Arc<OnceLock<Index>>,
+}
+
+/// Positions in `members`.
+#[derive(Default)]
+struct Index {
+    by_name: HashMap<String, usize>,
+    /// By key, then by value.
+    by_label: HashMap<String, HashMap<String, Vec<usize>>>,
 }
 
 impl Fleet {
-    /// Adds a cluster, or replaces the one of its name.
-    pub fn set(&mut self, member: Member) {
-        match self.position(member.name()) {
-            Some(position) => self.members[position] = Arc::new(member),
-            // Clusters are loaded in name order, which then takes linear time.
-            None if self.members.last().is_none_or(|last| last.name() < member.name()) => {
-                self.positions.insert(member.name().into(), self.members.len());
-                self.members.push(Arc::new(member));
+    /// Adds a cluster, or returns the one of its name that it replaces.
+    pub fn set(&mut self, member: Arc<Member>) -> Option<Arc<Member>> {
+        let old = match self.search(member.name()) {
+            Ok(position) => Some(std::mem::replace(&mut self.members[position], member.clone())),
+            Err(position) => {
+                self.members.insert(position, member.clone());
+                None
             }
-            None => {
-                self.members.push(Arc::new(member));
-                self.index();
-            }
+        };
+        if old.as_ref().is_none_or(|old| old.cluster.metadata.labels != member.cluster.metadata.labels) {
+            self.index = Arc::default();
         }
+        old
     }
 
-    pub fn remove(&mut self, name: &str) {
-        self.members.retain(|member| member.name() != name);
-        self.index();
+    pub fn remove(&mut self, name: &str) -> Option<Arc<Member>> {
+        let position = self.search(name).ok()?;
+        self.index = Arc::default();
+        Some(self.members.remove(position))
     }
 
     pub fn get(&self, name: &str) -> Option<&Member> {
@@ -44,16 +54,15 @@ impl Fleet {
         self.members.iter().map(|member| member.name())
     }
 
-    pub(super) fn members(&self) -> &[Arc<Member>] {
+    pub fn members(&self) -> &[Arc<Member>] {
         &self.members
     }
 
     pub(super) fn position(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
+        self.index().by_name.get(name).copied()
     }
 
-    /// Visits the position of each cluster that matches. Names are looked up, so that a weight list with a rule for
-    /// each cluster costs linear time.
+    /// Visits the position of each cluster that matches, in no fixed order and perhaps more than once.
     pub(super) fn each_match(&self, affinity: &ClusterAffinity, mut visit: impl FnMut(usize)) {
         let mut excluded: Vec<usize> = affinity.exclude.iter().filter_map(|name| self.position(name)).collect();
         excluded.sort_unstable();
@@ -63,82 +72,42 @@ impl Fleet {
                 visit(position);
             }
         };
-        match affinity.cluster_names.as_slice() {
-            [] => (0..self.members.len()).for_each(check),
-            names => names.iter().filter_map(|name| self.position(name)).for_each(check),
+        let labels = affinity.label_selector.iter().flat_map(|selector| &selector.match_labels);
+        let rarest = labels.map(|(key, value)| self.labelled(key, value)).min_by_key(|positions| positions.len());
+        match (affinity.cluster_names.as_slice(), rarest) {
+            ([], Some(positions)) => positions.iter().copied().for_each(check),
+            ([], None) => (0..self.members.len()).for_each(check),
+            (names, _) => names.iter().filter_map(|name| self.position(name)).for_each(check),
         }
     }
 
-    fn index(&mut self) {
-        self.members.sort_by(|a, b| a.name().cmp(b.name()));
-        self.positions = self.members.iter().enumerate().map(|(at, member)| (member.name().to_owned(), at)).collect();
+    fn labelled(&self, key: &str, value: &str) -> &[usize] {
+        self.index().by_label.get(key).and_then(|values| values.get(value)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Does without the index, which a run of changes would otherwise build again after each.
+    fn search(&self, name: &str) -> Result<usize, usize> {
+        self.members.binary_search_by(|member| member.name().cmp(name))
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index::default();
+            for (position, member) in self.members.iter().enumerate() {
+                index.by_name.insert(member.name().into(), position);
+                for (key, value) in &member.cluster.metadata.labels {
+                    index.by_label.entry(key.clone()).or_default().entry(value.clone()).or_default().push(position);
+                }
+            }
+            index
+        })
     }
 }
 
 impl FromIterator<Cluster> for Fleet {
     fn from_iter<I: IntoIterator<Item = Cluster>>(clusters: I) -> Self {
-        let members = clusters.into_iter().map(|cluster| Arc::new(Member::new(cluster))).collect();
-        let mut fleet = Self { members, positions: HashMap::new() };
-        fleet.index();
-        fleet
-    }
-}
-
-/// One cluster, with its status digested.
-pub struct Member {
-    pub(super) cluster: Cluster,
-    /// As `API_VERSION/KIND`.
-    pub(super) kinds: HashSet<Box<str>>,
-    /// What its summary says is left, if it has one.
-    pub(super) free: Option<Amounts>,
-    is_down: bool,
-}
-
-impl Member {
-    pub fn new(mut cluster: Cluster) -> Self {
-        let status = std::mem::take(&mut cluster.status);
-        cluster.metadata.managed_fields = Vec::new();
-        let kinds = status.api_enablements.iter().flat_map(|api| {
-            api.resources.iter().map(|resource| format!("{}/{}", api.group_version, resource.kind).into())
-        });
-        let free = status.resource_summary.as_ref().map(|summary| {
-            let mut free = Amounts::from(&summary.allocatable);
-            free.add(&Amounts::from(&summary.allocated), -1);
-            free.add(&Amounts::from(&summary.allocating), -1);
-            free
-        });
-        let is_down = condition::find(&status.conditions, READY).is_some_and(|ready| !ready.holds());
-        Self { cluster, kinds: kinds.collect(), free, is_down }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.cluster.metadata.name
-    }
-
-    pub fn cluster(&self) -> &Cluster {
-        &self.cluster
-    }
-
-    pub fn has_api(&self, api_version: &str, kind: &str) -> bool {
-        self.kinds.contains(format!("{api_version}/{kind}").as_str())
-    }
-
-    /// Whether the two pass the same filters and fall in the same groups. Only their room may differ.
-    pub fn is_filtered_like(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.cluster, &other.cluster);
-        ours.spec == theirs.spec
-            && ours.metadata.labels == theirs.metadata.labels
-            && self.is_leaving() == other.is_leaving()
-            && self.is_down == other.is_down
-            && self.kinds == other.kinds
-    }
-
-    /// Whether it is reported as not ready, so that nothing said about its room can be trusted.
-    pub fn is_down(&self) -> bool {
-        self.is_down
-    }
-
-    pub(super) fn is_leaving(&self) -> bool {
-        self.cluster.metadata.deletion_timestamp.is_some()
+        let mut members: Vec<_> = clusters.into_iter().map(|cluster| Arc::new(Member::new(cluster))).collect();
+        members.sort_by(|a, b| a.name().cmp(b.name()));
+        Self { members, index: Arc::default() }
     }
 }

@@ -9,6 +9,7 @@ mod explain;
 mod filter;
 mod fleet;
 mod groups;
+mod member;
 mod score;
 mod search;
 mod select;
@@ -20,13 +21,14 @@ use std::sync::LazyLock;
 
 use crate::api::karmada::binding::{APPLIED_PLACEMENT, ORPHANED, ResourceBinding, ResourceBindingSpec};
 use crate::api::karmada::demand::Demand;
-use crate::api::karmada::placement::{ClusterAffinityTerm, Placement, Strategy};
+use crate::api::karmada::placement::{ClusterAffinity, ClusterAffinityTerm, Placement, Strategy};
 use crate::api::karmada::resources::Amounts;
 use crate::api::time;
 pub use decision::Decision;
 use decision::{Attempt, Failure, Split};
 pub use explain::{ClusterReport, Explanation};
-pub use fleet::{Fleet, Member};
+pub use fleet::Fleet;
+pub use member::Member;
 use score::Candidate;
 use select::Spread;
 
@@ -114,6 +116,11 @@ impl<'a> Request<'a> {
         Self { binding, spec, placement, fleet, strategy, replicas, fresh: is_rebalance_due(binding) }
     }
 
+    /// None allows every cluster.
+    fn affinity(&self, term: Option<&'a ClusterAffinityTerm>) -> Option<&'a ClusterAffinity> {
+        term.map(|term| &term.affinity).or(self.placement.cluster_affinity.as_ref())
+    }
+
     fn is_observed(&self, term: &ClusterAffinityTerm) -> bool {
         term.affinity_name == self.binding.status.scheduler_observed_affinity_name
     }
@@ -144,7 +151,7 @@ fn attempt<'a>(request: &Request<'a>, term: Option<&'a ClusterAffinityTerm>, est
         candidates.iter_mut().for_each(Candidate::keep);
         Ok(Split::Unchanged)
     } else {
-        if request.strategy.follows_room() || spread.must_choose(candidates.len()) {
+        if request.strategy.follows_room() || spread.chooses_by_room(&candidates) {
             score::measure(request, &mut candidates, estimate);
         }
         place(request, &mut candidates, &spread)

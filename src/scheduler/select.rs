@@ -41,6 +41,12 @@ impl<'a> Spread<'a> {
     pub fn must_choose(&self, candidates: usize) -> bool {
         candidates > self.clusters.max || !self.dimensions.is_empty()
     }
+
+    /// Holders rank first, so room has no say when they fill the places exactly.
+    pub fn chooses_by_room(&self, candidates: &[Candidate]) -> bool {
+        let holders = candidates.iter().filter(|one| one.tier == 0 && one.held.is_some()).count();
+        self.must_choose(candidates.len()) && !(self.dimensions.is_empty() && holders == self.clusters.max)
+    }
 }
 
 /// The groups that a cluster is in. Only zones can be several.

@@ -190,9 +190,9 @@ impl Suspicion {
     const LINGERS: SignedDuration = SignedDuration::from_secs(60);
 
     pub fn after(self, fleet: &Fleet, config: &Config, now: Timestamp) -> Self {
-        let down = fleet.names().filter(|name| fleet.get(name).is_some_and(|member| member.is_down())).count();
+        let down = fleet.members().iter().filter(|member| member.is_down()).count();
         match self {
-            _ if down > 1 && down as f64 > fleet.names().count() as f64 * config.unhealthy_threshold => Self::Present,
+            _ if down > 1 && down as f64 > fleet.members().len() as f64 * config.unhealthy_threshold => Self::Present,
             Self::Present => Self::EndedAt(now),
             other => other,
         }

@@ -18,6 +18,8 @@ const LIFETIME: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub(super) struct Ledger {
     entries: HashMap<ObjectKey, Entry>,
+    /// The same again, so that a decision reads only the clusters that it asks about.
+    by_cluster: HashMap<String, HashMap<ObjectKey, (Assumed, Instant)>>,
     next_sweep: Option<Instant>,
 }
 
@@ -32,10 +34,11 @@ impl Ledger {
     pub fn record(&mut self, key: &ObjectKey, binding: &ResourceBinding, targets: &[TargetCluster]) -> Option<Entry> {
         let (spec, now) = (&binding.spec, Instant::now());
         if self.next_sweep.is_none_or(|due| due <= now) {
-            self.entries.retain(|_, entry| now < entry.lapses);
+            let lapsed = self.entries.iter().filter(|(_, entry)| entry.lapses <= now).map(|(key, _)| key.clone());
+            Vec::from_iter(lapsed).iter().for_each(|key| _ = self.remove(key));
             self.next_sweep = Some(now + LIFETIME);
         }
-        let earlier = self.entries.remove(key).filter(|entry| now < entry.lapses);
+        let earlier = self.remove(key).filter(|entry| now < entry.lapses);
         let units =
             |target: &TargetCluster| if spec.components.len() > 1 { 1 } else { target.replicas.max(0).unsigned_abs() };
         let held: HashMap<&str, u32> = spec.clusters.iter().map(|target| (&*target.name, units(target))).collect();
@@ -53,34 +56,54 @@ impl Ledger {
                 clusters.push((target.name.clone(), Assumed { demand, units, total }));
             }
         }
-        if !clusters.is_empty() {
-            let lapses = earlier.as_ref().filter(|_| !grew).map_or(now + LIFETIME, |entry| entry.lapses);
-            self.entries.insert(key.clone(), Entry { clusters, lapses });
-        }
+        let lapses = earlier.as_ref().filter(|_| !grew).map_or(now + LIFETIME, |entry| entry.lapses);
+        self.insert(key, Entry { clusters, lapses });
         earlier
+    }
+
+    /// Takes the replicas that the binding reports ready off its entry.
+    pub fn confirm(&mut self, key: &ObjectKey, binding: &ResourceBinding) {
+        let Some(mut entry) = self.remove(key) else { return };
+        let ready = binding.ready_replicas();
+        entry.clusters.retain_mut(|(cluster, assumed)| {
+            let ready = ready.get(cluster.as_str()).copied().unwrap_or(0);
+            assumed.units = assumed.units.min(assumed.total.saturating_sub(ready));
+            assumed.units > 0
+        });
+        self.insert(key, entry);
     }
 
     /// Undoes a `record` whose write failed.
     pub fn restore(&mut self, key: &ObjectKey, earlier: Option<Entry>) {
         self.remove(key);
-        self.entries.extend(earlier.map(|entry| (key.clone(), entry)));
+        earlier.into_iter().for_each(|entry| self.insert(key, entry));
     }
 
-    pub fn remove(&mut self, key: &ObjectKey) {
-        self.entries.remove(key);
+    pub fn remove(&mut self, key: &ObjectKey) -> Option<Entry> {
+        let entry = self.entries.remove(key)?;
+        for (cluster, _) in &entry.clusters {
+            if self.by_cluster.get_mut(cluster).is_some_and(|all| all.remove(key).is_some() && all.is_empty()) {
+                self.by_cluster.remove(cluster);
+            }
+        }
+        Some(entry)
     }
 
     pub fn contains(&self, key: &ObjectKey) -> bool {
         self.entries.contains_key(key)
     }
 
-    pub fn by_cluster(&self) -> HashMap<String, Vec<Assumed>> {
-        let (mut all, now) = (HashMap::<String, Vec<Assumed>>::new(), Instant::now());
-        for (cluster, assumed) in
-            self.entries.values().filter(|entry| now < entry.lapses).flat_map(|entry| &entry.clusters)
-        {
-            all.entry(cluster.clone()).or_default().push(assumed.clone());
+    pub fn in_cluster(&self, cluster: &str) -> Vec<Assumed> {
+        let (all, now) = (self.by_cluster.get(cluster).into_iter().flat_map(HashMap::values), Instant::now());
+        all.filter(|(_, lapses)| now < *lapses).map(|(assumed, _)| assumed.clone()).collect()
+    }
+
+    fn insert(&mut self, key: &ObjectKey, entry: Entry) {
+        for (cluster, assumed) in &entry.clusters {
+            self.by_cluster.entry(cluster.clone()).or_default().insert(key.clone(), (assumed.clone(), entry.lapses));
         }
-        all
+        if !entry.clusters.is_empty() {
+            self.entries.insert(key.clone(), entry);
+        }
     }
 }

@@ -4,7 +4,9 @@
 
 mod arrival;
 mod assumed;
+mod audience;
 mod moves;
+mod notice;
 mod record;
 mod room;
 mod stuck;
@@ -19,16 +21,16 @@ use parking_lot::Mutex;
 
 use super::events::{self, Severity};
 use super::failover::{Clocks, Suspicion};
-use super::{Context, WORKERS, links};
+use super::{Context, WORKERS};
 use crate::api::error::ApiError;
 use crate::api::karmada::binding::{ResourceBinding, TargetCluster};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, CLUSTERS, WORKS};
+use crate::api::well_known::CLUSTERS;
 use crate::queue::Queue;
-use crate::scheduler::{self, Fleet, Member};
-use crate::store::Change;
+use crate::scheduler::{self, Fleet};
 use assumed::Ledger;
+use audience::Audience;
 use moves::RoomTurn;
 use record::Outcome;
 pub use room::Capacity;
@@ -58,8 +60,10 @@ impl Default for Config {
 struct Scheduling {
     context: Arc<Context>,
     bindings: Queue<ObjectKey>,
-    /// Has one key, which stands for all bindings. Listing them would take an observer too long.
-    everything: Queue<&'static str>,
+    /// Has a key for each sort of news about clusters. Finding its audience would take an observer too long.
+    news: Queue<&'static str>,
+    /// Bindings with assumed replicas, whose status has changed.
+    reports: Queue<ObjectKey>,
     /// Bindings that may have unschedulable replicas.
     suspects: Queue<ObjectKey>,
     state: Mutex<State>,
@@ -70,6 +74,8 @@ struct Scheduling {
 #[derive(Default)]
 struct State {
     fleet: Arc<Fleet>,
+    news: notice::News,
+    audience: Audience,
     assumed: Ledger,
     waiting_for_room: HashSet<ObjectKey>,
     /// The bindings whose replicas may be moved if they get stuck.
@@ -84,73 +90,23 @@ pub async fn run(context: Arc<Context>) {
     let this = Arc::new(Scheduling {
         context,
         bindings: Queue::new("scheduler"),
-        everything: Queue::new("scheduler"),
+        news: Queue::new("scheduler-news"),
+        reports: Queue::new("scheduler-reports"),
         suspects: Queue::new("descheduler"),
         state: Mutex::default(),
         room_turn: tokio::sync::Mutex::default(),
     });
     let observing = this.clone();
-    let _observer = this.context.registry.cache().observe(move |change| observing.observe(change));
+    let _observer = this.context.registry.cache().observe(move |change| observing.notice(change));
     tokio::join!(
         this.bindings.run(WORKERS, |key| this.schedule(key)),
-        this.everything.run(1, |_| this.queue_all()),
+        this.news.run(2, |subject| this.spread_news(subject)),
+        this.reports.run(1, |key| this.count_ready(key)),
         this.suspects.run(WORKERS, |key| this.move_stuck(key)),
     );
 }
 
 impl Scheduling {
-    fn observe(&self, change: &Change) {
-        let key = change.key();
-        if key.collection == CLUSTERS {
-            return self.observe_cluster(key, change.new.is_some());
-        }
-        if key.collection == WORKS {
-            let state = self.state.lock();
-            let work = change.new.as_ref().or(change.old.as_ref()).filter(|_| !state.watching.is_empty());
-            let binding = work.and_then(|work| links::binding_of(work)).filter(|key| state.watching.contains(key));
-            return binding.into_iter().for_each(|key| self.bindings.add(key));
-        }
-        if key.collection != BINDINGS && key.collection != CLUSTER_BINDINGS {
-            return;
-        }
-        let versions = change.old.as_ref().zip(change.new.as_ref());
-        let same_spec = versions
-            .is_some_and(|(old, new)| old.meta.generation == new.meta.generation && old.meta.uid == new.meta.uid);
-        let state = self.state.lock();
-        if !same_spec || state.assumed.contains(key) {
-            self.bindings.add(key.clone());
-        } else if state.movable.contains(key) {
-            self.suspects.add_after(key.clone(), self.context.config.scheduling.descheduling_interval);
-        }
-    }
-
-    fn observe_cluster(&self, key: &ObjectKey, exists: bool) {
-        let member = self.context.clusters.get(key).map(|cluster| Member::new((*cluster).clone()));
-        let mut state = self.state.lock();
-        let same_filters =
-            member.as_ref().zip(state.fleet.get(&key.name)).is_some_and(|(new, old)| new.is_filtered_like(old));
-        match member {
-            Some(member) => Arc::make_mut(&mut state.fleet).set(member),
-            None if exists => return,
-            None => Arc::make_mut(&mut state.fleet).remove(&key.name),
-        }
-        if same_filters {
-            state.waiting_for_room.iter().for_each(|key| self.bindings.add(key.clone()));
-        } else {
-            state.suspicion =
-                state.suspicion.after(&state.fleet, &self.context.config.failover, jiff::Timestamp::now());
-            self.everything.add("all bindings");
-        }
-    }
-
-    async fn queue_all(&self) -> Result<(), ApiError> {
-        for collection in [BINDINGS, CLUSTER_BINDINGS] {
-            let bindings = self.context.registry.cache().snapshot(&collection);
-            bindings.range(None, None).for_each(|binding| self.bindings.add(binding.key.clone()));
-        }
-        Ok(())
-    }
-
     async fn schedule(&self, key: ObjectKey) -> Result<(), ApiError> {
         let Some((object, binding)) = self.load(&key)? else {
             let mut state = self.state.lock();
@@ -159,11 +115,13 @@ impl Scheduling {
                 state.assumed.remove(&key);
                 state.waiting_for_room.iter().for_each(|key| self.bindings.add(key.clone()));
             }
+            state.audience.forget(&key);
             state.movable.remove(&key);
             state.watching.remove(&key);
             state.clocks.remove(&key);
             return Ok(());
         };
+        self.state.lock().audience.begin_turn(&key);
         let fleet = self.fleet_for(&binding)?;
         if let Some(wait) = arrival::wait(&self.context.registry, &fleet, &binding) {
             self.bindings.add_after(key, wait);
@@ -179,12 +137,22 @@ impl Scheduling {
             self.bindings.add_after(key.clone(), RETRY_FOR_ROOM);
         }
         {
-            let State { movable, waiting_for_room, .. } = &mut *self.state.lock();
+            let State { movable, waiting_for_room, audience, .. } = &mut *self.state.lock();
+            audience.end_turn(&key, binding.spec.placement.as_ref(), outcome.is_settled());
             for (set, is_in) in [(movable, is_movable), (waiting_for_room, outcome.waits_for_room)] {
                 _ = if is_in { set.insert(key.clone()) } else { set.remove(&key) };
             }
         }
         self.write(&object, binding, outcome, turn).await
+    }
+
+    /// Replicas that are ready are the member's to count.
+    async fn count_ready(&self, key: ObjectKey) -> Result<(), ApiError> {
+        match self.load(&key)? {
+            Some((_, binding)) => self.state.lock().assumed.confirm(&key, &binding),
+            None => self.bindings.add(key),
+        }
+        Ok(())
     }
 
     /// The binding, if it is for this scheduler to place now.

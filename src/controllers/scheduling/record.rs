@@ -47,6 +47,12 @@ impl Outcome {
         if self.is_placed { Ok(&self.clusters) } else { Err(&self.message) }
     }
 
+    /// Whether it is placed, with no move under way or to come.
+    pub fn is_settled(&self) -> bool {
+        let is_over = |plan: &Plan| plan.tasks.is_empty() && plan.home.is_none() && plan.blocked.is_none();
+        self.is_placed && self.failover.as_ref().is_none_or(is_over)
+    }
+
     /// The outcome of a trial, as one for the binding itself. A failback's finds the old shares unchanged.
     pub fn into_move(self) -> Self {
         let message = if self.is_unchanged { "Back where it was before it was evicted.".into() } else { self.message };

@@ -57,7 +57,6 @@ impl Estimates {
     /// Schedules, fetches the estimates that the scheduler missed, and repeats until it misses none.
     pub async fn decide(&mut self, scheduling: &Scheduling, binding: &ResourceBinding, fleet: &Fleet) -> Outcome {
         let demand = Demand::of(&binding.spec);
-        let assumed = scheduling.state.lock().assumed.by_cluster();
         loop {
             let mut missed = Vec::new();
             let decision = scheduler::schedule(binding, fleet, &mut |member| {
@@ -70,10 +69,14 @@ impl Estimates {
             }
             missed.sort_unstable_by_key(|member| member.name());
             missed.dedup_by_key(|member| member.name());
-            let answers = join_all(missed.iter().map(|member| {
-                let assumed = assumed.get(member.name()).map_or(&[][..], Vec::as_slice);
-                scheduling.context.config.scheduling.capacity.room(member.cluster(), &demand, assumed)
-            }));
+            let assumed: Vec<_> = {
+                let state = scheduling.state.lock();
+                missed.iter().map(|member| state.assumed.in_cluster(member.name())).collect()
+            };
+            let capacity = &scheduling.context.config.scheduling.capacity;
+            let answers = join_all(
+                missed.iter().zip(&assumed).map(|(member, assumed)| capacity.room(member.cluster(), &demand, assumed)),
+            );
             let answers = answers.await;
             self.0.extend(missed.iter().map(|member| member.name().to_owned()).zip(answers));
         }

@@ -10,7 +10,7 @@ use crate::api::json::Json;
 use crate::api::karmada::binding::ObjectReference;
 use crate::api::karmada::cluster::Cluster;
 use crate::api::karmada::demand::{Assumed, Demand};
-use crate::api::well_known::EVENTS;
+use crate::api::well_known::{BINDINGS, EVENTS};
 use crate::controllers::rebalancer::{self, REBALANCERS};
 use crate::registry::Registry;
 use crate::store::Store;
@@ -148,6 +148,18 @@ async fn a_burst_does_not_land_in_the_same_room() {
     // Those that never get ready stop counting after five minutes, the oldest first.
     hub.bind("four", 4, aggregated()).await;
     assert_eq!([hub.shares("four", 200).await, hub.shares("four", 150).await], ["", "b=4"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_binding_hears_of_a_cluster_that_begins_or_ceases_to_match() {
+    let hub = Hub::with(&[("a", 5), ("b", 5)]).await;
+    let affinity = json!({"labelSelector": {"matchLabels": {"env": "prod"}}});
+    hub.bind("web", 1, json!({"placement": {"clusterAffinity": affinity}})).await;
+    assert_eq!(hub.shares("web", 1).await, "");
+    for (cluster, env, shares) in [("a", "prod", "a=1"), ("b", "prod", "a=1 b=1"), ("a", "test", "b=1")] {
+        hub.set(CLUSTERS.key("", cluster), &["metadata", "labels", "env"], env.into()).await;
+        assert_eq!(hub.shares("web", 1).await, shares);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -170,3 +170,45 @@ fn a_failure_names_every_cluster_with_its_reason() {
          d: does not serve apps/v1 Deployment. e: has the untolerated taint k=v:NoExecute."
     );
 }
+
+#[test]
+fn room_is_asked_for_only_while_it_can_change_the_choice() {
+    let fleet = plain(&[("a", 1), ("b", 9), ("c", 5)]).into_iter().collect();
+    let mut binding = deployment(1, json!({"spreadConstraints": [{"maxGroups": 2}]}));
+    let all =
+        |names: &[&str]| from_value(names.iter().map(|name| json!({"name": name, "replicas": 1})).collect()).unwrap();
+    for (held, chosen, questions) in [
+        (&[][..], ["b", "c"], 3),
+        (&["a"], ["a", "b"], 3),
+        (&["a", "c"], ["a", "c"], 0),
+        (&["a", "b", "c"], ["b", "c"], 3),
+    ] {
+        binding.spec.clusters = all(held);
+        let mut asked = 0;
+        let decision = schedule(&binding, &fleet, &mut |_| {
+            asked += 1;
+            None
+        });
+        assert_eq!((decision.clusters(), asked), (all(&chosen), questions), "{held:?}");
+    }
+}
+
+#[test]
+fn a_selector_follows_the_fleet_as_clusters_come_change_and_go() {
+    let mut binding = deployment(1, json!({"clusterAffinity": {"labelSelector": {"matchLabels": {"env": "prod"}}}}));
+    let mut fleet = Fleet::default();
+    for (name, env, expected) in [
+        ("b", Some("prod"), "b"),
+        ("a", Some("test"), "b"),
+        ("a", Some("prod"), "ab"),
+        ("c", Some("prod"), "abc"),
+        ("a", None, "bc"),
+        ("b", Some("test"), "c"),
+    ] {
+        let mut changed = cluster(name, 9, json!({}));
+        changed.metadata.labels.extend(env.map(|env| ("env".into(), env.into())));
+        _ = if env.is_some() { fleet.set(Member::new(changed).into()) } else { fleet.remove(name) };
+        settle(&mut binding, &fleet);
+        assert_eq!(shares(&binding).into_keys().collect::<String>(), expected);
+    }
+}

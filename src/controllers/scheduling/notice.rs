@@ -1,0 +1,94 @@
+//! Which bindings a change wakes, and the fleet that they are then placed in.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Scheduling, State};
+use crate::api::error::ApiError;
+use crate::api::key::ObjectKey;
+use crate::api::well_known::{CLUSTERS, WORKS};
+use crate::controllers::links;
+use crate::scheduler::Member;
+use crate::store::Change;
+
+/// The keys of `Scheduling::news`.
+const FILTERS: &str = "changed clusters";
+const ROOM: &str = "reports of room";
+/// A large fleet reports its room many times a second, and each binding that waits for some would be tried as often.
+const ROOM_PAUSE: Duration = Duration::from_secs(1);
+
+/// The clusters that have changed since the bindings were last told.
+#[derive(Default)]
+pub(super) struct News {
+    /// Each as it was and as it is.
+    in_filters: Vec<Arc<Member>>,
+    in_room: Vec<Arc<Member>>,
+}
+
+impl Scheduling {
+    pub(super) fn notice(&self, change: &Change) {
+        let key = change.key();
+        if key.collection == CLUSTERS {
+            self.notice_cluster(key, change.new.is_some());
+        } else if key.collection == WORKS {
+            let state = self.state.lock();
+            let work = change.new.as_ref().or(change.old.as_ref()).filter(|_| !state.watching.is_empty());
+            let binding = work.and_then(|work| links::binding_of(work)).filter(|key| state.watching.contains(key));
+            binding.into_iter().for_each(|key| self.bindings.add(key));
+        } else if links::is_binding(key) {
+            self.notice_binding(change);
+        }
+    }
+
+    fn notice_binding(&self, change: &Change) {
+        let (key, versions) = (change.key(), change.old.as_ref().zip(change.new.as_ref()));
+        if !versions
+            .is_some_and(|(old, new)| old.meta.generation == new.meta.generation && old.meta.uid == new.meta.uid)
+        {
+            return self.bindings.add(key.clone());
+        }
+        let state = self.state.lock();
+        if state.assumed.contains(key) {
+            self.reports.add(key.clone());
+        }
+        if state.movable.contains(key) {
+            self.suspects.add_after(key.clone(), self.context.config.scheduling.descheduling_interval);
+        }
+    }
+
+    fn notice_cluster(&self, key: &ObjectKey, exists: bool) {
+        let new = self.context.clusters.get(key).map(|cluster| Arc::new(Member::new((*cluster).clone())));
+        let State { fleet, news, suspicion, .. } = &mut *self.state.lock();
+        let old = match &new {
+            Some(member) => Arc::make_mut(fleet).set(member.clone()),
+            None if exists => return,
+            None => Arc::make_mut(fleet).remove(&key.name),
+        };
+        if new.as_ref().zip(old.as_ref()).is_some_and(|(new, old)| new.is_filtered_like(old)) {
+            news.in_room.extend(new);
+            self.news.add(ROOM);
+        } else {
+            *suspicion = suspicion.after(fleet, &self.context.config.failover, jiff::Timestamp::now());
+            news.in_filters.extend(old.into_iter().chain(new));
+            self.news.add(FILTERS);
+        }
+    }
+
+    pub(super) async fn spread_news(&self, subject: &str) -> Result<(), ApiError> {
+        let woken: Vec<ObjectKey> = {
+            let State { news, audience, waiting_for_room, .. } = &mut *self.state.lock();
+            if subject == ROOM {
+                let changed = std::mem::take(&mut news.in_room);
+                waiting_for_room.iter().filter(|key| audience.may_use(key, &changed)).cloned().collect()
+            } else {
+                audience.of(&std::mem::take(&mut news.in_filters)).cloned().collect()
+            }
+        };
+        let must_pause = subject == ROOM && !woken.is_empty();
+        woken.into_iter().for_each(|key| self.bindings.add(key));
+        if must_pause {
+            tokio::time::sleep(ROOM_PAUSE).await;
+        }
+        Ok(())
+    }
+}
