@@ -16,29 +16,33 @@ use crate::api::karmada::resources::Amounts;
 use crate::api::object::OwnerReference;
 use crate::api::time;
 
+/// Names are kept only as keyed hashes. Among 150,000, the odds of any collision are one in a billion.
 #[derive(Default)]
 pub(super) struct Pods {
-    /// By a keyed hash of namespace and name. Among 150,000, the odds of any collision are one in a billion.
     all: HashMap<u64, Pod>,
     hasher: RandomState,
-    shapes: HashSet<Arc<Shape>>,
+    /// Each different set of requests, once.
+    requests: HashSet<Arc<Amounts>>,
     /// By node name. Pods that have no node yet are under the empty name.
     used: HashMap<Arc<str>, Amounts>,
-    owners: BTreeMap<Workload, Tally>,
+    owners: BTreeMap<Owner, Tally>,
+    /// By owner and pod: since when it has found no node.
+    unschedulable: BTreeMap<(Owner, u64), Timestamp>,
 }
 
 struct Pod {
     node: Arc<str>,
-    shape: Arc<Shape>,
+    requests: Arc<Amounts>,
+    owner: Owner,
     is_leaving: bool,
     is_stale: bool,
 }
 
-/// What the pods of one controller have in common.
-#[derive(PartialEq, Eq, Hash)]
-struct Shape {
-    owner: Workload,
-    requests: Amounts,
+/// A pod's controller. The ReplicaSets of one Deployment are one family, and anything else is a family by itself.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Owner {
+    family: u64,
+    own: u64,
 }
 
 /// An owner's pods, without those that are being deleted.
@@ -46,8 +50,7 @@ struct Shape {
 struct Tally {
     count: u32,
     on_nodes: u32,
-    newest: Option<Timestamp>,
-    unschedulable_since: HashMap<u64, Timestamp>,
+    newest: Timestamp,
 }
 
 impl Pods {
@@ -58,28 +61,27 @@ impl Pods {
         if !exists || matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return Ok(());
         }
-        let controller = metadata.owner_references.into_iter().find(|owner| owner.controller == Some(true));
-        let (kind, name) = controller.map_or(("Pod".into(), metadata.name), |owner| (owner.kind, owner.name));
-        let owner = Workload { namespace: metadata.namespace, kind, name };
-        let shape = Shape { owner, requests: Amounts::of_pod(&spec.requests()) };
-        let shape = self.shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
-        self.shapes.insert(shape.clone());
+        let controller = metadata.owner_references.iter().find(|owner| owner.controller == Some(true));
+        let (kind, name) = controller.map_or(("Pod", &metadata.name), |owner| (&owner.kind, &owner.name));
+        let (owner, requests) = (self.owner(&metadata.namespace, kind, name), Amounts::of_pod(&spec.requests()));
+        let requests = self.requests.get(&requests).cloned().unwrap_or_else(|| Arc::new(requests));
+        self.requests.insert(requests.clone());
         let known = self.used.get_key_value(&*spec.node_name).map(|(name, _)| name.clone());
         let node = known.unwrap_or_else(|| spec.node_name.into());
-        self.used.entry(node.clone()).or_default().add(&shape.requests, 1);
+        self.used.entry(node.clone()).or_default().add(&requests, 1);
 
         let is_leaving = metadata.deletion_timestamp.is_some();
         if !is_leaving {
-            let tally = self.owners.entry(shape.owner.clone()).or_default();
+            let tally = self.owners.entry(owner).or_default();
             tally.count += 1;
             tally.on_nodes += u32::from(!node.is_empty());
-            tally.newest = tally.newest.max(metadata.creation_timestamp);
+            tally.newest = tally.newest.max(metadata.creation_timestamp.unwrap_or_default());
             let refusal = condition::find(&status.conditions, "PodScheduled")
                 .filter(|one| node.is_empty() && one.status == "False" && one.reason == "Unschedulable");
             let since = |one: &Condition| one.last_transition_time.as_deref().and_then(time::parse).unwrap_or_default();
-            tally.unschedulable_since.extend(refusal.map(|refusal| (id, since(refusal))));
+            self.unschedulable.extend(refusal.map(|refusal| ((owner, id), since(refusal))));
         }
-        self.all.insert(id, Pod { node, shape, is_leaving, is_stale: false });
+        self.all.insert(id, Pod { node, requests, owner, is_leaving, is_stale: false });
         Ok(())
     }
 
@@ -105,52 +107,60 @@ impl Pods {
     }
 
     pub fn on_nodes(&self, workload: &Workload) -> u32 {
-        self.tallies(workload).map(|tally| tally.on_nodes).sum()
+        self.tallies(workload).map(|(_, tally)| tally.on_nodes).sum()
     }
 
     /// Of a Deployment, only the ReplicaSet with the newest pod counts: the others are on their way out.
     pub fn unschedulable(&self, workload: &Workload, before: Timestamp) -> u32 {
-        let stuck = |tally: &Tally| tally.unschedulable_since.values().filter(|since| **since <= before).count() as u32;
-        self.tallies(workload).map(|tally| (tally.newest, stuck(tally))).max().map_or(0, |(_, stuck)| stuck)
+        let stuck = |owner: Owner| {
+            let refused = self.unschedulable.range((owner, 0)..=(owner, u64::MAX));
+            refused.filter(|(_, since)| **since <= before).count() as u32
+        };
+        self.tallies(workload).map(|(owner, tally)| (tally.newest, stuck(*owner))).max().map_or(0, |(_, stuck)| stuck)
+    }
+
+    fn tallies(&self, Workload { namespace, kind, name }: &Workload) -> impl Iterator<Item = (&Owner, &Tally)> {
+        let owner = self.owner(namespace, kind, name);
+        let (first, last) = if kind == "Deployment" { (0, u64::MAX) } else { (owner.own, owner.own) };
+        self.owners.range(Owner { own: first, ..owner }..=Owner { own: last, ..owner })
     }
 
     /// A Deployment's ReplicaSets are known by their names, `NAME-HASH`, which saves watching them.
-    fn tallies(&self, workload: &Workload) -> impl Iterator<Item = &Tally> {
-        let (kind, first, last) = match (workload.kind.as_str(), &workload.name) {
-            ("Deployment", name) => ("ReplicaSet", format!("{name}-"), format!("{name}-~")),
-            (kind, name) => (kind, name.clone(), name.clone()),
-        };
-        let prefix = first.len();
-        let owner = |name| Workload { namespace: workload.namespace.clone(), kind: kind.into(), name };
-        let near = self.owners.range(owner(first)..=owner(last));
-        near.filter(move |(owner, _)| !owner.name[prefix..].contains('-')).map(|(_, tally)| tally)
+    fn owner(&self, namespace: &str, kind: &str, name: &str) -> Owner {
+        let hash = |kind: &str, name: &str| self.hasher.hash_one((namespace, kind, name));
+        let (own, deployment) = (hash(kind, name), name.rsplit_once('-').filter(|_| kind == "ReplicaSet"));
+        Owner { family: deployment.map_or(own, |(deployment, _)| hash("Deployment", deployment)), own }
     }
 
     fn remove(&mut self, id: u64) {
-        let Some(Pod { node, shape, is_leaving, .. }) = self.all.remove(&id) else { return };
+        let Some(Pod { node, requests, owner, is_leaving, .. }) = self.all.remove(&id) else { return };
         if let Some(used) = self.used.get_mut(&node) {
-            used.add(&shape.requests, -1);
+            used.add(&requests, -1);
             if used.get("pods") == 0 {
                 self.used.remove(&node);
             }
         }
-        if !is_leaving && let Some(tally) = self.owners.get_mut(&shape.owner) {
+        if !is_leaving && let Some(tally) = self.owners.get_mut(&owner) {
             tally.count -= 1;
             tally.on_nodes -= u32::from(!node.is_empty());
-            tally.unschedulable_since.remove(&id);
+            self.unschedulable.remove(&(owner, id));
             if tally.count == 0 {
-                self.owners.remove(&shape.owner);
+                self.owners.remove(&owner);
             }
         }
         // The set holds one reference, and this function the other.
-        if Arc::strong_count(&shape) == 2 {
-            self.shapes.remove(&shape);
+        if Arc::strong_count(&requests) == 2 {
+            self.requests.remove(&requests);
         }
     }
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.all.is_empty() && self.shapes.is_empty() && self.used.is_empty() && self.owners.is_empty()
+        self.all.is_empty()
+            && self.requests.is_empty()
+            && self.unschedulable.is_empty()
+            && self.used.is_empty()
+            && self.owners.is_empty()
     }
 }
 

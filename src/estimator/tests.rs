@@ -162,8 +162,10 @@ fn nothing_is_left_of_pods_that_are_gone() {
     let mut pods = Pods::default();
     let mut leaving = pod("3", "x-1", "a", "1");
     leaving["metadata"]["deletionTimestamp"] = time::now().into();
+    let mut refused = pod("2", "y-1", "", "2");
+    refused["status"]["conditions"] = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
     for exists in [true, true, false] {
-        for pod in [&pod("1", "x-1", "a", "1"), &pod("2", "y-1", "", "2"), &leaving] {
+        for pod in [&pod("1", "x-1", "a", "1"), &refused, &leaving] {
             pods.update(pod.to_string().as_bytes(), exists).unwrap();
         }
         assert_eq!(pods.is_empty(), !exists);
