@@ -6,8 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-
 use super::binder::index::Reach;
 use super::binder::plan;
 use super::events::{self, Severity};
@@ -15,6 +13,7 @@ use super::links::{self, Identity, TEMPLATE_NAMESPACE};
 use super::works::{self, Wanted};
 use super::{Context, WORKERS, overrides};
 use crate::api::error::ApiError;
+use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::selector::Labels;
 use crate::api::well_known::{CLUSTERS, NAMESPACES, WORKS, cluster_of_namespace, execution_namespace};
@@ -26,78 +25,128 @@ use crate::store::Change;
 const CARRIES: &str = "flotilla.io/carries-namespace";
 const RECHECK_CONTENTS: Duration = Duration::from_secs(1);
 
+struct NamespaceSync {
+    context: Arc<Context>,
+    /// Each stands for its place in every cluster. Listing those would take an observer too long.
+    namespaces: Queue<Arc<str>>,
+    /// Each stands for the place of every namespace in it.
+    clusters: Queue<Arc<str>>,
+    /// See [`place`].
+    places: Queue<ObjectKey>,
+}
+
 pub async fn run(context: Arc<Context>) {
-    let queue = Queue::<Arc<str>>::new("namespace-sync");
-    let (noticed, cache) = (queue.clone(), context.registry.cache().clone());
-    let _observer = context.registry.cache().observe(move |change| {
+    let name = "namespace-sync";
+    let this = Arc::new(NamespaceSync {
+        context,
+        namespaces: Queue::new(name),
+        clusters: Queue::new(name),
+        places: Queue::new(name),
+    });
+    let observing = this.clone();
+    let _observer = this.context.registry.cache().observe(move |change| observing.notice(change));
+    tokio::join!(
+        this.namespaces.run(1, |namespace| this.queue_namespace(namespace)),
+        this.clusters.run(1, |cluster| this.queue_cluster(cluster)),
+        this.places.run(WORKERS, |place| sync(&this.context, &this.places, place)),
+    );
+}
+
+impl NamespaceSync {
+    fn notice(&self, change: &Change) {
         let key = change.key();
         if key.collection == WORKS {
-            let carried =
-                change.new.as_ref().or(change.old.as_ref()).and_then(|work| work.meta.labels.value_of(CARRIES));
-            carried
-                .filter(|_| !change.is_only_status())
-                .into_iter()
-                .for_each(|namespace| noticed.add(namespace.into()));
-        } else if key.collection == NAMESPACES && cluster_of_namespace(&key.name).is_none() {
-            noticed.add(key.name.clone());
-        } else if [NAMESPACES, CLUSTERS].contains(&key.collection) && change.old.is_none() || bears_on_overrides(change)
-        {
-            let all = cache.snapshot(&NAMESPACES);
-            let users = all.range(None, None).filter(|namespace| cluster_of_namespace(&namespace.key.name).is_none());
-            users.for_each(|namespace| noticed.add(namespace.key.name.clone()));
-        }
-    });
-    queue.run(WORKERS, |name| sync(&context, &queue, name)).await;
-}
-
-fn bears_on_overrides(change: &Change) -> bool {
-    let selects_namespaces =
-        |reach: &Reach| reach.namespace.is_empty() && ["Namespace", ANY_KIND].contains(&&*reach.kind);
-    overrides::reach_of(change).iter().any(selects_namespaces) || overrides::cluster_looks_different(change)
-}
-
-async fn sync(context: &Context, queue: &Queue<Arc<str>>, name: Arc<str>) -> Result<(), ApiError> {
-    let Context { registry, config, interpreter, clusters, .. } = context;
-    let work_name = Identity { group: "", kind: "Namespace", namespace: "", name: &name }.work_name();
-    let existing = context.works.named(&work_name);
-    let Some(namespace) = registry.cache().get(&NAMESPACES.key("", &name)) else {
-        for work in existing.values().filter(|work| work.meta.labels.value_of(CARRIES).is_some() && !work.is_deleting())
-        {
-            if has_contents(context, work, &name) {
-                queue.add_after(name.clone(), RECHECK_CONTENTS);
-            } else {
-                registry.remove(work).await?;
+            let work = change.new.as_ref().or(change.old.as_ref());
+            if let Some(namespace) = work.and_then(|work| work.meta.labels.value_of(CARRIES))
+                && let Some(cluster) = cluster_of_namespace(&key.namespace)
+                && !change.is_only_status()
+            {
+                self.places.add(place(cluster, namespace));
             }
+        } else if key.collection == NAMESPACES {
+            match cluster_of_namespace(&key.name) {
+                None => self.namespaces.add(key.name.clone()),
+                Some(cluster) if change.old.is_none() => self.clusters.add(cluster.into()),
+                Some(_) => {}
+            }
+        } else if key.collection == CLUSTERS && change.old.is_none() || overrides::cluster_looks_different(change) {
+            self.clusters.add(key.name.clone());
+        } else if overrides::reach_of(change).iter().any(selects_namespaces) {
+            self.users_namespaces().into_iter().for_each(|namespace| self.namespaces.add(namespace));
+        }
+    }
+
+    async fn queue_namespace(&self, namespace: Arc<str>) -> Result<(), ApiError> {
+        let Context { clusters, works, .. } = &*self.context;
+        let (joined, holders) = (clusters.all(), works.named(&work_name(&namespace)).into_keys().map(Arc::from));
+        for cluster in joined.keys().map(|cluster| cluster.name.clone()).chain(holders) {
+            self.places.add(place(&cluster, &namespace));
+        }
+        Ok(())
+    }
+
+    async fn queue_cluster(&self, cluster: Arc<str>) -> Result<(), ApiError> {
+        self.users_namespaces().into_iter().for_each(|namespace| self.places.add(place(&cluster, &namespace)));
+        Ok(())
+    }
+
+    fn users_namespaces(&self) -> Vec<Arc<str>> {
+        let all = self.context.registry.cache().snapshot(&NAMESPACES);
+        let names = all.range(None, None).map(|namespace| &namespace.key.name);
+        names.filter(|name| cluster_of_namespace(name).is_none()).cloned().collect()
+    }
+}
+
+/// One namespace in one cluster: its key, with the cluster as what it is in.
+fn place(cluster: &str, namespace: &str) -> ObjectKey {
+    NAMESPACES.key(cluster, namespace)
+}
+
+fn selects_namespaces(reach: &Reach) -> bool {
+    reach.namespace.is_empty() && ["Namespace", ANY_KIND].contains(&&*reach.kind)
+}
+
+fn work_name(namespace: &str) -> String {
+    Identity { group: "", kind: "Namespace", namespace: "", name: namespace }.work_name()
+}
+
+async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> Result<(), ApiError> {
+    let Context { registry, config, interpreter, clusters, .. } = context;
+    let (cache, cluster, name) = (registry.cache(), &place.namespace, &place.name);
+    let key = WORKS.key(&execution_namespace(cluster), &work_name(name));
+    let old = cache.get(&key);
+    if old.as_ref().is_some_and(|old| old.is_deleting()) {
+        return Ok(());
+    }
+    let Some(namespace) = cache.get(&NAMESPACES.key("", name)) else {
+        match old.filter(|work| work.meta.labels.value_of(CARRIES).is_some()) {
+            Some(work) if has_contents(context, &work, name) => queue.add_after(place, RECHECK_CONTENTS),
+            Some(work) => registry.remove(&work).await?,
+            None => {}
         }
         return Ok(());
     };
-    if namespace.is_deleting() || !config.scope.follows_everywhere(&namespace) {
+    let is_open = cache.get(&NAMESPACES.key("", &key.namespace)).is_some_and(|space| !space.is_deleting());
+    let is_wanted = is_open && !namespace.is_deleting() && config.scope.follows_everywhere(&namespace);
+    let Some(member) = clusters.get(&CLUSTERS.key("", cluster)).filter(|_| is_wanted) else { return Ok(()) };
+    let near = context.overrides.near("Namespace", &namespace.key);
+    let pause = near.pause().inspect(|pause| queue.add_after(place.clone(), *pause));
+    if old.as_ref().is_some_and(|old| pause.is_some() || links::binding_of(old).is_some()) {
         return Ok(());
     }
     let mut manifest = plan::content(namespace.value());
     interpreter.strip(&mut manifest);
-    let near = context.overrides.near("Namespace", &namespace.key);
-    let pause = near.pause().inspect(|pause| queue.add_after(name.clone(), *pause));
-    let writes = clusters.all().into_iter().map(async |(cluster, member)| {
-        let (space, old) = (execution_namespace(&cluster.name), existing.get(&*cluster.name));
-        let open = registry.cache().get(&NAMESPACES.key("", &space)).is_some_and(|space| !space.is_deleting());
-        if !open || old.is_some_and(|old| pause.is_some() || old.is_deleting() || links::binding_of(old).is_some()) {
+    let annotations = match near.apply(&member, &mut manifest) {
+        Ok(applied) => applied.into(),
+        Err(error) => {
+            let message = format!("cluster {cluster}: {}", error.message);
+            events::record(registry, &namespace, Severity::Warning, &error.reason, &message).await;
             return Ok(());
         }
-        let mut manifest = manifest.clone();
-        let annotations = match near.apply(&member, &mut manifest) {
-            Ok(applied) => applied.into(),
-            Err(error) => {
-                let message = format!("cluster {}: {}", cluster.name, error.message);
-                events::record(registry, &namespace, Severity::Warning, &error.reason, &message).await;
-                return Ok(());
-            }
-        };
-        let wanted =
-            Wanted { manifest, labels: [(CARRIES.into(), name.to_string())].into(), annotations, ..Wanted::default() };
-        works::write(registry, &WORKS.key(&space, &work_name), old, wanted).await
-    });
-    join_all(writes).await.into_iter().collect()
+    };
+    let wanted =
+        Wanted { manifest, labels: [(CARRIES.into(), name.to_string())].into(), annotations, ..Wanted::default() };
+    works::write(registry, &key, old.as_ref(), wanted).await
 }
 
 /// Whether the cluster of `work` still has Works for objects in `namespace`.
