@@ -43,7 +43,7 @@ pub(super) async fn serve(server: &ApiServer, request: &Request, path: &str) -> 
         }
         (false, &Method::GET) => {
             let authorities = server.keyring.current().ca.bundle_pem().into();
-            json!(Welcome { hub_id: hub_id(&server.registry)?, authorities })
+            json!(Welcome { hub_id: server.registry.hub_id()?, authorities })
         }
         _ => return Err(response::no_such_method()),
     };
@@ -79,7 +79,7 @@ async fn register(server: &ApiServer, user: &User, application: Application) -> 
 fn check_vacancy(registry: &Registry, asked: &Application, is_reserved: bool) -> Result<Option<Arc<Object>>, ApiError> {
     let (cache, name) = (registry.cache(), &asked.name);
     let taken = |why: String| Err(ApiError::new(409, "AlreadyExists", why));
-    if asked.id.is_empty() || asked.id == hub_id(registry)? {
+    if asked.id.is_empty() || asked.id == registry.hub_id()? {
         return Err(ApiError::bad_request(
             "the id must be the UID of a member's kube-system: a hub cannot join itself",
         ));
@@ -142,11 +142,6 @@ fn issue(server: &ApiServer, request: &str, subject: Subject) -> Result<Issued, 
     let pki = server.keyring.current();
     let certificate = request.sign(&pki.ca, &[Usage::DigitalSignature], LIFETIME).map_err(ApiError::internal)?;
     Ok(Issued { certificate, authorities: pki.ca.bundle_pem().into() })
-}
-
-fn hub_id(registry: &Registry) -> Result<String, ApiError> {
-    let system = NAMESPACES.key("", "kube-system");
-    Ok(registry.cache().get(&system).ok_or_else(|| ApiError::not_found(&system))?.meta.uid.to_string())
 }
 
 fn read<T: DeserializeOwned>(request: &Request) -> Result<T, ApiError> {

@@ -11,6 +11,12 @@ use crate::api::json::Json;
 use crate::api::well_known::{CLUSTER_NAMESPACE, CRDS, NAMESPACES, SERVICES, SYSTEM_NAMESPACE};
 
 impl Registry {
+    /// The UID of `kube-system`, which tells this hub from every other for as long as its data lives.
+    pub fn hub_id(&self) -> Result<String, ApiError> {
+        let system = NAMESPACES.key("", "kube-system");
+        Ok(self.cache().get(&system).ok_or_else(|| ApiError::not_found(&system))?.meta.uid.to_string())
+    }
+
     pub(super) async fn bootstrap(&self) -> Result<(), ApiError> {
         let names = ["default", "kube-system", "kube-public", "kube-node-lease", SYSTEM_NAMESPACE, CLUSTER_NAMESPACE];
         futures::future::try_join_all(names.map(|name| self.ensure(NAMESPACES.key("", name), json!({})))).await?;

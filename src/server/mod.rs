@@ -5,6 +5,10 @@
 mod address;
 mod capacity;
 mod fleet;
+mod in_process;
+mod leader;
+mod open_files;
+mod part;
 mod renewal;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,10 +17,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::part::Part;
 use crate::apiserver::{self, ApiServer};
 use crate::controllers;
 use crate::estimator::{self, Estimators, grpc::Remotes};
@@ -104,7 +108,8 @@ impl Server {
         let api = Part::spawn(stop_api, api.serve(listener));
 
         let stop_leading = CancellationToken::new();
-        let leading = lead(store.clone(), registry, keyring, config.controllers, estimators, stop_leading.clone());
+        let leading =
+            leader::run(store.clone(), registry, keyring, config.controllers, estimators, stop_leading.clone());
         Ok(Self {
             url,
             kubeconfig,
@@ -129,8 +134,8 @@ impl Server {
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
         let dead = tokio::select! {
             () = stop => None,
-            () = self.api.ended.cancelled() => Some("API server"),
-            () = self.controllers.ended.cancelled() => Some("controllers"),
+            () = self.api.ended() => Some("API server"),
+            () = self.controllers.ended() => Some("controllers"),
         };
         self.shutdown().await;
         match dead {
@@ -146,57 +151,5 @@ impl Server {
         self.api.stop().await;
         self.renewal.abort();
         self.store.close().await;
-    }
-}
-
-/// Runs the controllers during each term as the leader. Returns when told to stop, or if a controller has died.
-async fn lead(
-    store: Store,
-    registry: Registry,
-    keyring: Arc<Keyring>,
-    config: controllers::Config,
-    estimators: Arc<Estimators>,
-    stop: CancellationToken,
-) {
-    while let Some(term) = stop.run_until_cancelled(store.lead()).await {
-        tracing::debug!("leading");
-        let registry = registry.with_store(term.store());
-        let context = Arc::new(controllers::Context::new(registry.clone(), config.clone()));
-        tokio::select! {
-            () = term.lost() => {
-                tracing::warn!("lost the leadership; the controllers wait until it is back");
-                continue;
-            }
-            () = stop.cancelled() => {}
-            () = controllers::access::run(registry, keyring.clone()) => {}
-            () = controllers::run(context.clone()) => {}
-            () = fleet::run(context, estimators.clone()) => {}
-        }
-        return term.resign().await;
-    }
-}
-
-/// A task that is told to stop, also when this is dropped.
-struct Part {
-    stop: DropGuard,
-    ended: CancellationToken,
-    task: JoinHandle<()>,
-}
-
-impl Part {
-    fn spawn(stop: CancellationToken, work: impl Future<Output = ()> + Send + 'static) -> Self {
-        let ended = CancellationToken::new();
-        let running = ended.clone().drop_guard();
-        let task = tokio::spawn(async move {
-            let _running = running;
-            work.await;
-        });
-        Self { stop: stop.drop_guard(), ended, task }
-    }
-
-    async fn stop(self) {
-        drop(self.stop);
-        // A panic has been logged already.
-        self.task.await.ok();
     }
 }

@@ -1,0 +1,59 @@
+//! The hub as a push-mode agent sees it: this process's own cache and registry.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::agent::Hub;
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::karmada::cluster::ClusterStatus;
+use crate::api::karmada::work::WorkStatus;
+use crate::api::key::ObjectKey;
+use crate::api::object::Object;
+use crate::api::well_known::{CLUSTERS, WORK_FINALIZER, WORKS, execution_namespace};
+use crate::registry::Registry;
+
+pub struct InProcess {
+    registry: Registry,
+    id: String,
+    cluster: ObjectKey,
+    namespace: String,
+}
+
+impl InProcess {
+    pub fn new(registry: Registry, cluster: &str) -> Result<Self, ApiError> {
+        let (id, namespace) = (registry.hub_id()?, execution_namespace(cluster));
+        Ok(Self { registry, id, cluster: CLUSTERS.key("", cluster), namespace })
+    }
+}
+
+impl Hub for InProcess {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn cluster(&self) -> Option<Arc<Object>> {
+        self.registry.cache().get(&self.cluster)
+    }
+
+    fn work(&self, name: &str) -> Option<Arc<Object>> {
+        self.registry.cache().get(&WORKS.key(&self.namespace, name))
+    }
+
+    fn works(&self) -> Vec<Arc<Object>> {
+        self.registry.cache().snapshot(&WORKS).range(Some(&self.namespace), None).cloned().collect()
+    }
+
+    async fn report_cluster(&self, cluster: &Arc<Object>, status: ClusterStatus) -> Result<(), ApiError> {
+        self.registry.edit(cluster, |new| new.set(&["status"], json!(status))).await.map(drop)
+    }
+
+    async fn report_work(&self, work: &Arc<Object>, status: WorkStatus) -> Result<(), ApiError> {
+        self.registry.edit(work, |new| new.set(&["status"], json!(status))).await.map(drop)
+    }
+
+    async fn release_work(&self, work: &Arc<Object>) -> Result<(), ApiError> {
+        self.registry.set_finalizer(work, WORK_FINALIZER, false).await.map(drop)
+    }
+}

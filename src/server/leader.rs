@@ -1,0 +1,39 @@
+//! Runs the controllers and the push-mode agents during each term as the leader, on that term's fenced store.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::fleet;
+use crate::controllers;
+use crate::estimator::Estimators;
+use crate::pki::Keyring;
+use crate::registry::Registry;
+use crate::store::Store;
+
+/// Returns when told to stop, or if a controller has died.
+pub async fn run(
+    store: Store,
+    registry: Registry,
+    keyring: Arc<Keyring>,
+    config: controllers::Config,
+    estimators: Arc<Estimators>,
+    stop: CancellationToken,
+) {
+    while let Some(term) = stop.run_until_cancelled(store.lead()).await {
+        tracing::debug!("leading");
+        let registry = registry.with_store(term.store());
+        let context = Arc::new(controllers::Context::new(registry.clone(), config.clone()));
+        tokio::select! {
+            () = term.lost() => {
+                tracing::warn!("lost the leadership; the controllers wait until it is back");
+                continue;
+            }
+            () = stop.cancelled() => {}
+            () = controllers::access::run(registry, keyring.clone()) => {}
+            () = controllers::run(context.clone()) => {}
+            () = fleet::run(context, estimators.clone()) => {}
+        }
+        return term.resign().await;
+    }
+}
