@@ -17,6 +17,7 @@ mod remove;
 mod send;
 mod thresholds;
 pub mod tunnel;
+mod turns;
 mod works;
 
 use std::sync::Arc;
@@ -126,7 +127,10 @@ impl<H: Hub> Agent<H> {
     /// Runs until it is dropped.
     pub async fn run(self) {
         let reinterpreted = self.interpreter.on_change(|kind| self.copies.revisit(kind));
-        tokio::join!(reinterpreted, self.check_health(), self.queue.run(WORKERS, |name| self.reconcile(name)));
+        let namespace_of = |name: &Arc<str>| self.hub.work(name).and_then(|work| turns::namespace_of(&work));
+        let working =
+            self.queue.run_by(|name| namespace_of(name).unwrap_or_default(), WORKERS, |name| self.reconcile(name));
+        tokio::join!(reinterpreted, self.check_health(), working);
     }
 }
 

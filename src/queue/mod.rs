@@ -2,8 +2,11 @@
 //!
 //! A key waits at most once however often it is added, and is never worked on twice at the same time. A key that is
 //! added while it is being worked on is worked on again. A failure, or a panic, is retried with a growing delay.
+//! Namespaces take turns, so that a busy one does not starve the others.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+mod turns;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
 use std::panic::AssertUnwindSafe;
@@ -20,7 +23,9 @@ use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use self::turns::Turns;
 use crate::api::error::ApiError;
+use crate::api::key::{Collection, ObjectKey};
 use crate::metrics::{self, Label};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
@@ -35,9 +40,24 @@ static RETRIES: LazyLock<Family<Label, Counter>> =
 static TURNS: LazyLock<Family<Label, Histogram>> =
     LazyLock::new(|| metrics::durations("workqueue_work_duration_seconds", "Time that a turn took"));
 
-pub trait Key: Clone + Ord + Hash + Display + Send + 'static {}
+pub trait Key: Clone + Ord + Hash + Display + Send + 'static {
+    /// Whose turn it uses.
+    fn namespace(&self) -> Arc<str> {
+        Arc::default()
+    }
+}
 
-impl<K: Clone + Ord + Hash + Display + Send + 'static> Key for K {}
+impl Key for ObjectKey {
+    fn namespace(&self) -> Arc<str> {
+        self.namespace.clone()
+    }
+}
+
+impl Key for Collection {}
+
+impl Key for Arc<str> {}
+
+impl Key for &'static str {}
 
 /// Clones share one queue.
 pub struct Queue<K>(Arc<Shared<K>>);
@@ -49,8 +69,9 @@ struct Shared<K> {
 }
 
 struct State<K> {
-    ready: VecDeque<K>,
-    /// In `ready`, or to be put there when its current turn ends.
+    /// Ready for a turn. `run` sorts them by namespace, since `add` is called inside each write.
+    arrived: Vec<K>,
+    /// Ready, or to be so when its current turn ends.
     wanted: HashSet<K>,
     running: HashSet<K>,
     timers: BTreeSet<(Instant, K)>,
@@ -76,7 +97,7 @@ impl<K: Key> Queue<K> {
     /// `name` is the loop's, for the log and the metrics.
     pub fn new(name: &'static str) -> Self {
         let state = State {
-            ready: VecDeque::new(),
+            arrived: Vec::new(),
             wanted: HashSet::new(),
             running: HashSet::new(),
             timers: BTreeSet::new(),
@@ -100,26 +121,40 @@ impl<K: Key> Queue<K> {
 
     /// Works on up to `workers` keys at once, until it is dropped. Writes that are in flight together share a commit,
     /// so a loop that writes wants many more workers than there are cores.
+    ///
+    /// A quarter as many again stand by for namespaces that have no turn running, in case one namespace's turns all hang.
     pub async fn run<F>(&self, workers: usize, work: impl Fn(K) -> F)
     where
         F: Future<Output = Result<(), ApiError>>,
     {
-        let mut turns = FuturesUnordered::new();
+        self.run_by(K::namespace, workers, work).await;
+    }
+
+    /// The same, for keys that do not tell their namespace themselves.
+    pub async fn run_by<F>(&self, namespace_of: impl Fn(&K) -> Arc<str>, workers: usize, work: impl Fn(K) -> F)
+    where
+        F: Future<Output = Result<(), ApiError>>,
+    {
+        let (mut ready, mut turns) = (Turns::new(), FuturesUnordered::new());
         loop {
-            while turns.len() < workers {
-                let Some(key) = self.0.state.lock().take() else { break };
+            let arrived = std::mem::take(&mut self.0.state.lock().arrived);
+            arrived.into_iter().for_each(|key| ready.push(namespace_of(&key), key));
+            while turns.len() < workers + workers / 4 {
+                let Some((namespace, key)) = ready.begin(turns.len() >= workers) else { break };
+                self.0.state.lock().begin(&key);
                 // Boxed, so that an idle loop holds no room for its largest turn.
                 let turn = AssertUnwindSafe(Box::pin(work(key.clone()))).catch_unwind();
                 let began = Instant::now();
-                turns.push(
-                    turn.map(move |outcome| {
-                        (key, began, outcome.unwrap_or_else(|_| Err(ApiError::internal("a panic"))))
-                    }),
-                );
+                turns.push(turn.map(move |outcome| {
+                    (namespace, key, began, outcome.unwrap_or_else(|_| Err(ApiError::internal("a panic"))))
+                }));
             }
             let next_timer = self.0.state.lock().timers.first().map(|(due, _)| *due);
             tokio::select! {
-                Some((key, began, outcome)) = turns.next() => self.finish(key, began, outcome),
+                Some((namespace, key, began, outcome)) = turns.next() => {
+                    ready.end(&namespace);
+                    self.finish(key, began, outcome);
+                }
                 () = self.0.changed.notified() => {}
                 () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {
                     self.0.state.lock().ring_timers();
@@ -136,7 +171,7 @@ impl<K: Key> Queue<K> {
         let mut state = self.0.state.lock();
         state.running.remove(&key);
         if state.wanted.contains(&key) {
-            state.ready.push_back(key.clone());
+            state.arrived.push(key.clone());
         }
         let Err(error) = outcome else {
             state.failures.remove(&key);
@@ -161,7 +196,7 @@ impl<K: Key> State<K> {
         }
         self.depth.inc();
         if !self.running.contains(&key) {
-            self.ready.push_back(key);
+            self.arrived.push(key);
         }
     }
 
@@ -186,18 +221,19 @@ impl<K: Key> State<K> {
         }
     }
 
-    fn take(&mut self) -> Option<K> {
-        let key = self.ready.pop_front()?;
-        self.wanted.remove(&key);
+    fn begin(&mut self, key: &K) {
+        self.wanted.remove(key);
         self.depth.dec();
         self.running.insert(key.clone());
-        Some(key)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::well_known::SECRETS;
+
+    impl Key for u32 {}
 
     /// Runs the queue for a minute of paused time. Each turn takes 10 ms; returns when each began, in milliseconds.
     async fn turns(queue: &Queue<u32>, act: impl Fn(u32, usize) -> Result<(), ApiError>) -> Vec<(u32, u128)> {
@@ -234,6 +270,35 @@ mod tests {
             _ => Ok(()),
         });
         assert_eq!(seen.await, [(1, 0), (1, 15), (1, 25), (1, 55)]);
+    }
+
+    /// The order in which turns begin, if `keys` are added at the start. Those in the namespace `stuck` never end.
+    async fn order(workers: usize, keys: &str) -> String {
+        let (queue, seen) = (Queue::new("test"), Mutex::new(Vec::new()));
+        let keys = keys.split(' ').filter_map(|key| key.split_once('/'));
+        keys.for_each(|(namespace, name)| queue.add(SECRETS.key(namespace, name)));
+        let run = queue.run(workers, async |key| {
+            seen.lock().push(format!("{}/{}", key.namespace, key.name));
+            match (&*key.namespace, &*key.name) {
+                ("stuck", "4") => ["late", "later"].into_iter().for_each(|name| queue.add(SECRETS.key("b", name))),
+                ("a", "2") => queue.add(SECRETS.key("c", "late")),
+                _ => {}
+            }
+            if *key.namespace == *"stuck" { std::future::pending().await } else { Ok(()) }
+        });
+        tokio::time::timeout(Duration::from_secs(60), run).await.unwrap_err();
+        seen.into_inner().join(" ")
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn namespaces_take_turns_and_a_newcomer_waits_for_one_round_at_most() {
+        assert_eq!(order(1, "a/1 a/2 a/3 a/4 a/5 b/1 b/2 /1").await, "a/1 b/1 /1 a/2 b/2 a/3 c/late a/4 a/5");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_namespace_whose_turns_hang_does_not_stop_the_others() {
+        let seen = order(4, "stuck/1 stuck/2 stuck/3 stuck/4 stuck/5").await;
+        assert_eq!(seen, "stuck/1 stuck/2 stuck/3 stuck/4 b/late b/later");
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,0 +1,53 @@
+//! The keys that are ready, and whose turn it is. Namespaces take turns, and each one's keys go in their order.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+pub(super) type Namespace = Arc<str>;
+
+pub(super) struct Turns<K> {
+    /// Of the namespaces that have a key waiting or running.
+    lanes: HashMap<Namespace, Lane<K>>,
+    /// Those that have a key waiting.
+    order: VecDeque<Namespace>,
+}
+
+struct Lane<K> {
+    waiting: VecDeque<K>,
+    running: usize,
+}
+
+impl<K> Turns<K> {
+    pub fn new() -> Self {
+        Self { lanes: HashMap::new(), order: VecDeque::new() }
+    }
+
+    pub fn push(&mut self, namespace: Namespace, key: K) {
+        let lane = self.lanes.entry(namespace.clone()).or_insert(Lane { waiting: VecDeque::new(), running: 0 });
+        if lane.waiting.is_empty() {
+            self.order.push_back(namespace);
+        }
+        lane.waiting.push_back(key);
+    }
+
+    /// The next key, which counts as running until [`Turns::end`]. `only_idle` passes over namespaces that have one running.
+    pub fn begin(&mut self, only_idle: bool) -> Option<(Namespace, K)> {
+        let place = self.order.iter().position(|namespace| !only_idle || self.lanes[namespace].running == 0)?;
+        let namespace = self.order.remove(place)?;
+        let lane = self.lanes.get_mut(&namespace)?;
+        let key = lane.waiting.pop_front()?;
+        lane.running += 1;
+        if !lane.waiting.is_empty() {
+            self.order.push_back(namespace.clone());
+        }
+        Some((namespace, key))
+    }
+
+    pub fn end(&mut self, namespace: &str) {
+        let Some(lane) = self.lanes.get_mut(namespace) else { return };
+        lane.running -= 1;
+        if lane.running == 0 && lane.waiting.is_empty() {
+            self.lanes.remove(namespace);
+        }
+    }
+}
