@@ -69,6 +69,7 @@ impl Registry {
             }
         };
         let changes = self.cache().watch(collection, after).map_err(|_| too_old(after))?;
+        let changes = changes.within(&target.namespace, &target.name);
         Ok(Watcher {
             registry: self.clone(),
             target,

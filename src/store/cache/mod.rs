@@ -3,6 +3,7 @@
 //! One publisher, the back end, applies changes in revision order. Readers take snapshots that
 //! later changes do not touch, and never hold the publisher up.
 
+mod bells;
 mod shelf;
 #[cfg(test)]
 mod tests;
@@ -148,8 +149,8 @@ impl Cache {
     pub fn watch(&self, collection: &Collection, after: Revision) -> Result<Watch, Compacted> {
         let mut state = self.0.state.write();
         state.since(collection, after).map(drop)?;
-        let bell = state.shelf(collection).bell.subscribe();
-        Ok(Watch::new(self.clone(), collection.clone(), after, bell))
+        state.shelf(collection);
+        Ok(Watch::new(self.clone(), collection.clone(), after))
     }
 
     /// Calls `callback` with every existing object as a creation, and then with each change, in

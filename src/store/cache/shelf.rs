@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use imbl::OrdMap;
-use tokio::sync::watch;
 
 use super::Change;
+use super::bells::Bells;
 use crate::api::key::{Collection, ObjectKey, Revision};
 use crate::api::object::Object;
 
@@ -27,8 +27,7 @@ pub type Objects = OrdMap<ObjectKey, Arc<Object>>;
 pub struct Shelf {
     pub objects: Objects,
     pub oldest: Revision,
-    /// Rung at each change, for the watches.
-    pub bell: watch::Sender<()>,
+    pub bells: Bells,
     history: VecDeque<(Instant, Change)>,
     object_bytes: usize,
     history_bytes: usize,
@@ -47,7 +46,7 @@ impl Shelf {
         Self {
             objects: Objects::new(),
             oldest,
-            bell: watch::Sender::new(()),
+            bells: Bells::default(),
             history: VecDeque::new(),
             object_bytes: 0,
             history_bytes: 0,
@@ -60,7 +59,7 @@ impl Shelf {
         self.history_bytes += weight(change);
         self.history.push_back((now, change.clone()));
         self.trim(now);
-        self.bell.send_replace(());
+        self.bells.ring(change.key(), change.revision);
     }
 
     /// Swaps in `fresh`, drops the history, and returns the difference.
@@ -83,7 +82,7 @@ impl Shelf {
         self.oldest = revision;
         self.history.clear();
         self.history_bytes = 0;
-        self.bell.send_replace(());
+        self.bells.ring_all();
         changes
     }
 

@@ -95,6 +95,41 @@ fn a_watch_that_falls_behind_the_history_is_compacted() {
 }
 
 #[test]
+fn a_narrow_watch_gets_only_its_own_changes_and_is_not_left_behind_by_the_others() {
+    let cache = Cache::new();
+    let scopes = [("a", ""), ("", "1"), ("a", "1"), ("c", "")];
+    let mut watches =
+        scopes.map(|(namespace, name)| cache.watch(&maps(), Revision(0)).unwrap().within(namespace, name));
+    ["a/1", "a/2", "b/1"].into_iter().for_each(|path| write(&cache, key(path), Some(0)));
+    assert_eq!(watches.each_mut().map(|watch| drain(watch).unwrap()), [vec![1, 2], vec![1, 3], vec![1], vec![]]);
+
+    (0..2 * HISTORY_CHANGES).for_each(|_| write(&cache, key("b/big"), Some(HISTORY_BYTES / 16)));
+    let quiet = cache.revision();
+    ["a/1", "b/2"].into_iter().for_each(|path| write(&cache, key(path), Some(0)));
+    assert_eq!(watches.each_mut().map(Watch::progress), [quiet, quiet, quiet, cache.revision()]);
+    let next = || vec![quiet.0 + 1];
+    assert_eq!(watches.each_mut().map(|watch| drain(watch).unwrap()), [next(), next(), next(), vec![]]);
+
+    cache.load(Vec::new(), Revision(1000));
+    assert!(watches.iter_mut().all(|watch| drain(watch).is_err()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_of_watches_gets_one_change_at_once_and_those_on_its_heels_in_a_batch() {
+    let cache = Cache::new();
+    let mut crowd = Vec::from_iter((0..1000).map(|_| cache.watch(&maps(), Revision(0)).unwrap()));
+    let mut all_get = |expected: &[u64]| crowd.iter_mut().for_each(|watch| assert_eq!(drain(watch).unwrap(), expected));
+    all_get(&[]);
+    write(&cache, key("a/1"), Some(0));
+    all_get(&[1]);
+    write(&cache, key("a/1"), Some(1));
+    all_get(&[]);
+    write(&cache, key("a/1"), Some(2));
+    tokio::time::advance(std::time::Duration::from_millis(10)).await;
+    all_get(&[2, 3]);
+}
+
+#[test]
 fn history_expires_but_a_watch_that_missed_nothing_goes_on() {
     let cache = Cache::new();
     write(&cache, key("a/1"), Some(0));
