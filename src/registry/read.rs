@@ -8,6 +8,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::{Registry, Target};
 use crate::api::error::ApiError;
+use crate::api::json::Json;
 use crate::api::key::{ObjectKey, Revision};
 use crate::api::object::Object;
 use crate::api::resource::Resource;
@@ -100,7 +101,9 @@ impl Registry {
         tokio::time::timeout(CATCH_UP, self.cache().reached(revision)).await.map_err(|_| {
             let message =
                 format!("Timeout: Too large resource version: {revision}, current: {}", self.cache().revision());
-            ApiError::new(504, "Timeout", message).because("ResourceVersionTooLarge", "Too large resource version", "")
+            let mut error = ApiError::new(504, "Timeout", message);
+            error.details.set(&["retryAfterSeconds"], 1);
+            error.because("ResourceVersionTooLarge", "Too large resource version", "")
         })
     }
 }
