@@ -9,6 +9,7 @@ mod rbac;
 mod reviews;
 mod service_account;
 mod signing_requests;
+mod token_request;
 
 use std::sync::{Arc, LazyLock};
 

@@ -1,12 +1,13 @@
 //! What is served, in the two forms that clients ask for: one document for each group and version, or all in one.
 
+mod remote;
+
 use std::cmp::Reverse;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::accept::{Accepted, Form};
-use super::aggregated;
 use super::pipeline::Request;
 use super::resources::{self, Subresource};
 use super::response::{self, Response};
@@ -35,7 +36,7 @@ pub(super) fn serve(
     let (core, named): (Vec<_>, Vec<_>) = groups(catalog).into_iter().partition(|group| group.name.is_empty());
     let summaries = || {
         let mut groups = Vec::from_iter(named.iter().map(Group::summary));
-        aggregated::add_summaries(aggregator, &mut groups);
+        remote::add_summaries(aggregator, &mut groups);
         groups
     };
     let find = |name| named.iter().find(|group| group.name == name);
@@ -43,7 +44,7 @@ pub(super) fn serve(
     if accepted.form == Form::AggregatedDiscovery {
         let mut items = Vec::from_iter(if segments == ["api"] { &core } else { &named }.iter().map(Group::aggregated));
         if segments == ["apis"] {
-            aggregated::add_details(aggregator, &mut items);
+            remote::add_details(aggregator, &mut items);
         }
         let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
         return Ok(response::whole(StatusCode::OK, AGGREGATED, list.to_string()));
