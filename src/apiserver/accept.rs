@@ -3,7 +3,11 @@
 use http::HeaderMap;
 use http::header::ACCEPT;
 
+use super::query::Query;
 use crate::api::error::ApiError;
+
+/// The API version of tables and of metadata.
+pub const META: &str = "meta.k8s.io/v1";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Accepted {
@@ -43,6 +47,16 @@ impl Accepted {
             let message = "only the following media types are accepted: application/json, application/yaml";
             ApiError::new(406, "NotAcceptable", message)
         })
+    }
+}
+
+/// What a table's row should carry of its object.
+pub fn row_object(query: &Query) -> Result<Option<Form>, ApiError> {
+    match query.get("includeObject") {
+        None | Some("Metadata") => Ok(Some(Form::Metadata)),
+        Some("Object") => Ok(Some(Form::Plain)),
+        Some("None") => Ok(None),
+        Some(_) => Err(ApiError::bad_request("includeObject must be Metadata, Object or None")),
     }
 }
 

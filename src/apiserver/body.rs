@@ -12,18 +12,31 @@ use crate::api::codec::{self, Decoded};
 use crate::api::error::ApiError;
 
 const LIMIT: usize = 3 << 20;
+/// The limit on writes in flight is enough to bound the bodies up to this size.
+const SMALL: usize = 64 << 10;
 const DISCARD_FOR: Duration = Duration::from_secs(5);
 
-pub(super) async fn read(incoming: &mut Incoming) -> Result<Bytes, ApiError> {
+/// `admit` is asked for room before a large body is held.
+pub(super) async fn read(
+    incoming: &mut Incoming,
+    mut admit: impl FnMut(usize) -> Result<(), ApiError>,
+) -> Result<Bytes, ApiError> {
     let too_large = || ApiError::too_large(format!("Request entity too large: limit is {LIMIT} bytes"));
-    let declared = usize::try_from(incoming.size_hint().lower()).ok().filter(|size| *size <= LIMIT);
+    let declared =
+        usize::try_from(incoming.size_hint().lower()).ok().filter(|size| *size <= LIMIT).ok_or_else(too_large)?;
+    if declared > SMALL {
+        admit(declared)?;
+    }
     // Copied into one buffer as it comes: a list of tiny frames would cost many times their size.
-    let mut body = Vec::with_capacity(declared.ok_or_else(too_large)?);
+    let mut body = Vec::with_capacity(declared);
     while let Some(frame) = incoming.frame().await {
         let frame = frame.map_err(|error| ApiError::bad_request(format!("cannot read the request body: {error}")))?;
         let Some(data) = frame.data_ref() else { continue };
         if body.len() + data.len() > LIMIT {
             return Err(too_large());
+        }
+        if body.len() + data.len() > SMALL.max(declared) {
+            admit(LIMIT)?;
         }
         body.extend_from_slice(data);
     }

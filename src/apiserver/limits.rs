@@ -1,50 +1,183 @@
-//! Caps the requests in flight. One over the cap is refused at once, so that waiting requests cannot pile up.
+//! Caps the requests in flight, the open watches and the bytes of large bodies, and shares each cap out.
+//!
+//! One over a cap is refused at once, so that waiting requests cannot pile up. A tenant gets no more once it holds twice
+//! what is still free. So one alone gets two thirds, there is room for the next, and busy ones tend to equal shares.
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::action::Action;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::user::User;
 
-pub(super) struct InFlight {
-    reads: Semaphore,
-    writes: Semaphore,
+const MAX_WATCHES: usize = 30_000;
+const MAX_BODY_BYTES: usize = 48 << 20;
+
+pub(super) struct Limits {
+    reads: Arc<Pool>,
+    writes: Arc<Pool>,
+    watches: Arc<Pool>,
+    bodies: Arc<Pool>,
 }
 
-impl InFlight {
+/// What one request holds, until it is dropped.
+pub(super) struct Slot {
+    request: Claim,
+    body: Option<Claim>,
+}
+
+/// Requests are admitted after authorization, so nobody can use up the share of a namespace that is not theirs.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Tenant {
+    Namespace(Arc<str>),
+    /// For requests that name no namespace.
+    User(Arc<str>),
+}
+
+struct Pool {
+    what: &'static str,
+    size: usize,
+    taken: Mutex<Taken>,
+}
+
+#[derive(Default)]
+struct Taken {
+    total: usize,
+    by_tenant: HashMap<Tenant, usize>,
+}
+
+struct Claim {
+    pool: Arc<Pool>,
+    tenant: Tenant,
+    amount: usize,
+}
+
+impl Limits {
     /// Zero means no limit.
-    pub(super) fn new(reads: u32, writes: u32) -> Self {
-        let slots = |limit| Semaphore::new(if limit == 0 { Semaphore::MAX_PERMITS } else { limit as usize });
-        Self { reads: slots(reads), writes: slots(writes) }
+    pub fn new(reads: u32, writes: u32) -> Self {
+        let pool = |what, size| Arc::new(Pool { what, size, taken: Mutex::default() });
+        let slots = |limit| if limit == 0 { usize::MAX } else { limit as usize };
+        Self {
+            reads: pool("reads in flight", slots(reads)),
+            writes: pool("writes in flight", slots(writes)),
+            watches: pool("open watches", MAX_WATCHES),
+            bodies: pool("bytes of large bodies in flight", MAX_BODY_BYTES),
+        }
     }
 
-    /// A slot, to hold while the request is worked on. A watch takes none: it would never give it back.
-    pub(super) fn admit(&self, action: &Action) -> Result<Option<SemaphorePermit<'_>>, ApiError> {
-        if action.verb == "watch" {
-            return Ok(None);
-        }
-        let slots = if action.is_read() { &self.reads } else { &self.writes };
-        slots.try_acquire().map(Some).map_err(|_| {
-            let mut error = ApiError::new(429, "TooManyRequests", "Too many requests, please try again later.");
-            error.details.set(&["retryAfterSeconds"], 1);
-            error
-        })
+    pub fn admit(&self, user: &User, action: &Action) -> Result<Slot, ApiError> {
+        let tenant = match action.namespace() {
+            "" => Tenant::User(user.username.as_str().into()),
+            namespace => Tenant::Namespace(namespace.into()),
+        };
+        let pool = match &*action.verb {
+            "watch" => &self.watches,
+            _ if action.is_read() => &self.reads,
+            _ => &self.writes,
+        };
+        Ok(Slot { request: pool.claim(tenant, 1)?, body: None })
     }
+
+    /// Adds room for a large body to a slot that has none.
+    pub fn admit_body(&self, slot: &mut Slot, bytes: usize) -> Result<(), ApiError> {
+        if slot.body.is_none() {
+            slot.body = Some(self.bodies.claim(slot.request.tenant.clone(), bytes)?);
+        }
+        Ok(())
+    }
+}
+
+impl Pool {
+    fn claim(self: &Arc<Self>, tenant: Tenant, amount: usize) -> Result<Claim, ApiError> {
+        let Self { what, size, .. } = &**self;
+        let mut taken = self.taken.lock();
+        let (free, held) = (size - taken.total, taken.by_tenant.get(&tenant).copied().unwrap_or(0));
+        if amount > free {
+            return Err(too_many(format_args!("the server is at its limit of {size} {what}")));
+        }
+        if held / 2 >= free {
+            return Err(too_many(format_args!("{tenant} has its share of the server's {size} {what}")));
+        }
+        taken.total += amount;
+        taken.by_tenant.insert(tenant.clone(), held + amount);
+        Ok(Claim { pool: self.clone(), tenant, amount })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut taken = self.pool.taken.lock();
+        taken.total -= self.amount;
+        match taken.by_tenant.get_mut(&self.tenant) {
+            Some(held) if *held > self.amount => *held -= self.amount,
+            _ => drop(taken.by_tenant.remove(&self.tenant)),
+        }
+    }
+}
+
+impl Display for Tenant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Namespace(name) => write!(f, "the namespace {name:?}"),
+            Self::User(name) => write!(f, "the user {name:?}"),
+        }
+    }
+}
+
+pub(super) fn too_many(why: impl Display) -> ApiError {
+    let mut error = ApiError::new(429, "TooManyRequests", format!("Too many requests, please try again later: {why}"));
+    error.details.set(&["retryAfterSeconds"], 1);
+    error
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
     use super::*;
     use crate::apiserver::action::ResourceTarget;
 
+    fn admit(limits: &Limits, user: &str, verb: &'static str, namespace: &str) -> Option<Slot> {
+        let user = User { username: user.into(), ..User::default() };
+        limits.admit(&user, &Action::on(verb, ResourceTarget::new("", "pods").within(namespace))).ok()
+    }
+
     #[test]
-    fn reads_and_writes_have_their_own_slots_and_watches_need_none() {
-        let limits = InFlight::new(1, 1);
-        let admit = |verb| limits.admit(&Action::on(verb, ResourceTarget::new("", "pods"))).map_err(|error| error.code);
-        let read = admit("list").unwrap();
-        let _write = admit("create").unwrap();
-        assert_eq!(["get", "delete", "watch"].map(|verb| admit(verb).err()), [Some(429), Some(429), None]);
+    fn reads_writes_and_watches_have_their_own_slots() {
+        let limits = Limits::new(1, 1);
+        let admits = |verb| admit(&limits, "ann", verb, "shop");
+        let (read, _write) = (admits("list").unwrap(), admits("create").unwrap());
+        assert_eq!(["get", "delete", "watch"].map(|verb| admits(verb).is_some()), [false, false, true]);
         drop(read);
-        assert_eq!(["get", "delete"].map(|verb| admit(verb).err()), [None, Some(429)]);
+        assert_eq!(["get", "delete"].map(|verb| admits(verb).is_some()), [true, false]);
+    }
+
+    #[test]
+    fn each_tenant_that_takes_all_it_can_leaves_room_for_the_next() {
+        let limits = Limits::new(200, 0);
+        let greedy = |(user, namespace)| Vec::from_iter(std::iter::from_fn(|| admit(&limits, user, "get", namespace)));
+        let held = [("ann", "a"), ("bob", "a"), ("ann", "b"), ("ann", ""), ("bob", "")].map(greedy);
+        assert_eq!(held.each_ref().map(Vec::len), [134, 0, 44, 15, 5]);
+        drop(held);
+        let taken = limits.reads.taken.lock();
+        assert_eq!((taken.total, taken.by_tenant.len()), (0, 0));
+    }
+
+    #[test]
+    fn a_late_tenant_gains_an_equal_share_though_the_first_always_asks_first() {
+        let (limits, mut running) = (Limits::new(0, 200), VecDeque::new());
+        for _ in 0..1000 {
+            running.pop_front();
+            for namespace in ["first", "late"] {
+                let slots = std::iter::from_fn(|| admit(&limits, "ann", "create", namespace));
+                running.extend(slots.map(|slot| (namespace, slot)));
+            }
+        }
+        let late = running.iter().filter(|(namespace, _)| *namespace == "late").count();
+        assert!(late.abs_diff(running.len() - late) <= 4, "{late} of {}", running.len());
     }
 }

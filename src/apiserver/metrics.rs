@@ -30,6 +30,7 @@ static OBJECTS: LazyLock<Family<[(&str, String); 1], Gauge>> =
     LazyLock::new(|| register("apiserver_storage_objects", "Stored objects"));
 static REVISION: LazyLock<Gauge> =
     LazyLock::new(|| register("flotilla_store_revision", "The latest revision in this replica's cache"));
+static TASKS: LazyLock<Gauge> = LazyLock::new(|| register("flotilla_tasks", "Live asynchronous tasks"));
 
 /// One request, from its arrival to its reply.
 pub(super) struct Measurement {
@@ -59,6 +60,7 @@ impl Measurement {
 pub(super) fn serve(cache: &Cache) -> Response {
     let (revision, snapshots) = cache.everything();
     REVISION.set(revision.0.cast_signed());
+    TASKS.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     OBJECTS.clear();
     for snapshot in snapshots {
         let count = snapshot.len().try_into().unwrap_or(i64::MAX);

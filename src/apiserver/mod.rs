@@ -13,6 +13,7 @@ mod body;
 mod cluster_proxy;
 mod discovery;
 mod enrolment;
+mod events;
 mod health;
 mod limits;
 mod listener;
@@ -81,7 +82,7 @@ pub struct ApiServer {
     audit: Option<audit::Audit>,
     aggregator: Aggregator,
     members: Members,
-    in_flight: limits::InFlight,
+    limits: limits::Limits,
     openapi: openapi::Documents,
     keyring: Arc<Keyring>,
     leaving: CancellationToken,
@@ -102,7 +103,7 @@ impl ApiServer {
             access: access::Access::install(&registry, keyring.current()).await?,
             aggregator: extension::install(&registry, keyring.subscribe()).await?,
             members: Members::new(registry.clone(), keyring.subscribe()),
-            in_flight: limits::InFlight::new(options.max_reads_in_flight, options.max_writes_in_flight),
+            limits: limits::Limits::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
             registry,
             keyring,

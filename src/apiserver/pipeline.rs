@@ -66,6 +66,7 @@ impl ApiServer {
         let authenticated = user.map(|user| request.user = user);
         self.begin_audit(request, peer);
         authenticated?;
+        peer.make_known()?;
         if let Some(other) = access::impersonate(&self.access.rbac, &request.user, &request.head.headers)? {
             request.trail.iter_mut().for_each(|trail| trail.note_impersonation(&other));
             request.user = Arc::new(other);
@@ -80,9 +81,9 @@ impl ApiServer {
             return response;
         }
         // After authorization, so that someone without rights cannot take the slots.
-        let slot = self.in_flight.admit(&request.action)?;
+        let mut slot = self.limits.admit(&request.user, &request.action)?;
         if !request.action.is_read() {
-            request.body = body::read(incoming).await?;
+            request.body = body::read(incoming, |bytes| self.limits.admit_body(&mut slot, bytes)).await?;
             request.trail = request.trail.take().map(|trail| trail.with_body(request));
         }
         if let Some(cluster) = cluster_proxy::cluster_of(request, "proxy") {
@@ -94,7 +95,10 @@ impl ApiServer {
             drop(slot);
             return Box::pin(call.serve(self, request)).await;
         }
-        self.route(request).await
+        let mut response = self.route(request).await?;
+        // The listener keeps it for as long as a long reply takes to send.
+        response.extensions_mut().insert(Arc::new(slot));
+        Ok(response)
     }
 
     fn begin_audit(&self, request: &mut Request, peer: &Peer) {

@@ -1,5 +1,6 @@
 //! Replies: whole ones, streamed ones, and errors as a `Status`.
 
+use std::collections::HashSet;
 use std::io;
 
 use bytes::Bytes;
@@ -23,9 +24,14 @@ pub const JSON: &str = "application/json";
 pub const YAML: &str = "application/yaml";
 pub const TEXT: &str = "text/plain; charset=utf-8";
 
-/// Clients limit the size of headers, and one request can hold thousands of unknown fields.
-const MAX_WARNINGS: usize = 50;
-const MAX_WARNING_CHARS: usize = 512;
+/// For all together, as in Kubernetes. Clients limit the size of headers, and a request can hold thousands of unknown fields.
+const MAX_WARNING_CHARS: usize = 4096;
+/// What each warning is cut to, if they do not all fit whole.
+const SHORT_WARNING_CHARS: usize = 256;
+
+/// In the extensions of a reply that another server makes.
+#[derive(Clone)]
+pub struct Relayed;
 
 pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     with_head(code, content_type, Either::Left(Full::new(body.into())))
@@ -37,12 +43,18 @@ pub fn streamed(content_type: &'static str, chunks: impl Stream<Item = Bytes> + 
     with_head(StatusCode::OK, content_type, Either::Right(frames.boxed_unsync()))
 }
 
+/// The start of a list's JSON: all of `head`, and then `field` up to its first item.
+pub fn list_opening(head: &Value, field: &str) -> String {
+    format!(r#"{},"{field}":["#, head.to_string().strip_suffix('}').unwrap_or_default())
+}
+
 /// Another server's reply. If that breaks off, or this server is `stopping`, it breaks off too, so that the client
 /// does not take half a log for the whole.
-pub fn relayed<B>(reply: http::Response<B>, stopping: CancellationToken) -> Response
+pub fn relayed<B>(mut reply: http::Response<B>, stopping: CancellationToken) -> Response
 where
     B: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static,
 {
+    reply.extensions_mut().insert(Relayed);
     reply.map(|body| {
         let start = (Box::pin(BodyStream::new(body)), stopping);
         let frames = stream::try_unfold(start, |(mut frames, stopping)| async move {
@@ -97,9 +109,16 @@ pub fn no_such_method() -> ApiError {
 
 /// Adds the warnings that kubectl prints.
 pub fn warn(response: &mut Response, warnings: &[String]) {
-    for warning in warnings.iter().take(MAX_WARNINGS) {
-        let text: String =
-            warning.chars().take(MAX_WARNING_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let mut seen = HashSet::new();
+    let distinct = Vec::from_iter(warnings.iter().filter(|warning| !warning.is_empty() && seen.insert(*warning)));
+    let all_fit = distinct.iter().map(|warning| warning.chars().count()).sum::<usize>() <= MAX_WARNING_CHARS;
+    let (longest, mut written) = (if all_fit { MAX_WARNING_CHARS } else { SHORT_WARNING_CHARS }, 0);
+    for warning in distinct {
+        if written >= MAX_WARNING_CHARS {
+            break;
+        }
+        let text: String = warning.chars().take(longest).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        written += text.chars().count();
         let quoted = format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
         if let Ok(value) = HeaderValue::from_bytes(quoted.as_bytes()) {
             response.headers_mut().append(WARNING, value);
@@ -121,11 +140,31 @@ fn with_head(code: StatusCode, content_type: &'static str, body: Body) -> Respon
 mod tests {
     use super::*;
 
-    #[test]
-    fn warnings_are_quoted_and_bounded() {
+    fn headers(warnings: &[String]) -> Vec<String> {
         let mut response = whole(StatusCode::OK, JSON, "");
-        warn(&mut response, &vec!["unknown field \"é\\\r\n\"".to_owned(); 1000]);
-        assert_eq!(response.headers()[WARNING].as_bytes(), r#"299 - "unknown field \"é\\  \"""#.as_bytes());
-        assert_eq!(response.headers().get_all(WARNING).iter().count(), MAX_WARNINGS);
+        warn(&mut response, warnings);
+        response
+            .headers()
+            .get_all(WARNING)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()).into())
+            .collect()
+    }
+
+    #[test]
+    fn warnings_are_quoted_and_sent_once() {
+        assert_eq!(
+            headers(&vec!["unknown field \"é\\\r\n\"".to_owned(); 1000]),
+            [r#"299 - "unknown field \"é\\  \"""#]
+        );
+    }
+
+    #[test]
+    fn warnings_are_cut_only_when_they_do_not_all_fit() {
+        let lengths = |count| {
+            let sent = headers(&Vec::from_iter((0..count).map(|index| format!("{index:01000}"))));
+            Vec::from_iter(sent.iter().map(|header| header.len() - r#"299 - """#.len()))
+        };
+        assert_eq!([lengths(4), lengths(5), lengths(1000)], [vec![1000; 4], vec![256; 5], vec![256; 16]]);
     }
 }

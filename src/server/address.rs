@@ -4,12 +4,21 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Result, anyhow};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::pki::{AltName, ServerUrl, host_name};
 
+/// The default of 128 would drop connections when a fleet of agents comes back at once.
+const BACKLOG: u32 = 1024;
+
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().map_err(|error| {
         let advice = match error.kind() {
             ErrorKind::AddrInUse => "stop the program that uses it, or choose another port with --listen",
             ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",

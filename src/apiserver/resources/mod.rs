@@ -1,5 +1,6 @@
 //! Requests for resources: finds what the URL names, checks that it has the verb, and hands over to its handler.
 
+mod chunks;
 mod read;
 mod view;
 mod watch;

@@ -4,23 +4,23 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures::stream;
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::chunks::Chunks;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::key::Revision;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
 use crate::api::{codec, table};
-use crate::apiserver::accept::{Accepted, Encoding, Form};
+use crate::apiserver::accept::{self, Accepted, Encoding, Form, META};
+use crate::apiserver::events::INITIAL_END;
 use crate::apiserver::pipeline::Request;
 use crate::apiserver::response::{self, JSON, Response, YAML};
 use crate::registry::{Page, Target};
 
-const META: &str = "meta.k8s.io/v1";
 const CHUNK_BYTES: usize = 64 * 1024;
 
 pub(super) struct View {
@@ -48,12 +48,7 @@ impl View {
 
     fn new(request: &Request, target: &Target, offered: &[Form]) -> Result<Self, ApiError> {
         let Accepted { encoding, form } = Accepted::negotiate(&request.head.headers, offered)?;
-        let row_object = match request.query.get("includeObject") {
-            None | Some("Metadata") => Some(Form::Metadata),
-            Some("Object") => Some(Form::Plain),
-            Some("None") => None,
-            Some(_) => return Err(ApiError::bad_request("includeObject must be Metadata, Object or None")),
-        };
+        let row_object = accept::row_object(&request.query)?;
         Ok(Self { resource: target.resource.clone(), encoding, form, row_object })
     }
 
@@ -65,10 +60,10 @@ impl View {
     }
 
     /// Appends the JSON of one object. In a watch, only the first table says what the columns are.
-    pub fn write_object(&self, out: &mut Vec<u8>, object: &Object, with_columns: bool) {
+    pub fn write_object(&self, out: &mut Chunks, object: &Object, with_columns: bool) {
         match self.form {
-            Form::Plain => out.extend_from_slice(object.json()),
-            _ => out.extend_from_slice(self.alone(object, with_columns).to_string().as_bytes()),
+            Form::Plain => out.add(object.json()),
+            _ => out.add_text(&self.alone(object, with_columns).to_string()),
         }
     }
 
@@ -79,7 +74,7 @@ impl View {
             _ => json!({"apiVersion": META, "kind": "PartialObjectMetadata"}),
         };
         bookmark.set(&["metadata", "resourceVersion"], revision.to_string());
-        bookmark.set(&["metadata", "annotations", "k8s.io/initial-events-end"], ends_initial_events.then_some("true"));
+        bookmark.set(&["metadata", "annotations", INITIAL_END], ends_initial_events.then_some("true"));
         bookmark
     }
 
@@ -99,32 +94,30 @@ impl View {
             return response::document(StatusCode::OK, self.encoding, &head);
         }
         let (content_type, opening) = match self.encoding {
-            Encoding::Json => {
-                (JSON, format!(r#"{},"{field}":["#, head.to_string().strip_suffix('}').unwrap_or_default()))
-            }
+            Encoding::Json => (JSON, response::list_opening(&head, field)),
             Encoding::Yaml => (YAML, format!("{}{field}:\n", codec::to_yaml(&head))),
         };
-        let (mut opening, mut items) = (Some(opening.into_bytes()), page.items.into_iter());
-        let chunks = std::iter::from_fn(move || self.chunk(opening.take().unwrap_or_default(), &mut items));
-        response::streamed(content_type, stream::iter(chunks))
+        let (mut chunks, mut items) = (Chunks::new(CHUNK_BYTES), page.items.into_iter());
+        chunks.add_text(&opening);
+        let next = move || {
+            chunks.next(items.len().saturating_mul(CHUNK_BYTES), |out| self.write_item(out, &mut items).is_some())
+        };
+        response::streamed(content_type, stream::iter(std::iter::from_fn(next)))
     }
 
-    /// `chunk`, filled up with the next items, and with the end of the list after the last one.
-    fn chunk(&self, mut chunk: Vec<u8>, items: &mut std::vec::IntoIter<Arc<Object>>) -> Option<Bytes> {
-        while chunk.len() < CHUNK_BYTES
-            && let Some(object) = items.next()
-        {
-            match (self.encoding, self.form) {
-                (Encoding::Json, Form::Plain) => chunk.extend_from_slice(object.json()),
-                (Encoding::Json, _) => chunk.extend_from_slice(self.item(&object).to_string().as_bytes()),
-                // Sequences of one item each, written one after another, are one sequence.
-                (Encoding::Yaml, _) => chunk.extend_from_slice(codec::to_yaml(&json!([self.item(&object)])).as_bytes()),
-            }
-            if self.encoding == Encoding::Json {
-                chunk.extend_from_slice(if items.len() == 0 { b"]}" } else { b"," });
-            }
+    /// Appends the next item if there is one, and the end of the list after the last.
+    fn write_item(&self, out: &mut Chunks, items: &mut std::vec::IntoIter<Arc<Object>>) -> Option<()> {
+        let object = items.next()?;
+        match (self.encoding, self.form) {
+            (Encoding::Json, Form::Plain) => out.add(object.json()),
+            (Encoding::Json, _) => out.add_text(&self.item(&object).to_string()),
+            // Sequences of one item each, written one after another, are one sequence.
+            (Encoding::Yaml, _) => out.add_text(&codec::to_yaml(&json!([self.item(&object)]))),
         }
-        (!chunk.is_empty()).then(|| chunk.into())
+        if self.encoding == Encoding::Json {
+            out.add_text(if items.len() == 0 { "]}" } else { "," });
+        }
+        Some(())
     }
 
     /// An object outside a list.

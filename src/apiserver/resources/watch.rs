@@ -1,57 +1,57 @@
 //! Watches, as lines of JSON. A stream ends only between events, so a client can always resume from the last one.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{mem, vec};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tokio_util::sync::WaitForCancellationFutureOwned;
 
+use super::chunks::Chunks;
 use super::read::{self, MATCH, invalid};
 use super::view::View;
 use crate::api::error::{ApiError, FieldError};
 use crate::api::key::Revision;
-use crate::apiserver::ApiServer;
+use crate::api::object::Object;
 use crate::apiserver::pipeline::Request;
 use crate::apiserver::query::Query;
 use crate::apiserver::response::{self, JSON, Response};
+use crate::apiserver::{ApiServer, events};
 use crate::registry::{EventType, Freshness, Target, WatchStart, Watcher};
 
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
-/// A watch is authorized only when it starts, so this is also how long one can outlive its credentials.
-const LONGEST_SECONDS: u64 = 3600;
+/// Less than a list's, since there are many more watches.
+const CHUNK_BYTES: usize = 16 * 1024;
 
 pub(super) async fn watch(server: &ApiServer, request: &Request, target: Target) -> Result<Response, ApiError> {
     let query = &request.query;
     let view = View::of_watch(request, &target)?;
-    let start = start(query)?;
-    // At random, so that the clients of a restarted server do not all come back at once for ever after.
-    let seconds = query.parsed::<u64>("timeoutSeconds")?.filter(|seconds| *seconds > 0);
-    let seconds = seconds.unwrap_or_else(|| rand::random_range(LONGEST_SECONDS / 2..LONGEST_SECONDS));
+    let (start, lifetime) = (start(query)?, events::lifetime(query)?);
     let bookmarks = query.flag("allowWatchBookmarks").unwrap_or_default();
 
-    let cut_off = server.registry.store().cut_off();
+    let interruption = Box::pin(events::interruption(server));
     let watcher = match server.registry.watch(target, read::filter(query)?, start).await {
         Ok(watcher) => watcher,
-        // Clients look for this one in the stream, and list again.
-        Err(error) if error.code == 410 => return Ok(response::streamed(JSON, stream::iter([error_event(&error)]))),
-        Err(error) => return Err(error),
+        Err(error) => return events::refusal(error),
     };
     let now = Instant::now();
-    let deadline = now + Duration::from_secs(seconds.min(LONGEST_SECONDS));
-    let events = Events {
+    // Boxed, since the stream moves it for each chunk.
+    let events = Box::new(Events {
         watcher,
         view,
+        batch: vec::IntoIter::default(),
+        chunks: Chunks::new(CHUNK_BYTES),
         bookmarks,
         owes_initial_end: bookmarks && query.flag("sendInitialEvents") == Some(true),
         is_first: true,
         has_ended: false,
-        deadline,
-        tick: Box::pin(sleep_until(deadline.min(now + BOOKMARK_EVERY))),
-        stopping: Box::pin(server.stopping.clone().cancelled_owned()),
-        cut_off: Box::pin(cut_off.cancelled_owned()),
-    };
+        deadline: now + lifetime,
+        tick: Box::pin(sleep_until(now + lifetime.min(BOOKMARK_EVERY))),
+        interruption,
+    });
     Ok(response::streamed(JSON, stream::unfold(events, async |mut events| Some((events.next().await?, events)))))
 }
 
@@ -66,6 +66,9 @@ fn start(query: &Query) -> Result<WatchStart, ApiError> {
         (Some(_), other, _) if other != Some("NotOlderThan") => {
             forbidden("sendInitialEvents requires setting resourceVersionMatch to NotOlderThan")
         }
+        (Some(_), ..) if query.get("continue").is_some() => {
+            forbidden("resourceVersionMatch is forbidden when continue is provided")
+        }
         (Some(true), ..) => Ok(state),
         (_, _, Some(revision @ Revision(1..))) => Ok(WatchStart::After(revision)),
         (Some(false), ..) => Ok(WatchStart::Now),
@@ -76,6 +79,9 @@ fn start(query: &Query) -> Result<WatchStart, ApiError> {
 struct Events {
     watcher: Watcher,
     view: View,
+    /// Taken from the watcher, and not yet written.
+    batch: vec::IntoIter<(EventType, Arc<Object>)>,
+    chunks: Chunks,
     bookmarks: bool,
     /// Whether the bookmark that follows the objects that existed at the start is still to be sent.
     owes_initial_end: bool,
@@ -84,75 +90,67 @@ struct Events {
     deadline: Instant,
     /// The next bookmark or the deadline, whichever is first.
     tick: Pin<Box<Sleep>>,
-    stopping: Pin<Box<WaitForCancellationFutureOwned>>,
-    /// Without the store, silence would pass for "nothing has changed".
-    cut_off: Pin<Box<WaitForCancellationFutureOwned>>,
+    interruption: BoxFuture<'static, ()>,
 }
 
 impl Events {
-    /// The next lines to send, or `None` at the end.
+    /// The next bytes to send, or `None` at the end.
     async fn next(&mut self) -> Option<Bytes> {
-        let mut lines = Vec::new();
-        while lines.is_empty() && !self.has_ended {
-            if self.owes_initial_end && self.bookmark(&mut lines) {
+        loop {
+            let chunk = self.chunk_of_batch();
+            if chunk.is_some() || self.has_ended {
+                return chunk;
+            }
+            if self.owes_initial_end
+                && let Some(bookmark) = self.bookmark()
+            {
                 self.owes_initial_end = false;
-                break;
+                return Some(bookmark);
             }
             tokio::select! {
                 biased;
-                () = &mut self.stopping => self.has_ended = true,
-                () = &mut self.cut_off => self.has_ended = true,
+                () = &mut self.interruption => self.has_ended = true,
                 () = &mut self.tick => {
                     self.has_ended = self.tick.deadline() >= self.deadline;
                     self.tick.as_mut().reset(self.deadline.min(Instant::now() + BOOKMARK_EVERY));
-                    if self.bookmarks && !self.owes_initial_end {
-                        self.bookmark(&mut lines);
+                    if self.bookmarks && !self.owes_initial_end && let Some(bookmark) = self.bookmark() {
+                        return Some(bookmark);
                     }
                 }
-                events = self.watcher.next() => match events {
-                    Ok(events) => for (kind, object) in events {
-                        let columns = std::mem::take(&mut self.is_first);
-                        event(&mut lines, name(kind), |out| self.view.write_object(out, &object, columns));
-                    },
+                batch = self.watcher.next() => match batch {
+                    Ok(batch) => self.batch = batch.into_iter(),
                     Err(error) => {
                         self.has_ended = true;
-                        return Some(error_event(&error));
+                        return Some(events::failure(&error));
                     }
                 },
             }
         }
-        (!lines.is_empty()).then(|| lines.into())
     }
 
-    /// Writes a bookmark, unless events that come before it are still to be sent.
-    fn bookmark(&mut self, lines: &mut Vec<u8>) -> bool {
-        let Some(revision) = self.watcher.bookmark() else { return false };
-        let object = self.view.bookmark(revision, self.owes_initial_end).to_string();
-        event(lines, "BOOKMARK", |out| out.extend_from_slice(object.as_bytes()));
-        true
+    fn chunk_of_batch(&mut self) -> Option<Bytes> {
+        let size = |(kind, object): &(EventType, Arc<Object>)| opening(*kind).len() + object.json().len() + 2;
+        self.chunks.next(self.batch.as_slice().iter().map(size).sum(), |out| {
+            let Some((kind, object)) = self.batch.next() else { return false };
+            out.add_text(opening(kind));
+            self.view.write_object(out, &object, mem::take(&mut self.is_first));
+            out.add_text("}\n");
+            true
+        })
+    }
+
+    /// `None` while events that come before it are still to be sent.
+    fn bookmark(&mut self) -> Option<Bytes> {
+        Some(events::line("BOOKMARK", &self.view.bookmark(self.watcher.bookmark()?, self.owes_initial_end)))
     }
 }
 
-fn name(kind: EventType) -> &'static str {
+fn opening(kind: EventType) -> &'static str {
     match kind {
-        EventType::Added => "ADDED",
-        EventType::Modified => "MODIFIED",
-        EventType::Deleted => "DELETED",
+        EventType::Added => r#"{"type":"ADDED","object":"#,
+        EventType::Modified => r#"{"type":"MODIFIED","object":"#,
+        EventType::Deleted => r#"{"type":"DELETED","object":"#,
     }
-}
-
-fn error_event(error: &ApiError) -> Bytes {
-    let mut line = Vec::new();
-    event(&mut line, "ERROR", |out| out.extend_from_slice(error.to_status().to_string().as_bytes()));
-    line.into()
-}
-
-fn event(out: &mut Vec<u8>, kind: &str, object: impl FnOnce(&mut Vec<u8>)) {
-    for part in [r#"{"type":""#, kind, r#"","object":"#] {
-        out.extend_from_slice(part.as_bytes());
-    }
-    object(out);
-    out.extend_from_slice(b"}\n");
 }
 
 #[cfg(test)]
@@ -172,6 +170,7 @@ mod tests {
             ("sendInitialEvents=false&resourceVersionMatch=NotOlderThan", Ok(Now)),
             ("sendInitialEvents=false&resourceVersionMatch=NotOlderThan&resourceVersion=7", Ok(After(Revision(7)))),
             ("sendInitialEvents=true", Err(422)),
+            ("sendInitialEvents=true&resourceVersionMatch=NotOlderThan&continue=x", Err(422)),
             ("sendInitialEvents=true&resourceVersionMatch=Exact&resourceVersion=7", Err(422)),
             ("resourceVersionMatch=NotOlderThan&resourceVersion=7", Err(422)),
         ];

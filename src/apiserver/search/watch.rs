@@ -12,6 +12,8 @@ use super::read;
 use super::scope::Scope;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::apiserver::accept::META;
+use crate::apiserver::events::{self, INITIAL_END, failure, line};
 use crate::apiserver::pipeline::Request;
 use crate::apiserver::response::{self, JSON, Response};
 use crate::apiserver::{ApiServer, accept};
@@ -19,7 +21,6 @@ use crate::search::{Form, Listing, Missing, Position, Source, Update, Watch};
 
 /// On a bookmark, the clusters that the watch does not hear from, with commas.
 const MISSING: &str = "flotilla.io/missing-clusters";
-const LONGEST_SECONDS: u64 = 3600;
 /// How often the registries, the clusters and the caller's right to them are looked at again.
 const REVIEW_EVERY: Duration = Duration::from_secs(3);
 
@@ -32,7 +33,7 @@ pub(super) async fn watch(
 ) -> Result<Response, ApiError> {
     let query = &request.query;
     let search = read::search(request, &scope, name, accept::Form::Metadata)?;
-    let seconds = query.parsed::<u64>("timeoutSeconds")?.filter(|seconds| *seconds > 0).unwrap_or(LONGEST_SECONDS);
+    let lifetime = events::lifetime(query)?;
     let (form, initial) = (search.form, query.flag("sendInitialEvents"));
     let position = match (initial, query.get("resourceVersion").filter(|version| *version != "0")) {
         (Some(true), _) | (None, None) => Ok(Position::default()),
@@ -42,9 +43,7 @@ pub(super) async fn watch(
     };
     let watch = match async { Watch::start(search, sources, position?).await }.await {
         Ok(watch) => watch,
-        // Clients look for this one in the stream, and list again.
-        Err(error) if error.code == 410 => return Ok(response::streamed(JSON, stream::iter([failure(&error)]))),
-        Err(error) => return Err(error),
+        Err(error) => return events::refusal(error),
     };
     let missing = watch.missing();
     let mut review = interval_at(Instant::now() + REVIEW_EVERY, REVIEW_EVERY);
@@ -58,10 +57,7 @@ pub(super) async fn watch(
             Err(error) => (failure(&error), None),
         })
     });
-    let lines = lines
-        .take_until(sleep(Duration::from_secs(seconds.min(LONGEST_SECONDS))))
-        .take_until(server.stopping.clone().cancelled_owned())
-        .take_until(server.registry.store().cut_off().cancelled_owned());
+    let lines = lines.take_until(sleep(lifetime)).take_until(events::interruption(server));
     let mut response = response::streamed(JSON, lines);
     read::warn(&mut response, &missing);
     Ok(response)
@@ -109,21 +105,13 @@ impl Events {
     fn bookmark(&self, ends_initial_events: bool) -> Bytes {
         let empty = match self.form {
             Form::Object => json!({"apiVersion": self.scope.api_version, "kind": self.scope.kind}),
-            Form::Metadata => json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"}),
+            Form::Metadata => json!({"apiVersion": META, "kind": "PartialObjectMetadata"}),
             Form::Row(_) => Value::Null,
         };
         let mut bookmark = read::alone(self.form, empty, &[], &self.watch.position);
         let missing = Vec::from_iter(self.watch.missing().into_iter().map(|missing| missing.cluster)).join(",");
         bookmark.set(&["metadata", "annotations", MISSING], Some(missing).filter(|names| !names.is_empty()));
-        bookmark.set(&["metadata", "annotations", "k8s.io/initial-events-end"], ends_initial_events.then_some("true"));
+        bookmark.set(&["metadata", "annotations", INITIAL_END], ends_initial_events.then_some("true"));
         line("BOOKMARK", &bookmark)
     }
-}
-
-fn failure(error: &ApiError) -> Bytes {
-    line("ERROR", &error.to_status())
-}
-
-fn line(kind: &str, object: &Value) -> Bytes {
-    format!("{{\"type\":{},\"object\":{object}}}\n", Value::from(kind)).into()
 }

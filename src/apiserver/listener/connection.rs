@@ -1,4 +1,4 @@
-//! Accepts connections and speaks HTTP/1.1 or HTTP/2 on them. A silent peer holds a connection for a bounded time.
+//! One connection, from its TLS handshake to its end.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -8,32 +8,35 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::CONNECTION;
-use http::{HeaderValue, Method, Request, Version};
+use http::{HeaderValue, Method, Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::ApiServer;
-use super::access::ClientCertificate;
-use super::response::{Body, Response};
-use super::tls::HTTP2;
+use super::census::Entry;
+use super::cork::Corked;
+use super::stall::{self, Outgoing};
+use crate::api::error::ApiError;
+use crate::apiserver::ApiServer;
+use crate::apiserver::access::ClientCertificate;
+use crate::apiserver::response::Body;
+use crate::apiserver::tls::HTTP2;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than the 90 s for which clients keep an idle connection, so that they close it and never race with us.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long requests in flight may take to finish when the server stops.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
 const MAX_STREAMS: u32 = 1000;
+/// An HTTP/2 stream takes its next chunk only when less than this is unsent.
+const STREAM_BUFFER_BYTES: usize = 16 * 1024;
 
 /// The other end of a connection.
-pub(super) struct Peer {
+pub struct Peer {
     pub address: SocketAddr,
     /// The address at which it reached us, and the one on which we listen.
     pub local: SocketAddr,
@@ -41,33 +44,24 @@ pub(super) struct Peer {
     pub certificate: ClientCertificate,
     /// Cancelled once its certificate's CA may no longer be trusted.
     pub retired: CancellationToken,
+    entry: Entry,
     has_asked: AtomicBool,
 }
 
-/// Serves until the server is told to stop, then lets the requests in flight finish.
-pub(super) async fn serve(server: Arc<ApiServer>, listener: TcpListener) {
-    let mut connections = JoinSet::new();
-    let bound = listener.local_addr().ok();
-    loop {
-        tokio::select! {
-            () = server.stopping.cancelled() => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((stream, address)) => drop(connections.spawn(connect(server.clone(), stream, address, bound))),
-                Err(error) => {
-                    // Most likely out of file descriptors: retrying at once would spin.
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            },
-        }
+impl Peer {
+    /// It has shown good credentials, so its connection need not give way to others. Fails if there are too many such.
+    pub fn make_known(&self) -> Result<(), ApiError> {
+        self.entry.make_known()
     }
-    drop(listener);
-    let _ = timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await;
-    connections.shutdown().await;
 }
 
-async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr, bound: Option<SocketAddr>) {
+pub(super) async fn serve(
+    server: Arc<ApiServer>,
+    stream: TcpStream,
+    entry: Entry,
+    address: SocketAddr,
+    bound: Option<SocketAddr>,
+) {
     let Ok(local) = stream.local_addr() else { return };
     let _ = stream.set_nodelay(true);
     let tls = server.tls.get();
@@ -84,6 +78,7 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr,
         listener: bound.unwrap_or(local),
         certificate: tls.client_of(session),
         retired: tls.retired.clone(),
+        entry,
         has_asked: AtomicBool::new(false),
     });
     let service = service_fn({
@@ -103,25 +98,34 @@ async fn connect(server: Arc<ApiServer>, stream: TcpStream, address: SocketAddr,
         }
     };
     if session.alpn_protocol() == Some(HTTP2) {
-        let connection = http2::Builder::new(TokioExecutor::new())
+        let stream = Corked::new(stream);
+        let connection = http2::Builder::new(stall::Executor)
             .timer(TokioTimer::new())
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES)
+            .max_send_buf_size(STREAM_BUFFER_BYTES)
             .keep_alive_interval(IDLE_TIMEOUT / 2)
-            .serve_connection(TokioIo::new(stream), service);
-        drive(&peer, connection, must_close, |connection| connection.graceful_shutdown()).await;
+            .serve_connection(TokioIo::new(stream.clone()), service);
+        let driving = drive(&peer, connection, must_close, |connection| connection.graceful_shutdown());
+        stream.run(Box::pin(driving)).await;
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .max_header_size(MAX_HEADER_BYTES as usize)
+            .max_buf_size(MAX_HEADER_BYTES as usize)
             .header_read_timeout(IDLE_TIMEOUT)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades();
-        drive(&peer, connection, must_close, |connection| connection.graceful_shutdown()).await;
+        let driving = drive(&peer, connection, must_close, |connection| connection.graceful_shutdown());
+        stall::guard(Box::pin(driving)).await;
     }
 }
 
-async fn answer(server: Arc<ApiServer>, peer: Arc<Peer>, request: Request<Incoming>) -> Result<Response, Infallible> {
+async fn answer(
+    server: Arc<ApiServer>,
+    peer: Arc<Peer>,
+    request: Request<Incoming>,
+) -> Result<Response<Outgoing>, Infallible> {
     let (is_head, is_http1) = (request.method() == Method::HEAD, request.version() < Version::HTTP_2);
     let mut response = server.handle(request, &peer).await;
     if is_head {
@@ -133,7 +137,7 @@ async fn answer(server: Arc<ApiServer>, peer: Arc<Peer>, request: Request<Incomi
     if is_http1 && server.leaving.is_cancelled() && !response.status().is_informational() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    Ok(response)
+    Ok(Outgoing::of(response))
 }
 
 async fn drive<C>(peer: &Peer, connection: C, must_close: impl Future<Output = ()>, finish: impl FnOnce(Pin<&mut C>))
