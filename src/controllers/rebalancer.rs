@@ -63,7 +63,7 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
     });
     status.observed_generation = object.meta.generation;
     status.finish_time.get_or_insert_with(time::now);
-    registry.edit(&object, |new| new.set(&["status"], serde_json::json!(status))).await.map(drop)
+    registry.set_status(&object, serde_json::json!(status)).await.map(drop)
 }
 
 /// Times are whole seconds, so the trigger is put after the last decision even if both fall in one second.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::json;
 
 use super::binder::index::Reach;
@@ -12,7 +11,6 @@ use super::links::{self, Identity, ORPHANED};
 use super::{Context, WORKERS};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
-use crate::api::json::Json;
 use crate::api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
 use crate::api::karmada::policy::DriftPolicy;
 use crate::api::karmada::work::{APPLIED, DRIFTED, WorkStatus};
@@ -66,7 +64,7 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     status.aggregated_status = items;
     let on_binding = async {
         if status != binding.status {
-            registry.edit(&object, |new| new.set(&["status"], json!(status))).await?;
+            registry.set_status(&object, json!(status)).await?;
         }
         if let Some(drift) = &drift_news {
             let about = template.as_ref().unwrap_or(&object);
@@ -86,14 +84,14 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     };
     let on_template = async {
         let Some(template) = &template else { return Ok(()) };
-        let mut value = template.value();
+        let value = template.value();
         let summed = context.interpreter.aggregate(&value, &status.aggregated_status).await;
         if let Err(error) = &summed {
             events::record(registry, template, Severity::Warning, "AggregateStatusFailed", &error.message).await;
         }
         let Some(summed) = summed?.filter(|summed| *summed != value["status"]) else { return Ok(()) };
-        value.set(&["status"], summed);
-        registry.replace(template, value).await.map(drop)
+        drop(value);
+        registry.set_status(template, summed).await.map(drop)
     };
     let (on_template, on_binding) = futures::join!(on_template, on_binding);
     on_template.and(on_binding)
@@ -125,12 +123,7 @@ fn drifted(works: &BTreeMap<String, Arc<Object>>) -> Condition {
 }
 
 fn reported(work: &Object) -> WorkStatus {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Reported {
-        status: WorkStatus,
-    }
-    work.parse::<Reported>().unwrap_or_default().status
+    work.status().unwrap_or_default()
 }
 
 fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {

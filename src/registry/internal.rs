@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{DeleteOptions, Propagation, Registry, metadata, modified};
+use super::{DeleteOptions, Propagation, Registry, encode, metadata, modified};
 use crate::api::error::ApiError;
-use crate::api::json::Json;
+use crate::api::json::{self, Json};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::{defaults, schema};
+use crate::store::{MAX_VALUE_BYTES, Write};
 
 impl Registry {
     /// Creates an object. Its kind, name and namespace come from `key`.
@@ -47,7 +48,27 @@ impl Registry {
         let before = old.value();
         metadata::carry_over(&before, &mut new);
         metadata::count_generation(&resource, &before, &mut new, false);
+        drop(before);
         self.commit(&old.key, Some(old), new, false).await?.ok_or_else(|| modified(&old.key))
+    }
+
+    /// Replaces the status of `old`. Most writes are of this sort, so the usual case parses nothing else of the object.
+    pub async fn set_status(&self, old: &Arc<Object>, mut status: Value) -> Result<Arc<Object>, ApiError> {
+        let resource = self.stored_resource(&old.key.collection)?;
+        let is_usual = resource.has_status
+            && resource.custom.is_none()
+            && !old.is_deleting()
+            && !json::deeper_than(&status, json::MAX_DEPTH - 1)
+            && schema::normalize_status(resource.schema(), &mut status)?;
+        let text = is_usual.then(|| encode(&status)).transpose()?;
+        let stored = text.map(|text| old.stored_with_status(&text)).filter(|stored| stored.len() <= MAX_VALUE_BYTES);
+        let Some(stored) = stored else { return self.edit(old, |new| new.set(&["status"], status)).await };
+        if old.is_stored_as(&stored) {
+            return Ok(old.clone());
+        }
+        drop(status);
+        let write = Write { key: old.key.clone(), expected: Some(old.revision), value: Some(stored.into()) };
+        self.store_write(write).await?.and_then(|change| change.new).ok_or_else(|| modified(&old.key))
     }
 
     /// Replaces `old` with an edited copy.

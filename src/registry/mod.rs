@@ -117,20 +117,18 @@ impl Registry {
             return Err(ApiError::bad_request(format!("{key} nests more than {limit} levels deep: flatten it")));
         }
         new.unset(&["metadata", "resourceVersion"]);
-        let mut stored = serde_json::to_string(&new).map_err(ApiError::internal)?;
+        let mut stored = encode(&new)?;
         // As in Kubernetes, the record of who owns which field gives way, unless an applier relies on it.
         let managers = ["metadata", "managedFields"];
         if stored.len() > MAX_VALUE_BYTES && new.items(&managers).iter().all(|entry| entry["operation"] != "Apply") {
             new.unset(&managers);
-            stored = serde_json::to_string(&new).map_err(ApiError::internal)?;
-        }
-        // serde_json reads a map with this key as something else, so the object could never be read back.
-        if stored.contains(r#""$serde_json::private::RawValue":"#) {
-            return Err(ApiError::bad_request("the key $serde_json::private::RawValue is reserved: rename it"));
+            stored = encode(&new)?;
         }
         let stored = stored.into_bytes();
         let expected = old.map(|old| old.revision);
         let finished = old.is_some_and(|old| old.is_deleting()) && !delete::is_held(key, &new);
+        // It takes many times the room of its JSON, and many writes wait for a commit at once.
+        drop(new);
         if let Some(old) = old.filter(|old| !finished && old.is_stored_as(&stored)) {
             return Ok(Some(old.clone()));
         }
@@ -168,6 +166,15 @@ impl From<StoreError> for ApiError {
             _ => Self::unavailable(error),
         }
     }
+}
+
+fn encode(value: &Value) -> Result<String, ApiError> {
+    let text = serde_json::to_string(value).map_err(ApiError::internal)?;
+    // serde_json reads a map with this key as something else, so the object could never be read back.
+    if text.contains(r#""$serde_json::private::RawValue":"#) {
+        return Err(ApiError::bad_request("the key $serde_json::private::RawValue is reserved: rename it"));
+    }
+    Ok(text)
 }
 
 fn modified(key: &ObjectKey) -> ApiError {

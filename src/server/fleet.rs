@@ -11,7 +11,6 @@ use super::in_process::InProcess;
 use super::open_files;
 use crate::agent::{self, Agent};
 use crate::api::error::ApiError;
-use crate::api::json::Json;
 use crate::api::karmada::cluster::Cluster;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{CLUSTERS, SECRETS, WORKS, cluster_of_namespace, execution_namespace};
@@ -84,7 +83,7 @@ impl Fleet {
         let Err(error) = self.connect(&name, &cluster) else { return Ok(()) };
         let mut status = cluster.status;
         condition::set(&mut status.conditions, agent::not_ready(&error));
-        registry.edit(&object, |new| new.set(&["status"], json!(status))).await.map(drop)
+        registry.set_status(&object, json!(status)).await.map(drop)
     }
 
     fn connect(&self, name: &Arc<str>, cluster: &Cluster) -> Result<(), ApiError> {

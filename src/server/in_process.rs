@@ -6,7 +6,6 @@ use serde_json::json;
 
 use crate::agent::Hub;
 use crate::api::error::ApiError;
-use crate::api::json::Json;
 use crate::api::karmada::cluster::ClusterStatus;
 use crate::api::karmada::work::WorkStatus;
 use crate::api::key::ObjectKey;
@@ -46,11 +45,11 @@ impl Hub for InProcess {
     }
 
     async fn report_cluster(&self, cluster: &Arc<Object>, status: ClusterStatus) -> Result<(), ApiError> {
-        self.registry.edit(cluster, |new| new.set(&["status"], json!(status))).await.map(drop)
+        self.registry.set_status(cluster, json!(status)).await.map(drop)
     }
 
     async fn report_work(&self, work: &Arc<Object>, status: WorkStatus) -> Result<(), ApiError> {
-        self.registry.edit(work, |new| new.set(&["status"], json!(status))).await.map(drop)
+        self.registry.set_status(work, json!(status)).await.map(drop)
     }
 
     async fn release_work(&self, work: &Arc<Object>) -> Result<(), ApiError> {

@@ -88,6 +88,11 @@ fn as_map(value: &mut Value) -> &mut Map<String, Value> {
     value.as_object_mut().expect("made a map just above")
 }
 
+/// Checks the encoding once, and not string by string as `serde_json::from_slice` does.
+pub fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?)
+}
+
 /// The deepest nesting that a template may have. The JSON parser stops at 128, and a template must still be readable
 /// inside a Work, inside a list or a watch event.
 pub const MAX_DEPTH: usize = 100;

@@ -199,8 +199,9 @@ fn with_reaches(policy: PropagationPolicy) -> (PropagationPolicy, Vec<Reach>) {
 }
 
 fn indexed_dependent(object: &Object) -> Option<(Dependent, Vec<Reach>)> {
-    let marks = object.annotations();
-    let mut needs = [DEPENDENCIES, ROLLOUT_DEPENDENCIES].map(|key| dependencies::recorded(marks.get(key))).concat();
+    let mut needs = [DEPENDENCIES, ROLLOUT_DEPENDENCIES]
+        .map(|key| dependencies::recorded(object.annotation(key).as_ref()))
+        .concat();
     needs.retain(|need| object.key.namespace.is_empty() || *need.namespace == *object.key.namespace);
     if needs.is_empty() {
         return None;

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
 use self::autoscalers::Autoscalers;
@@ -24,12 +25,14 @@ use super::binder::index::Reach;
 use super::binder::plan;
 use super::links::{self, BINDING_FINALIZER, Identity, ORPHANED, TEMPLATE_DIGEST};
 use super::{Context, WORKERS, overrides, works};
+use crate::api::condition::{self, Condition};
+use crate::api::digest;
 use crate::api::error::ApiError;
 use crate::api::karmada::binding::{ResourceBinding, ResourceBindingSpec, SCHEDULED};
+use crate::api::karmada::rollout::RolloutStatus;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{WORKS, execution_namespace};
-use crate::api::{condition, digest};
 use crate::queue::Queue;
 use crate::store::Change;
 
@@ -67,8 +70,7 @@ impl Renderer {
         if links::is_binding(change.key()) {
             // The scheduler has spoken, or someone has steered the rollout.
             let status_matters = || {
-                let gist = |binding: ResourceBinding| (is_scheduled(&binding), binding.status.rollout);
-                let [old, new] = [&change.old, &change.new].map(|one| one.as_ref()?.parse().ok().map(gist));
+                let [old, new] = [&change.old, &change.new].map(|one| one.as_ref()?.status().ok().map(Gist::parts));
                 old != new
             };
             if !change.is_only_status() || status_matters() {
@@ -197,6 +199,22 @@ impl Renderer {
         }
         interpreter.strip(&mut content);
         Ok(Some((object, content)))
+    }
+}
+
+/// What rendering reads of a binding's status.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Gist {
+    scheduler_observed_generation: i64,
+    conditions: Vec<Condition>,
+    rollout: Option<RolloutStatus>,
+}
+
+impl Gist {
+    fn parts(self) -> impl PartialEq {
+        let is_placed = condition::find(&self.conditions, SCHEDULED).map(Condition::holds);
+        (self.scheduler_observed_generation, is_placed, self.rollout)
     }
 }
 

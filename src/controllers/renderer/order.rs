@@ -39,7 +39,7 @@ impl Order {
         let mut state = self.0.lock();
         let mut woken: Vec<_> = state.waiting.remove(change.key()).into_iter().flatten().collect();
         let catching_up =
-            change.new.as_deref().filter(|work| !after.is_empty() && work.annotations().contains_key(NEEDED_BEFORE));
+            change.new.as_deref().filter(|work| !after.is_empty() && work.annotation(NEEDED_BEFORE).is_some());
         woken.extend(catching_up.and_then(links::binding_of));
         after.into_iter().for_each(|need| *state.needed.entry(need).or_default() += 1);
         for need in before {
@@ -73,7 +73,7 @@ impl Order {
                 template.is_some_and(|template| context.config.scope.admits(&template) && !template.is_deleting());
             if had.contains(&carrier)
                 || !travels
-                || need.binding(cache).is_ok_and(|own| own.annotations().contains_key(DEPENDENCIES))
+                || need.binding(cache).is_ok_and(|own| own.annotation(DEPENDENCIES).is_some())
             {
                 return true;
             }
@@ -120,10 +120,7 @@ fn runs(work: &Object, manifest: &Value) -> bool {
 }
 
 fn needs(work: &Object) -> Vec<ObjectKey> {
-    let marks = work.annotations();
-    let names = [NEEDS, NEEDED_BEFORE]
-        .into_iter()
-        .filter_map(|key| marks.get(key))
-        .flat_map(|names| names.split_terminator(','));
+    let lists = [NEEDS, NEEDED_BEFORE].map(|key| work.annotation(key).unwrap_or_default());
+    let names = lists.iter().flat_map(|names| names.split_terminator(','));
     names.map(|name| WORKS.key(&work.key.namespace, name)).collect()
 }

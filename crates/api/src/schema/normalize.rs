@@ -24,6 +24,17 @@ pub fn normalize_partial(schema: &Schema, object: &mut Value) -> Result<Vec<Stri
     Walk { whole: false, unknown: Vec::new() }.run(schema, object)
 }
 
+/// The same for an object's status alone. Returns false if its place in the object decides how it is stored.
+pub fn normalize_status(schema: &Schema, status: &mut Value) -> Result<bool, ApiError> {
+    let Shape::Object(object) = &schema.shape else { return Ok(false) };
+    let Some(field) = object.field("status").filter(|_| status.is_object()) else { return Ok(false) };
+    let (mut walk, path) = (Walk { whole: true, unknown: Vec::new() }, Path::Key(&Path::Root, "status"));
+    if schema.custom {
+        return walk.custom(&field.schema, status, &path).map(|()| true);
+    }
+    walk.go(&field.schema, status, &path).map(|()| !is_unset(field, status))
+}
+
 struct Walk {
     whole: bool,
     unknown: Vec<String>,

@@ -1,13 +1,16 @@
 //! A stored object as the cache shares it: the JSON that clients get, and the metadata that loops and selectors need.
 
+mod layout;
+
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
+use self::layout::Layout;
+use super::json;
 use super::key::{ObjectKey, Revision};
 use super::selector::Labels;
 
@@ -17,8 +20,7 @@ pub struct Object {
     pub revision: Revision,
     pub meta: Meta,
     json: Bytes,
-    /// Where the `resourceVersion` member sits in `json`.
-    stamp: std::ops::Range<u32>,
+    layout: Layout,
 }
 
 /// The small part of `metadata` that is kept parsed.
@@ -36,21 +38,13 @@ pub struct Meta {
 impl Object {
     /// Wraps stored JSON, which has no `resourceVersion`: the store knows that only once it has committed.
     pub fn new(key: ObjectKey, revision: Revision, stored: &[u8]) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Head<'a> {
-            #[serde(borrow)]
-            metadata: &'a RawValue,
-        }
-        let metadata = serde_json::from_slice::<Head>(stored)?.metadata.get();
-        let Some(members) = metadata.strip_prefix('{') else {
-            return Err(serde::de::Error::custom("metadata is not a map"));
-        };
+        let (layout, metadata) = Layout::of(str::from_utf8(stored).map_err(serde::de::Error::custom)?)?;
         let meta = serde_json::from_str(metadata)?;
-        let (before, after) = stored.split_at(members.as_ptr().addr() - stored.as_ptr().addr());
-        let comma = if members.trim_start() == "}" { "" } else { "," };
+        let (before, after) = stored.split_at(layout.stamp.range().start);
+        let comma = if after.trim_ascii_start().starts_with(b"}") { "" } else { "," };
         let stamp = format!("\"resourceVersion\":\"{revision}\"{comma}");
         let json = [before, stamp.as_bytes(), after].concat().into();
-        Ok(Self { key, revision, meta, json, stamp: before.len() as u32..(before.len() + stamp.len()) as u32 })
+        Ok(Self { key, revision, meta, json, layout: layout.stamped(stamp.len()) })
     }
 
     /// The JSON that clients get.
@@ -64,7 +58,21 @@ impl Object {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_slice(&self.json)
+        json::parse(&self.json)
+    }
+
+    /// Parses only the status. An object without one gives the default.
+    pub fn status<T: DeserializeOwned + Default>(&self) -> serde_json::Result<T> {
+        let mut member = self.json[self.layout.status.range()].splitn(2, |byte| *byte == b':');
+        member.nth(1).map_or_else(|| Ok(T::default()), json::parse)
+    }
+
+    /// The JSON to store for the same object with another status. Sorted keys stay sorted.
+    pub fn stored_with_status(&self, status: &str) -> Vec<u8> {
+        let (stamp, old) = (self.layout.stamp.range(), self.layout.status.range());
+        let json = &self.json;
+        [&json[..stamp.start], &json[stamp.end..old.start], b",\"status\":", status.as_bytes(), &json[old.end..]]
+            .concat()
     }
 
     /// The JSON as the store holds it.
@@ -86,31 +94,18 @@ impl Object {
 
     /// Parses only the annotations.
     pub fn annotations(&self) -> BTreeMap<String, String> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Annotated {
-            annotations: BTreeMap<String, String>,
-        }
-        let members = &self.json[self.stamp.start as usize - 1..];
-        Annotated::deserialize(&mut serde_json::Deserializer::from_slice(members)).unwrap_or_default().annotations
+        json::parse(&self.json[self.layout.annotations.range()]).unwrap_or_default()
     }
 
-    /// Whether two versions differ in nothing but their status, at the cost of one scan of each.
+    /// One annotation, at the cost of a search for its key.
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        let all = str::from_utf8(&self.json[self.layout.annotations.range()]).ok()?;
+        all.contains(key).then(|| self.annotations().remove(key))?
+    }
+
+    /// Whether two versions differ in nothing but their status. It parses neither.
     pub fn differs_only_in_status(&self, other: &Self) -> bool {
-        fn members(json: &[u8]) -> BTreeMap<&str, &RawValue> {
-            serde_json::from_slice(json).unwrap_or_default()
-        }
-        fn content(object: &Object) -> Vec<(&str, &str)> {
-            let mut top = members(&object.json);
-            let mut metadata = top.remove("metadata").map(|raw| members(raw.get().as_bytes())).unwrap_or_default();
-            top.remove("status");
-            metadata.retain(|key, _| !matches!(*key, "resourceVersion" | "managedFields"));
-            top.into_iter().chain(metadata).map(|(key, raw)| (key, raw.get())).collect()
-        }
-        self.meta.generation == other.meta.generation && {
-            let ours = content(self);
-            !ours.is_empty() && ours == content(other)
-        }
+        layout::spell_the_same(self.layout.content(&self.json), other.layout.content(&other.json))
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -122,7 +117,8 @@ impl Object {
     }
 
     fn around_stamp(&self) -> (&[u8], &[u8]) {
-        (&self.json[..self.stamp.start as usize], &self.json[self.stamp.end as usize..])
+        let stamp = self.layout.stamp.range();
+        (&self.json[..stamp.start], &self.json[stamp.end..])
     }
 }
 
@@ -204,6 +200,9 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
     use crate::json::Json;
     use crate::well_known::CONFIG_MAPS;
@@ -231,6 +230,51 @@ mod tests {
         assert_eq!(object("x", 1).annotations()["a"], "x");
         assert!(object("x", 1).differs_only_in_status(&object("x", 2)));
         assert!(!object("x", 1).differs_only_in_status(&object("y", 1)));
+    }
+
+    /// Each optional part is there or not, and has one of two values.
+    fn shapes() -> impl Strategy<Value = Value> {
+        let paths: [&[&str]; 7] = [
+            &["data"],
+            &["metadata", "annotations", "a"],
+            &["metadata", "managedFields"],
+            &["metadata", "name"],
+            &["spec", "status"],
+            &["status", "a:b"],
+            &["type"],
+        ];
+        proptest::array::uniform7(0..3).prop_map(move |choices| {
+            let mut value = serde_json::json!({"metadata": {"creationTimestamp": "t"}});
+            for (path, choice) in paths.into_iter().zip(choices) {
+                value.set(path, [None, Some("x"), Some("\"status\":é")][choice]);
+            }
+            value
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn parts_read_as_they_do_in_the_parsed_object(old in shapes(), other in shapes(), take in 0..3) {
+            let object = |value: &Value, at| Object::new(CONFIG_MAPS.key("n", "x"), Revision(at), value.to_string().as_bytes()).unwrap();
+            let mut new = if take == 0 { other.clone() } else { old.clone() };
+            new.set(&["status"], other["status"].clone());
+            new.set(&["metadata", "managedFields"], other["metadata"]["managedFields"].clone());
+            let content = |value: &Value| {
+                let mut content = value.clone();
+                content.unset(&["status"]);
+                content.unset(&["metadata", "managedFields"]);
+                content
+            };
+            let held = object(&old, 9);
+            prop_assert_eq!(held.differs_only_in_status(&object(&new, 10)), content(&old) == content(&new));
+            prop_assert_eq!(&held.status::<Value>().unwrap(), &old["status"]);
+            prop_assert_eq!(held.annotation("a"), old.annotation("a").map(String::from));
+            let mut restated = old;
+            restated.set(&["status"], 7);
+            prop_assert_eq!(held.stored_with_status("7"), restated.to_string().into_bytes());
+        }
     }
 
     #[test]
