@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::adopt::RECHECK_FOREIGN;
-use super::copies::{Address, Known, News, Settled};
+use super::copies::{Address, Known, News, Settled, Sighting};
 use super::difference::{differences, summary};
 use super::mark::{self, KEEP, Mark};
 use super::{Agent, Hub, adopt, drift, send};
 use crate::api::error::ApiError;
-use crate::api::json::Json;
+use crate::api::json::{self, Json};
 use crate::api::karmada::policy::DriftPolicy;
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::object::Object;
@@ -66,15 +66,15 @@ impl<H: Hub> Agent<H> {
                 && settled.refusal.as_ref().is_none_or(|(_, retry)| Instant::now() < *retry)
         });
         let (mut live, mut last) = match news {
-            Some(News::Present(json)) => (Some(turn.parse(&json)?), None),
+            // The watch may only now be catching up with our own write.
+            Some(News::Present(seen)) if settled.as_ref().is_some_and(|settled| settled.knows(&seen)) => (None, None),
+            Some(News::Present(seen)) => (Some(turn.parse(&seen.json)?), None),
             Some(News::Gone(json)) => (None, Some(json.map(|json| turn.parse(&json)).transpose()?)),
             None => (None, None),
         };
         if !matches!(last, Some(Some(_))) {
             last = self.endings.recall(turn.object, turn.address).map(Some).or(last);
         }
-        // The watch may only now be catching up with our own write.
-        live = live.filter(|live| settled.as_ref().is_none_or(|settled| !settled.knows(live)));
         if let Some(current) = current.filter(|current| live.is_none() && last.is_none() && !current.uid.is_empty()) {
             return Ok(Outcome { seen: None, settled: current.clone() });
         }
@@ -239,7 +239,7 @@ impl Turn<'_> {
     /// The items of a list lack their kind.
     fn parse(&self, json: &[u8]) -> Result<Value, ApiError> {
         let mut live: Value =
-            serde_json::from_slice(json).map_err(|_| ApiError::internal("the member's copy cannot be read"))?;
+            json::parse_value(json).map_err(|_| ApiError::internal("the member's copy cannot be read"))?;
         live.set(&["apiVersion"], self.manifest["apiVersion"].clone());
         live.set(&["kind"], self.manifest["kind"].clone());
         Ok(live)
@@ -278,9 +278,9 @@ impl Outcome {
 }
 
 impl Settled {
-    /// Whether `live` is this version or an earlier one.
-    fn knows(&self, live: &Value) -> bool {
-        self.uid == live.text(&["metadata", "uid"]) && version(live).is_some_and(|version| version <= self.version)
+    /// Whether it is this version or an earlier one.
+    fn knows(&self, seen: &Sighting) -> bool {
+        self.uid == seen.uid && seen.version.is_some_and(|version| version <= self.version)
     }
 }
 

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::discovery::Api;
 use super::mark;
 use crate::api::error::ApiError;
+use crate::api::json::{self, Json};
 use crate::api::karmada::policy::DriftPolicy;
 use crate::api::well_known::MANAGED_LABEL;
 use crate::client::{self, Client, Event};
@@ -45,9 +46,15 @@ pub struct Known {
 }
 
 pub enum News {
-    Present(Bytes),
+    Present(Sighting),
     /// With its last state, if the watch saw it go.
     Gone(Option<Bytes>),
+}
+
+pub struct Sighting {
+    pub json: Bytes,
+    pub uid: String,
+    pub version: Option<u64>,
 }
 
 /// How the last turn left a copy.
@@ -177,8 +184,8 @@ impl Kind {
                 }
                 Vec::new()
             }
-            Event::Present(json) => self.hear(&json, hub, News::Present(json.clone())),
-            Event::Gone(json) => self.hear(&json, hub, News::Gone(Some(json.clone()))),
+            Event::Present(json) => self.hear(json, hub, true),
+            Event::Gone(json) => self.hear(json, hub, false),
             Event::Synced => {
                 self.listed = Some(Ok(()));
                 let missing = self.slots.values_mut().filter(|slot| !slot.in_list).map(|slot| {
@@ -195,10 +202,12 @@ impl Kind {
         }
     }
 
-    fn hear(&mut self, json: &[u8], hub: &str, news: News) -> Vec<Arc<str>> {
+    fn hear(&mut self, json: Bytes, hub: &str, is_present: bool) -> Vec<Arc<str>> {
         #[derive(Default, Deserialize)]
-        #[serde(default)]
+        #[serde(default, rename_all = "camelCase")]
         struct Metadata {
+            uid: String,
+            resource_version: String,
             namespace: Box<str>,
             name: Box<str>,
             annotations: HashMap<Box<str>, Arc<str>>,
@@ -207,10 +216,10 @@ impl Kind {
         struct Head {
             metadata: Metadata,
         }
-        let Metadata { namespace, name, mut annotations } =
-            serde_json::from_slice::<Head>(json).unwrap_or_default().metadata;
+        let Metadata { uid, resource_version, namespace, name, mut annotations } =
+            json::parse::<Head>(&json).unwrap_or_default().metadata;
         let is_ours = annotations.get(mark::APPLIED).is_some_and(|mark| mark.starts_with(hub));
-        let work = annotations.remove(mark::WORK_NAME).filter(|_| is_ours && matches!(news, News::Present(_)));
+        let work = annotations.remove(mark::WORK_NAME).filter(|_| is_ours && is_present);
         let place = (namespace, name);
         if let Some(work) = work
             && self.slots.get(&place).is_none_or(|slot| slot.work != work)
@@ -218,6 +227,10 @@ impl Kind {
             self.slots.insert(place.clone(), Slot::new(work));
         }
         let Some(slot) = self.slots.get_mut(&place) else { return Vec::new() };
+        let news = match is_present {
+            true => News::Present(Sighting { json, uid, version: resource_version.parse().ok() }),
+            false => News::Gone(Some(json)),
+        };
         (slot.in_list, slot.known.news) = (true, Some(news));
         vec![slot.work.clone()]
     }
@@ -235,7 +248,6 @@ impl Slot {
 
 impl Address {
     pub fn new(api: Api, manifest: &serde_json::Value) -> Self {
-        use crate::api::json::Json;
         let namespace = if api.namespaced { manifest.namespace() } else { "" };
         Self { api, namespace: namespace.into(), name: manifest.name().into() }
     }

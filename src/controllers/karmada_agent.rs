@@ -55,7 +55,7 @@ pub fn serves(cache: &Cache, work: &ObjectKey) -> bool {
     }
     let cluster = cluster_of_namespace(&work.namespace).and_then(|name| cache.get(&CLUSTERS.key("", name)));
     cluster.is_some_and(|cluster| {
-        cluster.parse::<Head>().is_ok_and(|head| head.spec.sync_mode == "Pull")
+        cluster.parse_without_status::<Head>().is_ok_and(|head| head.spec.sync_mode == "Pull")
             && !cluster.annotations().contains_key(REGISTRATION)
     })
 }

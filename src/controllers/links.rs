@@ -96,7 +96,7 @@ pub fn reference(binding: &Object) -> ObjectReference {
     struct Binding {
         spec: Spec,
     }
-    let named = binding.parse::<Binding>().unwrap_or_default().spec.resource;
+    let named = binding.parse_without_status::<Binding>().unwrap_or_default().spec.resource;
     ObjectReference { namespace: binding.key.namespace.to_string(), ..named }
 }
 

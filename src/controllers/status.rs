@@ -84,7 +84,7 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     };
     let on_template = async {
         let Some(template) = &template else { return Ok(()) };
-        let value = template.value();
+        let value = template.value_without_managers();
         let summed = context.interpreter.aggregate(&value, &status.aggregated_status).await;
         if let Err(error) = &summed {
             events::record(registry, template, Severity::Warning, "AggregateStatusFailed", &error.message).await;

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::karmada_agent;
 use super::links::TEMPLATE_NAMESPACE;
 use crate::api::error::ApiError;
-use crate::api::json::Json;
+use crate::api::json::{self, Json};
 use crate::api::karmada::policy::DriftPolicy;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
@@ -36,22 +38,50 @@ pub async fn write(
     if karmada_agent::serves(registry.cache(), key) {
         wanted.manifest = karmada_agent::prepared(wanted.manifest, key);
     }
+    if old.is_some_and(|old| wanted.is_held_by(old)) {
+        return Ok(());
+    }
     let mut work = old.map_or_else(|| json!({"metadata": {"finalizers": [WORK_FINALIZER]}}), |old| old.value());
-    let namespace = Some(wanted.manifest.namespace()).filter(|name| !name.is_empty());
-    work.set(&["metadata", "labels", TEMPLATE_NAMESPACE], namespace);
-    for (label, value) in wanted.labels {
-        work.set(&["metadata", "labels", &label], value);
-    }
-    for (annotation, value) in wanted.annotations {
-        work.set(&["metadata", "annotations", &annotation], value);
-    }
+    wanted.put_around_manifest(&mut work);
     work.set(&["spec", "workload", "manifests"], vec![wanted.manifest]);
-    set_terms(&mut work, wanted.suspended, wanted.preserved);
-    set_drift_policy(&mut work, wanted.drift_policy);
-    work.set(&["spec", "adoptIfIdentical"], wanted.adopts_if_identical.then_some(true));
     match old {
         Some(old) => registry.replace(old, work).await.map(drop),
         None => registry.insert(key, work).await.map(drop),
+    }
+}
+
+impl Wanted {
+    fn put_around_manifest(&self, work: &mut Value) {
+        let namespace = Some(self.manifest.namespace()).filter(|name| !name.is_empty());
+        work.set(&["metadata", "labels", TEMPLATE_NAMESPACE], namespace);
+        for (label, value) in &self.labels {
+            work.set(&["metadata", "labels", label], value.as_str());
+        }
+        for (annotation, value) in &self.annotations {
+            work.set(&["metadata", "annotations", annotation], value.as_deref());
+        }
+        set_terms(work, self.suspended, self.preserved);
+        set_drift_policy(work, self.drift_policy);
+        work.set(&["spec", "adoptIfIdentical"], self.adopts_if_identical.then_some(true));
+    }
+
+    /// The usual answer after a restart, for every Work, so the manifest is compared as text.
+    fn is_held_by(&self, work: &Object) -> bool {
+        #[derive(Deserialize)]
+        struct Parts {
+            metadata: Value,
+            spec: BTreeMap<String, Box<RawValue>>,
+        }
+        let Ok(Parts { metadata, mut spec }) = work.parse_without_status() else { return false };
+        let wanted = json::to_vec(&BTreeMap::from([("manifests", [&self.manifest])])).ok();
+        if spec.remove("workload").as_ref().map(|held| held.get().as_bytes()) != wanted.as_deref() {
+            return false;
+        }
+        let mut before = json!({"spec": spec});
+        before["metadata"] = metadata;
+        let mut after = before.clone();
+        self.put_around_manifest(&mut after);
+        after == before
     }
 }
 

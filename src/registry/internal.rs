@@ -41,11 +41,11 @@ impl Registry {
 
     /// Replaces `old`. Taking the last finalizer from an object that is being deleted removes it.
     pub async fn replace(&self, old: &Arc<Object>, mut new: Value) -> Result<Arc<Object>, ApiError> {
+        let before = old.value_without_managers();
         let resource = self.stored_resource(&old.key.collection)?;
         // A custom resource may still be in an earlier version, whose fields today's schema would prune.
         let own_schema = resource.custom.as_ref().and_then(|custom| custom.definition.schema_of(&new));
         schema::normalize(own_schema.unwrap_or(resource.schema()), &mut new)?;
-        let before = old.value();
         metadata::carry_over(&before, &mut new);
         metadata::count_generation(&resource, &before, &mut new, false);
         drop(before);
@@ -67,6 +67,7 @@ impl Registry {
             return Ok(old.clone());
         }
         drop(status);
+        self.shared.statuses.wait().await;
         let write = Write { key: old.key.clone(), expected: Some(old.revision), value: Some(stored.into()) };
         self.store_write(write).await?.and_then(|change| change.new).ok_or_else(|| modified(&old.key))
     }

@@ -9,6 +9,7 @@ mod catalog;
 mod delete;
 mod internal;
 mod metadata;
+mod pace;
 mod read;
 mod request;
 pub mod scale;
@@ -50,6 +51,7 @@ struct Shared {
     converter: RwLock<Option<Arc<dyn Converter>>>,
     admission: RwLock<Vec<Arc<dyn Admission>>>,
     services: services::Allocator,
+    statuses: pace::Pace,
 }
 
 impl Registry {
@@ -62,6 +64,7 @@ impl Registry {
             converter: RwLock::default(),
             admission: RwLock::default(),
             services: services::Allocator::new(store.cache()),
+            statuses: pace::Pace::new(),
         };
         let registry = Self { store, shared: Arc::new(shared) };
         registry.bootstrap().await?;
@@ -169,7 +172,7 @@ impl From<StoreError> for ApiError {
 }
 
 fn encode(value: &Value) -> Result<String, ApiError> {
-    let text = serde_json::to_string(value).map_err(ApiError::internal)?;
+    let text = String::from_utf8(json::to_vec(value).map_err(ApiError::internal)?).map_err(ApiError::internal)?;
     // serde_json reads a map with this key as something else, so the object could never be read back.
     if text.contains(r#""$serde_json::private::RawValue":"#) {
         return Err(ApiError::bad_request("the key $serde_json::private::RawValue is reserved: rename it"));

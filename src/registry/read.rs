@@ -87,7 +87,7 @@ impl Registry {
         let collection = &target.resource.collection;
         match freshness {
             Freshness::Exact(revision) => self.cache().snapshot_at(collection, revision).map_err(|_| too_old(revision)),
-            _ => Ok(self.cache().snapshot(collection)),
+            _ => Ok(self.cache().snapshot_to_follow(collection)),
         }
     }
 

@@ -76,6 +76,11 @@ impl Registry {
         }
     }
 
+    /// An object in its stored version, for a loop to read. It may lack its `managedFields`.
+    pub async fn view(&self, stored: &Resource, object: &Object) -> Result<Value, ApiError> {
+        if stored.custom.is_some() { self.value_in(stored, object).await } else { Ok(object.value_without_managers()) }
+    }
+
     pub(super) async fn to_stored(&self, resource: &Resource, mut value: Value) -> Result<Value, ApiError> {
         let stored = self.stored_resource(&resource.collection)?;
         if let (Some(then), Some(now)) = (&resource.custom, &stored.custom)

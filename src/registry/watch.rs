@@ -50,7 +50,7 @@ impl Registry {
         let (after, existing) = match start {
             WatchStart::State(freshness) => {
                 self.reach(freshness).await?;
-                let snapshot = self.cache().snapshot(collection);
+                let snapshot = self.cache().snapshot_to_follow(collection);
                 let namespace = Some(&*target.namespace).filter(|name| !name.is_empty());
                 let mut existing: Vec<_> = snapshot.range(namespace, None).cloned().collect();
                 if filter.reads_served_form(&target.resource) {

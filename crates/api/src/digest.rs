@@ -1,13 +1,14 @@
 //! Short, stable fingerprints. They are stored, so the hash and its length must not change.
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::Serialize;
+
+use crate::json;
 
 /// 16 hex digits of the SHA-256 of a value's JSON.
 pub fn of(value: &impl Serialize) -> String {
-    let mut context = Context::new(&SHA256);
-    context.update(&serde_json::to_vec(value).unwrap_or_default());
-    context.finish().as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    let hash = digest(&SHA256, &json::to_vec(value).unwrap_or_default());
+    format!("{:016x}", hash.as_ref().first_chunk().map_or(0, |first| u64::from_be_bytes(*first)))
 }
 
 /// A valid object name that starts like `stem`, and differs whenever `identity` does.

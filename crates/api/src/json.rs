@@ -93,6 +93,17 @@ pub fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<
     serde_json::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?)
 }
 
+/// As [`parse`], in code that is not generic, and so is compiled with serde_json: for speed.
+pub fn parse_value(json: &[u8]) -> serde_json::Result<Value> {
+    str::from_utf8(json).map_err(serde::de::Error::custom)?.parse()
+}
+
+/// Starts with room for a usual object.
+pub fn to_vec(value: &impl serde::Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(4096);
+    serde_json::to_writer(&mut json, value).map(|()| json)
+}
+
 /// The deepest nesting that a template may have. The JSON parser stops at 128, and a template must still be readable
 /// inside a Work, inside a list or a watch event.
 pub const MAX_DEPTH: usize = 100;

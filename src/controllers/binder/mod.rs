@@ -6,10 +6,11 @@ pub mod claim;
 pub(super) mod index;
 pub mod plan;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
 use self::index::{Index, Reach};
@@ -34,6 +35,9 @@ struct Binder {
     queue: Queue<ObjectKey>,
     policies: RwLock<Index<PropagationPolicy>>,
     dependents: RwLock<Index<Dependent>>,
+    /// The versions of templates that are being marked. A mark needs no turn of its own, and if another write takes its
+    /// place, the mark fails and the turn is taken again.
+    marking: Mutex<HashSet<Revision>>,
     /// Until then every template is queued anyway, so a policy need not look for its own.
     caught_up: AtomicBool,
 }
@@ -45,6 +49,7 @@ pub async fn run(context: Arc<Context>) {
         queue,
         policies: RwLock::default(),
         dependents: RwLock::default(),
+        marking: Mutex::default(),
         caught_up: false.into(),
     });
     let observing = binder.clone();
@@ -71,7 +76,8 @@ impl Binder {
             }
             self.dependents.write().set(key, change.new.as_deref().and_then(indexed_dependent))
         } else {
-            if scope::is_template(key) && change.new.is_some() && !change.is_only_status() {
+            let is_our_mark = || change.old.as_ref().is_some_and(|old| self.marking.lock().contains(&old.revision));
+            if scope::is_template(key) && change.new.is_some() && !change.is_only_status() && !is_our_mark() {
                 self.queue.add(key.clone());
             }
             return;
@@ -105,7 +111,7 @@ impl Binder {
         }) {
             return Ok(());
         }
-        let template = registry.value_in(resource, &object).await?;
+        let template = registry.view(resource, &object).await?;
         let held_value = held.map(|held| held.value()).unwrap_or_default();
         dependents
             .retain(|_, dependent| admitted && dependent.needs.iter().any(|need| need.is_met_by(resource, &template)));
@@ -139,7 +145,8 @@ impl Binder {
                 Err(free) => registry.insert(free, new).await?,
             };
         }
-        self.mark(&object, policy, deferred.then_some(digest).filter(|_| claim::holder(&held_value).is_none())).await
+        let deferred_at = deferred.then_some(digest).filter(|_| claim::holder(&held_value).is_none());
+        self.mark(&object, template, policy, deferred_at).await
     }
 
     async fn claim<'a>(
@@ -163,17 +170,24 @@ impl Binder {
     async fn mark(
         &self,
         object: &Arc<Object>,
+        mut template: Value,
         policy: Option<&PropagationPolicy>,
         deferred_at: Option<String>,
     ) -> Result<(), ApiError> {
-        let before = object.value();
-        let mut after = before.clone();
-        after.set(&["metadata", "annotations", DEFERRED], deferred_at);
-        claim::mark(&mut after, policy);
-        if after["metadata"] != before["metadata"] {
-            self.context.registry.replace(object, after).await?;
+        let put_marks = |template: &mut Value| {
+            template.set(&["metadata", "annotations", DEFERRED], deferred_at.as_deref());
+            claim::mark(template, policy);
+        };
+        let before = template["metadata"].clone();
+        put_marks(&mut template);
+        if template["metadata"] == before {
+            return Ok(());
         }
-        Ok(())
+        drop((template, before));
+        self.marking.lock().insert(object.revision);
+        let marked = self.context.registry.edit(object, put_marks).await;
+        self.marking.lock().remove(&object.revision);
+        marked.map(drop)
     }
 }
 

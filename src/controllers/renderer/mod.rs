@@ -193,7 +193,7 @@ impl Renderer {
         else {
             return Ok(None);
         };
-        let mut content = plan::content(registry.value_in(resource, &object).await?);
+        let mut content = plan::content(registry.view(resource, &object).await?);
         if binding.metadata.annotations.get(TEMPLATE_DIGEST).is_some_and(|bound| *bound != digest::of(&content)) {
             return Ok(None);
         }

@@ -124,6 +124,14 @@ impl Cache {
         Snapshot::new(collection.clone(), state.revision, objects.unwrap_or_default())
     }
 
+    /// A snapshot for a client, who may come back for the next page or for the changes since.
+    pub fn snapshot_to_follow(&self, collection: &Collection) -> Snapshot {
+        if !self.0.state.read().shelves.get(collection).is_some_and(|shelf| shelf.is_followed) {
+            self.0.state.write().shelf(collection).is_followed = true;
+        }
+        self.snapshot(collection)
+    }
+
     /// A collection as it was at `revision`, or as it is now if that is still to come.
     pub fn snapshot_at(&self, collection: &Collection, revision: Revision) -> Result<Snapshot, Compacted> {
         let state = self.0.state.read();
@@ -148,8 +156,8 @@ impl Cache {
     /// The changes to a collection that come after a revision.
     pub fn watch(&self, collection: &Collection, after: Revision) -> Result<Watch, Compacted> {
         let mut state = self.0.state.write();
+        state.shelf(collection).is_followed = true;
         state.since(collection, after).map(drop)?;
-        state.shelf(collection);
         Ok(Watch::new(self.clone(), collection.clone(), after))
     }
 

@@ -17,6 +17,8 @@ pub const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 pub const HISTORY_AGE: Duration = Duration::from_secs(300);
 /// The history may weigh this much, or a quarter of the collection if that is more.
 pub const HISTORY_BYTES: usize = 4 << 20;
+/// What it may weigh until a client lists or watches the collection. The loops need none.
+pub const UNFOLLOWED_HISTORY_BYTES: usize = 512 << 10;
 /// So many changes stay whatever they weigh, lest a few large objects end every watch.
 pub const HISTORY_CHANGES: usize = 64;
 /// Roughly what an entry and the parsed metadata of its object take.
@@ -28,6 +30,7 @@ pub struct Shelf {
     pub objects: Objects,
     pub oldest: Revision,
     pub bells: Bells,
+    pub is_followed: bool,
     history: VecDeque<(Instant, Change)>,
     object_bytes: usize,
     history_bytes: usize,
@@ -47,6 +50,7 @@ impl Shelf {
             objects: Objects::new(),
             oldest,
             bells: Bells::default(),
+            is_followed: false,
             history: VecDeque::new(),
             object_bytes: 0,
             history_bytes: 0,
@@ -87,7 +91,7 @@ impl Shelf {
     }
 
     pub fn trim(&mut self, now: Instant) {
-        let budget = HISTORY_BYTES.max(self.object_bytes / 4);
+        let budget = if self.is_followed { HISTORY_BYTES.max(self.object_bytes / 4) } else { UNFOLLOWED_HISTORY_BYTES };
         while let Some((made, change)) = self.history.front() {
             let heavy = self.history_bytes > budget && self.history.len() > HISTORY_CHANGES;
             if !heavy && now.duration_since(*made) < HISTORY_AGE {

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use futures::FutureExt;
 use proptest::prelude::*;
 
-use super::shelf::{HISTORY_AGE, HISTORY_BYTES, HISTORY_CHANGES};
+use super::shelf::{HISTORY_AGE, HISTORY_BYTES, HISTORY_CHANGES, UNFOLLOWED_HISTORY_BYTES};
 use super::*;
 use crate::store::Mirror;
 
@@ -92,6 +92,18 @@ fn a_watch_that_falls_behind_the_history_is_compacted() {
     assert!(cache.snapshot_at(&maps(), Revision(oldest.0 - 1)).is_err());
     let mut recent = cache.watch(&maps(), oldest).unwrap();
     assert_eq!(drain(&mut recent).unwrap().len(), HISTORY_CHANGES);
+}
+
+#[test]
+fn a_collection_keeps_its_full_history_once_a_client_has_listed_it() {
+    let cache = Cache::new();
+    let is_kept = |from: Revision| {
+        let size = UNFOLLOWED_HISTORY_BYTES / HISTORY_CHANGES;
+        (0..2 * HISTORY_CHANGES).for_each(|_| write(&cache, key("a/1"), Some(size)));
+        cache.snapshot_at(&maps(), from).is_ok()
+    };
+    assert!(!is_kept(cache.snapshot(&maps()).revision()));
+    assert!(is_kept(cache.snapshot_to_follow(&maps()).revision()));
 }
 
 #[test]

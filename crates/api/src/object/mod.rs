@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::layout::Layout;
-use super::json;
+use super::json::{self, Json};
 use super::key::{ObjectKey, Revision};
 use super::selector::Labels;
 
@@ -54,11 +54,29 @@ impl Object {
 
     pub fn value(&self) -> Value {
         // The registry refuses what nests too deep to parse, and `new` has checked the syntax.
-        self.parse().unwrap_or_default()
+        json::parse_value(&self.json).unwrap_or_default()
+    }
+
+    /// For reading only. `managedFields` takes about as long to parse as all the rest.
+    pub fn value_without_managers(&self) -> Value {
+        let managers = self.layout.managed_fields.range();
+        if self.json[managers.clone()].starts_with(b",") {
+            return json::parse_value(&[&self.json[..managers.start], &self.json[managers.end..]].concat())
+                .unwrap_or_default();
+        }
+        let mut value = self.value();
+        value.unset(&["metadata", "managedFields"]);
+        value
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         json::parse(&self.json)
+    }
+
+    /// Parses all but the status, which is often the larger part.
+    pub fn parse_without_status<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        let status = self.layout.status.range();
+        json::parse(&[&self.json[..status.start], &self.json[status.end..]].concat())
     }
 
     /// Parses only the status. An object without one gives the default.
@@ -204,7 +222,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::json::Json;
     use crate::well_known::CONFIG_MAPS;
 
     #[test]
@@ -243,7 +260,7 @@ mod tests {
             &["status", "a:b"],
             &["type"],
         ];
-        proptest::array::uniform7(0..3).prop_map(move |choices| {
+        proptest::array::uniform7(0..3_usize).prop_map(move |choices| {
             let mut value = serde_json::json!({"metadata": {"creationTimestamp": "t"}});
             for (path, choice) in paths.into_iter().zip(choices) {
                 value.set(path, [None, Some("x"), Some("\"status\":é")][choice]);
@@ -271,6 +288,12 @@ mod tests {
             prop_assert_eq!(held.differs_only_in_status(&object(&new, 10)), content(&old) == content(&new));
             prop_assert_eq!(&held.status::<Value>().unwrap(), &old["status"]);
             prop_assert_eq!(held.annotation("a"), old.annotation("a").map(String::from));
+            let mut lean = held.value();
+            lean.unset(&["metadata", "managedFields"]);
+            prop_assert_eq!(held.value_without_managers(), lean);
+            let mut head = held.value();
+            head.unset(&["status"]);
+            prop_assert_eq!(held.parse_without_status::<Value>().unwrap(), head);
             let mut restated = old;
             restated.set(&["status"], 7);
             prop_assert_eq!(held.stored_with_status("7"), restated.to_string().into_bytes());
