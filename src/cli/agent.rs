@@ -1,9 +1,7 @@
 //! `flotilla agent`: runs a registered cluster's agent, next to the member or inside it.
 
 use std::env;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -11,9 +9,6 @@ use super::termination;
 use super::thresholds::ThresholdFlags;
 use crate::client::{Client, load_config};
 use crate::pull::{self, Storage};
-
-/// By default the allocator takes memory in huge pages and gives it back late, which doubles a heap as small as ours.
-const FRUGAL: [(&str, &str); 2] = [("MIMALLOC_ALLOW_THP", "0"), ("MIMALLOC_PURGE_DELAY", "0")];
 
 /// Keep a pull-mode member in step with its hub, over outbound connections only. Run `flotilla register` first
 #[derive(clap::Args)]
@@ -40,7 +35,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    restart_frugally();
     let stop = termination()?;
     let is_in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let mut member = match (&args.cluster_kubeconfig, &args.cluster_context) {
@@ -56,14 +50,5 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::select! {
         outcome = pull::run(&storage, member, args.readiness.thresholds()) => outcome,
         () = stop => Ok(()),
-    }
-}
-
-/// The allocator reads its settings before `main`, so the process replaces itself. Returns if it has them, or cannot.
-fn restart_frugally() {
-    let missing = Vec::from_iter(FRUGAL.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
-    if let Some(program) = env::current_exe().ok().filter(|_| !missing.is_empty()) {
-        let error = Command::new(program).args(env::args_os().skip(1)).envs(missing).exec();
-        tracing::debug!(%error, "the allocator keeps its defaults");
     }
 }

@@ -6,6 +6,7 @@
 
 mod adoption;
 mod agent;
+mod allocator;
 mod apply;
 mod backup;
 mod certs;
@@ -174,7 +175,7 @@ pub fn run() -> ExitCode {
         Command::Agent(_) => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
-    let runtime = runtime.enable_all().build().context("cannot start the runtime");
+    let runtime = runtime.enable_all().on_thread_park(allocator::give_back).build().context("cannot start the runtime");
     match runtime.and_then(|runtime| runtime.block_on(cli.command.run())) {
         Err(error) if error.is::<console::Mistake>() => fail(&error, ExitCode::from(USAGE_ERROR)),
         Err(error) if !is_closed_output(&error) => fail(&error, ExitCode::FAILURE),
