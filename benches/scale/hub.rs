@@ -34,7 +34,7 @@ impl Hub {
     /// Returns once it serves.
     pub async fn start(dir: &Path) -> Result<Self> {
         let mut command = process::binary();
-        command.args(["serve", "--listen=127.0.0.1:0", "--cluster-failure-threshold=0s", "--data-dir"]).arg(dir);
+        command.args(["serve", "--listen=127.0.0.1:0", "--data-dir"]).arg(dir);
         let mut process = Process(command.stdout(Stdio::piped()).spawn().context("cannot run flotilla")?);
         let mut output = BufReader::new(process.0.stdout.take().context("the hub has no output")?);
         let said = tokio::task::spawn_blocking(move || output.read_line(&mut String::new())).await??;

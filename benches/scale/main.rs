@@ -131,7 +131,8 @@ async fn idle(hub: &Hub) -> Result<()> {
     Ok(())
 }
 
-/// Counts from when the hub notices, since the wait for that is a matter of settings.
+/// Counts from when the hub notices, since the wait for that is `--cluster-failure-threshold`. It is left at its
+/// default: with none, a check that is slow in a restart would move workloads.
 async fn fail_over(hub: &Hub, fleet: &Fleet) -> Result<()> {
     let (copies, stopped) = (fleet.members[0].ready(), Instant::now());
     fleet.members[0].stop();

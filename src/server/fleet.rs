@@ -1,7 +1,11 @@
 //! Runs an agent in this process for each push-mode Cluster, and starts it anew when the way to its member changes.
+//!
+//! A new leader starts them one by one, as fast as the process keeps up. Each begins by reading all that its member
+//! holds, and a whole fleet doing so at once would starve the health checks until sound members looked dead.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::json;
@@ -12,7 +16,7 @@ use super::open_files;
 use crate::agent::{self, Agent};
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::Cluster;
-use crate::api::key::ObjectKey;
+use crate::api::key::{ObjectKey, Revision};
 use crate::api::well_known::{CLUSTERS, SECRETS, WORKS, cluster_of_namespace, execution_namespace};
 use crate::api::{condition, digest};
 use crate::client::{member_client, member_digest};
@@ -21,11 +25,17 @@ use crate::estimator::Estimators;
 use crate::queue::Queue;
 use crate::store::Change;
 
+/// Between two starts. A sleep ends only after the tasks that are ready have run, so a busy process sleeps longer.
+const PACE: Duration = Duration::from_millis(1);
+
 struct Fleet {
     context: Arc<Context>,
     estimators: Arc<Estimators>,
     /// The names of Clusters.
     queue: Queue<Arc<str>>,
+    /// The Clusters that were there at `began`, and have not been queued yet.
+    unstarted: Mutex<BTreeSet<Arc<str>>>,
+    began: Revision,
     agents: Mutex<HashMap<Arc<str>, Running>>,
     secrets: Mutex<Secrets>,
 }
@@ -45,7 +55,10 @@ struct Running {
 }
 
 pub async fn run(context: Arc<Context>, estimators: Arc<Estimators>) {
+    let (began, unstarted) = (context.registry.cache().revision(), context.clusters.all());
     let fleet = Arc::new(Fleet {
+        unstarted: Mutex::new(unstarted.keys().map(|cluster| cluster.name.clone()).collect()),
+        began,
         context,
         estimators,
         queue: Queue::new("fleet"),
@@ -54,20 +67,34 @@ pub async fn run(context: Arc<Context>, estimators: Arc<Estimators>) {
     });
     let observing = fleet.clone();
     let _observer = fleet.context.registry.cache().observe(move |change| observing.notice(change));
-    fleet.queue.run(WORKERS, |name| fleet.reconcile(name)).await;
+    tokio::join!(fleet.start_in_turn(), fleet.queue.run(WORKERS, |name| fleet.reconcile(name)));
 }
 
 impl Fleet {
     fn notice(&self, change: &Change) {
         let key = change.key();
         if key.collection == WORKS && change.new.is_some() && !change.is_only_status() {
-            let agents = self.agents.lock();
-            let agent = cluster_of_namespace(&key.namespace).and_then(|cluster| agents.get(cluster));
-            agent.into_iter().for_each(|agent| agent.works.add(key.name.clone()));
+            let Some(cluster) = cluster_of_namespace(&key.namespace) else { return };
+            if let Some(agent) = self.agents.lock().get(cluster) {
+                agent.works.add(key.name.clone());
+            } else if change.revision > self.began {
+                // A member that has something new to get does not wait its turn.
+                self.unstarted.lock().take(cluster).into_iter().for_each(|cluster| self.queue.add(cluster));
+            }
         } else if key.collection == CLUSTERS && !change.is_only_status() {
-            self.queue.add(key.name.clone());
+            if change.old.is_some() || !self.unstarted.lock().contains(&key.name) {
+                self.queue.add(key.name.clone());
+            }
         } else if key.collection == SECRETS {
             self.secrets.lock().readers_of(key).for_each(|cluster| self.queue.add(cluster.clone()));
+        }
+    }
+
+    async fn start_in_turn(&self) {
+        let next = || self.unstarted.lock().pop_first();
+        while let Some(cluster) = next() {
+            self.queue.add(cluster);
+            tokio::time::sleep(PACE).await;
         }
     }
 
