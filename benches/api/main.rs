@@ -5,6 +5,8 @@
 
 mod client;
 mod fan_out;
+#[path = "../common/process.rs"]
+mod process;
 mod servers;
 
 use std::time::Instant;

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{env, fmt, thread};
+use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
 use flotilla::client::load_config;
@@ -13,6 +13,7 @@ use kube::client::ConfigExt;
 use serde_json::json;
 
 use super::client::Client;
+use super::process::{self, binary, number};
 
 const TOKEN: &str = "bench";
 
@@ -110,9 +111,8 @@ impl Server {
         (0..300).inspect(pause).any(listens).then_some(url).context("etcd did not start")
     }
 
-    /// The one that was built with the benchmark, unless `FLOTILLA` names another.
     fn flotilla(&self) -> Command {
-        let mut command = Command::new(env::var("FLOTILLA").unwrap_or_else(|_| env!("CARGO_BIN_EXE_flotilla").into()));
+        let mut command = binary();
         command.args(["serve", &format!("--listen=127.0.0.1:{}", self.port), "--data-dir=data"]);
         command
     }
@@ -204,22 +204,13 @@ impl Memory {
     }
 }
 
-/// User and system time, which Linux reports in hundredths of a second.
 fn cpu_seconds(ids: &[u32]) -> Result<f64> {
-    let ticks = |id| {
-        let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
-        Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?)
-    };
-    Ok(ids.iter().map(ticks).sum::<Result<f64>>()? / 100.0)
+    ids.iter().copied().map(process::cpu_seconds).sum()
 }
 
 fn resident_bytes(ids: &[u32]) -> Result<usize> {
-    let kib = |id| {
-        let status = fs::read_to_string(format!("/proc/{id}/status"))?;
-        let figure = status.split_once("VmRSS:").and_then(|(_, rest)| rest.split_whitespace().next());
-        Ok(figure.context("a server has ended")?.parse::<usize>()?)
-    };
-    Ok(ids.iter().map(kib).sum::<Result<usize>>()? * 1024)
+    let kib = |id| number(fs::read_to_string(format!("/proc/{id}/status"))?.split("VmRSS:").nth(1));
+    Ok(ids.iter().map(kib).sum::<Result<f64>>()? as usize * 1024)
 }
 
 fn free_port() -> Result<u16> {
