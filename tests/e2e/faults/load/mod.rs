@@ -5,6 +5,7 @@ mod checks;
 mod clients;
 mod planted;
 mod soak;
+mod turns;
 mod wire;
 
 use std::time::Duration;
