@@ -1,9 +1,11 @@
 //! One term as the leader. Once a term has ended, no write made through its store succeeds.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Store;
@@ -27,6 +29,8 @@ pub(super) struct Fence {
     /// The etcd revision at which this term's leader key was written.
     pub term: u64,
     pub ended: CancellationToken,
+    /// On etcd, the earliest time at which the lease can run out.
+    pub expires: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Leadership {
@@ -63,6 +67,10 @@ impl Drop for Leadership {
 
 impl Fence {
     pub fn is_lost(&self) -> bool {
+        // After a pause, the task that keeps the lease need not be the first to run.
+        if self.expires.lock().is_some_and(|expires| expires <= Instant::now()) {
+            self.ended.cancel();
+        }
         self.ended.is_cancelled()
     }
 }

@@ -3,6 +3,7 @@
 //! Each revision changes exactly one object. A commit returns only once it is durable, visible in
 //! the cache and seen by every observer. All reads come from the cache.
 
+mod backend;
 mod backup;
 mod cache;
 mod data_dir;
@@ -13,36 +14,32 @@ mod leadership;
 mod mirror;
 mod record;
 mod status;
+mod write;
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio_util::sync::CancellationToken;
 
+use self::backend::{Backend, Opened};
 pub use self::backup::{Backup, Restore, Restored};
 pub use self::cache::{Cache, Change, Compacted, Observer, Snapshot, Watch};
 use self::data_dir::DataDir;
 use self::embedded::Embedded;
 use self::encryption::Keyring;
 pub use self::encryption::{FILE_NAME as ENCRYPTION_FILE, generate as new_encryption_config};
-use self::etcd::Etcd;
 pub use self::etcd::EtcdOptions;
 use self::leadership::Fence;
 pub use self::leadership::Leadership;
 pub use self::mirror::Mirror;
 pub use self::status::{EtcdMember, Status};
-use crate::api::key::{ObjectKey, Revision};
+pub use self::write::{MAX_VALUE_BYTES, StoreError, Write};
 use crate::metrics::{self, Label};
-
-/// The largest value on either back end: etcd's default request limit of 1.5 MiB, less room for
-/// the keys and the encryption envelope.
-pub const MAX_VALUE_BYTES: usize = 1536 * 1024 - 4096;
 
 static COMMITS: LazyLock<Family<Label, Histogram>> = LazyLock::new(|| {
     metrics::durations("flotilla_store_commit_duration_seconds", "Time until a write was durable and visible")
@@ -56,35 +53,6 @@ pub struct Options {
     pub etcd: Option<EtcdOptions>,
     /// A Kubernetes `EncryptionConfiguration`, in place of the one made at first start.
     pub encryption_config: Option<PathBuf>,
-}
-
-/// A compare-and-swap on one object.
-#[derive(Clone)]
-pub struct Write {
-    pub key: ObjectKey,
-    /// The revision that the object must have; `None` if it must not exist.
-    pub expected: Option<Revision>,
-    /// Compact JSON without a `resourceVersion`; `None` deletes the object.
-    pub value: Option<Bytes>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum StoreError {
-    /// The cache already shows the write that won.
-    #[error("the object has been modified")]
-    Conflict,
-    #[error("the object is larger than the store's limit of {MAX_VALUE_BYTES} bytes")]
-    TooLarge,
-    /// The value could not be read back, so it was not stored.
-    #[error("the object cannot be stored: {0}")]
-    Malformed(String),
-    /// The write may or may not have happened.
-    #[error("the store is unavailable: {0}")]
-    Unavailable(String),
-    #[error("this replica is no longer the leader")]
-    NotLeader,
-    #[error("the store is out of space: free disk space, or raise etcd's quota and disarm its alarm")]
-    Full,
 }
 
 /// A handle on the log. Clones share everything.
@@ -103,30 +71,13 @@ struct Shared {
     fence: Mutex<Option<Fence>>,
 }
 
-enum Backend {
-    Embedded(Embedded),
-    Etcd(Etcd),
-}
-
-/// What opening a back end gives.
-struct Opened {
-    backend: Backend,
-    keyring: Arc<Keyring>,
-    /// The writes that bring every value under the current encryption key.
-    stale: Vec<Write>,
-}
-
 impl Store {
     /// Locks the data directory and loads every object. If the stored data cannot be read in
     /// full, this fails and leaves it as it was.
     pub async fn open(options: &Options) -> anyhow::Result<Self> {
         let data_dir = DataDir::lock(&options.data_dir)?;
-        let config = options.encryption_config.as_deref();
         let cache = Cache::new();
-        let Opened { backend, keyring, stale } = match &options.etcd {
-            None => Embedded::open(&data_dir, config, &cache)?,
-            Some(etcd) => Etcd::open(etcd, &data_dir, config, &cache).await?,
-        };
+        let Opened { backend, keyring, stale } = Backend::open(options, &data_dir, &cache).await?;
         let store = Self::new(Shared { cache, backend, keyring, data_dir: Some(data_dir), fence: Mutex::default() });
         store.rewrite(stale).await;
         Ok(store)
@@ -174,14 +125,11 @@ impl Store {
             }
             _ => {}
         }
-        if self.fence.as_ref().is_some_and(Fence::is_lost) {
+        if self.is_deposed() {
             return Err(StoreError::NotLeader);
         }
         let began = Instant::now();
-        let outcome = match &self.shared.backend {
-            Backend::Embedded(embedded) => embedded.commit(write).await,
-            Backend::Etcd(etcd) => etcd.commit(write, self.fence.as_ref()).await,
-        };
+        let outcome = self.shared.backend.commit(write, self.fence.as_ref()).await;
         let label = match &outcome {
             Ok(_) => "stored",
             Err(StoreError::Conflict) => "conflict",
@@ -194,56 +142,37 @@ impl Store {
 
     /// Waits until the cache shows every write that any replica acknowledged before this call.
     pub async fn sync(&self) -> Result<(), StoreError> {
-        match &self.shared.backend {
-            Backend::Embedded(_) => Ok(()),
-            Backend::Etcd(etcd) => etcd.sync().await,
-        }
+        self.shared.backend.sync().await
     }
 
     /// Waits until this replica leads, with a cache that shows all that earlier leaders wrote.
     pub async fn lead(&self) -> Leadership {
         LazyLock::force(&leadership::LEADING);
-        let (fence, keeper) = match &self.shared.backend {
-            Backend::Embedded(_) => (Fence::default(), None),
-            Backend::Etcd(etcd) => {
-                let (fence, keeper) = etcd.campaign().await;
-                (fence, Some(keeper))
-            }
-        };
+        let (fence, keeper) = self.shared.backend.campaign().await;
         *self.shared.fence.lock() = Some(fence.clone());
         Leadership::new(self, fence, keeper)
     }
 
+    /// Whether this is a leader's handle whose term is over. After a pause it knows that before any task has run.
+    pub fn is_deposed(&self) -> bool {
+        self.fence.as_ref().is_some_and(Fence::is_lost)
+    }
+
     /// Is cancelled once the cache can no longer follow the log. When it can again, this gives a new token.
     pub fn cut_off(&self) -> CancellationToken {
-        match &self.shared.backend {
-            Backend::Embedded(_) => CancellationToken::new(),
-            Backend::Etcd(etcd) => etcd.cut_off(),
-        }
+        self.shared.backend.cut_off()
     }
 
     pub async fn status(&self) -> Status {
-        let etcd = match &self.shared.backend {
-            Backend::Embedded(_) => Default::default(),
-            Backend::Etcd(etcd) => etcd.members().await,
-        };
+        let etcd = self.shared.backend.etcd_members().await;
         Status { leads: self.shared.fence.lock().as_ref().is_some_and(|fence| !fence.is_lost()), etcd }
     }
 
     /// Closes the back end and frees the data directory. Later commits fail.
     pub async fn close(&self) {
-        match &self.shared.backend {
-            Backend::Embedded(embedded) => embedded.close().await,
-            Backend::Etcd(etcd) => etcd.close(),
-        }
+        self.shared.backend.close().await;
         if let Some(data_dir) = &self.shared.data_dir {
             data_dir.unlock();
         }
-    }
-}
-
-impl StoreError {
-    fn closed() -> Self {
-        Self::Unavailable("it is closed".into())
     }
 }

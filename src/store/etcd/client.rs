@@ -4,18 +4,20 @@
 //! was never sent.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use parking_lot::RwLock;
+use tokio::time::Instant;
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::EtcdOptions;
 use super::endpoints::{Credentials, Endpoints};
+use super::failure::{describe, is_compacted, is_election, refusal, was_unsent};
 use super::wire::kv_client::KvClient;
 use super::wire::lease_client::LeaseClient;
 use super::wire::maintenance_client::MaintenanceClient;
@@ -27,11 +29,10 @@ use crate::store::{EtcdMember, StoreError};
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Short enough to try another endpoint before a lease runs out.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A member is passed over if a caller has given up on it after so long.
+const PATIENCE: Duration = Duration::from_secs(1);
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
-
-const NO_LEADER: &str = "etcdserver: no leader";
-const LEADER_CHANGED: &str = "etcdserver: leader changed";
 
 pub struct Client {
     options: EtcdOptions,
@@ -43,6 +44,21 @@ pub struct Client {
 enum Repeat {
     Freely,
     IfUnsent,
+}
+
+/// A call that has no answer yet. Health probes give up before the deadline, and an unready replica gets no other calls.
+struct Pending<'a> {
+    client: &'a Client,
+    index: usize,
+    since: Option<Instant>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        if self.since.is_some_and(|since| since.elapsed() >= PATIENCE) {
+            self.client.pass_over(self.index);
+        }
+    }
 }
 
 impl Client {
@@ -62,24 +78,17 @@ impl Client {
         }
     }
 
-    pub async fn write(&self, request: TxnRequest) -> Result<TxnResponse, StoreError> {
-        self.transact(Repeat::IfUnsent, request).await
-    }
-
-    /// Reads single keys at one linearizable revision.
-    pub async fn read(&self, keys: &[&bytes::Bytes]) -> Result<TxnResponse, StoreError> {
-        let success = keys.iter().copied().map(Operation::get).collect();
-        self.transact(Repeat::Freely, TxnRequest { success, ..TxnRequest::default() }).await
+    /// The number of the endpoint in use.
+    pub fn current(&self) -> usize {
+        self.current.load(Relaxed)
     }
 
     /// Gives an etcd that is starting beside us time to listen and to elect. Any other fault is for the next call to report.
-    pub async fn await_start(&self) {
-        let (began, mut pause) = (tokio::time::Instant::now(), Duration::from_millis(10));
-        let is_starting =
-            |why: &str| ["Connection refused", NO_LEADER, LEADER_CHANGED].iter().any(|sign| why.contains(sign));
+    pub async fn await_start(&self, probe: &(Bytes, Bytes)) {
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
         let mut has_warned = false;
-        while let Err(StoreError::Unavailable(why)) = self.read(&[&bytes::Bytes::from_static(b"health")]).await
-            && is_starting(&why)
+        while let Err(StoreError::Unavailable(why)) = self.read(probe).await
+            && (why.contains("Connection refused") || is_election(&why))
             && began.elapsed() < START_TIMEOUT
         {
             if !std::mem::replace(&mut has_warned, true) {
@@ -90,18 +99,31 @@ impl Client {
         }
     }
 
-    async fn transact(&self, repeat: Repeat, txn: TxnRequest) -> Result<TxnResponse, StoreError> {
-        self.call(repeat, CALL_TIMEOUT, |channel| {
+    pub async fn write(&self, txn: TxnRequest) -> Result<TxnResponse, StoreError> {
+        self.call(Repeat::IfUnsent, CALL_TIMEOUT, |channel| {
             let request = led(txn.clone());
             async move { KvClient::new(channel).txn(request).await }
         })
         .await
     }
 
-    pub async fn range(&self, range: &RangeRequest) -> Result<RangeResponse, StoreError> {
+    /// Reads a few small keys at one linearizable revision. Not with a transaction: once it is full, etcd 3.4 refuses
+    /// even one that only reads, and raises its alarm again.
+    pub async fn read(&self, range: &(Bytes, Bytes)) -> Result<RangeResponse, StoreError> {
+        self.call(Repeat::Freely, CALL_TIMEOUT, |channel| async move {
+            KvClient::new(channel).range(led(RangeRequest::of(range))).await
+        })
+        .await
+    }
+
+    /// `None` if the revision asked for has been compacted.
+    pub async fn page(&self, range: &RangeRequest) -> Result<Option<RangeResponse>, StoreError> {
         self.call(Repeat::Freely, 6 * CALL_TIMEOUT, |channel| async move {
             let mut kv = KvClient::new(channel).max_decoding_message_size(usize::MAX);
-            kv.range(led(range.clone())).await
+            match kv.range(led(range.clone())).await {
+                Err(status) if is_compacted(&status) => Ok(Response::new(None)),
+                reply => Ok(reply?.map(Some)),
+            }
         })
         .await
     }
@@ -110,7 +132,7 @@ impl Client {
         self.call(Repeat::Freely, CALL_TIMEOUT, |channel| async move {
             match KvClient::new(channel).compact(led(CompactionRequest { revision })).await {
                 // Another replica has been there first.
-                Err(status) if status.code() == Code::OutOfRange => Ok(Response::new(())),
+                Err(status) if is_compacted(&status) => Ok(Response::new(())),
                 reply => Ok(reply?.map(drop)),
             }
         })
@@ -168,11 +190,14 @@ impl Client {
         timeout: Duration,
         send: impl Fn(Channel) -> F,
     ) -> Result<T, StoreError> {
-        let (first, count) = (self.current.load(Relaxed), self.options.servers.len());
+        let (first, count) = (self.current(), self.options.servers.len());
         let mut failures = Vec::new();
         for index in (first..first + count).map(|index| index % count) {
             let (url, channel) = (&self.options.servers[index], self.endpoints.read().channels[index].clone());
-            let status = match tokio::time::timeout(timeout, send(channel)).await {
+            let mut pending = Pending { client: self, index, since: Some(Instant::now()) };
+            let reply = tokio::time::timeout(timeout, send(channel)).await;
+            pending.since.take();
+            let status = match reply {
                 Ok(Ok(response)) => {
                     if index != first {
                         self.current.store(index, Relaxed);
@@ -186,8 +211,8 @@ impl Client {
                 return Err(refusal);
             }
             // An election is no fault of this member, and the next may be the very one whose silence caused it.
-            if !matches!(status.message(), NO_LEADER | LEADER_CHANGED) {
-                self.current.compare_exchange(index, (index + 1) % count, Relaxed, Relaxed).ok();
+            if !is_election(status.message()) {
+                self.pass_over(index);
             }
             self.reload_credentials();
             failures.push(format!("etcd at {url}: {}", describe(&status)));
@@ -196,6 +221,10 @@ impl Client {
             }
         }
         Err(StoreError::Unavailable(failures.join("; ")))
+    }
+
+    fn pass_over(&self, index: usize) {
+        self.current.compare_exchange(index, (index + 1) % self.options.servers.len(), Relaxed, Relaxed).ok();
     }
 }
 
@@ -206,34 +235,6 @@ async fn member(channel: Channel) -> Result<EtcdMember, String> {
         reply.map_err(|status| describe(&status))?.into_inner();
     let leads = header.is_some_and(|header| header.member_id == leader);
     Ok(EtcdMember { version, bytes: db_size, leads, errors })
-}
-
-/// The deepest cause, since the layers above it say only "transport error".
-pub fn describe(status: &Status) -> String {
-    causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string)
-}
-
-/// The errors that every endpoint would give.
-fn refusal(status: &Status) -> Option<StoreError> {
-    let says = |text| status.message().contains(text);
-    if says("database space exceeded") {
-        Some(StoreError::Full)
-    } else if says("request is too large") || says("larger than max") {
-        Some(StoreError::TooLarge)
-    } else {
-        None
-    }
-}
-
-fn was_unsent(status: &Status) -> bool {
-    status.message() == NO_LEADER
-        || causes(status).any(|cause| {
-            cause.is::<tonic::ConnectError>() || cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
-        })
-}
-
-fn causes(status: &Status) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    std::iter::successors(status.source(), |&error| error.source())
 }
 
 /// Asks a member that is cut off from its cluster to fail the call rather than let it hang.

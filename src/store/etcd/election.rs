@@ -27,13 +27,20 @@ struct Lease {
     renewed: Instant,
 }
 
+impl Lease {
+    fn expires(&self) -> Instant {
+        self.renewed + self.ttl
+    }
+}
+
 pub(super) async fn campaign(link: &Arc<Link>) -> (Fence, JoinHandle<()>) {
-    let mut terms = link.term.subscribe();
+    let (mut terms, mut has_warned) = (link.term.subscribe(), false);
     loop {
         terms.wait_for(|term| *term == 0).await.ok();
         match claim(link).await {
             Ok(Some((term, lease))) => {
-                let fence = Fence { term, ended: link.closed.child_token() };
+                let expires = Arc::new(Some(lease.expires()).into());
+                let fence = Fence { term, ended: link.closed.child_token(), expires };
                 let end_if_dropped = fence.ended.clone().drop_guard();
                 let keeper = tokio::spawn(keep(link.clone(), lease, fence.clone()));
                 // Once the tailer has seen our key, it has seen all that earlier leaders wrote.
@@ -44,6 +51,11 @@ pub(super) async fn campaign(link: &Arc<Link>) -> (Fence, JoinHandle<()>) {
                 }
             }
             Ok(None) => {}
+            // A full etcd grants no lease, and yet the replica reads on and stays ready.
+            Err(error @ StoreError::Full) if !has_warned => {
+                has_warned = true;
+                tracing::warn!(%error, "cannot stand for leader, so no controllers run");
+            }
             Err(error) => tracing::debug!(%error, "cannot stand for leader"),
         }
         sleep(RETRY_DELAY).await;
@@ -75,7 +87,7 @@ async fn keep(link: Arc<Link>, mut lease: Lease, fence: Fence) {
     tokio::select! {
         () = fence.ended.cancelled() => {}
         () = deposed => tracing::warn!("the leader key is gone"),
-        () = renew(&link, &mut lease) => tracing::warn!("cannot renew the leader's lease"),
+        () = renew(&link, &mut lease, &fence) => tracing::warn!("cannot renew the leader's lease"),
     }
     fence.ended.cancel();
     if let Err(error) = link.client.revoke(lease.id).await {
@@ -84,7 +96,7 @@ async fn keep(link: Arc<Link>, mut lease: Lease, fence: Fence) {
 }
 
 /// Returns when the lease has run out, or may have.
-async fn renew(link: &Link, lease: &mut Lease) {
+async fn renew(link: &Link, lease: &mut Lease, fence: &Fence) {
     let mut pause = RENEW_INTERVAL;
     loop {
         let attempt = async {
@@ -94,8 +106,11 @@ async fn renew(link: &Link, lease: &mut Lease) {
             let sent = Instant::now();
             link.client.renew(lease.id).await.map(|alive| alive.then_some(sent))
         };
-        match timeout_at(lease.renewed + lease.ttl, attempt).await {
-            Ok(Ok(Some(sent))) => (lease.renewed, pause) = (sent, RENEW_INTERVAL),
+        match timeout_at(lease.expires(), attempt).await {
+            Ok(Ok(Some(sent))) => {
+                (lease.renewed, pause) = (sent, RENEW_INTERVAL);
+                *fence.expires.lock() = Some(lease.expires());
+            }
             Ok(Err(_)) => pause = RETRY_DELAY,
             Ok(Ok(None)) | Err(_) => return,
         }

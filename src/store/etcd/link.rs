@@ -2,19 +2,19 @@
 //! holds the log that the cache was filled from. Once one fails, the link stays closed.
 
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::chores::Written;
 use super::client::Client;
-use super::layout::Layout;
+use super::layout::{Layout, State};
 use super::stamp::Stamp;
-use super::wire::{Compare, Operation, TxnRequest, TxnResponse};
+use super::wire::{Compare, Operation, TxnRequest};
 use crate::api::key::Revision;
-use crate::store::cache::SWEEP_INTERVAL;
 use crate::store::encryption::Keyring;
 use crate::store::leadership::Fence;
 use crate::store::{Cache, StoreError, Write, record};
@@ -31,6 +31,7 @@ pub(super) struct Link {
     pub cache: Cache,
     /// The current leader's term as the tailer has seen it, or 0 while nobody leads.
     pub term: watch::Sender<u64>,
+    pub written: Written,
     /// Why the cache cannot follow etcd, although etcd answers.
     pub stuck: parking_lot::Mutex<Option<String>>,
     /// Why the link closed itself.
@@ -50,6 +51,7 @@ impl Link {
             keyring,
             cache,
             term: watch::Sender::new(0),
+            written: Written::default(),
             stuck: parking_lot::Mutex::default(),
             halted: OnceLock::new(),
             cut_off: closed.child_token().into(),
@@ -65,7 +67,7 @@ impl Link {
     }
 
     pub fn transaction(&self, write: &Write, fence: Option<&Fence>) -> TxnRequest {
-        let Layout { format, head, leader, .. } = &self.layout;
+        let Layout { fixed, format, head, leader, .. } = &self.layout;
         let path = record::path(&write.key);
         let key = self.layout.object(&path);
         let mut compare = vec![
@@ -80,29 +82,28 @@ impl Link {
         TxnRequest {
             compare,
             success: vec![change, Operation::put(head, Bytes::new())],
-            failure: [format, head, leader].map(Operation::get).into(),
+            failure: vec![Operation::get(fixed)],
         }
     }
 
     /// Reads the fixed keys, and makes sure that this is still the log that the cache follows.
-    pub async fn state(&self) -> Result<TxnResponse, StoreError> {
-        let Layout { format, head, leader, .. } = &self.layout;
+    pub async fn state(&self) -> Result<State, StoreError> {
         let before = self.cache.revision();
-        let state = self.client.read(&[format, head, leader]).await?;
+        let state = self.layout.read(&self.client).await?;
         self.ensure_ours(&state)?;
-        self.ensure_not_behind(&state, before)?;
+        self.ensure_not_behind(state.revision, before)?;
         Ok(state)
     }
 
-    pub fn ensure_ours(&self, reply: &TxnResponse) -> Result<(), StoreError> {
-        match reply.found(&self.layout.format) {
-            Some(kv) if kv.value == self.stamp.bytes => Ok(()),
+    pub fn ensure_ours(&self, state: &State) -> Result<(), StoreError> {
+        match &state.format {
+            Some(format) if *format == self.stamp.bytes => Ok(()),
             _ => Err(self.halt("etcd no longer holds the data that this replica was serving")),
         }
     }
 
-    pub fn ensure_not_behind(&self, reply: &TxnResponse, seen: Revision) -> Result<(), StoreError> {
-        if self.stamp.ours(reply.revision()) < seen {
+    pub fn ensure_not_behind(&self, etcd_revision: u64, seen: Revision) -> Result<(), StoreError> {
+        if self.stamp.ours(etcd_revision) < seen {
             return Err(self.halt("etcd has gone back to an older revision, as after a restore"));
         }
         Ok(())
@@ -118,33 +119,9 @@ impl Link {
         StoreError::Unavailable(why.clone())
     }
 
-    /// The revision of the latest change, from a reply that read the head key.
-    pub fn head(&self, reply: &TxnResponse) -> Revision {
-        self.stamp.ours(reply.revision_of(&self.layout.head))
-    }
-
     pub async fn catch_up(&self, revision: Revision) -> Result<(), StoreError> {
         let reached = timeout(CATCH_UP_TIMEOUT, self.cache.reached(revision)).await;
         self.ensure_usable()?;
         reached.map_err(|_| StoreError::Unavailable("the cache lags behind etcd".into()))
-    }
-
-    /// Has etcd drop the history that is more than an interval old.
-    pub async fn compact(&self, interval: Duration) {
-        while !interval.is_zero() {
-            let revision = self.cache.revision();
-            sleep(interval).await;
-            if let Err(error) = self.client.compact(self.stamp.theirs(revision)).await {
-                tracing::warn!(%error, "cannot compact etcd");
-            }
-        }
-    }
-
-    pub async fn sweep(&self) {
-        loop {
-            sleep(SWEEP_INTERVAL).await;
-            self.cache.sweep(Instant::now());
-            self.client.reload_credentials();
-        }
     }
 }

@@ -3,9 +3,12 @@
 //! Each commit is one transaction, and many are in flight. Only the tailer fills the cache, so
 //! every replica sees the same changes in the same order, its own among them.
 
+mod attach;
+mod chores;
 mod client;
 mod election;
 mod endpoints;
+mod failure;
 mod layout;
 mod link;
 mod restore;
@@ -74,7 +77,7 @@ impl Etcd {
         cache: &Cache,
     ) -> anyhow::Result<Opened> {
         let (client, layout) = (Client::new(options)?, Layout::new(&options.prefix)?);
-        client.await_start().await;
+        client.await_start(&layout.fixed).await;
         let (stamp, keyring) = layout.attach(&client, data_dir, encryption_config).await?;
         let link = Arc::new(Link::new(client, layout, stamp, Arc::new(keyring), cache.clone()));
         let mut tailer = Tailer::new(link.clone());
@@ -82,9 +85,9 @@ impl Etcd {
         if data_dir.identity()?.is_none() {
             data_dir.record(&Identity::Etcd(link.stamp.id.clone()))?;
         }
-        let (chores, interval) = (link.clone(), options.compaction_interval);
+        let (shared, interval) = (link.clone(), options.compaction_interval);
         tokio::spawn(link.closed.clone().run_until_cancelled_owned(async move {
-            tokio::join!(tailer.run(), chores.compact(interval), chores.sweep())
+            tokio::join!(tailer.run(), chores::compact(&shared, interval), chores::sweep(&shared))
         }));
         let last_head = tokio::sync::Mutex::new((0, Ok(cache.revision())));
         let keyring = link.keyring.clone();
@@ -93,7 +96,7 @@ impl Etcd {
 
     pub async fn commit(&self, write: Write, fence: Option<&Fence>) -> Result<Change, StoreError> {
         self.link.ensure_usable()?;
-        let Link { client, layout, cache, .. } = &*self.link;
+        let Link { client, layout, stamp, cache, .. } = &*self.link;
         if write.expected.is_some_and(|expected| expected > cache.revision()) {
             self.sync().await?;
         }
@@ -109,17 +112,18 @@ impl Etcd {
         let before = cache.revision();
         let reply = client.write(self.link.transaction(&write, fence)).await?;
         if !reply.succeeded {
-            self.link.ensure_ours(&reply)?;
-            self.link.ensure_not_behind(&reply, before)?;
-            if let Some(fence) = fence.filter(|fence| fence.term != reply.revision_of(&layout.leader)) {
+            let state = layout.state_in(&reply);
+            self.link.ensure_ours(&state)?;
+            self.link.ensure_not_behind(state.revision, before)?;
+            if let Some(fence) = fence.filter(|fence| fence.term != state.term) {
                 fence.ended.cancel();
                 return Err(StoreError::NotLeader);
             }
-            self.link.catch_up(self.link.head(&reply)).await?;
+            self.link.catch_up(stamp.ours(state.head)).await?;
             return Err(StoreError::Conflict);
         }
-        self.link.ensure_not_behind(&reply, Revision(before.0 + 1))?;
-        let revision = self.link.stamp.ours(reply.revision());
+        self.link.ensure_not_behind(reply.revision(), Revision(before.0 + 1))?;
+        let revision = stamp.ours(reply.revision());
         self.link.catch_up(revision).await?;
         let new = match cache.get(&write.key) {
             Some(cached) if cached.revision == revision => Some(cached),
@@ -136,7 +140,7 @@ impl Etcd {
         let mut last = self.last_head.lock().await;
         if last.0 <= begun_before {
             let number = self.heads_begun.fetch_add(1, SeqCst) + 1;
-            *last = (number, link.state().await.map(|state| link.head(&state)));
+            *last = (number, link.state().await.map(|state| link.stamp.ours(state.head)));
         }
         let head = last.1.clone();
         drop(last);

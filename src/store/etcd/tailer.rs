@@ -2,6 +2,7 @@
 //!
 //! The cache never skips a change and never goes back. If etcd was wiped or rolled back, or holds
 //! a value that cannot be read, the tailer stops there, so that nothing seems to be deleted.
+//! Older releases of etcd can lose events around a compaction, so the tailer counts commits itself.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,28 +14,36 @@ use tonic::Streaming;
 
 use super::wire::watch_response::Event;
 use super::wire::{RangeRequest, WatchResponse, watch_request};
-use super::{Link, client};
+use super::{Link, failure};
+use crate::api::object::Object;
 use crate::store::record::{self, Reader};
 use crate::store::{Change, Write};
 
+/// Even of the largest objects, so many fit in the 2 GiB that etcd sends at most.
 const PAGE_OBJECTS: u64 = 1000;
 const RESUME_DELAY: Duration = Duration::from_millis(100);
 /// How long the watch may be down before the cache counts as stale. Moving to another member takes far less.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long a silent watch stays with a member that other calls have given up on.
+const SILENCE: Duration = Duration::from_secs(2);
 const RELOAD_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Tailer {
     link: Arc<Link>,
     /// The etcd revision up to which everything has been applied.
     seen: u64,
+    /// The version of the head key at that revision.
+    commits: u64,
     must_reload: bool,
+    /// The endpoint that was in use when the watch began.
+    member: usize,
     /// The last error, which is logged only once.
     trouble: Option<String>,
 }
 
 impl Tailer {
     pub(super) fn new(link: Arc<Link>) -> Self {
-        Self { link, seen: 0, must_reload: false, trouble: None }
+        Self { link, seen: 0, commits: 0, must_reload: false, member: 0, trouble: None }
     }
 
     pub async fn run(&mut self) {
@@ -54,29 +63,39 @@ impl Tailer {
 
     /// Replaces the cache with etcd's content. Returns the writes that renew stale encryption.
     pub async fn load(&mut self) -> anyhow::Result<Vec<Write>> {
-        let state = self.link.state().await?;
-        let Link { client, layout, stamp, keyring, cache, term, .. } = &*self.link;
-        let (key, range_end) = layout.objects.clone();
-        let mut request = RangeRequest { key, range_end, limit: PAGE_OBJECTS, revision: state.revision() };
-        let (mut reader, mut objects) = (Reader::new(keyring), Vec::new());
-        // Not etcd's own revision, which foreign keys raise and other replicas would never reach.
-        let mut latest = self.link.head(&state).max(cache.revision());
+        let Link { stamp, keyring, cache, term, .. } = &*self.link;
         loop {
-            let page = client.range(&request).await?;
+            let (state, mut reader) = (self.link.state().await?, Reader::new(keyring));
+            let Some(objects) = self.objects_at(state.revision, &mut reader).await? else {
+                tracing::warn!("etcd was compacted while its data was being loaded; starting again");
+                continue;
+            };
+            // Not etcd's own revision, which foreign keys raise and other replicas would never reach.
+            let head = stamp.ours(state.head).max(cache.revision());
+            let latest = objects.iter().map(|object| object.revision).fold(head, Ord::max);
+            cache.load(objects, latest);
+            term.send_replace(state.term);
+            (self.seen, self.commits, self.must_reload) = (state.revision, state.commits, false);
+            return Ok(reader.stale);
+        }
+    }
+
+    /// `None` if etcd compacts that revision before the last page.
+    async fn objects_at(&self, revision: u64, reader: &mut Reader<'_>) -> anyhow::Result<Option<Vec<Arc<Object>>>> {
+        let Link { client, layout, stamp, .. } = &*self.link;
+        let mut request = RangeRequest { limit: PAGE_OBJECTS, revision, ..RangeRequest::of(&layout.objects) };
+        let mut objects = Vec::new();
+        while let Some(page) = client.page(&request).await? {
             for kv in &page.kvs {
                 let path = layout.path(&kv.key).context("an object's key is not UTF-8")?;
                 objects.push(reader.read(path, stamp.ours(kv.mod_revision), &kv.value)?);
-                latest = latest.max(stamp.ours(kv.mod_revision));
             }
             match page.kvs.last() {
                 Some(last) if page.more => request.key = [&last.key, &b"\0"[..]].concat().into(),
-                _ => break,
+                _ => return Ok(Some(objects)),
             }
         }
-        cache.load(objects, latest);
-        term.send_replace(state.revision_of(&layout.leader));
-        (self.seen, self.must_reload) = (state.revision(), false);
-        Ok(reader.stale)
+        Ok(None)
     }
 
     /// Watches from where the cache stands. While that fails, or takes long, the replica counts as cut off.
@@ -105,9 +124,10 @@ impl Tailer {
             self.link.state().await?;
         }
         let (key, range_end) = self.link.layout.all.clone();
-        // One revision early, since etcd before 3.5.16 silently drops a deletion that is both the
+        // One revision early, since etcd before 3.4.36 and 3.5.18 silently drops a deletion that is both the
         // first revision of a watch and the point of a compaction.
         let create = watch_request::Create { key, range_end, start_revision: self.seen };
+        self.member = self.link.client.current();
         Ok(self.link.client.watch(&create).await?)
     }
 
@@ -118,8 +138,14 @@ impl Tailer {
             tracing::info!("following etcd again");
         }
         while !self.must_reload {
-            let reply = replies.message().await.map_err(|status| anyhow!(client::describe(&status)))?;
-            let reply = reply.context("etcd ended the watch")?;
+            let Ok(reply) = timeout(SILENCE, replies.message()).await else {
+                // A member that hangs, as on a stalled disk, still answers pings and keeps its watches open.
+                if self.link.client.current() != self.member {
+                    break;
+                }
+                continue;
+            };
+            let reply = reply.map_err(|status| anyhow!(failure::describe(&status)))?.context("etcd ended the watch")?;
             if reply.compact_revision > 0 {
                 tracing::warn!("etcd has compacted revisions that this replica missed; reloading");
                 self.must_reload = true;
@@ -136,14 +162,15 @@ impl Tailer {
         Ok(())
     }
 
-    /// Applies the events of one revision; `None` if flotilla would not have written them.
+    /// Applies the events of one revision; `None` if flotilla would not have written them, or if some are missing.
     fn apply(&mut self, events: &[Event]) -> Option<()> {
-        let Link { layout, stamp, keyring, cache, term, .. } = &*self.link;
+        let Link { layout, stamp, keyring, cache, term, written, .. } = &*self.link;
         let at = revision(&events[0]);
         let revision = stamp.ours(at);
         let (mut change, mut moves_head) = (None, false);
         for event in events {
             let kv = event.kv.as_ref()?;
+            written.add(kv.key.len() + kv.value.len());
             if let Some(path) = layout.path(&kv.key) {
                 let new =
                     if event.deleted { None } else { Some(Reader::new(keyring).read(path, revision, &kv.value).ok()?) };
@@ -153,6 +180,9 @@ impl Tailer {
                     return None;
                 }
             } else if kv.key == layout.head {
+                if kv.version != self.commits + 1 {
+                    return None;
+                }
                 moves_head = true;
             } else if kv.key == layout.leader {
                 term.send_replace(if event.deleted { 0 } else { at });
@@ -160,14 +190,48 @@ impl Tailer {
                 return None;
             }
         }
-        if moves_head || change.is_some() {
-            cache.publish(&change, revision);
+        match &change {
+            Some(change) => cache.publish([change], revision),
+            None if moves_head => return None,
+            None => {}
         }
-        self.seen = at;
+        (self.seen, self.commits) = (at, self.commits + u64::from(moves_head));
         Some(())
     }
 }
 
 fn revision(event: &Event) -> u64 {
     event.kv.as_ref().map_or(0, |kv| kv.mod_revision)
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::super::wire::KeyValue;
+    use super::super::{Client, EtcdOptions, Layout, stamp::Stamp};
+    use super::*;
+    use crate::store::Cache;
+
+    #[tokio::test]
+    async fn a_commit_is_applied_only_if_it_is_whole_and_the_next() {
+        let put = |key: &'static str, version| {
+            let (key, value) = (Bytes::from(key), Bytes::from(r#"{"metadata":{}}"#));
+            Event { deleted: false, kv: Some(KeyValue { key, mod_revision: 9, version, value }) }
+        };
+        let object = || put("/p/objects/configmaps/shop/a", 1);
+        for (events, is_applied) in [
+            (vec![object(), put("/p/head", 5)], true),
+            (vec![object(), put("/p/head", 6)], false),
+            (vec![put("/p/head", 5)], false),
+        ] {
+            // It is never dialled.
+            let options = EtcdOptions { servers: vec!["127.0.0.1:0".into()], ..EtcdOptions::default() };
+            let (client, layout) = (Client::new(&options).unwrap(), Layout::new("/p").unwrap());
+            let link = Link::new(client, layout, Stamp::new("id".into(), Some(0)), Arc::default(), Cache::new());
+            let mut tailer = Tailer { commits: 4, ..Tailer::new(Arc::new(link)) };
+            assert_eq!(tailer.apply(&events).is_some(), is_applied);
+            assert_eq!((tailer.link.cache.revision().0, tailer.commits), if is_applied { (9, 5) } else { (0, 4) });
+        }
+    }
 }

@@ -23,9 +23,8 @@ impl Compare {
 }
 
 impl Operation {
-    pub fn get(key: &Bytes) -> Self {
-        let range = RangeRequest { key: key.clone(), ..RangeRequest::default() };
-        Self { request: Some(operation::Request::Range(range)) }
+    pub fn get(range: &(Bytes, Bytes)) -> Self {
+        Self { request: Some(operation::Request::Range(RangeRequest::of(range))) }
     }
 
     pub fn put(key: &Bytes, value: Bytes) -> Self {
@@ -52,14 +51,15 @@ impl TxnResponse {
         self.header.map_or(0, |header| header.revision)
     }
 
-    /// What one of the transaction's gets found.
-    pub fn found(&self, key: &Bytes) -> Option<&KeyValue> {
-        let ranges = self.outcomes.iter().filter_map(|outcome| outcome.range.as_ref());
-        ranges.flat_map(|range| &range.kvs).find(|kv| kv.key == key)
+    /// What the transaction's gets found.
+    pub fn found(&self) -> impl Iterator<Item = &KeyValue> {
+        self.outcomes.iter().filter_map(|outcome| outcome.range.as_ref()).flat_map(|range| &range.kvs)
     }
+}
 
-    /// When that key was last written; 0 if it is absent.
-    pub fn revision_of(&self, key: &Bytes) -> u64 {
-        self.found(key).map_or(0, |kv| kv.mod_revision)
+impl RangeRequest {
+    pub fn of(range: &(Bytes, Bytes)) -> Self {
+        let (key, range_end) = range.clone();
+        Self { key, range_end, ..Self::default() }
     }
 }

@@ -1,0 +1,45 @@
+//! One write to the log, and the ways in which it can fail.
+
+use bytes::Bytes;
+
+use crate::api::key::{ObjectKey, Revision};
+
+/// The largest value on either back end: etcd's default request limit of 1.5 MiB, less room for
+/// the keys and the encryption envelope.
+pub const MAX_VALUE_BYTES: usize = 1536 * 1024 - 4096;
+
+/// A compare-and-swap on one object.
+#[derive(Clone)]
+pub struct Write {
+    pub key: ObjectKey,
+    /// The revision that the object must have; `None` if it must not exist.
+    pub expected: Option<Revision>,
+    /// Compact JSON without a `resourceVersion`; `None` deletes the object.
+    pub value: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// The cache already shows the write that won.
+    #[error("the object has been modified")]
+    Conflict,
+    #[error("the object is larger than the store's limit of {MAX_VALUE_BYTES} bytes")]
+    TooLarge,
+    /// The value could not be read back, so it was not stored.
+    #[error("the object cannot be stored: {0}")]
+    Malformed(String),
+    /// The write may or may not have happened.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    #[error("this replica is no longer the leader")]
+    NotLeader,
+    /// The very write that fills the store may have happened: etcd applies it first, and a disk can fail it at `fsync`.
+    #[error("the store is out of space: free disk space, or defragment etcd or raise its quota, and disarm its alarm")]
+    Full,
+}
+
+impl StoreError {
+    pub(super) fn closed() -> Self {
+        Self::Unavailable("it is closed".into())
+    }
+}
