@@ -1,15 +1,12 @@
 //! What only the etcd back end has to get right: several replicas, and an etcd that fails.
 
 use std::fs;
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 
 use flotilla::api::well_known::CONFIG_MAPS;
 use flotilla::store::{EtcdOptions, Options, Store, StoreError, Write};
 use futures::FutureExt;
-use parking_lot::Mutex;
 
-use crate::harness::{Backend, Etcd, block_on, eventually, free_port, holds, scratch};
+use crate::harness::{Backend, Cable, Etcd, Fault, block_on, eventually, holds, scratch};
 use crate::store_conformance::{count, delete, increment, options, put, scenario};
 
 fn on(servers: &[&str]) -> Options {
@@ -40,42 +37,6 @@ fn insist(store: &Store, write: &Write) {
     });
 }
 
-/// A TCP relay to etcd that can be cut. It holds `None` while it is.
-struct Relay {
-    url: String,
-    links: Arc<Mutex<Option<Vec<TcpStream>>>>,
-}
-
-impl Relay {
-    fn to(etcd: &Etcd) -> Self {
-        let (address, target) = (format!("127.0.0.1:{}", free_port()), etcd.url.replace("http://", ""));
-        let (listener, links) = (TcpListener::bind(&address).unwrap(), Arc::new(Mutex::new(Some(Vec::new()))));
-        let shared = links.clone();
-        std::thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let (Some(links), Ok(server)) = (&mut *shared.lock(), TcpStream::connect(&target)) else { continue };
-                for (from, to) in [(&client, &server), (&server, &client)] {
-                    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                    to.set_nodelay(true).unwrap();
-                    std::thread::spawn(move || std::io::copy(&mut from, &mut to));
-                }
-                links.extend([client, server]);
-            }
-        });
-        Self { url: format!("http://{address}"), links }
-    }
-
-    fn cut(&self) {
-        for link in self.links.lock().take().unwrap() {
-            link.shutdown(Shutdown::Both).ok();
-        }
-    }
-
-    fn mend(&self) {
-        *self.links.lock() = Some(Vec::new());
-    }
-}
-
 #[test]
 fn replicas_see_each_others_writes_after_a_sync_or_a_conflict() {
     let first = options(Backend::Etcd);
@@ -104,19 +65,19 @@ fn a_second_replica_needs_the_encryption_key_of_the_first() {
 #[test]
 fn a_leader_that_is_cut_off_is_replaced_and_writes_nothing_more() {
     let etcd = Etcd::start(&[]);
-    let relay = Relay::to(&etcd);
-    let first = on(&[&relay.url]);
+    let cable = Cable::to(&etcd.url);
+    let first = on(&[&cable.url]);
     let (a, b) = (open(&first), open(&beside(&first, on(&[&etcd.url]))));
     scenario(async {
         let old = a.lead().await;
         old.store().commit(put("a", None, 1)).await.unwrap();
         let mut waiting = Box::pin(b.lead());
         holds("only one leads", || waiting.as_mut().now_or_never().is_none());
-        relay.cut();
+        cable.fail(Fault::Cut);
         let new = waiting.await;
         assert_eq!(count(&b, "a"), Some(1));
         old.lost().await;
-        relay.mend();
+        cable.mend();
         assert_eq!(old.store().commit(put("b", None, 1)).await.unwrap_err(), StoreError::NotLeader);
         new.resign().await;
         a.lead().await.store().commit(put("b", None, 2)).await.unwrap();
@@ -139,22 +100,22 @@ fn etcd_itself_refuses_a_leader_that_has_not_noticed_its_loss() {
 #[test]
 fn a_broken_watch_resumes_without_a_gap_or_reloads_after_a_compaction() {
     let etcd = Etcd::start(&[]);
-    let relay = Relay::to(&etcd);
+    let cable = Cable::to(&etcd.url);
     let first = on(&[&etcd.url]);
-    let (writer, reader) = (open(&first), open(&beside(&first, on(&[&relay.url]))));
+    let (writer, reader) = (open(&first), open(&beside(&first, on(&[&cable.url]))));
     scenario(async {
         let mut watch = reader.cache().watch(&CONFIG_MAPS, reader.cache().revision()).unwrap();
-        relay.cut();
+        cable.fail(Fault::Cut);
         let missed = [increment(&writer, "a").await.revision, increment(&writer, "a").await.revision];
         assert!(matches!(reader.sync().await, Err(StoreError::Unavailable(_))));
-        relay.mend();
+        cable.mend();
         reader.cache().reached(missed[1]).await;
         assert_eq!(watch.next().await.unwrap().iter().map(|change| change.revision).collect::<Vec<_>>(), missed);
 
-        relay.cut();
+        cable.fail(Fault::Cut);
         let deleted = writer.commit(delete("a", missed[1])).await.unwrap().revision;
         etcd.etcdctl(&["compact", "--physical", &deleted.to_string()]).ok();
-        relay.mend();
+        cable.mend();
         assert!(watch.next().await.is_err());
         assert_eq!((count(&reader, "a"), reader.cache().revision()), (None, deleted));
         increment(&reader, "a").await;

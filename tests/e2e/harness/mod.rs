@@ -6,6 +6,7 @@
 mod agent;
 mod api;
 mod browser;
+mod cable;
 mod etcd;
 mod hub;
 mod kubelet;
@@ -19,6 +20,7 @@ mod wait;
 pub use self::agent::PullAgent;
 pub use self::api::{APPLY, Api, JSON, JSON_PATCH, MERGE, Reply, STRATEGIC, block_on, collection_of, path_of};
 pub use self::browser::{Browser, plain_http};
+pub use self::cable::{Cable, Fault, Trap};
 pub use self::etcd::Etcd;
 pub use self::hub::{Backend, Hub, flotilla};
 pub use self::kubelet::BAD_IMAGE;
