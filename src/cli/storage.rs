@@ -34,7 +34,7 @@ pub struct Storage {
     #[arg(long, value_name = "PREFIX", requires = "etcd_servers")]
     etcd_prefix: Option<String>,
 
-    /// How often etcd's history is compacted. 0s leaves that to someone else [default: 5m]
+    /// How often etcd's history is compacted, or sooner under heavy writes. 0s leaves that to someone else [default: 5m]
     #[arg(long, value_name = "DURATION", requires = "etcd_servers", value_parser = duration)]
     etcd_compaction_interval: Option<Duration>,
 

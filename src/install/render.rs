@@ -104,6 +104,10 @@ fn etcd(cluster: &Cluster, node: &Node, token: &str) -> Value {
         "heartbeat-interval": 50,
         "election-timeout": 300,
         "pre-vote": true,
+        // The most that etcd advises. Its default of 2 GiB is too little for the largest fleets.
+        "quota-backend-bytes": 8_u64 << 30,
+        // As from 3.6. Before, etcd holds the last 100,000 writes in memory, whatever their size.
+        "snapshot-count": 10_000,
         "logger": "zap",
     })
 }
