@@ -27,6 +27,7 @@ use crate::pki::{MASTERS, SigningRequest, Subject, Usage};
 use crate::registry::{self, Change, Registry, Target};
 
 const LIFETIME: Duration = Duration::from_hours(365 * 24);
+const TRIES: u32 = 20;
 const MAX_BODY: usize = 64 << 10;
 
 pub(super) async fn serve(server: &ApiServer, request: &Request, path: &str) -> Result<Response, ApiError> {
@@ -56,23 +57,41 @@ async fn register(server: &ApiServer, user: &User, application: Application) -> 
     if let Some(other) = reserved.filter(|reserved| *reserved != name.as_str()) {
         return Err(ApiError::forbidden(format!("this token registers only the cluster {other}")));
     }
-    registry.sync().await?;
-    let existing = check_vacancy(registry, &application, reserved.is_some())?;
-
     let registration = uuid::Uuid::new_v4().simple().to_string();
     let groups = vec![AGENTS.into(), format!("{REGISTRATION_PREFIX}{registration}")];
     let issued = issue(server, &application.request, Subject { user: format!("{USER_PREFIX}{name}"), groups })?;
-    let mut cluster = existing.as_ref().map_or_else(|| json!({"metadata": {"name": name}}), |old| old.value());
-    describe(&mut cluster, &application, registration);
-    let change = if existing.is_some() { Change::Update(cluster) } else { Change::Create(cluster) };
+    let record = |dry_run| record(registry, user, &application, &registration, reserved.is_some(), dry_run);
     if reserved.is_some() {
         // A trial first, so that a mistake does not use the token up.
-        write(registry, user, name, change.clone(), true).await?;
+        record(true).await?;
         spend_token(registry, user).await?;
     }
-    write(registry, user, name, change, false).await?;
-    tracing::info!(cluster = name, by = user.username, again = existing.is_some(), "registered in pull mode");
+    let again = record(false).await?;
+    tracing::info!(cluster = name, by = user.username, again, "registered in pull mode");
     Ok(issued)
+}
+
+/// Writes the Cluster, and returns whether it existed. Its old agent and the controllers may be writing to it too.
+async fn record(
+    registry: &Registry,
+    user: &User,
+    application: &Application,
+    registration: &str,
+    is_reserved: bool,
+    dry_run: bool,
+) -> Result<bool, ApiError> {
+    let (name, mut tries) = (&application.name, 1..TRIES);
+    loop {
+        registry.sync().await?;
+        let existing = check_vacancy(registry, application, is_reserved)?;
+        let mut cluster = existing.as_ref().map_or_else(|| json!({"metadata": {"name": name}}), |old| old.value());
+        describe(&mut cluster, application, registration);
+        let change = if existing.is_some() { Change::Update(cluster) } else { Change::Create(cluster) };
+        match write(registry, user, name, change, dry_run).await {
+            Err(error) if error.is_conflict() && tries.next().is_some() => {}
+            outcome => return outcome.map(|()| existing.is_some()),
+        }
+    }
 }
 
 /// Returns the Cluster, if there is one and the application may take it over.
@@ -111,7 +130,7 @@ fn check_vacancy(registry: &Registry, asked: &Application, is_reserved: bool) ->
     Ok(existing)
 }
 
-fn describe(cluster: &mut Value, application: &Application, registration: String) {
+fn describe(cluster: &mut Value, application: &Application, registration: &str) {
     let Application { id, provider, region, zones, .. } = application;
     let mut facts = json!({"id": id, "syncMode": "Pull"});
     facts.set(&["provider"], provider.as_deref());
