@@ -26,7 +26,7 @@ impl<H: Hub> Agent<H> {
             // A member that serves no such kind holds no such object.
             let Some(api) = self.apis.read().find_any(api_version, kind)? else { continue };
             let address = Address::new(api, manifest);
-            if let Some(live) = self.member.find(&address.path()).await? {
+            if let Some(live) = self.look_up(&address).await? {
                 self.withdraw_copy(object, work, &address, &live).await?;
             }
             self.copies.forget(&address, &object.key.name);
@@ -70,7 +70,26 @@ impl<H: Hub> Agent<H> {
         } else {
             self.member.delete(&address.path(), mark::preconditions(live)).await
         };
-        done.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+        match done {
+            Err(error) => self.ensure_gone(address, error).await,
+            Ok(_) => Ok(()),
+        }
+    }
+
+    async fn look_up(&self, address: &Address) -> Result<Option<Value>, ApiError> {
+        match self.member.get(&address.path()).await {
+            Err(error) => self.ensure_gone(address, error).await.map(|()| None),
+            Ok(live) => Ok(Some(live)),
+        }
+    }
+
+    /// A 404 may also come from a gateway, or mean that the member has stopped serving this version of the kind.
+    async fn ensure_gone(&self, address: &Address, error: ApiError) -> Result<(), ApiError> {
+        if error.is_not_found() && error.details["name"] != address.name {
+            self.discover().await?;
+        }
+        let is_served = self.apis.read().find(&address.api.api_version, &address.api.kind).is_some();
+        if is_absent(&error) && is_served { Ok(()) } else { Err(error) }
     }
 
     /// Whether other Works keep copies in a namespace, or under a CRD. Those that are being deleted go first, since
@@ -102,11 +121,19 @@ impl<H: Hub> Agent<H> {
         let definition = definition
             .map(|name| client::object_path("apiextensions.k8s.io/v1", "customresourcedefinitions", "", &name));
         for path in namespace.into_iter().chain(definition) {
-            let container = self.member.find(&path).await?.unwrap_or_default();
+            let container = match self.member.get(&path).await {
+                Err(error) if is_absent(&error) => continue,
+                found => found?,
+            };
             if container.annotation(mark::APPLIED).is_some() && container.annotation(KEEP).is_none() {
                 self.member.patch(&path, MERGE_PATCH, &json!({"metadata": {"annotations": {KEEP: "true"}}})).await?;
             }
         }
         Ok(())
     }
+}
+
+/// Whether an API server itself says that there is no such object.
+fn is_absent(error: &ApiError) -> bool {
+    error.is_not_found() && error.reason == "NotFound"
 }
