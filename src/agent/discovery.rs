@@ -1,6 +1,7 @@
 //! Which kinds a member serves, and at which paths.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, Request, StatusCode};
@@ -10,9 +11,11 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::cluster::{APIEnablement, APIResource};
 use crate::api::resource::group_and_version;
-use crate::client::Client;
+use crate::client::{self, Client};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+/// For one version, since an aggregated server that is down must not hold up the check.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(2);
 const ROOTS: [&str; 2] = ["/api", "/apis"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +29,7 @@ pub struct Api {
 impl Api {
     /// The path of its objects in all namespaces.
     pub fn path(&self) -> String {
-        crate::client::collection_path(&self.api_version, &self.plural, "")
+        client::collection_path(&self.api_version, &self.plural, "")
     }
 }
 
@@ -38,7 +41,7 @@ struct Root {
     etag: Option<HeaderValue>,
     /// By `apiVersion`, then by kind.
     served: BTreeMap<String, BTreeMap<String, (String, bool)>>,
-    /// The versions whose server did not answer, so that nothing is known about what they serve.
+    /// The versions whose server did not answer. They keep what they were last known to serve.
     silent: BTreeSet<String>,
 }
 
@@ -52,6 +55,10 @@ impl Apis {
                 Some(Self([core.unwrap_or_else(|| self.0[0].clone()), groups.unwrap_or_else(|| self.0[1].clone())]))
             }
         })
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.0.iter().any(|root| !root.served.is_empty())
     }
 
     pub fn find(&self, api_version: &str, kind: &str) -> Option<Api> {
@@ -109,10 +116,22 @@ impl Root {
         }
         let document: Value =
             serde_json::from_slice(reply.body()).map_err(|_| ApiError::internal(format!("{path} is not JSON")))?;
-        if document["kind"] != "APIGroupDiscoveryList" {
-            return Ok(Some(Self::from_lists(member, path, &document).await));
+        let root = match document.text(&["kind"]) {
+            "APIGroupDiscoveryList" => {
+                Self { etag: reply.headers().get(ETAG).cloned(), ..Self::from_aggregated(&document) }
+            }
+            "APIVersions" | "APIGroupList" => Self::from_lists(member, path, &document).await?,
+            // Read as serving nothing, it would let every Work go without its copy.
+            _ => return Err(ApiError::new(502, "BadGateway", format!("{path} is not a discovery document"))),
+        };
+        Ok(Some(root.remembering(self)))
+    }
+
+    fn remembering(mut self, before: &Self) -> Self {
+        for (api_version, kinds) in before.served.iter().filter(|(api_version, _)| self.silent.contains(*api_version)) {
+            self.served.entry(api_version.clone()).or_insert_with(|| kinds.clone());
         }
-        Ok(Some(Self { etag: reply.headers().get(ETAG).cloned(), ..Self::from_aggregated(&document) }))
+        self
     }
 
     fn from_aggregated(document: &Value) -> Self {
@@ -123,13 +142,8 @@ impl Root {
                     format!("{}/{}", group.name(), version.text(&["version"])).trim_start_matches('/').to_owned();
                 root.silent.extend((version["freshness"] == "Stale").then(|| api_version.clone()));
                 for resource in version.items(&["resources"]) {
-                    let namespaced = resource["scope"] == "Namespaced";
-                    root.add(
-                        &api_version,
-                        resource.text(&["responseKind", "kind"]),
-                        resource.text(&["resource"]),
-                        namespaced,
-                    );
+                    let (kind, plural) = (resource.text(&["responseKind", "kind"]), resource.text(&["resource"]));
+                    root.add(&api_version, kind, plural, resource["scope"] == "Namespaced", resource.items(&["verbs"]));
                 }
             }
         }
@@ -137,32 +151,33 @@ impl Root {
     }
 
     /// Before Kubernetes 1.30, each version must be asked for by itself.
-    async fn from_lists(member: &Client, path: &str, index: &Value) -> Self {
+    async fn from_lists(member: &Client, path: &str, index: &Value) -> Result<Self, ApiError> {
         let core = index.items(&["versions"]).iter().filter_map(Value::as_str);
         let grouped = index.items(&["groups"]).iter().flat_map(|group| group.items(&["versions"]));
         let versions: Vec<_> = core.chain(grouped.map(|version| version.text(&["groupVersion"]))).collect();
-        let paths: Vec<_> = versions.iter().map(|version| format!("{path}/{version}")).collect();
         let mut root = Self::default();
-        for (api_version, path) in versions.into_iter().zip(paths) {
-            let Ok(list) = crate::client::within(std::time::Duration::from_secs(2), member.get(&path)).await else {
-                root.silent.insert(api_version.into());
-                continue;
+        for api_version in versions {
+            let list = match client::within(VERSION_TIMEOUT, member.get(&format!("{path}/{api_version}"))).await {
+                Ok(list) => list,
+                Err(error) if error.code == 429 || client::is_replaced(&error) => return Err(error),
+                Err(_) => {
+                    root.silent.insert(api_version.into());
+                    continue;
+                }
             };
             for resource in list.items(&["resources"]).iter().filter(|resource| !resource.text(&["name"]).contains('/'))
             {
-                root.add(
-                    api_version,
-                    resource.text(&["kind"]),
-                    resource.text(&["name"]),
-                    resource["namespaced"] == true,
-                );
+                let (kind, plural) = (resource.text(&["kind"]), resource.text(&["name"]));
+                root.add(api_version, kind, plural, resource["namespaced"] == true, resource.items(&["verbs"]));
             }
         }
-        root
+        Ok(root)
     }
 
-    fn add(&mut self, api_version: &str, kind: &str, plural: &str, namespaced: bool) {
-        if !kind.is_empty() {
+    /// Several resources may have one kind. The one that can be listed is the one that stores it.
+    fn add(&mut self, api_version: &str, kind: &str, plural: &str, namespaced: bool, verbs: &[Value]) {
+        let is_taken = self.served.get(api_version).is_some_and(|kinds| kinds.contains_key(kind));
+        if !kind.is_empty() && (!is_taken || verbs.iter().any(|verb| verb == "list")) {
             self.served.entry(api_version.into()).or_default().insert(kind.into(), (plural.into(), namespaced));
         }
     }
@@ -185,5 +200,19 @@ mod tests {
         assert_eq!(apis.find_any("up.io/v1", "Widget").unwrap().unwrap().api_version, "up.io/v2");
         assert_eq!(apis.find_any("up.io/v1", "Gadget"), Ok(None));
         assert!(apis.find_any("down.io/v1", "Widget").is_err());
+    }
+
+    #[test]
+    fn a_kind_keeps_the_resource_that_stores_it_while_its_server_is_silent() {
+        let resource = |name, verb| json!({"resource": name, "verbs": [verb], "responseKind": {"kind": "Widget"}});
+        let root =
+            |version| Root::from_aggregated(&json!({"items": [{"metadata": {"name": "a.io"}, "versions": [version]}]}));
+        let resources = [resource("early", "create"), resource("widgets", "list"), resource("late", "create")];
+        let before = root(json!({"version": "v1", "resources": resources}));
+        let plural = |version| {
+            Some(Apis([Root::default(), root(version).remembering(&before)]).find("a.io/v1", "Widget")?.plural)
+        };
+        assert_eq!(plural(json!({"version": "v1", "freshness": "Stale"})).as_deref(), Some("widgets"));
+        assert_eq!(plural(json!({"version": "v1", "freshness": "Current"})), None);
     }
 }

@@ -5,8 +5,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Request;
-
 use super::thresholds::Streak;
 use super::{Agent, Hub};
 use crate::api::condition::{self, Condition};
@@ -23,6 +21,9 @@ const SHORTEST_GAP: Duration = Duration::from_millis(200);
 /// How long a member may take to list a new CRD's kind. With several API servers it waits 5 s on purpose.
 const ESTABLISHING: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the rest of a check. Priority and fairness can keep a request in its queue for 15 s.
+const QUEUED_TIMEOUT: Duration = Duration::from_secs(20);
+const THROTTLED: &str = "Throttled";
 const COMPLETE: &str = "CompleteAPIEnablements";
 
 impl<H: Hub> Agent<H> {
@@ -54,17 +55,33 @@ impl<H: Hub> Agent<H> {
 
     /// Returns whether the status is complete.
     async fn check(&self, streak: &mut Streak) -> Result<bool, ApiError> {
-        let read = || self.hub.cluster().and_then(|object| Some((object.parse::<Cluster>().ok()?, object)));
-        let Some((cluster, _)) = read() else { return Ok(false) };
-        let probed = self.probe(&cluster.spec.id).await;
-        let was_ready = self.ready.send_replace(probed.is_ok());
-        // Read again, since the probe may have taken seconds.
-        let Some((cluster, object)) = read() else { return Ok(false) };
+        if self.hub.cluster().is_none() {
+            return Ok(false);
+        }
+        let probed = self.probe().await;
+        // A member that asks for fewer requests is alive. Its Works go on, once it is known what it serves.
+        let pause = probed.as_ref().err().filter(|error| client::is_throttled(error)).map(client::retry_after);
+        let is_alive = probed.is_ok() || pause.is_some();
+        let was_ready = self.ready.send_replace(is_alive && self.apis.read().is_known());
+        let recorded = self.record(probed, was_ready, streak).await;
+        tokio::time::sleep(pause.unwrap_or_default()).await;
+        recorded
+    }
+
+    async fn record(
+        &self,
+        probed: Result<String, ApiError>,
+        was_ready: bool,
+        streak: &mut Streak,
+    ) -> Result<bool, ApiError> {
+        let Some(object) = self.hub.cluster() else { return Ok(false) };
+        let cluster: Cluster = object.parse().map_err(ApiError::internal)?;
         let (mut status, name, mut whole) = (cluster.status.clone(), &cluster.metadata.name, false);
         // Unknown is the hub's word for a silent agent, and says nothing of the member.
         let reported = condition::find(&status.conditions, READY).filter(|ready| ready.status != "Unknown");
         let reported = reported.filter(|_| !status.kubernetes_version.is_empty()).map(Condition::holds);
-        if !streak.confirms(probed.is_ok(), reported, self.thresholds) {
+        let is_throttled = probed.as_ref().is_err_and(client::is_throttled);
+        if !streak.confirms(probed.is_ok() || is_throttled, reported, self.thresholds) {
             return Ok(false);
         }
         match probed {
@@ -74,11 +91,22 @@ impl<H: Hub> Agent<H> {
                 }
                 whole = self.describe(&mut status, version);
             }
+            // Only the hub's Unknown must not stand, since it says that the agent is gone.
+            Err(_) if is_throttled => {
+                if reported.is_none() && !status.kubernetes_version.is_empty() {
+                    condition::set(&mut status.conditions, ready());
+                }
+            }
             Err(error) => {
                 if condition::set(&mut status.conditions, not_ready(&error)) {
                     tracing::warn!(cluster = name, %error, "the member is not ready");
                 }
             }
+        }
+        if self.pace.limit().is_none() && !is_throttled {
+            status.conditions.retain(|condition| condition.kind != THROTTLED);
+        } else if condition::set(&mut status.conditions, throttled()) {
+            tracing::warn!(cluster = name, "the member refuses requests as too many; they are sent more slowly");
         }
         if status != cluster.status {
             self.hub.report_cluster(&object, status).await?;
@@ -87,24 +115,20 @@ impl<H: Hub> Agent<H> {
     }
 
     /// Returns the member's version, if it is fit to be written to.
-    async fn probe(&self, id: &str) -> Result<String, ApiError> {
+    async fn probe(&self) -> Result<String, ApiError> {
+        within(PROBE_TIMEOUT, self.unpaced.readiness()).await?;
         let answers = async {
-            self.member.exchange(Request::get("/readyz"), Vec::new()).await?;
-            Ok((self.member.get("/api/v1/namespaces/kube-system").await?, self.member.get("/version").await?))
+            self.unpaced.confirm_identity().await?;
+            self.unpaced.get("/version").await
         };
-        let (system, version) = within(PROBE_TIMEOUT, answers).await?;
-        let found = system.text(&["metadata", "uid"]);
-        if !id.is_empty() && id != found {
-            let why = format!("another cluster ({found}) answers at this address: unjoin with --force, then join it");
-            return Err(ApiError::new(409, "Replaced", why));
-        }
+        let version = within(QUEUED_TIMEOUT, answers).await?;
         self.discover().await?;
         Ok(version.text(&["gitVersion"]).into())
     }
 
     pub(super) async fn discover(&self) -> Result<(), ApiError> {
         let known = self.apis.read().clone();
-        if let Some(apis) = known.refreshed(&self.member).await? {
+        if let Some(apis) = known.refreshed(&self.unpaced).await? {
             let apis = Arc::new(apis);
             *self.apis.write() = apis.clone();
             self.copies.keep_only(|path| apis.may_serve(path));
@@ -118,8 +142,7 @@ impl<H: Hub> Agent<H> {
             [] => Condition::new(COMPLETE, true, "Complete", "collected complete APIEnablements from the cluster"),
             silent => Condition::new(COMPLETE, false, "Partial", format!("no answer from {}", silent.join(", "))),
         };
-        let ready = Condition::new(READY, true, "ClusterReady", "cluster is healthy and ready to accept workloads");
-        condition::set(&mut status.conditions, ready);
+        condition::set(&mut status.conditions, ready());
         condition::set(&mut status.conditions, complete);
         (status.kubernetes_version, status.api_enablements) = (version, apis.enablements());
         let Some((nodes, resources)) = self.inventory.summary() else { return false };
@@ -128,11 +151,25 @@ impl<H: Hub> Agent<H> {
     }
 }
 
+fn ready() -> Condition {
+    Condition::new(READY, true, "ClusterReady", "cluster is healthy and ready to accept workloads")
+}
+
+fn throttled() -> Condition {
+    Condition::new(THROTTLED, true, "TooManyRequests", "the member refuses requests as too many, so it gets fewer")
+}
+
 /// The Ready condition of a member that cannot be used.
 pub fn not_ready(error: &ApiError) -> Condition {
     let (reason, advice) = match error.code {
+        _ if client::is_unreachable(error) && error.message.contains("invalid peer certificate") => (
+            "ClusterNotReachable",
+            ": if its CA has changed, join it again; if another cluster has this address now, unjoin with --force",
+        ),
         _ if client::is_unreachable(error) => ("ClusterNotReachable", ""),
-        401 | 403 => ("ClusterNotReady", ": the member refuses the stored token; join it again"),
+        401 | 403 => {
+            ("ClusterNotReady", ": the member refuses the credential; join it again, or mend its agent's kubeconfig")
+        }
         _ => ("ClusterNotReady", ""),
     };
     Condition::new(READY, false, reason, format!("{error}{advice}"))

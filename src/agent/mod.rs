@@ -29,12 +29,13 @@ use self::copies::Copies;
 pub use self::difference::{Difference, differences};
 pub use self::discovery::Apis;
 pub use self::endings::Endings;
+pub use self::health::not_ready;
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::ClusterStatus;
 pub use crate::api::karmada::cluster::Thresholds;
 use crate::api::karmada::work::WorkStatus;
 use crate::api::object::Object;
-use crate::client::Client;
+use crate::client::{Client, Pace};
 use crate::estimator::Follower;
 use crate::interpreter::Interpreter;
 use crate::queue::Queue;
@@ -68,7 +69,11 @@ pub trait Hub: Send + Sync {
 
 pub struct Agent<H> {
     hub: H,
+    /// Held to `pace`.
     member: Client,
+    /// The same member, for health checks and discovery, which wait behind no Work.
+    unpaced: Client,
+    pace: Arc<Pace>,
     interpreter: Arc<Interpreter>,
     inventory: Follower,
     /// The names of Works.
@@ -98,9 +103,12 @@ impl<H: Hub> Agent<H> {
         let copies = Copies::new(member.clone(), hub.id(), queue.clone());
         let exports = exports::Watches::new(member.clone(), queue.clone());
         let (ready, check_soon) = (watch::Sender::new(false), Notify::new());
+        let pace = Arc::new(Pace::new(&hub.cluster().map(|cluster| cluster.key.name.clone()).unwrap_or_default()));
         Self {
             hub,
-            member,
+            member: member.paced(pace.clone()),
+            unpaced: member,
+            pace,
             interpreter,
             inventory,
             queue,
@@ -133,5 +141,3 @@ impl<H: Hub> Agent<H> {
         tokio::join!(reinterpreted, self.check_health(), working);
     }
 }
-
-pub use self::health::not_ready;

@@ -4,6 +4,7 @@
 //! and the hub's word on whom to impersonate.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,7 +20,7 @@ use kube::client::Body;
 use tokio::time::{Instant, sleep};
 
 use crate::api::error::ApiError;
-use crate::client::{self, Client, relay, tunnel};
+use crate::client::{self, Client, Identity, relay, tunnel};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -27,12 +28,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Runs until it is dropped. It returns only if `member` cannot be used.
-pub async fn run(cluster: &str, hub: &Client, mut member: kube::Config) -> Result<Infallible, ApiError> {
+pub async fn run(
+    cluster: &str,
+    hub: &Client,
+    mut member: kube::Config,
+    identity: Arc<Identity>,
+) -> Result<Infallible, ApiError> {
     // These would be added to the caller's identity.
     let auth = &mut member.auth_info;
     (auth.impersonate, auth.impersonate_uid) = (None, None);
     (auth.impersonate_groups, auth.impersonate_user_extra) = (None, None);
-    let member = Client::dialing(member, &Default::default())?;
+    let member = Client::for_member(member, &Default::default(), identity)?;
 
     let path = format!("{}/tunnel", client::object_path("cluster.karmada.io/v1alpha1", "clusters", "", cluster));
     let (mut pause, mut reported) = (FIRST_PAUSE, String::new());

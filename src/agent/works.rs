@@ -38,7 +38,7 @@ impl<H: Hub> Agent<H> {
                 self.hub.release_work(&object).await
             }
         };
-        if outcome.as_ref().is_err_and(client::is_unreachable) {
+        if outcome.as_ref().is_err_and(is_outage) {
             // The check closes the gate until the member is back, and this Work then goes first.
             self.check_soon.notify_one();
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -159,7 +159,19 @@ fn is_passing(error: &ApiError, work: &Work) -> bool {
     let created = work.metadata.creation_timestamp.as_deref().and_then(time::parse);
     let is_new =
         created.is_some_and(|created| jiff::Timestamp::now().duration_since(created).unsigned_abs() < PATIENCE);
-    client::is_unreachable(error) || matches!(error.code, 401 | 409 | 429) || error.is_not_found() && is_new
+    is_about_the_member(error) || error.is_conflict() || error.is_not_found() && is_new
+}
+
+pub(super) fn is_about_the_member(error: &ApiError) -> bool {
+    is_outage(error) || client::is_throttled(error) || error.code == 401
+}
+
+fn is_outage(error: &ApiError) -> bool {
+    client::is_unreachable(error) || client::is_replaced(error)
+}
+
+pub(super) fn not_applied(error: &ApiError) -> Condition {
+    Condition::new(APPLIED, false, "AppliedFailed", &error.message[..error.message.floor_char_boundary(2048)])
 }
 
 fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&ApiError>) {
@@ -174,9 +186,7 @@ fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&ApiErro
     }
     let applied = match problem {
         None => Condition::new(APPLIED, true, "AppliedSuccessful", "Manifest has been successfully applied"),
-        Some(error) => {
-            Condition::new(APPLIED, false, "AppliedFailed", &error.message[..error.message.floor_char_boundary(2048)])
-        }
+        Some(error) => not_applied(error),
     };
     condition::set(
         &mut status.conditions,

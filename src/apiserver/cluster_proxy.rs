@@ -59,7 +59,7 @@ pub(super) async fn forward(
         server.access.rbac.require(user, &Action { verb: "create".into(), target: action.target.clone() })?;
         caller = relay::repeat_upgrade(head, headers);
     }
-    let mut reply = Box::pin(server.members.send(cluster, Some(user), outgoing)).await?;
+    let mut reply = Box::pin(server.members.send(cluster, user, outgoing)).await?;
     relay::conclude(&mut reply, caller, &format!("cluster {cluster}"))?;
     reply.headers_mut().remove(SET_COOKIE);
     Ok(response::relayed(reply, server.stopping.clone()))

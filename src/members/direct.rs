@@ -1,6 +1,6 @@
-//! The clients for a member that the hub dials: one with the hub's token, and one with the impersonator's.
+//! The client for a member that the hub dials on a user's behalf. It has the impersonator's token, never the hub's.
 //!
-//! Each is made anew when anything that went into it changes. A user's request never gets the hub's token.
+//! It is made anew when anything that went into it changes.
 
 use std::sync::Arc;
 
@@ -15,14 +15,9 @@ use crate::api::well_known::SECRETS;
 use crate::client::{Client, member_client, member_digest};
 use crate::store::Cache;
 
-#[derive(Default)]
-pub struct Direct {
-    own: Slot,
-    impersonator: Slot,
-}
-
 /// A client, with the digest of what went into it.
-type Slot = Mutex<Option<(String, Client)>>;
+#[derive(Default)]
+pub struct Direct(Mutex<Option<(String, Client)>>);
 
 /// Whether a pull cluster says how to dial it, as Karmada's agent does.
 pub fn is_offered(spec: &ClusterSpec) -> bool {
@@ -30,28 +25,18 @@ pub fn is_offered(spec: &ClusterSpec) -> bool {
 }
 
 impl Direct {
-    pub fn client(
-        &self,
-        cache: &Cache,
-        cluster: &Object,
-        spec: &ClusterSpec,
-        impersonates: bool,
-    ) -> Result<Client, ApiError> {
+    pub fn client(&self, cache: &Cache, cluster: &Object, spec: &ClusterSpec) -> Result<Client, ApiError> {
         let read = |field: &str, reference: &Option<LocalSecretReference>| {
             let unset = || ApiError::unavailable(format!("it has no spec.{field}: join the cluster again"));
             secret(cache, cluster, spec, reference.as_ref().ok_or_else(unset)?).map(|secret| secret.value())
         };
-        let own = read("secretRef", &spec.secret_ref);
-        let (slot, secret) = if impersonates {
-            let impersonator = read("impersonatorSecretRef", &spec.impersonator_secret_ref)?;
-            // The hub's own Secret says whom to trust. Karmada's agent may leave it out.
-            let mut secret = if spec.secret_ref.is_some() { own? } else { Value::Null };
-            secret.set(&["data", "token"], impersonator["data"]["token"].clone());
-            (&self.impersonator, secret)
-        } else {
-            (&self.own, own?)
-        };
-        let (digest, mut slot) = (member_digest(spec, &secret), slot.lock());
+        let impersonator = read("impersonatorSecretRef", &spec.impersonator_secret_ref)?;
+        // The hub's own Secret says whom to trust. Karmada's agent may leave it out.
+        let mut secret = if spec.secret_ref.is_some() { read("secretRef", &spec.secret_ref)? } else { Value::Null };
+        secret.set(&["data", "token"], impersonator["data"]["token"].clone());
+        // The impersonator has no right to read which cluster it has reached.
+        let spec = &ClusterSpec { id: String::new(), ..spec.clone() };
+        let (digest, mut slot) = (member_digest(spec, &secret), self.0.lock());
         match &*slot {
             Some((known, client)) if *known == digest => Ok(client.clone()),
             _ => Ok(slot.insert((digest, member_client(spec, &secret)?)).1.clone()),

@@ -1,7 +1,7 @@
 //! Gets a request from any replica to any member: straight to its API server, or down its agent's tunnel.
 //!
-//! The way is found anew for each request, so a new token or a tunnel that has moved needs no new handle. A request for
-//! a user always names that user to the member, and a member that is slow delays no other.
+//! The way is found anew for each request, so a new token or a tunnel that has moved needs no new handle. A request
+//! always names its user to the member, and a member that is slow delays no other.
 
 mod direct;
 mod grants;
@@ -67,38 +67,22 @@ impl Members {
         &self.0.tunnels
     }
 
-    /// A client with the hub's own, full rights in the member.
-    pub fn client(&self, cluster: &str) -> Client {
-        self.handle(cluster.into(), None)
-    }
-
     /// A client with the rights that `user` has in the member. The caller must have checked that it may go there.
     pub fn client_as(&self, cluster: &str, user: Arc<User>) -> Client {
-        self.handle(cluster.into(), Some(user))
-    }
-
-    fn handle(&self, cluster: Arc<str>, user: Option<Arc<User>>) -> Client {
-        let members = self.clone();
+        let (members, cluster) = (self.clone(), Arc::<str>::from(cluster));
         Client::from_fn(move |request| {
             let (members, cluster, user) = (members.clone(), cluster.clone(), user.clone());
-            async move { members.send(&cluster, user.as_deref(), request).await }
+            async move { members.send(&cluster, &user, request).await }
         })
     }
 
-    /// Sends a request as `user`, or with `None` as the hub. It must not itself say who is asking.
-    pub async fn send(
-        &self,
-        name: &str,
-        user: Option<&User>,
-        mut request: Request<Bytes>,
-    ) -> Result<Response<Body>, ApiError> {
+    /// Sends a request as `user`. It must not itself say who is asking.
+    pub async fn send(&self, name: &str, user: &User, mut request: Request<Bytes>) -> Result<Response<Body>, ApiError> {
         let Shared { registry, grants, tunnels, .. } = &*self.0;
         let key = CLUSTERS.key("", name);
         let cluster = registry.cache().get(&key).ok_or_else(|| ApiError::not_found(&key))?;
         let Cluster { spec } = cluster.parse().map_err(ApiError::internal)?;
-        if let Some(user) = user {
-            grants.of(name).impersonate(user, request.headers_mut())?;
-        }
+        grants.of(name).impersonate(user, request.headers_mut())?;
         let member = self.member(name);
         let _slot = member.waiting.try_acquire().map_err(|_| too_many(name))?;
 
@@ -106,7 +90,7 @@ impl Members {
         let reply = if has_tunnel {
             tunnels.send(name, request).await.map(|reply| reply.map(Either::Right))
         } else {
-            match member.direct.client(registry.cache(), &cluster, &spec, user.is_some()) {
+            match member.direct.client(registry.cache(), &cluster, &spec) {
                 Ok(client) => client.send(request).await.map(|reply| reply.map(Either::Left)),
                 Err(error) => Err(error),
             }

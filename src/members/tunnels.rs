@@ -148,7 +148,7 @@ impl Tunnels {
         let [certificate, key] = pki.admin_pem().map(|pem| BASE64_STANDARD.encode(pem));
         config.auth_info.client_certificate_data = Some(certificate);
         config.auth_info.client_key_data = Some(key.into());
-        Client::dialing(config, &Default::default())
+        Client::new(config)
     }
 
     fn sender(&self, cluster: &str) -> Option<Sender> {

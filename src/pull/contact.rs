@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use crate::api::enrolment::{AGENT_PATH, Welcome};
 use crate::api::error::ApiError;
 use crate::api::well_known::CLUSTER_NAMESPACE;
-use crate::client::{APPLY_PATCH, Client, object_path, within};
+use crate::client::{self, APPLY_PATCH, Client, object_path, within};
 
 const PERIOD: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);
@@ -63,6 +63,12 @@ impl Contact {
                     self.welcome.send_replace(Some(welcome));
                 }
                 Err(error) if refusals >= replicas => return error,
+                // A busy hub is not away. Taking it to be would have every Work listed again.
+                Err(error) if error.code == 429 => {
+                    let asked = client::retry_after(&error).min(PERIOD);
+                    tokio::time::sleep(asked + RETRY.mul_f64(rand::random_range(0.1..1.0))).await;
+                    continue;
+                }
                 Err(error) => {
                     // It may answer, and yet have lost its store.
                     self.hub.move_on_from(replica);
@@ -89,7 +95,7 @@ impl Contact {
         });
         let path = object_path("coordination.k8s.io/v1", "leases", CLUSTER_NAMESPACE, &self.cluster);
         match self.hub.patch(&format!("{path}?fieldManager=flotilla-agent&force=true"), APPLY_PATCH, &lease).await {
-            Err(error) if error.code >= 500 => return Err(error),
+            Err(error) if error.code >= 500 || error.code == 429 => return Err(error),
             Err(error) => tracing::warn!(cluster = self.cluster, %error, "the hub refuses the Lease"),
             Ok(_) => {}
         }

@@ -19,7 +19,7 @@ use crate::api::key::{Collection, Revision};
 use crate::api::well_known::{
     CLUSTERS, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, WORKS, execution_namespace,
 };
-use crate::client::{Client, collection_path};
+use crate::client::{self, Client, Identity, collection_path};
 use crate::controllers::interpreters;
 use crate::estimator::Follower;
 use crate::interpreter::Interpreter;
@@ -29,7 +29,13 @@ use crate::store::Cache;
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs until it is dropped, or finds that it was started next to the wrong member.
-pub async fn run(contact: &Arc<Contact>, member: &Client, thresholds: Thresholds, endings: &Endings) -> anyhow::Error {
+pub async fn run(
+    contact: &Arc<Contact>,
+    member: &Client,
+    identity: &Identity,
+    thresholds: Thresholds,
+    endings: &Endings,
+) -> anyhow::Error {
     loop {
         let welcome = contact.welcome.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         // With none of the hub's Services at hand, a webhook's name is left to the member's DNS.
@@ -48,7 +54,7 @@ pub async fn run(contact: &Arc<Contact>, member: &Client, thresholds: Thresholds
         tokio::select! {
             () = contact.resumed.notified() => {}
             _ = select_all(feeds) => tokio::time::sleep(PAUSE).await,
-            mistake = delivery.work(count, member, thresholds) => return mistake,
+            mistake = delivery.work(count, member, identity, thresholds) => return mistake,
         }
     }
 }
@@ -83,14 +89,22 @@ impl Delivery<'_> {
         )
     }
 
-    async fn work(&self, sources: usize, member: &Client, thresholds: Thresholds) -> anyhow::Error {
+    async fn work(
+        &self,
+        sources: usize,
+        member: &Client,
+        identity: &Identity,
+        thresholds: Thresholds,
+    ) -> anyhow::Error {
         drop(self.synced.subscribe().wait_for(|synced| *synced == sources).await);
         let (remote, name) = (&self.remote, &self.contact.cluster);
         let registered = remote.cluster().map(|cluster| cluster.value()).unwrap_or_default();
-        if let Ok(system) = member.get("/api/v1/namespaces/kube-system").await
-            && !["", system.text(&["metadata", "uid"])].contains(&registered.text(&["spec", "id"]))
-        {
-            return anyhow!("the member is not the cluster that was registered as {name}: check --cluster-kubeconfig");
+        identity.expect(registered.text(&["spec", "id"]));
+        if member.confirm_identity().await.is_err_and(|error| client::is_replaced(&error)) {
+            return anyhow!(
+                "the member is not the cluster that was registered as {name}: check --cluster-kubeconfig, or if it \
+                 has been replaced, unjoin {name} with --force and register again"
+            );
         }
         let inventory = Follower::start(name, member.clone());
         let agent = Agent::new(remote, member.clone(), self.interpreter.clone(), inventory, self.queue.clone());

@@ -73,7 +73,7 @@ impl Remote {
         let (api, plural) = if key.collection == WORKS { (WORK_API, "works") } else { (CLUSTER_API, "clusters") };
         let path = object_path(api, plural, &key.namespace, &key.name) + part;
         self.contact.hub.patch(&path, kind, patch).await.map_err(|error| {
-            if !error.is_conflict() && !error.is_not_found() {
+            if !matches!(error.code, 404 | 409 | 429) {
                 self.contact.doubt();
             }
             if client::is_unreachable(&error) {

@@ -10,7 +10,7 @@ use super::credential::Credential;
 use super::{Storage, delivery, renewal};
 use crate::agent::{Endings, Thresholds, tunnel};
 use crate::api::error::ApiError;
-use crate::client::Client;
+use crate::client::{Client, Identity};
 
 /// Between looks at the storage, where registering again puts a new credential.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -61,14 +61,16 @@ async fn session(
 ) -> Result<End> {
     let replicas = credential.replicas().await?;
     let count = replicas.len();
-    let (hub, member) = (Client::across(replicas)?, Client::new(member_config.clone())?);
+    let (hub, identity) = (Client::across(replicas)?, Arc::new(Identity::default()));
+    let member = Client::for_member(member_config.clone(), &Default::default(), identity.clone())?;
     let contact = Arc::new(Contact::new(hub, &credential.cluster));
+    let tunnel = tunnel::run(&credential.cluster, &contact.hub, member_config.clone(), identity.clone());
     tokio::select! {
         refusal = contact.keep(count) => Ok(End::Refused(refusal)),
         renewed = renewal::when_due(&contact, credential, storage) => Ok(End::Replaced(renewed)),
         stored = successor_while_away(&contact, credential, storage) => Ok(End::Replaced(stored)),
-        mistake = delivery::run(&contact, &member, thresholds, endings) => Err(mistake),
-        Err(error) = tunnel::run(&credential.cluster, &contact.hub, member_config.clone()) => Err(error.into()),
+        mistake = delivery::run(&contact, &member, &identity, thresholds, endings) => Err(mistake),
+        Err(error) = tunnel => Err(error.into()),
     }
 }
 

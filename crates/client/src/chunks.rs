@@ -9,7 +9,8 @@ use http_body_util::BodyExt;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 
-use super::{Client, REQUEST_TIMEOUT, causes, unreachable, within};
+use super::failure::{broken, within};
+use super::{Client, REQUEST_TIMEOUT};
 use crate::api::error::ApiError;
 
 pub type Chunks = BoxStream<'static, Result<Bytes, ApiError>>;
@@ -18,7 +19,7 @@ impl Client {
     /// Only the head of the reply has a deadline.
     pub async fn chunks(&self, path: &str, accept: &str) -> Result<Chunks, ApiError> {
         let reply = within(REQUEST_TIMEOUT, self.open(Request::get(path).header(ACCEPT, accept), Vec::new())).await?;
-        Ok(reply.into_body().into_data_stream().map_err(|error| unreachable(causes(&error))).boxed())
+        Ok(reply.into_body().into_data_stream().map_err(broken).boxed())
     }
 
     /// Sends a request with an `Upgrade` header. Gives the reply's headers, and the connection.

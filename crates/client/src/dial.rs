@@ -1,4 +1,4 @@
-//! Clients with a way of their own to the server: over TCP with keep-alives, through a proxy, or through a function.
+//! The ways to a server: over TCP with keep-alives, through a proxy, or through a function.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,28 +12,46 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use percent_encoding::percent_decode_str;
-use tower::{BoxError, Service, ServiceBuilder, service_fn};
+use tower::{BoxError, Service, service_fn};
 
+use super::failure::causes;
+use super::pool::pooled;
 use super::replicas::Replicas;
-use super::{CONNECT_TIMEOUT, Client, PRODUCT, unusable};
+use super::{Client, Identity};
 use crate::api::error::ApiError;
 
+const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// So that a quiet watch or exec ends within a minute of its server vanishing.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
-/// The largest piece of a reply. A relay whose caller stops reading holds several, and hyper's own are 400 KiB.
-const READ_BYTES: usize = 64 << 10;
 
 impl Client {
-    /// `proxy_headers` go to an HTTP proxy in `config`, and never to the server.
-    pub fn dialing(mut config: kube::Config, proxy_headers: &BTreeMap<String, String>) -> Result<Self, ApiError> {
-        // kube's own constructor does this, and its TLS set-up counts on it.
-        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-        config.headers.push((USER_AGENT, PRODUCT));
-        dial(&config, proxy_headers).map(Self::single).map_err(|error| unusable(&config.cluster_url, &*error))
+    pub fn new(config: kube::Config) -> Result<Self, ApiError> {
+        Self::across(vec![config])
+    }
+
+    /// For the replicas of one hub, as [`load_replicas`](crate::load_replicas) gives them. It moves on to the next
+    /// when one fails.
+    pub fn across(configs: Vec<kube::Config>) -> Result<Self, ApiError> {
+        if configs.is_empty() {
+            return Err(ApiError::internal("a client needs a server"));
+        }
+        let clients = configs.into_iter().map(|config| connect(config, &BTreeMap::new(), None));
+        Ok(Self::of(clients.collect::<Result<_, _>>()?))
+    }
+
+    /// One that talks only to the cluster with `identity`. `proxy_headers` go to an HTTP proxy in `config`, and never
+    /// to the server.
+    pub fn for_member(
+        config: kube::Config,
+        proxy_headers: &BTreeMap<String, String>,
+        identity: Arc<Identity>,
+    ) -> Result<Self, ApiError> {
+        let client = connect(config, proxy_headers, Some(identity.clone()))?;
+        Ok(Self { identity: Some(identity), ..Self::of(vec![client]) })
     }
 
     /// One whose requests `answer` answers. An error from it counts as no answer.
@@ -51,29 +69,47 @@ impl Client {
                 answered.await
             }
         });
-        Self::single(kube::Client::new(service, "default"))
+        Self::of(vec![kube::Client::new(service, "default")])
     }
 
-    fn single(client: kube::Client) -> Self {
-        Self(Arc::new(Replicas { clients: vec![client], current: AtomicUsize::new(0) }))
+    pub(super) fn of(clients: Vec<kube::Client>) -> Self {
+        Self { replicas: Arc::new(Replicas { clients, current: AtomicUsize::new(0) }), identity: None, pace: None }
     }
 }
 
-fn dial(config: &kube::Config, proxy_headers: &BTreeMap<String, String>) -> Result<kube::Client, BoxError> {
+fn connect(
+    mut config: kube::Config,
+    proxy_headers: &BTreeMap<String, String>,
+    identity: Option<Arc<Identity>>,
+) -> Result<kube::Client, ApiError> {
+    // kube's own constructor does this, and its TLS set-up counts on it.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    config.headers.push((USER_AGENT, PRODUCT));
+    dial(&config, proxy_headers, identity).map_err(|error| {
+        ApiError::bad_request(format!("the credentials for {} cannot be used: {}", config.cluster_url, causes(&*error)))
+    })
+}
+
+fn dial(
+    config: &kube::Config,
+    proxy_headers: &BTreeMap<String, String>,
+    identity: Option<Arc<Identity>>,
+) -> Result<kube::Client, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
-    let Some(proxy) = config.proxy_url.clone() else { return over(tcp, config) };
+    let Some(proxy) = config.proxy_url.clone() else { return over(tcp, config, identity) };
     let login = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         [user, password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
     });
-    if proxy.scheme_str() == Some("socks5") {
+    if matches!(proxy.scheme_str(), Some("socks5" | "socks5h")) {
         let socks = SocksV5::new(proxy, tcp);
-        return over(login.into_iter().fold(socks, |socks, [user, password]| socks.with_auth(user, password)), config);
+        let socks = login.into_iter().fold(socks, |socks, [user, password]| socks.with_auth(user, password));
+        return over(socks, config, identity);
     }
     let mut headers = HeaderMap::new();
     if let Some(login) = login {
@@ -89,10 +125,10 @@ fn dial(config: &kube::Config, proxy_headers: &BTreeMap<String, String>) -> Resu
     }
     let mut trust = config.clone();
     trust.tls_server_name = None;
-    over(Tunnel::new(proxy, trust.rustls_https_connector_with_connector(tcp)?).with_headers(headers), config)
+    over(Tunnel::new(proxy, trust.rustls_https_connector_with_connector(tcp)?).with_headers(headers), config, identity)
 }
 
-fn over<C>(connector: C, config: &kube::Config) -> Result<kube::Client, BoxError>
+fn over<C>(connector: C, config: &kube::Config, identity: Option<Arc<Identity>>) -> Result<kube::Client, BoxError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
@@ -101,16 +137,5 @@ where
 {
     let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(connector)?);
     connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let pool: hyper_util::client::legacy::Client<_, Body> =
-        hyper_util::client::legacy::Builder::new(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .http1_max_buf_size(READ_BYTES)
-            .build(connector);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(pool);
-    Ok(kube::Client::new(service, config.default_namespace.clone()))
+    pooled(connector, config, identity)
 }

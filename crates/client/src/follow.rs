@@ -1,4 +1,7 @@
 //! Follows a collection: a paged list, then a watch that resumes where it ended, and a new list when it cannot.
+//!
+//! A server that was restored from a backup accepts a watch from a version that it has not reached, and says nothing.
+//! So a watch that ends early resumes only if the server at once shows a version as late as ours.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,8 +13,10 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::time::Instant;
 
-use super::{Client, JSON, REQUEST_TIMEOUT, causes, escape, garbled, unreachable, within};
+use super::failure::{broken, garbled, is_throttled, is_unreachable, retry_after, within};
+use super::{Client, JSON, REQUEST_TIMEOUT, escape};
 use crate::api::error::ApiError;
 
 const PAGE_SIZE: usize = 500;
@@ -19,6 +24,10 @@ const PAGE_SIZE: usize = 500;
 const SILENCE: Duration = Duration::from_secs(150);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// For a server that lists but will not watch, where each try costs a whole list.
+const LONGEST_PAUSE_BETWEEN_LISTS: Duration = Duration::from_secs(30);
+/// A watch that has lasted this long has worked, however it ends.
+const STEADY: Duration = Duration::from_secs(2);
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
 /// Objects are raw JSON. Those from a list have no `apiVersion` or `kind`.
@@ -43,14 +52,46 @@ pub struct Follow {
     version: String,
     events: VecDeque<Event>,
     pause: Duration,
+    paused_until: Option<Instant>,
     page_size: usize,
 }
 
 enum Phase {
     /// With the token of the next page.
     List(String),
+    /// In one piece, since the server has forgotten a version before its last page was read.
+    ListWhole,
+    /// Asks whether the server has reached our version.
+    Compare,
     Connect,
-    Watch(Body, BytesMut),
+    Watch(Watch),
+}
+
+struct Watch {
+    body: Body,
+    unread: BytesMut,
+    opened: Instant,
+    /// When the server was asked to end it.
+    expires: Instant,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Position,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: Position,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,15 +104,14 @@ struct Position {
 impl Client {
     /// `path` is a collection's, and may carry selectors.
     pub fn follow(&self, path: &str) -> Follow {
-        let path = format!("{path}{}", if path.contains('?') { '&' } else { '?' });
-        let phase = Phase::List(String::new());
         Follow {
             client: self.clone(),
-            path,
-            phase,
+            path: format!("{path}{}", if path.contains('?') { '&' } else { '?' }),
+            phase: Phase::List(String::new()),
             version: String::new(),
             events: VecDeque::new(),
             pause: Duration::ZERO,
+            paused_until: None,
             page_size: PAGE_SIZE,
         }
     }
@@ -88,39 +128,56 @@ impl Follow {
             if let Some(event) = self.events.pop_front() {
                 return event;
             }
-            if !matches!(self.phase, Phase::Watch(..)) && !self.pause.is_zero() {
-                tokio::time::sleep(self.pause.mul_f64(rand::random_range(0.5..1.0))).await;
+            if let Some(until) = self.paused_until {
+                tokio::time::sleep_until(until).await;
+                self.paused_until = None;
             }
             let step = match &self.phase {
-                Phase::List(token) => self.list(token.clone()).await,
+                Phase::List(token) => self.list(self.page_size, token.clone()).await,
+                Phase::ListWhole => self.list(0, String::new()).await,
+                Phase::Compare => self.compare().await,
                 Phase::Connect => self.connect().await,
-                Phase::Watch(..) => self.read().await,
+                Phase::Watch(_) => self.read().await,
             };
             if let Err(error) = step {
-                self.slow_down();
-                // 504 is a version from the future: the server was restored from a backup.
-                let lost = matches!(error.code, 410 | 504);
-                let listing = lost || matches!(self.phase, Phase::List(_));
-                self.phase = if listing { Phase::List(String::new()) } else { Phase::Connect };
+                self.recover(&error);
                 self.events.extend((error.code != 410).then_some(Event::Failed(error)));
             }
         }
     }
 
-    async fn list(&mut self, token: String) -> Result<(), ApiError> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            metadata: Position,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
+    fn recover(&mut self, error: &ApiError) {
+        let was_listing = matches!(self.phase, Phase::List(_) | Phase::ListWhole);
+        let refuses_watches = !was_listing && !is_unreachable(error) && !is_throttled(error);
+        self.slow_down(if refuses_watches { LONGEST_PAUSE_BETWEEN_LISTS } else { LONGEST_PAUSE }, retry_after(error));
+        self.phase = match &self.phase {
+            Phase::Watch(_) if !refuses_watches => Phase::Compare,
+            _ if is_throttled(error) => return,
+            Phase::List(token) if error.code == 410 && !token.is_empty() => Phase::ListWhole,
+            // After an outage no version is trusted: a restored server may have counted past ours already.
+            _ => Phase::List(String::new()),
+        };
+    }
+
+    fn slow_down(&mut self, longest: Duration, asked: Duration) {
+        if let Phase::Watch(watch) = &self.phase {
+            self.client.doubt();
+            if watch.opened.elapsed() >= STEADY {
+                self.pause = Duration::ZERO;
+            }
         }
-        let path = format!("{}limit={}&continue={}", self.path, self.page_size, escape(&token));
-        let body = self.client.exchange(Request::get(path).header(ACCEPT, JSON), Vec::new()).await?.into_body();
+        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, longest);
+        self.paused_until = Some(Instant::now() + asked + self.pause.mul_f64(rand::random_range(0.5..1.0)));
+    }
+
+    /// A `limit` of 0 is none.
+    async fn list(&mut self, limit: usize, token: String) -> Result<(), ApiError> {
+        let body = self.client.download(&format!("{}limit={limit}&continue={}", self.path, escape(&token))).await?;
         let Page { metadata, items } = serde_json::from_slice(&body).map_err(|error| garbled(&self.path, error))?;
         self.events.extend(token.is_empty().then_some(Event::Listing));
         self.events
             .extend(items.into_iter().flatten().map(|item| Event::Present(body.slice_ref(item.get().as_bytes()))));
-        (self.version, self.pause) = (metadata.resource_version, Duration::ZERO);
+        self.version = metadata.resource_version;
         self.phase = if metadata.r#continue.is_empty() {
             self.events.push_back(Event::Synced);
             Phase::Connect
@@ -130,26 +187,42 @@ impl Follow {
         Ok(())
     }
 
+    async fn compare(&mut self) -> Result<(), ApiError> {
+        let body = self.client.download(&format!("{}limit=1", self.path)).await?;
+        let Head { metadata } = serde_json::from_slice(&body).map_err(|error| garbled(&self.path, error))?;
+        let [theirs, ours] = [&metadata.resource_version, &self.version].map(|version| version.parse::<u64>().ok());
+        self.phase = if theirs < ours { Phase::List(String::new()) } else { Phase::Connect };
+        Ok(())
+    }
+
     async fn connect(&mut self) -> Result<(), ApiError> {
         let (version, seconds) = (escape(&self.version), rand::random_range(300..600));
         let path = format!(
             "{}watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}",
             self.path
         );
+        let expires = Instant::now() + Duration::from_secs(seconds);
         let reply =
             within(REQUEST_TIMEOUT, self.client.open(Request::get(path).header(ACCEPT, JSON), Vec::new())).await?;
-        self.phase = Phase::Watch(reply.into_body(), BytesMut::new());
+        self.phase =
+            Phase::Watch(Watch { body: reply.into_body(), unread: BytesMut::new(), opened: Instant::now(), expires });
         Ok(())
     }
 
     async fn read(&mut self) -> Result<(), ApiError> {
-        let Phase::Watch(body, unread) = &mut self.phase else { return Ok(()) };
-        let Ok(Some(frame)) = tokio::time::timeout(SILENCE, body.frame()).await else {
-            self.phase = Phase::Connect;
-            self.slow_down();
-            return Ok(());
+        let Phase::Watch(Watch { body, unread, expires, .. }) = &mut self.phase else { return Ok(()) };
+        let data = match tokio::time::timeout(SILENCE, body.frame()).await {
+            Ok(Some(frame)) => frame.map_err(broken)?.into_data().unwrap_or_default(),
+            Ok(None) if Instant::now() >= *expires => {
+                (self.phase, self.pause) = (Phase::Connect, Duration::ZERO);
+                return Ok(());
+            }
+            Ok(None) | Err(_) => {
+                self.slow_down(LONGEST_PAUSE, Duration::ZERO);
+                self.phase = Phase::Compare;
+                return Ok(());
+            }
         };
-        let data = frame.map_err(|error| unreachable(causes(&error)))?.into_data().unwrap_or_default();
         unread.extend_from_slice(&data);
         if unread.len() > MAX_EVENT_BYTES {
             return Err(ApiError::too_large(format!("an event from {} is over {MAX_EVENT_BYTES} bytes", self.path)));
@@ -163,10 +236,6 @@ impl Follow {
     }
 
     fn take(&mut self, line: Line, source: &Bytes) -> Result<(), ApiError> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Position,
-        }
         let object = line.object.get();
         if line.r#type == "ERROR" {
             let status: serde_json::Value = serde_json::from_str(object).unwrap_or_default();
@@ -181,15 +250,4 @@ impl Follow {
         }
         Ok(())
     }
-
-    fn slow_down(&mut self) {
-        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-    }
-}
-
-#[derive(Deserialize)]
-struct Line<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
 }

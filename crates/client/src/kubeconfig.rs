@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
+use super::failure::causes;
 use crate::api::codec;
 use crate::api::well_known::REPLICAS_EXTENSION;
 
@@ -59,7 +60,7 @@ fn read(file: &Path) -> Result<Kubeconfig> {
             (Some(syntax), _) => syntax.to_string(),
             // The parser quotes the lines around the fault, which may hold a key.
             (None, KubeconfigError::Parse(_)) => "check it with `kubectl config view`".into(),
-            (None, error) => return anyhow!("cannot read {}: {}", file.display(), super::causes(&error)),
+            (None, error) => return anyhow!("cannot read {}: {}", file.display(), causes(&error)),
         };
         anyhow!("{} is not a valid kubeconfig: {why}", file.display())
     })?;

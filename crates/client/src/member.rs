@@ -1,12 +1,14 @@
 //! How to reach a member, from its Cluster and the Secret that the Cluster names.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::Client;
+use super::{Client, Identity};
 use crate::api::digest;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -18,14 +20,17 @@ const CA_KEY: &str = "caBundle";
 /// Ours: the name that the member's certificate must have, where that is not the endpoint's host.
 const SERVER_NAME_KEY: &str = "tlsServerName";
 
+/// It talks only to the cluster that has the spec's ID, if the spec has one.
 pub fn member_client(cluster: &ClusterSpec, secret: &Value) -> Result<Client, ApiError> {
-    Client::dialing(member_config(cluster, secret)?, &cluster.proxy_header)
+    let identity = Arc::new(Identity::default());
+    identity.expect(&cluster.id);
+    Client::for_member(member_config(cluster, secret)?, &cluster.proxy_header, identity)
 }
 
 /// Changes when [`member_client`] would make a different client.
 pub fn member_digest(cluster: &ClusterSpec, secret: &Value) -> String {
-    let ClusterSpec { api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, .. } = cluster;
-    digest::of(&(api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, &secret["data"]))
+    let ClusterSpec { id, api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, .. } = cluster;
+    digest::of(&(id, api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, &secret["data"]))
 }
 
 fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Config, ApiError> {

@@ -9,6 +9,8 @@ use bytes::Bytes;
 use http::{Request, Response};
 use kube::client::Body;
 
+use super::failure::chain;
+
 pub(super) struct Replicas {
     /// Never empty.
     pub clients: Vec<kube::Client>,
@@ -19,9 +21,14 @@ pub(super) struct Replicas {
 struct Unanswered<'a>(&'a Replicas, usize);
 
 impl super::Client {
+    /// The index of the replica in use.
+    pub fn replica(&self) -> usize {
+        self.replicas.current.load(Relaxed)
+    }
+
     /// Gives up on a replica that answers, but is of no use.
     pub fn move_on_from(&self, replica: usize) {
-        drop(Unanswered(&self.0, replica));
+        drop(Unanswered(&self.replicas, replica));
     }
 }
 
@@ -54,6 +61,5 @@ impl Drop for Unanswered<'_> {
 
 /// Connecting includes the TLS handshake, which is where a proxy with no replica left hangs up.
 fn was_unsent(error: &(dyn Error + 'static)) -> bool {
-    let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.any(|cause| cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect))
+    chain(error).any(|cause| cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect))
 }

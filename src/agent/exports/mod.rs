@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::watches::Watches;
+use super::works::{is_about_the_member, not_applied};
 use super::{Agent, Hub};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
@@ -21,7 +22,7 @@ use crate::api::karmada::service::{BACKS_LABEL, COLLECTOR, DISPATCHER, MANAGER_L
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::object::Object;
 use crate::api::selector::Labels;
-use crate::client::{self, collection_path, escape, object_path};
+use crate::client::{collection_path, escape, object_path};
 
 /// The pause after a report, for each endpoint in it: a large Service that rolls must not flood the hub.
 const PACE: Duration = Duration::from_micros(200);
@@ -47,12 +48,9 @@ impl<H: Hub> Agent<H> {
                 report.write(&mut status, namespace, name);
                 Condition::new(APPLIED, true, "AppliedSuccessful", "The Service's endpoints are being collected")
             }
-            Err(error) if client::is_unreachable(error) || matches!(error.code, 401 | 429) => return read.map(drop),
+            Err(error) if is_about_the_member(error) => return read.map(drop),
             // The last report stays: a failure to read says nothing of the pods.
-            Err(error) => {
-                let message = &error.message[..error.message.floor_char_boundary(2048)];
-                Condition::new(APPLIED, false, "AppliedFailed", message)
-            }
+            Err(error) => not_applied(error),
         };
         condition::set(&mut status.conditions, applied);
         if status != work.status {

@@ -23,7 +23,7 @@ fn large_reply(status: &'static str) -> (Client, JoinHandle<usize>) {
         let block = vec![b' '; MIB];
         (0..REPLY_MIB).take_while(|_| stream.write_all(&block).is_ok()).count()
     });
-    (block_on(async { Client::dialing(config, &Default::default()) }).unwrap(), server)
+    (block_on(async { Client::new(config) }).unwrap(), server)
 }
 
 #[test]
