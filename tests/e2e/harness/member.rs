@@ -42,15 +42,29 @@ impl KubeApiserver {
 
     /// One of the caller's own. Its flags win over the defaults.
     pub fn start(flags: &[&str]) -> Self {
-        let mut server = Self::launch("kube", flags);
-        server.wait_until_ready();
-        server
+        Self::launch("kube", &Etcd::shared_url(), flags).once_ready()
     }
 
-    fn launch(name: &str, flags: &[&str]) -> Self {
+    /// One on an etcd of the caller's own.
+    pub fn start_on(etcd: &Etcd) -> Self {
+        Self::launch("kube", &etcd.url, &[]).once_ready()
+    }
+
+    /// Kills it if it runs, and starts it again at the same address.
+    pub fn restart(&mut self) {
+        self.process.restart();
+        self.wait_until_ready();
+    }
+
+    fn once_ready(mut self) -> Self {
+        self.wait_until_ready();
+        self
+    }
+
+    fn launch(name: &str, etcd: &str, flags: &[&str]) -> Self {
         let (pki, port) = (Pki::generate(), free_port());
         let own = [
-            format!("--etcd-servers={}", Etcd::shared_url()),
+            format!("--etcd-servers={etcd}"),
             format!("--etcd-prefix={}", unique("/kube")),
             format!("--secure-port={port}"),
             format!("--tls-cert-file={}", pki.cert),
@@ -87,7 +101,7 @@ impl Member {
     fn launch(number: u8) -> Self {
         let name = format!("cluster-{number}");
         let services = format!("--service-cluster-ip-range=10.{}.0.0/16", 100 + number);
-        Self { server: KubeApiserver::launch(&name, &[&services]), name, number, running: None }
+        Self { server: KubeApiserver::launch(&name, &Etcd::shared_url(), &[&services]), name, number, running: None }
     }
 
     /// Makes it unreachable, as a crash would. Its data stays.
