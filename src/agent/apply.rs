@@ -52,10 +52,21 @@ impl<H: Hub> Agent<H> {
         known.settled.take_if(|settled| settled.terms != terms);
         let mut outcome = self.converge(turn, known).await?;
         outcome.settled.terms = terms;
+        // The agent that wrote it may have died before the member listed its kind.
+        if outcome.seen.iter().flatten().any(|live| self.defines_an_unlisted_kind(live)) {
+            self.expect_new_api();
+        }
         if let Some(Some(live)) = outcome.seen.as_ref().filter(|_| terms.0 != DriftPolicy::Mend) {
             outcome.settled.drift = summary(&differences(&self.interpreter, turn.manifest, live).await?);
         }
         Ok(Some(outcome))
+    }
+
+    fn defines_an_unlisted_kind(&self, live: &Value) -> bool {
+        live["kind"] == "CustomResourceDefinition" && {
+            let any_version = format!("{}/v1", live.text(&["spec", "group"]));
+            self.apis.read().find_any(&any_version, live.text(&["spec", "names", "kind"])) == Ok(None)
+        }
     }
 
     async fn converge(&self, turn: Turn<'_>, Known { news, settled }: Known) -> Result<Outcome, ApiError> {
