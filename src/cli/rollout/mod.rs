@@ -60,8 +60,18 @@ Examples:
     },
 
     /// Send every cluster back to the last good revision at once. The objects on the hub stay as they are
-    #[command(after_help = "Examples:\n  flotilla rollout undo deployment/web")]
-    Undo(Target),
+    #[command(after_help = "\
+Examples:
+  flotilla rollout undo deployment/web
+  flotilla rollout undo deployment/web --revision 7")]
+    Undo {
+        /// Fail unless this is the present revision, the one that is undone
+        #[arg(long, value_name = "NUMBER")]
+        revision: Option<i64>,
+
+        #[command(flatten)]
+        target: Target,
+    },
 }
 
 #[derive(clap::Args)]
@@ -79,7 +89,9 @@ pub async fn run(args: Args) -> Result<()> {
         Command::Status(args) => status::run(args).await,
         Command::Pause(target) => target.steer(|_, rollout, _| Ok(pause(rollout))).await,
         Command::Resume(target) => target.steer(|_, rollout, _| Ok(resume(rollout))).await,
-        Command::Undo(target) => target.steer(|_, rollout, is_current| undo(rollout, is_current)).await,
+        Command::Undo { revision, target } => {
+            target.steer(|_, rollout, is_current| undo(rollout, is_current, revision)).await
+        }
         Command::Approve { stage, revision, target } => {
             target.steer(|binding, rollout, _| approve(binding, rollout, stage.as_deref(), revision)).await
         }
@@ -102,7 +114,8 @@ fn resume(rollout: &mut RolloutStatus) -> String {
     }
 }
 
-fn undo(rollout: &mut RolloutStatus, is_current: bool) -> Result<String> {
+fn undo(rollout: &mut RolloutStatus, is_current: bool, revision: Option<i64>) -> Result<String> {
+    check_revision(rollout, revision)?;
     // The user means the edit that the hub has yet to see, and every cluster would lose the good revision before it.
     ensure!(
         is_current || !rollout.is_complete(),
@@ -122,7 +135,7 @@ fn approve(
     revision: Option<i64>,
 ) -> Result<String> {
     let present = rollout.revision;
-    ensure!(revision.is_none_or(|meant| meant == present), "its revision is now {present}");
+    check_revision(rollout, revision)?;
     ensure!(!rollout.is_complete() && !rollout.undone, "no revision of it is under way");
     let stages = binding.spec.rollout.iter().flat_map(|terms| &terms.stages);
     let gated = Vec::from_iter(stages.filter(|stage| stage.require_approval).map(|stage| stage.name.as_str()));
@@ -135,6 +148,11 @@ fn approve(
     };
     rollout.approve(&stage);
     Ok(format!("revision {present} is approved for the stage {stage}"))
+}
+
+fn check_revision(rollout: &RolloutStatus, meant: Option<i64>) -> Result<()> {
+    ensure!(meant.is_none_or(|meant| meant == rollout.revision), "its revision is now {}", rollout.revision);
+    Ok(())
 }
 
 impl Target {

@@ -32,7 +32,8 @@ fn a_bad_image_stops_at_the_first_stage_and_undo_recovers(backend: Backend) {
     images_become(&s, &web, [BAD_IMAGE, OLD]);
     assert_eq!(s.members[1].get(&path_of(&web)).unwrap()["metadata"], untouched["metadata"]);
 
-    assert!(rollout(&s, &["undo", "deploy/web"]).ok().contains("back to revision 1"));
+    assert!(rollout(&s, &["undo", "deploy/web", "--revision=3"]).err().contains("its revision is now 2"));
+    assert!(rollout(&s, &["undo", "deploy/web", "--revision=2"]).ok().contains("back to revision 1"));
     arrives(&s.members[0], &web, |copy| image(copy) == OLD && is_up(copy) && copy["status"]["updatedReplicas"] == 1);
     s.hub.restart();
     assert!(rollout(&s, &["status", "deploy/web"]).err().contains("was undone"));
