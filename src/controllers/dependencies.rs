@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::binder::index::Reach;
 use super::links::Identity;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -87,6 +88,10 @@ impl Need {
                 Some(selector) => selector.matches(object.at(&["metadata", "labels"])),
                 None => selects_pods(),
             }
+    }
+
+    pub(super) fn reach(&self) -> Reach {
+        Reach { kind: self.kind.clone(), namespace: self.namespace.clone(), name: self.name.clone() }
     }
 
     /// Its name is empty unless it is one object.

@@ -32,6 +32,7 @@ mod works;
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use crate::api::karmada::cluster::Cluster;
@@ -58,6 +59,8 @@ pub struct Context {
     pub clusters: Mirror<Cluster>,
     pub works: links::Works,
     pub interpreter: Arc<Interpreter>,
+    /// Nothing moved while nobody led, so a wait that is counted from a stored time must allow for this one.
+    leading_since: Timestamp,
     overrides: overrides::Overrides,
     _interpreter_feed: Observer,
 }
@@ -68,7 +71,16 @@ impl Context {
         let works = links::Works::new(registry.cache());
         let overrides = overrides::Overrides::new(registry.cache());
         let (interpreter, _interpreter_feed) = interpreters::follow(registry.cache());
-        Self { registry, config, clusters, works, interpreter, overrides, _interpreter_feed }
+        Self {
+            registry,
+            config,
+            clusters,
+            works,
+            interpreter,
+            leading_since: Timestamp::now(),
+            overrides,
+            _interpreter_feed,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::binder::index::Reach;
 use super::events::{self, Severity};
 use super::links::{self, Identity, ORPHANED};
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, works};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
@@ -131,13 +131,9 @@ fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {
     let applied = condition::find(&conditions, APPLIED);
     let (status, health) =
         manifest_statuses.into_iter().next().map_or((None, "Unknown".into()), |first| (first.status, first.health));
-    // What was applied before the Work last changed says nothing about what it holds now.
-    let current = |applied: &Condition| {
-        applied.observed_generation.is_none_or(|seen| work.is_some_and(|work| seen >= work.meta.generation))
-    };
     AggregatedStatusItem {
         cluster_name: cluster.into(),
-        applied: applied.is_some_and(|applied| applied.holds() && current(applied)),
+        applied: work.is_some_and(|work| works::is_applied(work, &conditions)),
         applied_message: applied
             .filter(|applied| !applied.holds())
             .map(|applied| applied.message.clone())

@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 
 use super::karmada_agent;
 use super::links::TEMPLATE_NAMESPACE;
+use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::{self, Json};
 use crate::api::karmada::policy::DriftPolicy;
+use crate::api::karmada::work::APPLIED;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{AWAIT_REMOVAL, WORK_FINALIZER};
@@ -100,6 +102,12 @@ pub async fn withdraw(
         }
     };
     registry.remove(&registry.edit(work, last_word).await?).await
+}
+
+/// Whether a Work's `conditions` say that its member has taken it as it is now. karmada-agent does not say which version.
+pub fn is_applied(work: &Object, conditions: &[Condition]) -> bool {
+    let applied = condition::find(conditions, APPLIED).filter(|applied| applied.holds());
+    applied.is_some_and(|applied| applied.observed_generation.is_none_or(|seen| seen >= work.meta.generation))
 }
 
 pub fn set_drift_policy(work: &mut Value, policy: DriftPolicy) {

@@ -5,13 +5,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::json::Json;
+use crate::api::karmada::binding::ResourceBinding;
 pub use crate::api::karmada::policy::Closeness;
 use crate::api::karmada::policy::{PropagationPolicy, ResourceSelector};
 use crate::api::karmada::service::{MULTI_CLUSTER_SERVICE, PERMANENT_ID};
+use crate::api::key::ObjectKey;
 use crate::api::resource::{Catalog, Resource};
+use crate::api::well_known::{CLUSTER_POLICIES, POLICIES};
 
 const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
 const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
@@ -89,6 +92,13 @@ pub fn holder(object: &Value) -> Option<(&str, &str)> {
     namespaced.or_else(|| Some(("", object.annotation(CLUSTER_POLICY_NAME)?)))
 }
 
+/// The key of the policy that a binding is marked with.
+pub fn policy_of(binding: &ResourceBinding) -> Option<ObjectKey> {
+    let marks = json!({"metadata": {"annotations": binding.metadata.annotations}});
+    let (namespace, name) = holder(&marks)?;
+    Some(if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES }.key(namespace, name))
+}
+
 /// Marks an object as claimed by `policy`, or by none.
 pub fn mark(object: &mut Value, policy: Option<&PropagationPolicy>) {
     let mut marks = BTreeMap::new();
@@ -120,7 +130,6 @@ pub fn mark(object: &mut Value, policy: Option<&PropagationPolicy>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
 
     fn policy(namespace: &str, name: &str, selector: Value, terms: Value) -> PropagationPolicy {
         let mut spec = json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "ConfigMap"}], "placement": {}});

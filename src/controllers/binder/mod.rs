@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use self::index::{Index, Reach};
 use self::plan::{Claim, DEFERRED, Dependent};
-use super::dependencies::{self, DEPENDENCIES, ROLLOUT_DEPENDENCIES};
+use super::dependencies::{self, DEPENDENCIES, Need, ROLLOUT_DEPENDENCIES};
 use super::events::{self, Severity};
 use super::links::{self, Identity, TEMPLATE_DIGEST};
 use super::{Context, WORKERS, scope};
@@ -220,11 +220,6 @@ fn indexed_dependent(object: &Object) -> Option<(Dependent, Vec<Reach>)> {
     if needs.is_empty() {
         return None;
     }
-    let reaches = needs.iter().map(|need| Reach {
-        kind: need.kind.clone(),
-        namespace: need.namespace.clone(),
-        name: need.name.clone(),
-    });
-    let reaches = reaches.collect();
+    let reaches = needs.iter().map(Need::reach).collect();
     Some((Dependent::new(object.parse().ok()?, needs), reaches))
 }

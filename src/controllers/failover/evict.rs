@@ -12,6 +12,8 @@ use crate::api::karmada::taint::{DRAIN, Taint};
 use crate::api::time;
 
 const DEFAULT_TOLERATION: i32 = 300;
+/// How many seconds a new leader gives a member to show that it recovered while nobody was there to lift its taint.
+const LISTEN_FIRST: i64 = 30;
 
 impl<'a> Planner<'a> {
     /// A task for each cluster that the binding should leave now.
@@ -41,7 +43,11 @@ impl<'a> Planner<'a> {
         let has_run_out = |taint: &&Taint| {
             taint.evicts_after(tolerations).is_some_and(|seconds| {
                 let since = taint.time_added.as_deref().and_then(time::parse);
-                seconds <= 0 || since.is_some_and(|since| self.has_passed(since, SignedDuration::from_secs(seconds)))
+                let leading_since = self.facts.leading_since;
+                let mut has_passed = |start, seconds| self.has_passed(start, SignedDuration::from_secs(seconds));
+                seconds <= 0
+                    || since.is_some_and(|since| has_passed(since, seconds))
+                        && has_passed(leading_since, seconds.min(LISTEN_FIRST))
             })
         };
         let taint = member.cluster().spec.taints.iter().filter(has_run_out).max_by_key(|taint| taint.key == DRAIN)?;

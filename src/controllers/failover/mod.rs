@@ -58,6 +58,7 @@ pub struct Facts<'a> {
     pub config: &'a Config,
     pub suspicion: Suspicion,
     pub now: Timestamp,
+    pub leading_since: Timestamp,
 }
 
 /// Since when, by cluster, a copy has been unhealthy or a home fit to return to. A new leader counts from the start.

@@ -94,7 +94,8 @@ impl Planner<'_> {
         let timeout = SignedDuration::try_from(self.facts.config.timeout).unwrap_or(SignedDuration::MAX);
         let timeout = task.grace_period_seconds.map_or(timeout, |seconds| SignedDuration::from_secs(seconds.into()));
         let since = task.creation_timestamp.as_deref().and_then(time::parse).unwrap_or(self.facts.now);
-        if !self.has_passed(since, timeout) || self.suspects_the_hub() {
+        // While the hub was down the replacement may not even have been sent, so a new leader gives it the whole time.
+        if !self.has_passed(since.max(self.facts.leading_since), timeout) || self.suspects_the_hub() {
             return true;
         }
         // An edit says where the workload must not be. A failure is no reason to give up the last copy that works.

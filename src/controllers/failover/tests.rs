@@ -17,6 +17,7 @@ struct World {
     clocks: Clocks,
     suspicion: Suspicion,
     now: Timestamp,
+    leading_since: Timestamp,
     wake: Option<Timestamp>,
 }
 
@@ -47,6 +48,7 @@ impl World {
             clocks: Clocks::default(),
             suspicion: Suspicion::None,
             now: Timestamp::UNIX_EPOCH,
+            leading_since: Timestamp::UNIX_EPOCH,
             wake: None,
         };
         world.after(0);
@@ -83,12 +85,19 @@ impl World {
         first
     }
 
+    /// The hub is down for so long, and then a new leader starts.
+    fn outage(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+        (self.leading_since, self.clocks, self.suspicion) = (self.now, Clocks::default(), Suspicion::None);
+    }
+
     fn turn(&mut self) -> String {
         let fleet: Fleet = self.clusters.values().map(|cluster| from_value(cluster.clone()).unwrap()).collect();
         let (binding, config, now) = (self.binding.clone(), &Config::default(), self.now);
         self.suspicion = self.suspicion.after(&fleet, config, now);
         let replica = &|cluster: &str| self.replicas.get(cluster).cloned();
-        let facts = Facts { binding: &binding, fleet: &fleet, replica, config, suspicion: self.suspicion, now };
+        let (suspicion, leading_since) = (self.suspicion, self.leading_since);
+        let facts = Facts { binding: &binding, fleet: &fleet, replica, config, suspicion, now, leading_since };
         let decide = |binding: &ResourceBinding| {
             let decision = scheduler::schedule(binding, &fleet, &mut |_| None);
             (decision.is_placed(), decision.clusters(), decision.affinity_name().to_owned())
@@ -168,6 +177,22 @@ fn the_old_copy_outlasts_the_timeout_only_if_it_is_the_last_that_works_and_no_ed
         world.report("b", true);
         assert_eq!(world.after(0), "b=6");
     }
+}
+
+#[test]
+fn an_outage_of_the_hub_ends_neither_a_move_nor_a_toleration() {
+    let mut world = World::new(one_of(&["a", "b"]), json!(null));
+    world.place(one_of(&["b"]));
+    assert_eq!(world.after(0), "b=6 (a)");
+    world.outage(9999);
+    assert_eq!([0, 599, 1].map(|seconds| world.after(seconds)), ["b=6 (a)", "b=6 (a)", "b=6"]);
+
+    let mut placement = duplicated(&["a", "b"]);
+    placement["clusterTolerations"] = json!([{"key": "x", "operator": "Exists", "tolerationSeconds": 300}]);
+    let mut world = World::new(placement, json!(null));
+    world.taint("a", Some("x"));
+    world.outage(9999);
+    assert_eq!([0, 29, 1].map(|seconds| world.after(seconds)), ["a=6 b=6", "a=6 b=6", "b=6"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! in an eviction task. A template that is missing, or a binding that cannot be read, changes nothing.
 
 mod autoscalers;
+mod ending;
 mod holds;
 mod manifest;
 mod order;
@@ -13,7 +14,6 @@ mod rollout;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,7 +43,6 @@ struct Renderer {
     holds: Holds,
     /// What the rollouts that are under way have read, statuses included.
     watches: Holds,
-    leading_since: Timestamp,
     autoscalers: Autoscalers,
 }
 
@@ -54,7 +53,6 @@ pub async fn run(context: Arc<Context>) {
         order: Order::default(),
         holds: Holds::default(),
         watches: Holds::default(),
-        leading_since: Timestamp::now(),
         autoscalers: Autoscalers::default(),
     });
     let observing = renderer.clone();
@@ -121,13 +119,8 @@ impl Renderer {
         let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
         binding.spec.resource.namespace = key.namespace.to_string();
         let existing = works.of(&key, Identity::of(&binding.spec.resource));
-        let preserved = binding.spec.preserve_resources_on_deletion == Some(true);
         if object.is_deleting() {
-            // Without waiting for the members, so that one that is away holds up nobody.
-            let living = existing.values().filter(|work| !work.is_deleting());
-            all(living.map(|work| works::withdraw(registry, work, preserved, false))).await?;
-            Revisions::of(registry, &key).keep_only(&[]).await?;
-            return registry.set_finalizer(&object, BINDING_FINALIZER, false).await.map(drop);
+            return ending::finish(registry, (&object, &binding), &existing).await;
         }
         let (spec, meta) = (&binding.spec, &binding.metadata);
         let was_only_a_dependency =
@@ -162,7 +155,7 @@ impl Renderer {
         for (cluster, work) in lingering {
             self.keep_terms(spec, cluster, work).await?;
         }
-        let mut removals = Vec::new();
+        let (mut removals, preserved) = (Vec::new(), spec.preserve_resources_on_deletion == Some(true));
         for (cluster, work) in unwanted {
             if self.order.may_leave(work, &key) {
                 removals.push(works::withdraw(registry, work, preserved, goes_first(cluster)));

@@ -13,7 +13,7 @@ use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::WORKS;
 use crate::controllers::dependencies::{DEPENDENCIES, Need};
-use crate::controllers::{Context, karmada_agent, links};
+use crate::controllers::{Context, karmada_agent, links, works};
 use crate::store::Change;
 
 /// On a Work: the names, with commas, of the Works that carry its dependencies.
@@ -111,11 +111,9 @@ pub fn annotations(wanted: &[Need], old: Option<&Object>, manifest: &Value) -> [
 
 /// Whether a Work's member has taken `manifest`.
 fn runs(work: &Object, manifest: &Value) -> bool {
-    work.parse().is_ok_and(|Work { metadata, spec, status, .. }| {
-        let applied = condition::find(&status.conditions, APPLIED).filter(|applied| applied.holds());
+    work.parse().is_ok_and(|Work { spec, status, .. }| {
         let is_same = |held: &Value| held == manifest || *held == karmada_agent::prepared(manifest.clone(), &work.key);
-        spec.workload.manifests.first().is_some_and(is_same)
-            && applied.is_some_and(|applied| applied.observed_generation.is_none_or(|seen| seen >= metadata.generation))
+        spec.workload.manifests.first().is_some_and(is_same) && works::is_applied(work, &status.conditions)
     })
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::manifest::{self, Source};
 use super::rollout::{self, Sources};
@@ -15,7 +15,7 @@ use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::policy::DriftPolicy;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{CLUSTER_POLICIES, CLUSTERS, POLICIES, WORKS, execution_namespace};
+use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace};
 use crate::controllers::binder::claim;
 use crate::controllers::dependencies::{self, DEPENDENCIES};
 use crate::controllers::links::{self, Identity, TEMPLATE_DIGEST};
@@ -40,13 +40,10 @@ impl Renderer {
             self.queue.add_after(key.clone(), pause);
             return Ok(false);
         }
-        let marks = json!({"metadata": {"annotations": binding.metadata.annotations}});
-        let missing = match claim::holder(&marks).map(|(namespace, name)| {
-            registry.cache().get(&if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES }.key(namespace, name))
-        }) {
+        let missing = match claim::policy_of(binding).map(|policy| registry.cache().get(&policy)) {
             Some(Some(policy)) => self.holds.missing_override(&self.context, &policy, key)?,
             // The policy has gone, perhaps with its overrides, and the binder has yet to say so.
-            Some(None) if marks.annotation(TEMPLATE_DIGEST).is_some() => return Ok(false),
+            Some(None) if binding.metadata.annotations.contains_key(TEMPLATE_DIGEST) => return Ok(false),
             _ => None,
         };
         let needs = dependencies::recorded(binding.metadata.annotations.get(DEPENDENCIES));

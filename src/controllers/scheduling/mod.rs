@@ -123,7 +123,7 @@ impl Scheduling {
         };
         self.state.lock().audience.begin_turn(&key);
         let fleet = self.fleet_for(&binding)?;
-        if let Some(wait) = arrival::wait(&self.context.registry, &fleet, &binding) {
+        if let Some(wait) = arrival::wait(&self.context, &fleet, &binding) {
             self.bindings.add_after(key, wait);
             return Ok(());
         }

@@ -8,13 +8,13 @@ use tokio::sync::MutexGuard;
 use super::Scheduling;
 use super::record::Outcome;
 use super::room::Estimates;
-use crate::api::condition;
 use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::work::{APPLIED, Work};
+use crate::api::karmada::work::Work;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{WORKS, execution_namespace};
 use crate::controllers::failover::{Facts, Planner, Replica};
 use crate::controllers::links::{Identity, SHARE};
+use crate::controllers::works;
 use crate::scheduler::{self, Fleet};
 
 /// The right to count on room, if a decision needed it.
@@ -37,8 +37,9 @@ impl Scheduling {
             state.watching.remove(key);
             (state.clocks.remove(key).unwrap_or_default(), state.suspicion)
         };
-        let (config, now) = (&self.context.config.failover, Timestamp::now());
-        let facts = Facts { binding, fleet, replica: &replica, config, suspicion, now };
+        let (config, leading_since, now) =
+            (&self.context.config.failover, self.context.leading_since, Timestamp::now());
+        let facts = Facts { binding, fleet, replica: &replica, config, suspicion, now, leading_since };
         let (mut planner, trials) = Planner::new(facts, &mut clocks);
         if !clocks.is_empty() {
             self.state.lock().clocks.insert(key.clone(), clocks);
@@ -86,9 +87,7 @@ impl Scheduling {
         let name = Identity { namespace: &key.namespace, ..Identity::of(&binding.spec.resource) }.work_name();
         let object = self.context.registry.cache().get(&WORKS.key(&execution_namespace(cluster), &name))?;
         let work = object.parse::<Work>().ok().filter(|_| !object.is_deleting()).unwrap_or_default();
-        let is_current = condition::find(&work.status.conditions, APPLIED).is_some_and(|applied| {
-            applied.holds() && applied.observed_generation.is_none_or(|seen| seen >= object.meta.generation)
-        });
+        let is_current = works::is_applied(&object, &work.status.conditions);
         let reported = work.status.manifest_statuses.into_iter().next().unwrap_or_default();
         Some(Replica {
             share: work.metadata.annotations.get(SHARE).and_then(|share| share.parse().ok()).unwrap_or(0),

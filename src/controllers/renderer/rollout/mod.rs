@@ -99,7 +99,7 @@ impl Renderer {
         let stable = earlier.get(&old.stable_revision);
         let survey = Survey { renderer: self, key, binding, terms, status: &old, current: &current, stable };
         let (sites, now) = (survey.sites().await, Timestamp::now());
-        let facts = Facts { terms, revision, sites: &sites, now, leading_since: self.leading_since };
+        let facts = Facts { terms, revision, sites: &sites, now, leading_since: self.context.leading_since };
         let Plan { mut status, wake } = plan::plan(old.clone(), &facts);
         status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
         if let Some(wake) = wake {

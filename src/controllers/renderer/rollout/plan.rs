@@ -162,7 +162,8 @@ impl<'a> Planner<'a> {
         }
         let deadline = self.facts.terms.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE);
         if cluster.state != State::Healthy && self.status.failure.is_empty() {
-            let due = self.due(cluster, deadline);
+            // While the hub was down the revision may not even have been sent, so a new leader gives it the whole time.
+            let due = self.due(cluster, deadline, deadline);
             if self.has_come(due) {
                 self.status.failure = format!("{} was not healthy within {deadline} s: {}", site.name, site.trouble());
             }
@@ -231,7 +232,7 @@ impl<'a> Planner<'a> {
         let those = |state| clusters.iter().filter(move |one| one.stage == *name && one.state == state);
         let [waiting, in_flight] = [State::Waiting, State::Updating]
             .map(|state| Vec::from_iter(those(state).map(|cluster| self.site(&cluster.name))));
-        let soaked = those(State::Healthy).map(|cluster| self.due(cluster, stage.soak_seconds)).max();
+        let soaked = those(State::Healthy).map(|cluster| self.due(cluster, stage.soak_seconds, LISTEN_FIRST)).max();
         if self.awaits_approval(stage) {
             return Some((Phase::AwaitingApproval, format!("stage {name} needs approval")));
         }
@@ -261,8 +262,8 @@ impl<'a> Planner<'a> {
         (Phase::Complete, format!("revision {} is for every cluster{but}", status.revision))
     }
 
-    /// When a cluster will have been as it is for so long.
-    fn due(&self, cluster: &ClusterProgress, seconds: i32) -> Timestamp {
+    /// When a cluster will have been as it is for so long, up to `led` seconds of that under this leader.
+    fn due(&self, cluster: &ClusterProgress, seconds: i32, led: i32) -> Timestamp {
         let after = |start: Timestamp, seconds: i64| {
             start.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(Timestamp::MAX)
         };
@@ -270,8 +271,7 @@ impl<'a> Planner<'a> {
         match seconds {
             ..=0 => Timestamp::MIN,
             // One more, since the stored time was rounded down.
-            _ => after(since, i64::from(seconds) + 1)
-                .max(after(self.facts.leading_since, seconds.min(LISTEN_FIRST).into())),
+            _ => after(since, i64::from(seconds) + 1).max(after(self.facts.leading_since, seconds.min(led).into())),
         }
     }
 

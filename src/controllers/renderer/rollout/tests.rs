@@ -278,12 +278,12 @@ fn a_relapse_starts_the_soak_again() {
 
 #[test]
 fn a_new_leader_listens_before_it_ends_a_soak_or_calls_a_failure() {
-    for (edit, phase) in [(GOOD, Phase::Soaking), (BAD, Phase::Progressing)] {
+    for (edit, phase, wait) in [(GOOD, Phase::Soaking, 30), (BAD, Phase::Progressing, 100)] {
         let mut world = World::new(&[(1, 50, false)], &[0, 1]);
         world.after(&[edit, Event::DeliverAll]);
         world.now += 500;
         let plan = world.plan(world.now);
-        assert_eq!((plan.status.phase, plan.wake.map(|wake| wake.as_second())), (phase, Some(world.now + 30)));
+        assert_eq!((plan.status.phase, plan.wake.map(|wake| wake.as_second())), (phase, Some(world.now + wait)));
     }
 }
 
