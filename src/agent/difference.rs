@@ -57,7 +57,13 @@ pub async fn differences(
     for entry in live.items(&["metadata", "managedFields"]).iter().filter(|entry| entry["fieldsV1"].is_object()) {
         json_patch::merge(if entry["manager"] == FIELD_MANAGER { &mut ours } else { &mut theirs }, &entry["fieldsV1"]);
     }
-    [&mut theirs, &mut ours].into_iter().for_each(|fields| drop(fields.unset(&["f:metadata"])));
+    for fields in [&mut theirs, &mut ours] {
+        fields.unset(&["f:metadata"]);
+        // An empty set would mean that someone set the whole object.
+        if fields.as_object().is_some_and(Map::is_empty) {
+            *fields = Value::Null;
+        }
+    }
     let mut all = Vec::new();
     compare("", &without_control_plane_marks(desired), &found, Owners { theirs: &theirs, ours: &ours }, &mut all);
     if manifest["kind"] == "Secret" {
@@ -208,6 +214,16 @@ mod tests {
             live.set(&["metadata", "managedFields"], json!([{"manager": "kubectl", "fieldsV1": {"f:spec": owned}}]));
             assert_eq!(summary(&found(&manifest, &live)).unwrap_or_default(), expected, "{patch}");
         }
+    }
+
+    #[test]
+    fn someone_who_only_added_a_label_owns_nothing_else() {
+        let manifest = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}});
+        let mut live = manifest.clone();
+        let labeller = json!({"manager": "kubectl-label", "fieldsV1": {"f:metadata": {"f:labels": {"f:own": {}}}}});
+        let added = json!({"metadata": {"labels": {"own": "1"}, "managedFields": [labeller]}, "spec": {"filled": 1}});
+        json_patch::merge(&mut live, &added);
+        assert_eq!(found(&manifest, &live), []);
     }
 
     #[test]
