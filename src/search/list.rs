@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::page::Page;
-use super::{Missing, Position, Search, Source, position};
+use super::{Item, Missing, Position, Search, Source, position};
 use crate::api::error::ApiError;
 
 pub(super) const PAGE_SIZE: usize = 500;
 /// Shared among the first pages of all sources.
 const FIRST_ITEMS: usize = 2000;
 const SMALLEST_FIRST_PAGE: usize = 20;
+/// With this much in hand, [`Listing::take`] asks for no further page.
+const ENOUGH_BYTES: usize = 16 << 20;
 
 pub struct Listing {
     search: Search,
@@ -93,21 +95,21 @@ impl Listing {
     }
 
     /// Up to `limit` items, and more only if a member ignores limits.
-    pub async fn take(&mut self, limit: usize) -> Result<Vec<Value>, Missing> {
-        let mut items = Vec::new();
-        while let Some(room) = limit.checked_sub(items.len()).filter(|room| *room > 0) {
+    pub async fn take(&mut self, limit: usize) -> Result<Vec<Item>, Missing> {
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        while let Some(room) = limit.checked_sub(items.len()).filter(|room| *room > 0 && bytes < ENOUGH_BYTES) {
             let waiting = self.parts.front().and_then(|part| part.ready.as_ref());
             if !items.is_empty() && waiting.is_some_and(|page| page.items.len() > room) {
                 break;
             }
             let Some(page) = self.next(room).await else { break };
-            items.extend(page?);
+            items.extend(page?.into_iter().inspect(|item| bytes += item.text().len()));
         }
         Ok(items)
     }
 
     /// The next page of one cluster, or `None` at the end. After a failure it goes on with the next cluster.
-    pub async fn next(&mut self, room: usize) -> Option<Result<Vec<Value>, Missing>> {
+    pub async fn next(&mut self, room: usize) -> Option<Result<Vec<Item>, Missing>> {
         let Part { source, token, ready } = self.parts.pop_front()?;
         let version = self.position.of(&source).unwrap_or_default();
         let page = match ready {

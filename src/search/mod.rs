@@ -5,6 +5,7 @@
 
 mod ask;
 mod coverage;
+mod item;
 mod list;
 mod page;
 mod position;
@@ -20,6 +21,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 pub use self::coverage::{Wanted, coverage};
+pub use self::item::Item;
 pub use self::list::Listing;
 pub use self::position::Position;
 pub use self::watch::{Update, Watch};

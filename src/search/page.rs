@@ -1,7 +1,10 @@
 //! One reply or event of one member, and how its items are made to fit among those of the others.
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::item::{self, Item};
 use super::{Form, SOURCE, Search, Source};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -9,7 +12,7 @@ use crate::api::json::Json;
 #[derive(Debug, Default)]
 pub(super) struct Page {
     /// Each is marked with its cluster.
-    pub items: Vec<Value>,
+    pub items: Vec<Item>,
     /// The member's own columns, for rows.
     pub columns: Vec<Value>,
     pub version: String,
@@ -17,46 +20,79 @@ pub(super) struct Page {
     pub next: String,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reply<'a> {
+    #[serde(borrow)]
+    kind: Option<&'a RawValue>,
+    metadata: Option<&'a RawValue>,
+    column_definitions: Option<&'a RawValue>,
+    items: Option<&'a RawValue>,
+    rows: Option<&'a RawValue>,
+}
+
 impl Search {
     /// The page that `token` names. Without one it is the first, as of `version` if that is given.
     pub(super) async fn page(
         &self,
         source: &Source,
-        limit: usize,
+        mut limit: usize,
         token: &str,
         version: &str,
     ) -> Result<Page, ApiError> {
-        let (limit, version) = (limit.to_string(), if token.is_empty() { version } else { "" });
+        if !self.name.is_empty() {
+            return self.unpack(source, &self.read(source, &[]).await?, false);
+        }
+        let version = if token.is_empty() { version } else { "" };
         let exact = if version.is_empty() { "" } else { "Exact" };
-        let paging =
-            [("limit", &*limit), ("continue", token), ("resourceVersion", version), ("resourceVersionMatch", exact)];
-        let is_list = self.name.is_empty();
-        let body = self.read(source, if is_list { &paging[..] } else { &[] }).await?;
-        Ok(self.unpack(source, parse(&body)?, is_list))
-    }
-
-    pub(super) fn unpack(&self, source: &Source, mut reply: Value, is_list: bool) -> Page {
-        let [version, next] = ["resourceVersion", "continue"].map(|key| reply.text(&["metadata", key]).to_owned());
-        let is_table = matches!(self.form, Form::Row(_)) && reply["kind"] == "Table";
-        let mut columns = take_list(&mut reply, "columnDefinitions", is_table);
-        let mut items = take_list(&mut reply, if is_table { "rows" } else { "items" }, is_table || is_list);
-        if !is_table && !is_list {
-            items.push(reply);
-        }
-        if matches!(self.form, Form::Row(_)) && !is_table {
-            // An aggregated server need not make tables.
-            columns = vec![json!({"name": "Name", "type": "string", "format": "name"})];
-            items = items.into_iter().map(|object| json!({"cells": [object.name()], "object": object})).collect();
-        }
-        for object in items.iter_mut().filter_map(|item| self.form.object_in(item)) {
-            object.set(&["metadata", "annotations", SOURCE], source.cluster.as_str());
-            // The items of a built-in kind's list do not say what they are.
-            if object["kind"].is_null() {
-                object.set(&["apiVersion"], self.api_version.as_str());
-                object.set(&["kind"], self.kind.as_str());
+        loop {
+            let most = limit.to_string();
+            let paging =
+                [("limit", &*most), ("continue", token), ("resourceVersion", version), ("resourceVersionMatch", exact)];
+            match self.read(source, &paging).await {
+                // Large objects, such as Helm's Secrets, fit in a shorter page.
+                Err(error) if error.code == 413 && limit > 1 => limit = limit.div_ceil(8),
+                body => return self.unpack(source, &body?, true),
             }
         }
-        Page { items, columns, version, next }
+    }
+
+    pub(super) fn unpack(&self, source: &Source, text: &[u8], is_list: bool) -> Result<Page, ApiError> {
+        let reply: Reply = item::outline(text)?;
+        let parse = |field: Option<&RawValue>| item::parse(field.map_or("null", RawValue::get).as_bytes());
+        let metadata = parse(reply.metadata)?;
+        let [version, next] = ["resourceVersion", "continue"].map(|key| metadata.text(&[key]).to_owned());
+        let wants_rows = matches!(self.form, Form::Row(_));
+        let is_table = wants_rows && parse(reply.kind)? == "Table";
+        let columns = match is_table {
+            true => parse(reply.column_definitions)?.items(&[]).to_vec(),
+            // An aggregated server need not make tables.
+            false => Vec::from_iter(wants_rows.then(|| json!({"name": "Name", "type": "string", "format": "name"}))),
+        };
+        let texts = match (is_table, is_list) {
+            (true, _) => item::split(reply.rows)?,
+            (false, true) => item::split(reply.items)?,
+            (false, false) => vec![text],
+        };
+        let items = texts.into_iter().map(|text| {
+            let mut item = item::parse(text)?;
+            if wants_rows && !is_table {
+                item = json!({"cells": [item.name()], "object": item});
+            }
+            self.mark(source, &mut item);
+            Ok(Item::new(&item))
+        });
+        Ok(Page { items: items.collect::<Result<_, ApiError>>()?, columns, version, next })
+    }
+
+    fn mark(&self, source: &Source, item: &mut Value) {
+        let Some(object) = self.form.object_in(item) else { return };
+        object.set(&["metadata", "annotations", SOURCE], source.cluster.as_str());
+        // The items of a built-in kind's list do not say what they are.
+        if object["kind"].is_null() {
+            object.set(&["apiVersion"], self.api_version.as_str());
+            object.set(&["kind"], self.kind.as_str());
+        }
     }
 }
 
@@ -71,7 +107,7 @@ impl Form {
 impl Page {
     /// Takes the items. Rows are put in the order of `shared`, since members of different versions have different
     /// columns. The first page that has columns sets them.
-    pub fn fitted(self, cluster: &str, shared: &mut Vec<Value>) -> Vec<Value> {
+    pub fn fitted(self, cluster: &str, shared: &mut Vec<Value>) -> Vec<Item> {
         let Self { mut items, columns, .. } = self;
         if columns.is_empty() {
             return items;
@@ -87,24 +123,13 @@ impl Page {
             columns.get(index).is_some_and(is_it).then_some(index).or_else(|| columns.iter().position(is_it))
         };
         let places = Vec::from_iter(wanted.iter().enumerate().map(place));
-        for row in &mut items {
+        for item in &mut items {
+            let mut row = item.value();
             let cells = places.iter().map(|place| place.map_or(Value::Null, |index| row["cells"][index].clone()));
             let cells = Vec::from_iter(cells.chain([cluster.into()]));
             row.set(&["cells"], cells);
+            *item = Item::new(&row);
         }
         items
-    }
-}
-
-/// Its error quotes nothing, since the text may be a Secret.
-pub(super) fn parse(text: &[u8]) -> Result<Value, ApiError> {
-    let object = serde_json::from_slice(text).ok().filter(Value::is_object);
-    object.ok_or_else(|| ApiError::new(502, "BadGateway", "its reply is not a JSON object"))
-}
-
-fn take_list(reply: &mut Value, field: &str, is_there: bool) -> Vec<Value> {
-    match is_there.then(|| reply.unset(&[field])).flatten() {
-        Some(Value::Array(items)) => items,
-        _ => Vec::new(),
     }
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 
+use super::item::{self, MAX_ITEM_BYTES};
 use super::list::PAGE_SIZE;
-use super::page::{self, Page};
+use super::page::Page;
 use super::{Search, Source};
 use crate::api::error::ApiError;
-use crate::api::json::Json;
 use crate::client::within;
 
 /// After this much silence the member is probed.
@@ -21,7 +22,6 @@ const SILENCE: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(150);
 const RETRY: Duration = Duration::from_secs(2);
 const RECONNECT: Duration = Duration::from_millis(200);
-const MAX_EVENT_BYTES: usize = 16 << 20;
 
 pub(super) enum Note {
     /// Objects that were there before the watch began.
@@ -31,6 +31,14 @@ pub(super) enum Note {
     Event(String, Page),
     Health(Result<(), ApiError>),
     Lost(ApiError),
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
 
 pub(super) struct SourceWatch {
@@ -83,11 +91,11 @@ impl SourceWatch {
             let Ok(Some(chunk)) = next.await else { return Ok(()) };
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 unread.extend_from_slice(piece);
-                if unread.len() > MAX_EVENT_BYTES {
-                    return Err(ApiError::too_large(format!("one of its events is over {MAX_EVENT_BYTES} bytes")));
+                if unread.len() > MAX_ITEM_BYTES {
+                    return Err(ApiError::too_large(format!("one of its events is over {MAX_ITEM_BYTES} bytes")));
                 }
                 if piece.ends_with(b"\n") {
-                    self.pass_on(page::parse(&std::mem::take(&mut unread))?).await?;
+                    self.pass_on(&std::mem::take(&mut unread)).await?;
                 }
             }
         }
@@ -112,13 +120,15 @@ impl SourceWatch {
         Ok(version)
     }
 
-    async fn pass_on(&mut self, mut event: Value) -> Result<(), ApiError> {
-        let (kind, object) = (event.text(&["type"]).to_owned(), event["object"].take());
+    async fn pass_on(&mut self, line: &[u8]) -> Result<(), ApiError> {
+        let Event { kind, object } = item::outline(line)?;
+        let object = object.get().as_bytes();
         if kind == "ERROR" {
+            let object = item::parse(object)?;
             let code = object["code"].as_u64().and_then(|code| code.try_into().ok());
             return Err(ApiError::from_status(code.unwrap_or(500), &object));
         }
-        let page = self.search.unpack(&self.source, object, false);
+        let page = self.search.unpack(&self.source, object, false)?;
         self.version = Some(page.version.clone());
         self.send(Note::Event(kind, page)).await;
         Ok(())

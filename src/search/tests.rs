@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{StreamExt, future, stream};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::page::Page;
 use super::*;
 use crate::api::json::Json;
 
 /// A cluster called `a7` has seven objects, at version 100. `dead` never answers, and `slow` takes 20 s over a list.
+/// The objects of a cluster whose name starts with `m` have 1 MiB each.
 struct Members;
 
 impl Reach for Members {
@@ -31,10 +33,15 @@ impl Reach for Members {
             let number = |key: &str| query.get(key).map_or(0, |text| text.parse::<usize>().unwrap());
             let count = cluster[1..].parse().unwrap_or(1);
             let end = (number("continue") + number("limit")).min(count);
-            let object = |n: usize| json!({"metadata": {"name": n.to_string(), "resourceVersion": n.to_string()}});
             let metadata = json!({"resourceVersion": "100", "continue": (end < count).then(|| end.to_string())});
-            let list = json!({"metadata": metadata, "items": Vec::from_iter((number("continue")..end).map(object))});
-            Ok(stream::iter([Ok(list.to_string().into())]).boxed())
+            // JSON allows spaces between values, and they are quicker to make than data.
+            let room = Bytes::from(vec![b' '; if cluster.starts_with('m') { 1 << 20 } else { 0 }]);
+            let objects = (number("continue")..end).flat_map(move |n| {
+                let object = json!({"metadata": {"name": n.to_string(), "resourceVersion": n.to_string()}});
+                [room.clone(), format!("{object}{}", if n + 1 < end { "," } else { "" }).into()]
+            });
+            let head = Bytes::from(format!(r#"{{"metadata": {metadata}, "items": ["#));
+            Ok(stream::iter([head].into_iter().chain(objects).chain(["]}".into()]).map(Ok)).boxed())
         })
     }
 }
@@ -48,7 +55,8 @@ fn sources(clusters: &[&str]) -> Vec<Source> {
     clusters.iter().map(|cluster| Source::new(cluster, "")).collect()
 }
 
-fn identity(item: &Value) -> String {
+fn identity(item: &Item) -> String {
+    let item = item.value();
     format!("{}/{}", item.annotation(SOURCE).unwrap(), item.name())
 }
 
@@ -89,6 +97,28 @@ async fn a_dead_member_is_given_up_on_in_seconds_and_a_slow_one_is_waited_for() 
 }
 
 #[tokio::test]
+async fn a_page_that_is_too_large_is_asked_for_again_in_parts() {
+    let page = search().page(&Source::new("m130", ""), 130, "", "").await.unwrap();
+    assert_eq!((page.items.len(), &*page.next), (17, "17"));
+}
+
+#[test]
+fn a_reply_that_would_swell_in_memory_is_refused() {
+    let many = "{},".repeat(200_000);
+    for (reply, cause) in [
+        (format!(r#"{{"items": [{many}{{}}]}}"#), "over 200000 items"),
+        (format!(r#"{{"items": [{{"spec": [{many}{{}}]}}]}}"#), "too large"),
+        (format!(r#"{{"metadata": [{many}{{}}]}}"#), "too large"),
+        (format!(r#"{{"items": ["{}"]}}"#, "a".repeat(item::MAX_ITEM_BYTES)), "too large"),
+        (r#"{"items": 1}"#.into(), "not a list"),
+        ("[null, null, null, null, null]".into(), "not a JSON object"),
+    ] {
+        let error = search().unpack(&Source::new("a", ""), reply.as_bytes(), true).unwrap_err();
+        assert!(error.code == 502 && error.message.contains(cause), "{reply:.30}: {error}");
+    }
+}
+
+#[tokio::test]
 async fn a_token_reaches_only_the_sources_of_the_request_that_brings_it() {
     let token = Listing::start(search(), &sources(&["a3", "b3"]), 1).await.unwrap().token().unwrap();
     assert_eq!(Listing::resume(search(), &sources(&["a3"]), &token).err().unwrap().code, 410);
@@ -115,7 +145,9 @@ fn rows_are_put_under_the_first_members_columns() {
     let mut shared = Vec::new();
     let mut fit = |cluster, names: &[&str]| {
         let columns = names.iter().map(|name| json!({"name": name})).collect();
-        Page { items: vec![json!({"cells": names})], columns, ..Page::default() }.fitted(cluster, &mut shared).remove(0)
+        Page { items: vec![Item::new(&json!({"cells": names}))], columns, ..Page::default() }
+            .fitted(cluster, &mut shared)[0]
+            .value()
     };
     assert_eq!(fit("old", &["Name", "Gone", "Age"])["cells"], json!(["Name", "Gone", "Age", "old"]));
     assert_eq!(fit("new", &["Name", "Age", "Extra"])["cells"], json!(["Name", null, "Age", "new"]));

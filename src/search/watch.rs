@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 
 use super::page::Page;
 use super::source_watch::{Note, SourceWatch};
-use super::{Missing, Position, Search, Source};
+use super::{Item, Missing, Position, Search, Source};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 
@@ -42,7 +42,7 @@ pub struct Watch {
     missing: BTreeMap<String, Missing>,
     unlisted: Option<BTreeSet<String>>,
     /// Changes to send, each with its source, its kind and its version. An existing object has no version.
-    waiting: VecDeque<(Arc<Source>, String, Value, Option<String>)>,
+    waiting: VecDeque<(Arc<Source>, String, Item, Option<String>)>,
     sender: mpsc::Sender<(Arc<Source>, Note)>,
     notes: mpsc::Receiver<(Arc<Source>, Note)>,
     tasks: JoinSet<()>,
@@ -162,7 +162,8 @@ impl Watch {
     }
 
     fn next_waiting(&mut self) -> Option<Update> {
-        let (source, kind, mut item, version) = self.waiting.pop_front()?;
+        let (source, kind, item, version) = self.waiting.pop_front()?;
+        let mut item = item.value();
         let own = self.search.form.object_in(&mut item).map_or("", |object| object.text(VERSION));
         match version {
             Some(version) => self.position.set(&source, &version),

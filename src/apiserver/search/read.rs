@@ -13,7 +13,7 @@ use crate::apiserver::accept::{self, Accepted, Encoding};
 use crate::apiserver::action::ResourceTarget;
 use crate::apiserver::pipeline::Request;
 use crate::apiserver::response::{self, JSON, Response};
-use crate::search::{Form, Listing, Missing, Position, Search, Source};
+use crate::search::{Form, Item, Listing, Missing, Position, Search, Source};
 
 const META: &str = "meta.k8s.io/v1";
 /// A page is made whole before it is sent. A client that asks for more gets a `continue` token.
@@ -48,21 +48,27 @@ pub(super) async fn list(
     head.set(&["metadata", "resourceVersion"], listing.position.encode());
     head.set(&["metadata", "missingClusters"], (!missing.is_empty()).then(|| json!(missing)));
     let mut response = match listing.token() {
-        Some(_) if limit.is_none() => streamed(&head, field, &first, listing),
+        Some(_) if limit.is_none() => streamed(opening(&head, field, &first), listing),
         token => {
             head.set(&["metadata", "continue"], token);
-            head.set(&[field], first);
-            response::document(StatusCode::OK, Encoding::Json, &head)
+            response::whole(StatusCode::OK, JSON, opening(&head, field, &first) + "]}")
         }
     };
     warn(&mut response, &missing);
     Ok(response)
 }
 
+/// A list up to the end of its `first` items.
+fn opening(head: &Value, field: &str, first: &[Item]) -> String {
+    format!(r#"{},"{field}":[{}"#, head.to_string().strip_suffix('}').unwrap_or_default(), joined(first))
+}
+
+fn joined(items: &[Item]) -> String {
+    Vec::from_iter(items.iter().map(Item::text)).join(",")
+}
+
 /// If a member fails midway the JSON is left unclosed, so that no client takes the list for whole.
-fn streamed(head: &Value, field: &str, first: &[Value], listing: Listing) -> Response {
-    let joined = |items: &[Value]| Vec::from_iter(items.iter().map(Value::to_string)).join(",");
-    let opening = format!(r#"{},"{field}":[{}"#, head.to_string().strip_suffix('}').unwrap_or_default(), joined(first));
+fn streamed(opening: String, listing: Listing) -> Response {
     // `take` gives an empty page only at the end, so each comma follows an item.
     let rest = stream::unfold(Some(listing), move |listing| async move {
         let mut listing = listing?;
@@ -83,7 +89,7 @@ pub(super) async fn get(
     let mut listing = Listing::start(search, sources, 1).await?;
     only_cluster(&listing, target)?;
     let found = listing.take(1).await.map_err(|missing| Missing::failure(&[missing]))?.pop();
-    let object = alone(form, found.unwrap_or_default(), &listing.columns, &listing.position);
+    let object = alone(form, found.as_ref().map(Item::value).unwrap_or_default(), &listing.columns, &listing.position);
     let mut response = response::document(StatusCode::OK, Encoding::Json, &object);
     warn(&mut response, &listing.missing);
     Ok(response)
