@@ -33,7 +33,7 @@ pub struct Target {
 
 /// One of the Service's own ports, not a target port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "it must be a number from 1 to 65535, or the name of a port")]
 pub enum Port {
     Number(u16),
     Name(String),

@@ -1,5 +1,6 @@
-//! The proxy's config file. One that loads can be served, and every refusal names its line.
+//! The proxy's config file. One that loads can be served, and every refusal names its line and its fix.
 
+mod refusal;
 mod validate;
 mod values;
 
@@ -165,14 +166,8 @@ impl Config {
     pub(super) fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
         let in_file = |problem: String| anyhow!("{}: {problem}", path.display());
         let text = codec::text(bytes).map_err(|error| in_file(error.to_string()))?;
-        // The parser would blame the line before.
-        let indents_with_tab = |line: &str| line.trim_start_matches(' ').starts_with('\t') && !is_blank(line);
-        if let Some(index) = text.lines().position(indents_with_tab) {
-            return Err(in_file(format!("line {}: indent with spaces, not tabs", index + 1)));
-        }
-        let documents: Vec<Self> = serde_saphyr::from_str_multiple(&text).map_err(|error| {
-            in_file(error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter))
-        })?;
+        let documents: Vec<Self> =
+            serde_saphyr::from_str_multiple(&text).map_err(|error| in_file(refusal::describe(&error, &text)))?;
         let [mut config]: [Self; 1] = documents.try_into().map_err(|all: Vec<_>| {
             in_file(format!("it must hold one YAML document, with listeners and pools, not {}", all.len()))
         })?;
@@ -217,10 +212,6 @@ impl Default for Passive {
     fn default() -> Self {
         Self { failures: 3, cooldown: seconds::<10>() }
     }
-}
-
-fn is_blank(line: &str) -> bool {
-    matches!(line.trim_start().chars().next(), None | Some('#'))
 }
 
 fn seconds<const N: u64>() -> Time {
