@@ -65,7 +65,12 @@ fn complete(dir: &Path, origin: &Origin, with_etcd: bool) -> Result<Pki> {
     if with_etcd {
         pki::open_etcd(&pki_dir.join("etcd"), &names)?;
     }
-    Pki::open(&pki_dir, &names).context("cannot use the CA")
+    Pki::open(&pki_dir, &names).with_context(|| match origin {
+        Origin::Ca { certificate, key } => {
+            format!("cannot use the CA from {} and {}", certificate.display(), key.display())
+        }
+        _ => "cannot use the CA".into(),
+    })
 }
 
 /// Gives the data directory `to` the shared keys of `from`.

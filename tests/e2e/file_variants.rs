@@ -81,6 +81,17 @@ fn manifests_and_kubeconfigs() {
 }
 
 #[test]
+fn an_encryption_configuration_that_was_copied_from_a_web_page() {
+    let directory = scratch("variant");
+    let [file, data] = ["keys.yaml", "hub"].map(|name| directory.join(name).display().to_string());
+    fs::write(&file, flotilla::store::new_encryption_config().replacen("apiVersion: ", "apiVersion:\u{a0}", 1))
+        .unwrap();
+    let flags = ["serve", "--listen", "127.0.0.1:0", "--data-dir", &data, "--encryption-provider-config", &file];
+    let error = flotilla(&flags).err();
+    assert!(error.contains("keys.yaml") && error.contains("line 2 has a no-break space"), "{error}");
+}
+
+#[test]
 fn config_files() {
     let proxy = "listeners:\n- {name: front, listen: 8443, pool: members}\npools:\n- name: members\n  servers: [{address: 127.0.0.1:1}]\n";
     assert!(reads_the_same(proxy, |file| flotilla(&["proxy", "--check", "--config", file])).contains("is valid"));

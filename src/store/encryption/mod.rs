@@ -104,7 +104,12 @@ impl Keyring {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Rule>> {
-    let parse = || config::parse(&codec::text(&fs::read(path)?)?);
+    let parse = || {
+        let bytes = fs::read(path)?;
+        // If it is not even YAML, that reader names the cause better.
+        config::parse(&codec::text(&bytes)?)
+            .map_err(|error| codec::yaml_documents(&bytes).err().map_or(error, Into::into))
+    };
     parse().with_context(|| format!("cannot use the encryption configuration {}", path.display()))
 }
 
