@@ -1,27 +1,29 @@
 //! Writes a plan to the hub, follows it into the members, and checks that what ran there still does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::lists::Lists;
 use super::plan::{AT_ONCE, Step};
+use super::skip::identity;
 use super::{Adoption, Plan, title};
 use crate::api::condition;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{ResourceBinding, SCHEDULED};
-use crate::api::resource::Resource;
+use crate::api::resource::{Resource, group_and_version};
 use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS};
 use crate::cli::apply::{FIELD_MANAGER, apply_query};
 use crate::cli::console::say;
 use crate::cli::neat::LAST_APPLIED;
 use crate::client::{APPLY_PATCH, JSON, collection_path, object_path};
-use crate::controllers::links::Identity;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
@@ -81,7 +83,7 @@ impl Adoption {
         }
     }
 
-    pub(super) fn path(&self, resource: &Resource, object: &Value) -> String {
+    fn path(&self, resource: &Resource, object: &Value) -> String {
         object_path(&resource.api_version, &resource.plural, &self.namespace, object.name())
     }
 
@@ -91,20 +93,29 @@ impl Adoption {
         let collection = if self.namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
         loop {
             let bindings: Vec<ResourceBinding> = self.hub.list_stored(&collection, &self.namespace).await?;
-            let (mut waiting, mut done) = (Vec::new(), total - left.len());
-            for step in left {
-                let Some(obstacle) = obstacle(step, &bindings) else {
-                    self.verify(step).await?;
-                    done += 1;
-                    say(format_args!("[{done}/{total}] {} is under the hub", title(&step.template)));
+            let by_template = HashMap::<_, _>::from_iter(bindings.iter().map(|binding| {
+                let template = &binding.spec.resource;
+                (((group_and_version(&template.api_version).0, &*template.kind), &*template.name), binding)
+            }));
+            let (mut done, mut arrived) = (total - left.len(), Vec::new());
+            for step in std::mem::take(&mut left) {
+                let Some(obstacle) = obstacle(step, by_template.get(&identity(&step.template)).copied()) else {
+                    arrived.push(step);
                     continue;
                 };
                 if !obstacle.is_empty() && said.insert((title(&step.template), obstacle.clone())) {
                     say(format_args!("[{done}/{total}] {} waits: {obstacle}", title(&step.template)));
                 }
-                waiting.push(step);
+                left.push(step);
             }
-            left = waiting;
+            let templates = || arrived.iter().map(|step| &step.template);
+            let lists = join_all(self.members().map(|member| member.lists(templates()))).await;
+            let mut verified = stream::iter(&arrived).map(|step| self.verify(step, &lists)).buffered(AT_ONCE);
+            for template in templates() {
+                verified.try_next().await?;
+                done += 1;
+                say(format_args!("[{done}/{total}] {} is under the hub", title(template)));
+            }
             let Some(first) = left.first() else { return Ok(()) };
             if began.elapsed() >= self.timeout {
                 bail!(
@@ -121,10 +132,10 @@ impl Adoption {
     }
 
     /// The plan cannot foresee a member's admission webhooks, so the promise is checked on the result too.
-    async fn verify(&self, step: &Step) -> Result<()> {
-        for (member, copy) in self.members().zip(&step.copies) {
+    async fn verify(&self, step: &Step, lists: &[Lists]) -> Result<()> {
+        for ((member, lists), copy) in self.members().zip(lists).zip(&step.copies) {
             let Some(before) = copy.live.as_ref().filter(|_| !copy.is_ours) else { continue };
-            let after = member.find(before).await?.unwrap_or_default();
+            let after = member.find_in(lists, before).await?.unwrap_or_default();
             let (title, cluster) = (title(before), member.name());
             ensure!(
                 after["metadata"]["uid"] == before["metadata"]["uid"],
@@ -141,12 +152,8 @@ impl Adoption {
 }
 
 /// `None` once every cluster has taken the object. Empty while there is nothing to say but that it takes a moment.
-fn obstacle(step: &Step, bindings: &[ResourceBinding]) -> Option<String> {
-    let key = step.resource.collection.key(step.template.namespace(), step.template.name());
-    let wanted = Identity::new(&step.resource, &key);
-    let Some(binding) = bindings.iter().find(|binding| Identity::of(&binding.spec.resource) == wanted) else {
-        return Some(String::new());
-    };
+fn obstacle(step: &Step, binding: Option<&ResourceBinding>) -> Option<String> {
+    let Some(binding) = binding else { return Some(String::new()) };
     let report = |cluster: &str| binding.status.aggregated_status.iter().find(|item| item.cluster_name == cluster);
     let mut clusters = step.copies.iter().map(|copy| &*copy.cluster);
     let cluster = clusters.find(|cluster| !report(cluster).is_some_and(|item| item.applied))?;

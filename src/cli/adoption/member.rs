@@ -6,17 +6,16 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use super::lists::{self, Lists};
 use crate::agent::Apis;
 use crate::api::condition;
-use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::cluster::{Cluster, READY};
 use crate::api::resource::{Catalog, group_and_version};
 use crate::cli::console::note;
 use crate::cli::membership::{CLUSTERS, identity};
-use crate::client::{Client, collection_path, escape, load_config, object_path};
+use crate::client::{Client, collection_path, escape, load_config};
 
-const PAGE: usize = 500;
 /// Records of what happened, which nobody deploys.
 const RECORDS: [(&str, &str); 5] = [
     ("", "Event"),
@@ -68,10 +67,23 @@ impl Member {
 
     /// Its own object with the kind and name of `like`.
     pub async fn find(&self, like: &Value) -> Result<Option<Value>> {
-        let Some(api) = self.apis.find(like.text(&["apiVersion"]), like.text(&["kind"])) else { return Ok(None) };
-        let namespace = if api.namespaced { like.namespace() } else { "" };
-        let found = self.client.find(&object_path(&api.api_version, &api.plural, namespace, like.name())).await;
+        self.find_in(&Lists::default(), like).await
+    }
+
+    /// What makes [`Self::find_in`] quick for all of `likes`.
+    pub async fn lists<'a>(&self, likes: impl IntoIterator<Item = &'a Value>) -> Lists {
+        Lists::read(&self.client, likes.into_iter().filter_map(|like| Some((self.collection_of(like)?, like)))).await
+    }
+
+    pub async fn find_in(&self, lists: &Lists, like: &Value) -> Result<Option<Value>> {
+        let Some(collection) = self.collection_of(like) else { return Ok(None) };
+        let found = lists.find(&self.client, &collection, like.name()).await;
         found.with_context(|| format!("cannot read {} in {}", super::title(like), self.name()))
+    }
+
+    fn collection_of(&self, like: &Value) -> Option<String> {
+        let api = self.apis.find(like.text(&["apiVersion"]), like.text(&["kind"]))?;
+        Some(collection_path(&api.api_version, &api.plural, if api.namespaced { like.namespace() } else { "" }))
     }
 
     /// All that a namespace holds of the `wanted` groups and kinds, in a version that the hub serves if there is one.
@@ -92,8 +104,9 @@ impl Member {
             let group = group_and_version(api_version).0;
             let api = self.apis.find(api_version, kind).filter(|api| api.namespaced && wanted(group, kind));
             let Some(api) = api.filter(|_| seen.insert((group, kind))) else { continue };
-            let head = serde_json::json!({"apiVersion": api_version, "kind": kind});
-            match self.list(&collection_path(api_version, &api.plural, namespace), &head).await {
+            match lists::list(&self.client, &collection_path(api_version, &api.plural, namespace), api_version, kind)
+                .await
+            {
                 Ok(listed) => objects.extend(listed),
                 // Such as a review, which can only be created.
                 Err(error) if matches!(error.code, 404 | 405) => {}
@@ -107,22 +120,6 @@ impl Member {
             }
         }
         Ok(objects)
-    }
-
-    /// The items of a list lack their kind, so each gets `head`.
-    async fn list(&self, path: &str, head: &Value) -> Result<Vec<Value>, ApiError> {
-        let (mut objects, mut next) = (Vec::new(), String::new());
-        loop {
-            let mut page = self.client.get(&format!("{path}?limit={PAGE}&continue={}", escape(&next))).await?;
-            for item in page.items_mut(&["items"]) {
-                json_patch::merge(item, head);
-                objects.push(item.take());
-            }
-            next = page.text(&["metadata", "continue"]).into();
-            if next.is_empty() {
-                return Ok(objects);
-            }
-        }
     }
 }
 

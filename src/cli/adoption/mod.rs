@@ -5,6 +5,7 @@
 
 mod carry_out;
 mod compare;
+mod lists;
 mod member;
 mod plan;
 mod policy;
@@ -19,10 +20,10 @@ use serde_json::Value;
 
 use self::member::Member;
 pub use self::plan::Plan;
-use super::clusters::printable;
 use super::duration;
 use super::forecast::Hub;
 use super::hub::HubFlags;
+use super::output::printable;
 use crate::api::json::Json;
 use crate::api::karmada::overrides::OverridePolicy;
 use crate::api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};

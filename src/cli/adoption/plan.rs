@@ -1,14 +1,16 @@
 //! Works out what a move would do, and every reason not to. It only reads, and sends dry runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
+use super::lists::Lists;
 use super::report::few;
-use super::skip::kind;
+use super::skip::{identity, kind};
 use super::{Adoption, compare, policy, title};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -19,6 +21,7 @@ use crate::api::well_known::{NAMESPACES, TEMPLATE_UID};
 use crate::api::{defaults, schema, validation};
 use crate::cli::forecast::as_cached;
 use crate::cli::neat::{self, LAST_APPLIED};
+use crate::client::collection_path;
 use crate::controllers::binder::claim;
 use crate::controllers::scope::Scope;
 use crate::overrides;
@@ -54,6 +57,17 @@ pub(super) struct Existing {
     pub is_ours: bool,
 }
 
+/// What is read once for all the objects of a plan.
+struct Known<'a> {
+    on_hub: Lists,
+    /// In the order of [`Adoption::members`].
+    in_members: Vec<Lists>,
+    /// What the policy names so far.
+    named: HashSet<((&'a str, &'a str), &'a str)>,
+    autoscalers: Vec<&'a Value>,
+    has_namespace: bool,
+}
+
 impl Adoption {
     pub async fn plan(&self, objects: &[Value]) -> Result<Plan> {
         let mut plan = Plan { held_policy: self.held_policy().await?, has_namespace: true, ..Plan::default() };
@@ -63,13 +77,23 @@ impl Adoption {
             plan.has_namespace = self.hub.find(&NAMESPACES.key("", &self.namespace)).await?.is_some();
         }
         // A new cluster gets what the policy named before too, so that is checked again.
-        let mut objects = objects.to_vec();
-        for head in plan.held_policy.iter().flat_map(policy::selected) {
-            if !objects.iter().any(|object| (kind(object), object.name()) == (kind(&head), head.name())) {
-                objects.extend(self.on_hub(&head).await?);
-            }
+        let given: HashSet<_> = objects.iter().map(identity).collect();
+        let earlier =
+            plan.held_policy.iter().flat_map(policy::selected).filter(|head| !given.contains(&identity(head)));
+        let (earlier, mut objects) = (Vec::from_iter(earlier), objects.to_vec());
+        let wanted = objects.iter().chain(&earlier).filter_map(|like| Some((self.collection_of(like)?, like)));
+        let on_hub = Lists::read(&self.hub.client, wanted).await;
+        for head in &earlier {
+            objects.extend(self.on_hub(&on_hub, head).await?);
         }
-        let examined = stream::iter(&objects).map(|object| self.examine(object, &objects, &plan));
+        let known = Known {
+            on_hub,
+            in_members: join_all(self.members().map(|member| member.lists(&objects))).await,
+            named: plan.held_policy.as_ref().map(policy::named).unwrap_or_default(),
+            autoscalers: objects.iter().filter(|one| kind(one) == ("autoscaling", "HorizontalPodAutoscaler")).collect(),
+            has_namespace: plan.has_namespace,
+        };
+        let examined = stream::iter(&objects).map(|object| self.examine(object, &known));
         let examined: Vec<_> = examined.buffered(AT_ONCE).try_collect().await?;
         for (object, outcome) in objects.iter().zip(examined) {
             match outcome {
@@ -78,13 +102,13 @@ impl Adoption {
             }
         }
         // What a workload needs, and the autoscaler that owns its replicas, go first.
-        plan.steps.sort_by_key(|step| (step.has_pods(), title(&step.template)));
+        plan.steps.sort_by_cached_key(|step| (step.has_pods(), title(&step.template)));
         plan.policy = self.policy(plan.held_policy.as_ref(), plan.steps.iter().map(|step| &step.template));
         Ok(plan)
     }
 
     /// The inner error says why the object is left out.
-    async fn examine(&self, object: &Value, all: &[Value], plan: &Plan) -> Result<Result<Step, &'static str>> {
+    async fn examine(&self, object: &Value, known: &Known<'_>) -> Result<Result<Step, &'static str>> {
         let Some(resource) = self.resource_of(object) else {
             let api_version = object.text(&["apiVersion"]);
             ensure!(
@@ -102,11 +126,10 @@ impl Adoption {
         ) {
             return Ok(Err("no policy may claim it"));
         }
-        let is_selected = plan.held_policy.as_ref().is_some_and(|held| policy::selects(held, object));
-        if !is_selected && self.hub.bindings.contains_key(&key) {
+        if !known.named.contains(&identity(object)) && self.hub.bindings.contains_key(&key) {
             return Ok(Err("the hub has it, under another policy: see `flotilla explain`"));
         }
-        let held = self.on_hub(object).await?;
+        let held = self.on_hub(&known.on_hub, object).await?;
         let mut step = Step {
             template: compare::template_of(resource, held.as_ref().unwrap_or(object)),
             resource: resource.clone(),
@@ -117,23 +140,25 @@ impl Adoption {
         };
         let stored = match held {
             Some(held) => Ok(held),
-            None if plan.has_namespace => self.write(&step, true).await,
+            None if known.has_namespace => self.write(&step, true).await,
             None => tried_here(resource, step.template.clone()),
         };
         match stored {
             Ok(stored) => {
                 step.problems.extend(self.rival(&key, resource, &stored)?);
-                self.examine_copies(&mut step, &stored, is_autoscaled(object, all)).await?;
+                self.examine_copies(&mut step, &stored, known).await?;
             }
             Err(error) => step.problems.push(format!("the hub refuses it: {error}")),
         }
         Ok(Ok(step))
     }
 
-    async fn examine_copies(&self, step: &mut Step, stored: &Value, is_autoscaled: bool) -> Result<()> {
+    async fn examine_copies(&self, step: &mut Step, stored: &Value, known: &Known<'_>) -> Result<()> {
         let (policies, resource) = (Vec::from_iter(&self.overrides), &step.resource);
-        for member in self.members() {
-            let (cluster, live) = (member.name(), member.find(stored).await?);
+        let mut targets = known.autoscalers.iter().map(|autoscaler| &autoscaler["spec"]["scaleTargetRef"]);
+        let is_autoscaled = targets.any(|target| target["kind"] == stored["kind"] && target["name"] == stored.name());
+        for (member, lists) in self.members().zip(&known.in_members) {
+            let (cluster, live) = (member.name(), member.find_in(lists, stored).await?);
             let is_ours = live
                 .as_ref()
                 .and_then(|live| live.annotation(TEMPLATE_UID))
@@ -179,9 +204,13 @@ impl Adoption {
         self.hub.catalog.by_kind(object.text(&["apiVersion"]), object.text(&["kind"]))
     }
 
-    async fn on_hub(&self, like: &Value) -> Result<Option<Value>> {
-        let Some(resource) = self.resource_of(like) else { return Ok(None) };
-        Ok(self.hub.client.find(&self.path(resource, like)).await?)
+    fn collection_of(&self, like: &Value) -> Option<String> {
+        self.resource_of(like).map(|resource| collection_path(&resource.api_version, &resource.plural, &self.namespace))
+    }
+
+    async fn on_hub(&self, lists: &Lists, like: &Value) -> Result<Option<Value>> {
+        let Some(collection) = self.collection_of(like) else { return Ok(None) };
+        Ok(lists.find(&self.hub.client, &collection, like.name()).await?)
     }
 }
 
@@ -194,12 +223,6 @@ fn tried_here(resource: &Resource, mut object: Value) -> Result<Value, ApiError>
     object.set(&["metadata", "uid"], uuid::Uuid::new_v4().to_string());
     defaults::prepare(resource, &mut object, None);
     validation::validate(resource, "", &object, None).map(|()| object)
-}
-
-fn is_autoscaled(object: &Value, all: &[Value]) -> bool {
-    let autoscalers = all.iter().filter(|other| kind(other) == ("autoscaling", "HorizontalPodAutoscaler"));
-    let mut targets = autoscalers.map(|autoscaler| &autoscaler["spec"]["scaleTargetRef"]);
-    targets.any(|target| target["kind"] == object["kind"] && target["name"] == object.name())
 }
 
 impl Step {

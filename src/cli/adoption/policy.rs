@@ -1,10 +1,12 @@
 //! The policy of a move. It names each object and each cluster, so it never reaches what was not checked.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Adoption;
-use super::skip::kind;
+use super::skip::{identity, kind};
 use crate::api::json::Json;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{CLUSTER_POLICIES, POLICIES};
@@ -38,7 +40,8 @@ impl Adoption {
         let mut clusters: Vec<_> = self.members().map(|member| member.name()).collect();
         clusters.sort_unstable();
         policy.set(&CLUSTER_NAMES, clusters);
-        let added = templates.into_iter().filter(|template| !selects(&policy, template));
+        let named = named(&policy);
+        let added = templates.into_iter().filter(|template| !named.contains(&identity(template)));
         let added = added.map(|one| json!({"apiVersion": one["apiVersion"], "kind": one["kind"], "name": one.name()}));
         let selectors: Value = policy.items(&SELECTORS).iter().cloned().chain(added).collect();
         policy.set(&SELECTORS, selectors);
@@ -54,8 +57,9 @@ pub fn selected(policy: &Value) -> impl Iterator<Item = Value> {
     })
 }
 
-pub fn selects(policy: &Value, object: &Value) -> bool {
-    policy.items(&SELECTORS).iter().any(|one| one["name"] == object.name() && kind(one) == kind(object))
+/// The [`identity`] of each object that a policy names.
+pub fn named(policy: &Value) -> HashSet<((&str, &str), &str)> {
+    policy.items(&SELECTORS).iter().map(|one| (kind(one), one.text(&["name"]))).collect()
 }
 
 /// Whether a policy does no more than to adopt the objects that it names, in the clusters that it names.

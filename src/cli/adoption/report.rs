@@ -9,8 +9,7 @@ use super::plan::{Existing, Plan, Step};
 use super::title;
 use crate::api::json::Json;
 use crate::api::well_known::MANAGED_LABEL;
-use crate::cli::clusters::printable;
-use crate::cli::forecast::columns;
+use crate::cli::output::{columns, printable};
 
 const NAMES_SHOWN: usize = 3;
 

@@ -64,6 +64,11 @@ pub fn kind(object: &Value) -> (&str, &str) {
     (group_and_version(object.text(&["apiVersion"])).0, object.text(&["kind"]))
 }
 
+/// What tells an object from the others of its namespace.
+pub fn identity(object: &Value) -> ((&str, &str), &str) {
+    (kind(object), object.name())
+}
+
 fn is_untouched_default(account: &Value) -> bool {
     let mut settings = ["/imagePullSecrets", "/automountServiceAccountToken", "/metadata/annotations"].into_iter();
     account.name() == "default" && settings.all(|place| account.pointer(place).is_none())

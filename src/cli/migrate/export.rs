@@ -14,7 +14,8 @@ use crate::api::json::Json;
 use crate::api::resource::{Origin, Resource};
 use crate::cli::adoption::Plan;
 use crate::cli::console::{note, say};
-use crate::cli::{neat, quoted};
+use crate::cli::neat;
+use crate::cli::output::quoted;
 use crate::client::escape;
 
 const SECRETS: &str = "secrets";

@@ -2,7 +2,7 @@
 
 mod export;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use super::adoption::{Adoption, Flags, skip, title};
 use super::console::{Consent, note, say};
-use super::explain::resolve;
+use super::naming::resolve;
+use super::output::counted;
 use super::{manifests, membership};
 use crate::api::json::Json;
 use crate::api::resource::{Catalog, Resource};
@@ -75,7 +76,7 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(directory) = &args.output_dir {
         return export::write(&plan, directory);
     }
-    if args.consent.ask(&format!("Put these {} objects under the hub?", plan.steps.len()))? {
+    if args.consent.ask(&format!("Put {} under the hub?", counted(plan.steps.len(), "object", "objects")))? {
         adoption.carry_out(&plan, &objects).await?;
         say(format_args!("{namespace} is migrated. Deploy it to the hub from now on: changes in a member are undone."));
     }
@@ -113,7 +114,7 @@ async fn gather(
     for (text, exclusion) in exclude.iter().zip(&exclusions).filter(|(_, exclusion)| exclusion.1.is_some()) {
         ensure!(all.iter().any(|object| exclusion.covers(object)), "--exclude {text} matches nothing in {namespace}");
     }
-    let (mut objects, mut skipped) = (Vec::<Value>::new(), Vec::new());
+    let (mut objects, mut skipped, mut taken) = (Vec::new(), Vec::new(), HashMap::new());
     for object in &all {
         let why = match () {
             () if exclusions.iter().any(|exclusion| exclusion.covers(object)) => Some("it is excluded"),
@@ -121,12 +122,12 @@ async fn gather(
             () if object.namespace() != namespace => Some("it is in another namespace"),
             () => skip::in_bulk(object, &all),
         };
-        let twin =
-            objects.iter().find(|other| (other.name(), skip::kind(other)) == (object.name(), skip::kind(object)));
-        match (why, twin) {
-            (Some(why), _) => skipped.push((object.clone(), why)),
-            (None, Some(twin)) => ensure!(twin == object, "the export has two different {}: keep one", title(object)),
-            (None, None) => objects.push(object.clone()),
+        if let Some(why) = why {
+            skipped.push((object.clone(), why));
+        } else if let Some(twin) = taken.insert(skip::identity(object), object) {
+            ensure!(twin == object, "the export has two different {}: keep one", title(object));
+        } else {
+            objects.push(object.clone());
         }
     }
     Ok((objects, skipped))
