@@ -1,8 +1,7 @@
 //! `flotilla backup`: saves a running hub's objects. The file appears only once it is whole, checked and durable.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -39,9 +38,11 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = std::path::absolute(path)?;
-    let draft = path.with_added_extension(format!("{}.part", std::process::id()));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let saved = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, &path));
-    saved.inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    File::open(path.parent().unwrap_or(&path))?.sync_all()
+    let directory = path.with_file_name("");
+    // Only its owner can read it, and it is removed if anything fails.
+    let mut draft = tempfile::Builder::new().suffix(".part").tempfile_in(&directory)?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    File::open(directory)?.sync_all()
 }

@@ -1,18 +1,20 @@
 //! `flotilla certs`: shows and changes the certificates in a data directory, whether or not its server runs.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Subcommand, ValueEnum};
+use clap::Subcommand;
 use jiff::Timestamp;
+use serde::Serialize;
 
 use super::duration;
+use super::output::{Format, table};
 use super::values::DataDir;
-use crate::api::codec::to_yaml;
 use crate::api::time;
-use crate::pki::maintenance::{self, Change};
+use crate::pki::maintenance::{self, Change, Summary};
 use crate::pki::{self, AltName, ServerUrl};
 
 /// List, renew and extend this node's certificates, or replace its CA. None needs a restart
@@ -36,7 +38,7 @@ enum Action {
     #[command(after_help = "Example:\n  flotilla certs list -o json")]
     List {
         /// How to print them
-        #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
         output: Format,
     },
     /// Give every certificate but the CAs a new key and a full year
@@ -64,13 +66,6 @@ enum Action {
     },
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Json,
-    Yaml,
-}
-
 pub fn run(args: Args) -> Result<()> {
     let data_dir = args.data_dir.path()?;
     let dir = data_dir.join(pki::DIRECTORY);
@@ -90,7 +85,7 @@ pub fn run(args: Args) -> Result<()> {
     if let urls @ [_, ..] = &urls_in(&kubeconfig)[..] {
         changed.write_admin_kubeconfig(&kubeconfig, urls)?;
     }
-    list(&dir, Format::Table)?;
+    list(&dir, Format::Text)?;
     Ok(writeln!(io::stdout(), "\n{outcome}")?)
 }
 
@@ -102,20 +97,19 @@ fn urls_in(kubeconfig: &Path) -> Vec<ServerUrl> {
 }
 
 fn list(dir: &Path, format: Format) -> Result<()> {
-    let certificates = maintenance::list(dir)?;
-    match format {
-        Format::Json => return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&certificates)?)?),
-        Format::Yaml => return Ok(write!(io::stdout(), "{}", to_yaml(&serde_json::to_value(&certificates)?))?),
-        Format::Table => {}
+    format.print(&Certificates(maintenance::list(dir)?))
+}
+
+#[derive(Serialize)]
+struct Certificates(Vec<Summary>);
+
+impl fmt::Display for Certificates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.0.iter().map(|Summary { file, subject, expires, names, .. }| {
+            let left = expires.duration_since(Timestamp::now());
+            let left = if left.is_negative() { "expired".into() } else { format!("{}d", left.as_hours() / 24) };
+            [file.to_string(), subject.clone(), time::format(*expires), left, names.join(",")]
+        });
+        f.write_str(&table(["FILE", "SUBJECT", "EXPIRES", "LEFT", "NAMES"], rows))
     }
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(["FILE", "SUBJECT", "EXPIRES", "LEFT", "NAMES"]);
-    for certificate in certificates {
-        let left = certificate.expires.duration_since(Timestamp::now());
-        let left = if left.is_negative() { "expired".into() } else { format!("{}d", left.as_hours() / 24) };
-        let expires = time::format(certificate.expires);
-        table.add_row([certificate.file, &certificate.subject, &expires, &left, &certificate.names.join(",")]);
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    Ok(writeln!(io::stdout(), "{}", table.trim_fmt())?)
 }

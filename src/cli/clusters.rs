@@ -10,13 +10,14 @@ use tokio::sync::OnceCell;
 
 use super::get::kinds::Kind;
 use super::hub::HubFlags;
+use super::membership::CLUSTERS;
+use super::output::printable;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::selector::is_dns_subdomain;
 use crate::client::{Chunks, Client, escape};
-use crate::search::{Form, Listing, Missing, Reach, SOURCE, Search, Source};
+use crate::search::{Form, Item, Listing, Missing, Reach, SOURCE, Search, Source};
 
-const CLUSTERS: &str = "/apis/cluster.karmada.io/v1alpha1/clusters";
 /// Stands for the hub among clusters, as in karmadactl. No cluster's name has a capital.
 pub const HUB: &str = "Karmada";
 
@@ -96,7 +97,7 @@ impl Clusters {
         let mut items = Vec::new();
         while let Some(page) = listing.next(usize::MAX).await {
             match page {
-                Ok(page) => items.extend(page),
+                Ok(page) => items.extend(page.iter().map(Item::value)),
                 Err(missing) => listing.missing.push(missing),
             }
         }
@@ -140,11 +141,6 @@ pub fn proxied(cluster: &str, path: &str) -> String {
 
 pub fn cluster_of(object: &Value) -> &str {
     object.annotation(SOURCE).unwrap_or_default()
-}
-
-/// Text from a member, without the characters that would command a terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 pub fn report(missing: &[Missing]) {

@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use super::hub::HubFlags;
 use super::membership::{MemberFlags, Placed, poll};
-use super::{dashboard, export_line, join, quoted, termination};
+use super::output::{export_line, quoted, table};
+use super::{dashboard, join, termination};
 use crate::api::codec;
 use crate::api::json::Json;
 use crate::api::resource::{Catalog, Origin};
@@ -83,13 +84,13 @@ async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<impl Future<O
         templates.extend((resource.origin == Origin::Kubernetes).then_some(placed));
     }
 
-    let mut table =
-        format!("{:<18}{:<14}{:<14}{}\n", "OBJECT", "HUB", MEMBERS[0].to_uppercase(), MEMBERS[1].to_uppercase());
+    let mut rows = Vec::new();
     for Placed { path, object } in &templates {
         let name = format!("{}/{}", object.text(&["kind"]).to_lowercase(), object.name());
         let [on_hub, east, west] = [&hub, &members[0], &members[1]].map(|server| describe(server, path));
-        table += &format!("{name:<18}{:<14}{:<14}{}\n", on_hub.await?, east.await?, west.await?);
+        rows.push([name, on_hub.await?, east.await?, west.await?]);
     }
+    let table = table(["OBJECT", "HUB", "EAST", "WEST"], rows);
     let (export, east) = (export_line(hub_file), quoted(member_files[0]));
     let (link, dashboard) = dashboard::start(&hub_flags, String::new(), 0).await?;
     write!(

@@ -8,10 +8,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::clusters::{self, Clusters, HUB, Place, cluster_of, printable};
+use super::clusters::{self, Clusters, HUB, Place, cluster_of};
 use super::get::kinds::{self, Kind};
-use super::get::print::{aligned, pairs};
+use super::get::print::pairs;
 use super::hub::HubFlags;
+use super::output::{aligned, printable};
 use crate::api::json::Json;
 use crate::api::json_path::as_text;
 use crate::search::{Form, SOURCE, Search, Source};

@@ -10,8 +10,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::forecast::bindings::Bindings;
-use super::forecast::{Options, as_cached, title};
+use super::forecast::{Options, as_cached};
 use super::membership::CLUSTERS;
+use super::output::title;
 use crate::agent::{Difference, differences};
 use crate::api::json::Json;
 use crate::api::karmada::binding::ObjectReference;

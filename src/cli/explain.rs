@@ -6,12 +6,12 @@ use std::fmt;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::console::Mistake;
 use super::forecast::claims::{self, PolicyReport};
-use super::forecast::{Hub, Options, columns, title};
+use super::forecast::{Hub, Options};
+use super::naming::{kind_and_name, resolve};
+use super::output::{columns, title};
 use crate::api::condition;
 use crate::api::karmada::binding::{ResourceBinding, SCHEDULED};
-use crate::api::resource::{Catalog, Resource};
 use crate::scheduler::{self, Explanation, Fleet};
 
 /// Say which policy claimed an object, where it went, and why
@@ -113,26 +113,6 @@ pub(super) fn placement(binding: &ResourceBinding, fleet: &Fleet) -> Explanation
         eligible.for_each(|report| report.reason = "passes the filters".into());
     }
     explanation
-}
-
-/// From `KIND/NAME`, or `KIND NAME`.
-pub fn kind_and_name<'a>(first: &'a str, second: Option<&'a str>) -> Result<(&'a str, &'a str), Mistake> {
-    match (first.split_once('/'), second) {
-        (Some((kind, name)), None) if !name.is_empty() => Ok((kind, name)),
-        (None, Some(name)) if !name.is_empty() => Ok((first, name)),
-        _ => Err(Mistake("name one object, as in `deployment/web`".into())),
-    }
-}
-
-pub fn resolve<'a>(catalog: &'a Catalog, text: &str) -> Option<&'a Resource> {
-    let text = text.to_lowercase();
-    let (word, qualifier) = text.split_once('.').map_or((&*text, None), |(word, qualifier)| (word, Some(qualifier)));
-    let found = catalog.all().iter().find(|one| {
-        let mut names = [&one.plural, &one.singular].into_iter().chain(&one.short_names);
-        (names.any(|name| name == word) || one.kind.eq_ignore_ascii_case(word))
-            && qualifier.is_none_or(|group| group == one.group || group == format!("{}.{}", one.version, one.group))
-    });
-    catalog.stored(&found?.collection).map(|stored| &**stored)
 }
 
 impl fmt::Display for Report {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::export_line;
+use super::output::export_line;
 use crate::install::{Cluster, Init, Node, Origin, OuterEtcd, Ports};
 use crate::pki::{AltName, ServerUrl};
 
@@ -102,7 +102,7 @@ pub fn run(args: Args) -> Result<()> {
         let host = if address.is_ipv6() { format!("[{address}]") } else { address.to_string() };
         let bundle = init.out.join(name);
         writeln!(out, "  scp -rp {} \"$(command -v flotilla)\" {host}:", bundle.display())?;
-        writeln!(out, "  ssh -t {address} sudo ./flotilla install {name}")?;
+        writeln!(out, "  ssh -t {address} 'sudo ./flotilla install {name} && rm -r {name} flotilla'")?;
     }
     Ok(writeln!(out, "\nThen:\n\n  {}\n  kubectl get clusters", export_line(&kubeconfig))?)
 }

@@ -37,8 +37,10 @@ mod logs;
 mod manifests;
 mod membership;
 mod migrate;
+mod naming;
 mod neat;
 mod orphans;
+mod output;
 mod plan;
 mod promote;
 mod proxy;
@@ -228,20 +230,6 @@ fn termination() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// The line that points a shell's kubectl at a kubeconfig.
-fn export_line(kubeconfig: &std::path::Path) -> String {
-    format!("export KUBECONFIG={}", quoted(kubeconfig))
-}
-
-/// An absolute path, as one word for a shell.
-fn quoted(path: &std::path::Path) -> String {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.into()).display().to_string();
-    match path.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)) {
-        true => path,
-        false => format!("'{}'", path.replace('\'', r"'\''")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -249,11 +237,5 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         Cli::command().debug_assert();
-    }
-
-    #[test]
-    fn the_export_line_survives_a_shell() {
-        assert_eq!(export_line("/a/b-1.kubeconfig".as_ref()), "export KUBECONFIG=/a/b-1.kubeconfig");
-        assert_eq!(export_line("/it's $HOME/k".as_ref()), r"export KUBECONFIG='/it'\''s $HOME/k'");
     }
 }

@@ -6,8 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::clusters::printable;
-use super::forecast::columns;
+use super::output::{columns, printable};
 use crate::api::json::Json;
 use crate::api::karmada::binding::ORPHANED;
 use crate::client::{Client, collection_path, escape, object_path};

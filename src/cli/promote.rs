@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::adoption::{Adoption, Flags, Plan, skip};
 use super::console::{note, say};
-use super::explain::{kind_and_name, resolve};
-use super::forecast::title;
+use super::naming::{kind_and_name, resolve};
+use super::output::title;
 use super::{membership, neat};
 use crate::api::codec::to_yaml;
 use crate::api::digest;

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::console::{Consent, note, say};
-use super::forecast::title;
 use super::hub::HubFlags;
 use super::orphans::{self, Table};
+use super::output::{counted, title};
 use crate::api::json::Json;
 use crate::api::karmada::binding::ORPHANED;
 use crate::client::{Client, MERGE_PATCH};
@@ -75,7 +75,8 @@ pub async fn run(args: Args) -> Result<()> {
     say(Table(&pruned));
     let copies: usize = pruned.iter().map(|binding| orphans::clusters(binding).len()).sum();
     let fate = if keep { "go on running, unmanaged" } else { "be DELETED" };
-    say(format_args!("These {} bindings will be removed, and their {copies} copies will {fate}.", pruned.len()));
+    let (bindings, copies) = (counted(pruned.len(), "binding", "bindings"), counted(copies, "copy", "copies"));
+    say(format_args!("{bindings} will be removed, and {copies} will {fate}."));
     let followers: Vec<_> = all.iter().filter(|other| pruned.iter().any(|binding| needs(binding, other))).collect();
     for follower in followers.iter().filter(|other| !pruned.iter().any(|binding| is_same(binding, other))) {
         let fate =

@@ -8,7 +8,7 @@ use kube::config::Kubeconfig;
 
 use super::join::{Place, ensure_namespace};
 use super::membership::{self, MemberFlags};
-use super::quoted;
+use super::output::quoted;
 use crate::api::enrolment::Application;
 use crate::api::well_known::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE};
 use crate::pki::ServerUrl;

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::hub::HubFlags;
+use super::output::table;
 use super::{duration, kubeconfig, membership};
 use crate::api::enrolment::{REGISTRARS, RESERVATION_PREFIX};
 use crate::api::json::Json;
@@ -121,15 +122,11 @@ async fn create(args: Create) -> Result<()> {
 
 async fn list(hub: &Client) -> Result<()> {
     let tokens = hub.get(&format!("{SECRETS}?fieldSelector=type%3D{}", escape(BOOTSTRAP_TOKEN))).await?;
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(["ID", "EXPIRES", "REGISTERS", "DESCRIPTION"]);
-    for token in tokens.items(&["items"]) {
+    let rows = tokens.items(&["items"]).iter().map(|token| {
         let expires = secret::bootstrap_expiry(token).map_or("never".into(), time::format);
-        let row = [secret::text(token, "token-id"), expires, reach(token), secret::text(token, "description")];
-        table.add_row(row.map(|cell| cell.replace(char::is_control, " ")));
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    Ok(writeln!(io::stdout(), "{}", table.trim_fmt())?)
+        [secret::text(token, "token-id"), expires, reach(token), secret::text(token, "description")]
+    });
+    Ok(write!(io::stdout(), "{}", table(["ID", "EXPIRES", "REGISTERS", "DESCRIPTION"], rows))?)
 }
 
 fn reach(token: &Value) -> String {

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Options, title};
+use super::Options;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{ObjectReference, ResourceBinding};
 use crate::api::resource::group_and_version;
 use crate::cli::get::kinds;
+use crate::cli::output::title;
 use crate::client::{Client, collection_path, object_path};
 
 const API_VERSION: &str = "work.karmada.io/v1alpha2";

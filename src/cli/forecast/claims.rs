@@ -6,11 +6,12 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Hub, as_cached, title};
+use super::{Hub, as_cached};
 use crate::api::json::Json;
 use crate::api::karmada::policy::{PropagationPolicy, ResourceSelector};
 use crate::api::karmada::service::MULTI_CLUSTER_SERVICE;
 use crate::api::key::ObjectKey;
+use crate::cli::output::title;
 use crate::controllers::binder::claim::{self, Candidate, Closeness};
 use crate::controllers::binder::{is_deferred, plan};
 use crate::controllers::scope::Scope;

@@ -5,7 +5,6 @@ pub mod bindings;
 pub mod claims;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -14,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::hub::HubFlags;
-use crate::api::codec::to_yaml;
+use super::output::Format;
 use crate::api::error::ApiError;
 use crate::api::extension::crd::Definition;
 use crate::api::json::Json;
@@ -46,21 +45,9 @@ pub struct Options {
     hub: HubFlags,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Yaml,
-}
-
 impl Options {
     pub fn print(&self, report: &(impl Serialize + std::fmt::Display)) -> Result<()> {
-        match self.output {
-            Format::Text => write!(io::stdout(), "{report}")?,
-            Format::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(report)?)?,
-            Format::Yaml => write!(io::stdout(), "{}", to_yaml(&serde_json::to_value(report)?))?,
-        }
-        Ok(())
+        self.output.print(report)
     }
 }
 
@@ -174,23 +161,4 @@ pub fn as_cached(key: &ObjectKey, template: &Value) -> Result<Object> {
     let mut stored = template.clone();
     let revision = stored.unset(&["metadata", "resourceVersion"]).and_then(|version| version.as_str()?.parse().ok());
     Ok(Object::new(key.clone(), revision.unwrap_or_default(), &serde_json::to_vec(&stored)?)?)
-}
-
-/// `Deployment shop/web`, or `ClusterRole reader`.
-pub fn title(kind: &str, namespace: &str, name: &str) -> String {
-    format!("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
-}
-
-/// Writes rows in aligned columns, each row after `indent`.
-pub fn columns<const N: usize>(
-    f: &mut std::fmt::Formatter<'_>,
-    indent: &str,
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> std::fmt::Result {
-    let rows = Vec::from_iter(rows);
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
-        let line: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        writeln!(f, "{indent}{}", line.join("   ").trim_end())
-    })
 }

@@ -12,6 +12,7 @@ use self::kinds::Kind;
 use self::print::{Output, Printer};
 use super::clusters::{self, Clusters, HUB};
 use super::hub::HubFlags;
+use super::output::printable;
 use crate::search::{Missing, Position, Search, Update, Watch};
 
 /// List objects across the member clusters
@@ -174,7 +175,7 @@ async fn list(args: &Args, clusters: &Clusters, mut printer: Printer, asked: &[(
 
 async fn watch(args: &Args, clusters: &Clusters, mut printer: Printer, kind: &Kind, name: &str) -> Result<()> {
     let places = args.places(clusters, kind).await?;
-    let note = |text: String| drop(writeln!(io::stderr(), "{}", clusters::printable(&text)));
+    let note = |text: String| drop(writeln!(io::stderr(), "{}", printable(&text)));
     let partial = |missing: &Missing| note(format!("warning: the watch is partial, without {missing}"));
     loop {
         let search = args.search(clusters, kind, name, &printer);

@@ -8,7 +8,8 @@ use super::kinds::Kind;
 use crate::api::codec;
 use crate::api::json::Json;
 use crate::api::json_path::as_text;
-use crate::cli::clusters::{HUB, cluster_of, printable};
+use crate::cli::clusters::{HUB, cluster_of};
+use crate::cli::output::{aligned, printable};
 use crate::search::{Form, SOURCE};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -135,31 +136,4 @@ pub fn pairs(map: &Value) -> Vec<String> {
     let pairs = map.as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", as_text(value)));
     let pairs = Vec::from_iter(pairs);
     if pairs.is_empty() { vec!["<none>".into()] } else { pairs }
-}
-
-/// Lines in columns that are at least as wide as `widths`, which grows to fit them.
-pub fn aligned(lines: &[Vec<String>], widths: &mut Vec<usize>) -> String {
-    for line in lines {
-        widths.resize(widths.len().max(line.len()), 0);
-        line.iter().zip(widths.iter_mut()).for_each(|(cell, width)| *width = cell.chars().count().max(*width));
-    }
-    let padded = |line: &Vec<String>| {
-        let cells = line
-            .iter()
-            .zip(widths.iter())
-            .map(|(cell, width)| printable(cell) + &" ".repeat(width + 3 - cell.chars().count()));
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    lines.iter().map(padded).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cell_cannot_command_the_terminal_or_break_its_line() {
-        let lines = [["NAME", "NOTE"], ["é\u{1b}[2J", "a\nb"]].map(|line| Vec::from(line.map(String::from)));
-        assert_eq!(aligned(&lines, &mut Vec::new()), "NAME    NOTE\né [2J   a b\n");
-    }
 }

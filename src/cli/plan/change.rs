@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::api::json::Json;
-use crate::cli::forecast::{columns, title};
+use crate::cli::output::{columns, title};
 
 /// The clusters that hold a copy, with its replicas.
 pub type Copies = BTreeMap<String, i32>;

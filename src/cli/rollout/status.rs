@@ -12,8 +12,9 @@ use crate::api::condition;
 use crate::api::karmada::binding::{ORPHANED, ResourceBinding};
 use crate::api::karmada::rollout::{ClusterProgress, Phase, RolloutStatus, UNRECORDED};
 use crate::cli::duration;
+use crate::cli::forecast::Options;
 use crate::cli::forecast::bindings::{Bindings, subject};
-use crate::cli::forecast::{Options, columns, title};
+use crate::cli::output::{columns, title};
 use crate::controllers::binder::plan::content_digest;
 
 const PERIOD: Duration = Duration::from_millis(500);

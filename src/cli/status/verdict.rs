@@ -1,11 +1,11 @@
-//! Turns what the replicas said into tables, and a list of what is wrong.
+//! Turns what the replicas said into a report, with a list of what is wrong.
 
 use std::collections::BTreeMap;
 
-use comfy_table::{Table, presets};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::report::{CertificateRow, EtcdRow, MemberRow, ReplicaRow, Report};
 use crate::api::json::Json;
 use crate::apiserver::ReplicaReport;
 
@@ -29,38 +29,29 @@ pub struct Replica {
     pub proxy: Option<Result<(), String>>,
 }
 
-type Rows = Vec<Vec<String>>;
-
 impl Survey {
-    /// The text to show, and the problems.
-    pub fn judge(&self) -> (String, Vec<String>) {
+    pub fn judge(&self) -> Report {
         let mut problems = Vec::new();
-        let tables = [
-            (&["REPLICA", "URL", "STATE", "ROLE", "PROXY", "VERSION"][..], self.replica_rows(&mut problems)),
-            (&["ETCD", "STATE", "ROLE", "SIZE", "VERSION"], self.etcd_rows(&mut problems)),
-            (&["MEMBER", "MODE", "READY", "VERSION"], self.member_rows(&mut problems)),
-            (&["CERTIFICATE", "FIRST TO EXPIRE", "ON"], self.certificate_rows(&mut problems)),
-        ];
-        let shown = tables.into_iter().filter(|(_, rows)| !rows.is_empty()).map(|(header, rows)| {
-            let mut table = Table::new();
-            table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-            table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-            table.trim_fmt() + "\n"
-        });
-        (Vec::from_iter(shown).join("\n"), problems)
+        Report {
+            replicas: self.replica_rows(&mut problems),
+            etcd: self.etcd_rows(&mut problems),
+            members: self.member_rows(&mut problems),
+            certificates: self.certificate_rows(&mut problems),
+            problems,
+        }
     }
 
     fn reports(&self) -> impl Iterator<Item = (&Replica, &ReplicaReport)> {
         self.replicas.iter().filter_map(|replica| Some((replica, replica.report.as_ref().ok()?)))
     }
 
-    fn replica_rows(&self, problems: &mut Vec<String>) -> Rows {
+    fn replica_rows(&self, problems: &mut Vec<String>) -> Vec<ReplicaRow> {
         let mut rows = Vec::new();
         for Replica { name, url, report, answered, proxy } in &self.replicas {
-            let (state, role, version) = match report {
+            let (state, leads, version) = match report {
                 Err(error) => {
                     problems.push(format!("replica {name} does not answer: {error}"));
-                    ("down", "", "")
+                    ("down", None, None)
                 }
                 Ok(report) => {
                     problems.extend(report.trouble.iter().map(|why| format!("replica {name} is not ready: {why}")));
@@ -69,14 +60,14 @@ impl Survey {
                         problems.push(format!("the clock of {name} is {} s from this machine's", skew.as_secs()));
                     }
                     let state = if report.trouble.is_some() { "not ready" } else { "ready" };
-                    (state, if report.store.leads { "leader" } else { "follower" }, &*report.version)
+                    (state, Some(report.store.leads), Some(report.version.clone()))
                 }
             };
             if let Some(Err(error)) = proxy {
                 problems.push(format!("the proxy of {name} does not serve: {error}"));
             }
             let proxy = proxy.as_ref().map_or("none", |proxy| if proxy.is_ok() { "up" } else { "down" });
-            rows.push(row([name, url, state, role, proxy, version]));
+            rows.push(ReplicaRow { name: name.clone(), url: url.clone(), state, leads, proxy, version });
         }
         if self.sees_all && !self.reports().any(|(_, report)| report.store.leads) {
             problems.push("no replica leads, so nothing propagates".into());
@@ -85,7 +76,7 @@ impl Survey {
     }
 
     /// Each member as the first replica that reaches it sees it.
-    fn etcd_rows(&self, problems: &mut Vec<String>) -> Rows {
+    fn etcd_rows(&self, problems: &mut Vec<String>) -> Vec<EtcdRow> {
         let mut members = BTreeMap::<_, Vec<_>>::new();
         for (replica, report) in self.reports() {
             for (url, seen) in &report.store.etcd {
@@ -99,20 +90,21 @@ impl Survey {
                 let names = Vec::from_iter(failures.iter().map(|(name, _)| name.as_str())).join(", ");
                 problems.push(format!("etcd at {url} does not answer {names}: {error}"));
             }
-            rows.push(match views.iter().find_map(|(_, seen)| seen.as_ref().ok()) {
-                None => row([url, "down"]),
-                Some(member) => {
-                    problems.extend(member.errors.iter().map(|error| format!("etcd at {url} reports: {error}")));
-                    let state = if member.errors.is_empty() { "healthy" } else { "unhealthy" };
-                    let size = format!("{:.1} MiB", member.bytes as f64 / f64::from(1 << 20));
-                    row([url, state, if member.leads { "leader" } else { "follower" }, &size, &member.version])
-                }
+            let member = views.iter().find_map(|(_, seen)| seen.as_ref().ok());
+            let errors = member.iter().flat_map(|member| &member.errors);
+            problems.extend(errors.map(|error| format!("etcd at {url} reports: {error}")));
+            rows.push(EtcdRow {
+                url: url.clone(),
+                state: member.map_or("down", |member| if member.errors.is_empty() { "healthy" } else { "unhealthy" }),
+                leads: member.map(|member| member.leads),
+                bytes: member.map(|member| member.bytes),
+                version: member.map(|member| member.version.clone()),
             });
         }
         rows
     }
 
-    fn member_rows(&self, problems: &mut Vec<String>) -> Rows {
+    fn member_rows(&self, problems: &mut Vec<String>) -> Vec<MemberRow> {
         let list = self.members.as_ref().map_err(|error| problems.push(format!("cannot list the members: {error}")));
         let mut rows = Vec::new();
         for member in list.iter().flat_map(|list| list.items(&["items"])) {
@@ -124,17 +116,17 @@ impl Survey {
             if status != "True" {
                 problems.push(format!("member {name} is not ready: {why}"));
             }
-            rows.push(row([
-                name,
-                member.text(&["spec", "syncMode"]),
-                status,
-                member.text(&["status", "kubernetesVersion"]),
-            ]));
+            rows.push(MemberRow {
+                name: name.into(),
+                mode: member.text(&["spec", "syncMode"]).into(),
+                ready: status.into(),
+                version: member["status"]["kubernetesVersion"].as_str().map(Into::into),
+            });
         }
         rows
     }
 
-    fn certificate_rows(&self, problems: &mut Vec<String>) -> Rows {
+    fn certificate_rows(&self, problems: &mut Vec<String>) -> Vec<CertificateRow> {
         let mut first = BTreeMap::new();
         for (Replica { name, answered, .. }, report) in self.reports() {
             for (file, expires) in &report.certificates {
@@ -148,13 +140,13 @@ impl Survey {
         }
         first
             .into_iter()
-            .map(|(file, (expires, name))| row([file, &expires.strftime("%F").to_string(), name]))
+            .map(|(file, (expires, name))| CertificateRow {
+                file: file.clone(),
+                expires: *expires,
+                replica: name.clone(),
+            })
             .collect()
     }
-}
-
-fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
-    cells.map(Into::into).into()
 }
 
 #[cfg(test)]
@@ -173,7 +165,7 @@ mod tests {
         let (report, answered) = (Ok(serde_json::from_value(report).unwrap()), "2030-01-01T00:00:00Z".parse().unwrap());
         let replicas = vec![Replica { name: "a".into(), url: "u".into(), report, answered, proxy: Some(Ok(())) }];
         let member = json!({"metadata": {"name": "m"}, "status": {"conditions": [{"type": "Ready", "status": ready}]}});
-        Survey { replicas, members: Ok(json!({"items": [member]})), sees_all: true }.judge().1
+        Survey { replicas, members: Ok(json!({"items": [member]})), sees_all: true }.judge().problems
     }
 
     #[test]

@@ -13,8 +13,9 @@ use anyhow::{Context, Result};
 use futures::FutureExt;
 use sd_notify::NotifyState;
 
+use super::output::export_line;
 use super::storage::Storage;
-use super::{duration, export_line, flag_file, termination};
+use super::{duration, flag_file, termination};
 use crate::controllers::scope::Scope;
 use crate::pki::{AltName, ServerUrl};
 use crate::server::{Config, Server};

@@ -1,37 +1,43 @@
 //! `flotilla status`: is the hub whole? It asks each replica directly, so it still tells when the hub no longer serves.
 
+mod report;
 mod verdict;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use self::verdict::{Replica, Survey};
 use super::hub::HubFlags;
+use super::membership::CLUSTERS;
+use super::output::Format;
 use crate::api::error::ApiError;
 use crate::client::{Client, within};
 use crate::install::{CLUSTER_FILE, Cluster, DATA_DIR};
 use crate::{apiserver, pki};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MEMBERS: &str = "/apis/cluster.karmada.io/v1alpha1/clusters";
 
 /// Show the replicas, the leader, etcd, the members and the certificates; fail if anything is wrong
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   sudo flotilla status
+  flotilla status -o json
   flotilla status --nodes flotilla-ha/cluster.yaml --kubeconfig flotilla-ha/admin.kubeconfig")]
 pub struct Args {
     /// The cluster.yaml that init wrote [default: this node's; with none, only the kubeconfig's server is asked]
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
+
+    /// How to print the answer
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
 
     #[command(flatten)]
     hub: HubFlags,
@@ -60,15 +66,13 @@ pub async fn run(mut args: Args) -> Result<()> {
         let report = report.and_then(|report| serde_json::from_value(report).map_err(|error| error.to_string()));
         Replica { name, url, report, answered, proxy }
     }));
-    let (replicas, members) = tokio::join!(replicas, get(&config, &own_url, MEMBERS));
+    let (replicas, members) = tokio::join!(replicas, get(&config, &own_url, CLUSTERS));
 
-    let (text, problems) = Survey { replicas, members, sees_all: cluster.is_some() }.judge();
+    let report = Survey { replicas, members, sees_all: cluster.is_some() }.judge();
     // The exit code matters more than a reader that has gone.
-    write!(io::stdout(), "{text}").ok();
-    if !problems.is_empty() {
-        bail!("the hub needs attention:\n  {}", problems.join("\n  "));
-    }
-    Ok(())
+    let printed = args.output.print(&report);
+    ensure!(report.problems.is_empty(), "the hub needs attention:\n  {}", report.problems.join("\n  "));
+    printed
 }
 
 async fn get(config: &kube::Config, server: &str, path: &str) -> Result<Value, String> {
