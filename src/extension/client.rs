@@ -39,7 +39,7 @@ type Pool = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Fu
 type Failure = Box<dyn Error + Send + Sync>;
 
 #[derive(Default)]
-pub(crate) struct Client {
+pub struct Client {
     /// With this, it shows the front proxy's certificate.
     pki: Option<CurrentPki>,
     pools: Mutex<HashMap<Trust, Pool>>,

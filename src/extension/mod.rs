@@ -16,7 +16,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 pub use aggregation::Aggregator;
-pub(crate) use client::Client;
+pub use client::Client;
 
 use crate::api::error::ApiError;
 use crate::api::extension::endpoint::Endpoint;
