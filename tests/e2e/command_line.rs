@@ -44,7 +44,7 @@ fn examples(path: &[String]) -> Vec<Vec<String>> {
 }
 
 /// As a shell splits them, up to a pipe, a redirection or a comment.
-fn words(call: &str) -> Vec<String> {
+pub fn words(call: &str) -> Vec<String> {
     let word = regex::Regex::new(r#"(?:'[^']*'|"[^"]*"|\S)+"#).unwrap();
     let words = word.find_iter(call).map(|word| word.as_str()).take_while(|word| !["|", ">", "#", "&&"].contains(word));
     words.map(|word| word.replace(['\'', '"'], "")).collect()

@@ -23,6 +23,7 @@ mod high_availability;
 mod ingress;
 mod lifecycle;
 mod limits;
+mod manual;
 mod membership;
 mod migration;
 mod operations;
