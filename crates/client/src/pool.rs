@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use http::header::HOST;
@@ -24,6 +25,8 @@ use super::identity::{Identity, Unchecked, Unconfirmed};
 
 /// The largest piece of a reply. A relay whose caller stops reading holds several, and hyper's own are 400 KiB.
 const READ_BYTES: usize = 64 << 10;
+/// Health checks keep one connection in use. The others, which a burst opened, each hold a descriptor and buffers.
+const IDLE: Duration = Duration::from_secs(15);
 
 type Wire = BoxCloneService<Request<Body>, Response<Incoming>, BoxError>;
 
@@ -58,7 +61,7 @@ where
     });
     let pool = |check| {
         let mut builder = legacy::Builder::new(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).http1_max_buf_size(READ_BYTES);
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE).http1_max_buf_size(READ_BYTES);
         builder.build::<_, Body>(Dialer { connector: connector.clone(), check })
     };
     let (unchecked, checked) = (pool(None), identity.map(|identity| pool(Some((identity, layers.clone())))));

@@ -2,20 +2,12 @@
 //!
 //! The quick part runs by default. `scripts/faults` runs the same tests long, with a fresh seed.
 
-#![allow(dead_code)]
-
 mod controllers;
-
 mod formats;
-
 mod leadership;
-
 mod load;
-
 mod meddler;
-
 mod members;
-
 mod store;
 
 use std::env;
