@@ -4,10 +4,10 @@
 //! interfaces that the project promises are the HTTP API, gRPC, the command line, config files and stored data.
 //! A module that they do not need is private, so that the compiler finds its dead code.
 
-mod agent;
+pub mod agent;
 mod apiserver;
 pub mod cli;
-mod controllers;
+pub mod controllers;
 pub mod estimator;
 mod extension;
 mod install;
@@ -16,7 +16,7 @@ mod members;
 mod overrides;
 pub mod pki;
 mod pull;
-mod queue;
+pub mod queue;
 pub mod registry;
 pub mod scheduler;
 mod search;
