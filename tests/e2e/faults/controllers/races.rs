@@ -58,7 +58,11 @@ fn replicas_wait_for_the_member_that_lists_a_new_kind_last() {
         simulation.world.fuse.writes()
     };
     let writes = run(None);
-    let crashes = (1..=writes).step_by(sized(4, 1)).map(|last| run(Some(last))).count();
+    let crash_points = (1..writes + 1).step_by(sized(4, 1));
+    let crashes = crash_points.len();
+    for last in crash_points {
+        run(Some(last));
+    }
     report("a kind that one member lists late", format!("{writes} writes, {crashes} crashes"));
 }
 

@@ -60,11 +60,6 @@ impl Answer {
         self
     }
 
-    /// `Null` unless the body is JSON.
-    pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.body).unwrap_or_default()
-    }
-
     pub fn set_json(&mut self, body: &Value) {
         self.body = body.to_string().into();
     }
