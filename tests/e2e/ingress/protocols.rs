@@ -127,7 +127,11 @@ fn limits_hold_and_nothing_ambiguous_gets_through() {
     for version in VERSIONS {
         let refusal = |args: &[&str]| ingress.curl(&[&[version, "--fail"], args].concat()).err();
         assert!(refusal(&["http://strict.test/hang"]).contains("504"));
-        assert!(refusal(&["-dlarge", "http://strict.test/hang"]).contains("413"));
+        // The refusal races with curl's body.
+        for _ in 0..30 {
+            let said = refusal(&["-dlarge", "http://strict.test/hang"]);
+            assert!(said.contains("413"), "{said}");
+        }
         assert!(refusal(&["-dlarge", "-HTransfer-Encoding: chunked", "http://strict.test/hang"]).contains("413"));
     }
 }

@@ -37,20 +37,19 @@ pub async fn forward(
     call: &mut Call,
     client: &Client,
     request: &Request<'_>,
-    body: Incoming,
+    body: &mut Option<Incoming>,
     pulse: Rc<Pulse>,
 ) -> Result<http::Response<Streamed>, Refusal> {
     let mut head = Vec::with_capacity(1024);
     request.encode(client, &mut head);
     let (framing, is_head) = (request.body(), call.is_head);
-    let mut body = (framing != Body::DONE).then_some(body);
     loop {
         let mut upstream = call.upstream().await?;
         pulse.beat();
         let (mut upload, mut is_sent) = (None, false);
         let send = async {
             is_sent = upstream.socket.write(&head).await.is_ok();
-            let Some(body) = body.take() else { return pending().await };
+            let Some(body) = body.take_if(|_| framing != Body::DONE) else { return pending().await };
             // A task of its own, since it may go on after the response has begun.
             let task = send_body(body, framing, call.route.max_body, upstream.socket.clone(), pulse.clone());
             let outcome = upload.insert(AbortOnDropHandle::new(tokio::task::spawn_local(task))).await;

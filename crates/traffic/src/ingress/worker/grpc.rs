@@ -33,19 +33,18 @@ pub async fn forward(
     call: &mut Call,
     client: &Client,
     request: &Request<'_>,
-    body: Incoming,
+    body: &mut Option<Incoming>,
     pulse: Rc<Pulse>,
 ) -> Result<Response<Streamed>, Refusal> {
     let url = format!("http://{}{}", request.authority, request.target);
     let mut head =
         http::Request::builder().version(Version::HTTP_2).method(request.method).uri(url).header(TE, "trailers");
     client.forward(request, |name, value| head = std::mem::take(&mut head).header(name, value));
-    let beating = pulse.clone();
-    let body = Limited::new(body, usize::try_from(call.route.max_body).unwrap_or(usize::MAX)).map_frame(move |frame| {
-        beating.beat();
-        frame
-    });
-    let mut unsent = head.body(Box::pin(body) as Streamed).map_err(|_| Refusal::bad("the URL is malformed"))?;
+    let body = match body.take() {
+        Some(body) => limited(body, call.route.max_body, pulse.clone()),
+        None => whole(Default::default()),
+    };
+    let mut unsent = head.body(body).map_err(|_| Refusal::bad("the URL is malformed"))?;
     for _ in 0..MAX_SENDS {
         let (address, mut channel) = channel(call).await?;
         pulse.beat();
@@ -81,6 +80,13 @@ async fn channel(call: &mut Call) -> Result<(SocketAddr, Channel), Refusal> {
             Err(error) => call.blame(address, &io::Error::other(error)),
         }
     }
+}
+
+fn limited(body: Incoming, limit: u64, pulse: Rc<Pulse>) -> Streamed {
+    Box::pin(Limited::new(body, usize::try_from(limit).unwrap_or(usize::MAX)).map_frame(move |frame| {
+        pulse.beat();
+        frame
+    }))
 }
 
 fn paced(body: Incoming, pulse: Rc<Pulse>) -> Streamed {

@@ -28,6 +28,8 @@ use crate::ingress::message::{Client, MAX_HEAD_BYTES, MAX_HEADERS, Refusal, Requ
 const MAX_STREAMS: u32 = 250;
 /// How long a client that has gone quiet gets to see the GOAWAY.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// How long a refused request may go on sending its body.
+const LINGER: Duration = Duration::from_secs(2);
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 pub type Streamed = Pin<Box<dyn hyper::body::Body<Data = Bytes, Error = Error>>>;
@@ -71,9 +73,24 @@ pub async fn serve(Connection { worker, client, socket, timer, input, .. }: Conn
 
 async fn answer(session: Rc<Session>, request: http::Request<Incoming>) -> Result<Response<Streamed>, Infallible> {
     let (head, body) = request.into_parts();
+    let mut body = Some(body).filter(|body| !body.is_end_stream());
+    let response = respond(session, head, &mut body).await;
+    if let Some(unread) = body {
+        tokio::task::spawn_local(tokio::time::timeout(LINGER, discard(unread)));
+    }
+    Ok(response)
+}
+
+/// Dropping a body resets its stream, and curl 7.88 then reports the reset and not the answer before it.
+async fn discard(mut body: Incoming) {
+    while let Some(Ok(_)) = body.frame().await {}
+}
+
+/// Takes the body only to pass it on.
+async fn respond(session: Rc<Session>, head: Parts, body: &mut Option<Incoming>) -> Response<Streamed> {
     let cookies =
         head.headers.get_all(COOKIE).iter().map(|crumb| crumb.as_bytes()).collect::<Vec<_>>().join(&b"; "[..]);
-    let headers = as_http1(&head, &cookies, !body.is_end_stream());
+    let headers = as_http1(&head, &cookies, body.is_some());
     let target = head.uri.path_and_query().map_or("", |target| target.as_str());
     let request = match Request::new(head.method.as_str(), target, false, &headers) {
         Ok(_) if headers.len() > MAX_HEADERS => Err(Refusal::LARGE_HEAD),
@@ -81,7 +98,7 @@ async fn answer(session: Rc<Session>, request: http::Request<Incoming>) -> Resul
     };
     let request = match request {
         Ok(request) => request,
-        Err(refusal) => return Ok(refuse(&Call::unreadable(&session.worker, &session.client), &refusal)),
+        Err(refusal) => return refuse(&Call::unreadable(&session.worker, &session.client), &refusal),
     };
     let (mut call, verdict) = Call::admit(&session.worker, &session.client, &request);
     let pulse =
@@ -93,13 +110,13 @@ async fn answer(session: Rc<Session>, request: http::Request<Incoming>) -> Resul
         Ok(()) if grpc::is_grpc(&request) => Box::pin(grpc::forward(&mut call, client, &request, body, pulse)).await,
         Ok(()) => downgrade::forward(&mut call, client, &request, body, pulse).await,
     };
-    Ok(match answered {
+    match answered {
         Ok(response) => {
             call.status.set(response.status().as_u16());
             response.map(|body| counted(body, call))
         }
         Err(refusal) => refuse(&call, &refusal),
-    })
+    }
 }
 
 fn as_http1<'a>(head: &'a Parts, cookies: &'a [u8], has_body: bool) -> Vec<Header<'a>> {
