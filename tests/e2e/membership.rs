@@ -107,7 +107,7 @@ fn the_demo_spreads_its_example_stays_up_and_leaves_nothing() {
     let mut demo = Process::start(env!("CARGO_BIN_EXE_flotilla"), ["demo"]);
     demo.wait_until(|demo| demo.log().contains("Ctrl-C"));
     let log = demo.log();
-    assert!(log.contains("no pods run") && log.contains("6 replicas    4 replicas    2 replicas"), "{log}");
+    assert!(log.contains("no pods run") && log.contains("6 replicas   4 replicas   2 replicas"), "{log}");
     let kubeconfig =
         std::path::Path::new(log.lines().find_map(|line| line.trim().strip_prefix("export KUBECONFIG=")).unwrap());
     assert_eq!(Api::new(kubeconfig).kubectl(&["get", "clusters"]).ok().matches("True").count(), 2);

@@ -106,8 +106,10 @@ fn start(bug: Bug) -> (Target, AbortOnDropHandle<()>) {
     let (tasks, kept, sockets, leaked) = Default::default();
     let server = Arc::new(StandIn { bug, tasks, kept, sockets, leaked });
     let serving = async move {
+        let mut has_stopped = false;
         while let Ok((stream, _)) = listener.accept().await {
-            if bug != Bug::StopsAccepting || server.tasks.len() < 40 {
+            has_stopped |= bug == Bug::StopsAccepting && server.tasks.len() >= 40;
+            if !has_stopped {
                 server.tasks.spawn(server.clone().serve(tls.clone(), stream));
             }
         }
