@@ -22,6 +22,9 @@ use crate::client::{self, Client, Event};
 use crate::interpreter::ANY_KIND;
 use crate::queue::Queue;
 
+/// A page is held whole until each of its copies has had its turn, and twice while it is read.
+const PAGE_SIZE: usize = 100;
+
 pub struct Copies {
     member: Client,
     hub: Arc<str>,
@@ -134,7 +137,8 @@ impl Copies {
         let start = |path: &String| {
             let kind = Arc::new(Mutex::new(Kind { name: api.kind.clone(), ..Kind::default() }));
             let follow = self.member.follow(&format!("{path}?labelSelector={}%3Dtrue", client::escape(MANAGED_LABEL)));
-            let watching = watch(follow, Arc::downgrade(&kind), self.hub.clone(), self.queue.clone());
+            let watching =
+                watch(follow.in_pages_of(PAGE_SIZE), Arc::downgrade(&kind), self.hub.clone(), self.queue.clone());
             kind.lock().watch = Some(AbortOnDropHandle::new(tokio::spawn(watching)));
             kind
         };

@@ -113,7 +113,7 @@ pub fn compacting(rig: &mut Rig) {
     let is_copies = |call: &Call| call.path == "/api/v1/configmaps";
     meddler.before(move |call| {
         if is_copies(call) {
-            call.query = call.query.replace("limit=500", "limit=2");
+            call.query = call.query.replace("limit=100", "limit=2");
         }
         if call.parameter("continue").is_some() { Before::Answer(Answer::status(410, "Expired")) } else { Before::Pass }
     });
