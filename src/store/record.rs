@@ -56,17 +56,18 @@ pub(super) struct Row {
 /// Turns stored records into objects.
 pub(super) struct Reader<'a> {
     keyring: &'a Keyring,
+    previous: Option<ObjectKey>,
     /// Writes that bring what was read under the current encryption key.
     pub stale: Vec<Write>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(keyring: &'a Keyring) -> Self {
-        Self { keyring, stale: Vec::new() }
+        Self { keyring, previous: None, stale: Vec::new() }
     }
 
     pub fn read(&mut self, path: &str, revision: Revision, stored: &[u8]) -> anyhow::Result<Arc<Object>> {
-        let key = key(path)?;
+        let key = self.shared(key(path)?);
         let (json, is_stale) = self.keyring.open(&key, path, stored)?;
         let object = Object::new(key.clone(), revision, &json)
             .with_context(|| format!("the stored object {path} is damaged"))?;
@@ -75,6 +76,17 @@ impl<'a> Reader<'a> {
             self.stale.push(Write { key, expected: Some(revision), value });
         }
         Ok(Arc::new(object))
+    }
+
+    /// Records come sorted, so neighbours can share their strings. A lookup then finds those in the processor's cache.
+    fn shared(&mut self, mut key: ObjectKey) -> ObjectKey {
+        if let Some(previous) = self.previous.take().filter(|previous| previous.collection == key.collection) {
+            key.collection = previous.collection;
+            if previous.namespace == key.namespace {
+                key.namespace = previous.namespace;
+            }
+        }
+        self.previous.insert(key).clone()
     }
 }
 
