@@ -1,7 +1,7 @@
 //! One Deployment in a namespace of its own, whose changes are timed until its last member has them.
 //!
-//! Changes are numbered in `minReadySeconds`, and sent on the clock whether or not earlier ones have arrived. One that
-//! was overtaken has arrived with its successor.
+//! Changes are numbered in `minReadySeconds`. Each is sent a pause after the hub has answered the last, whether or not
+//! that has arrived. One that was overtaken has arrived with its successor.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use crate::fleet::{self, COPIES, Fleet};
 use crate::hub::Hub;
 
 pub const NAME: &str = "probe";
-const PERIOD: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Probe {
     latest: usize,
@@ -56,17 +56,17 @@ impl Probe {
     ) -> Result<Vec<Duration>> {
         let (has_ended, mut sent) = (std::cell::Cell::new(false), Vec::new());
         let changes = async {
-            let mut clock = tokio::time::interval(PERIOD);
             while !has_ended.get() {
-                sent.push((self.latest + 1, clock.tick().await.into_std()));
+                sent.push((self.latest + 1, Instant::now()));
                 self.change(hub).await?;
+                tokio::time::sleep(PAUSE).await;
             }
             Ok(())
         };
         tokio::try_join!(changes, load.inspect(|_| has_ended.set(true)))?;
         let mut latencies = Vec::new();
-        for (change, due) in sent {
-            latencies.push(arrival(fleet, change).await - due);
+        for (change, at) in sent {
+            latencies.push(arrival(fleet, change).await - at);
         }
         latencies.sort_unstable();
         Ok(latencies)
