@@ -137,7 +137,9 @@ async fn a_crowd_of_watches_gets_one_change_at_once_and_those_on_its_heels_in_a_
     write(&cache, key("a/1"), Some(1));
     all_get(&[]);
     write(&cache, key("a/1"), Some(2));
-    tokio::time::advance(std::time::Duration::from_millis(10)).await;
+    tokio::time::advance(std::time::Duration::from_millis(49)).await;
+    all_get(&[]);
+    tokio::time::advance(std::time::Duration::from_millis(1)).await;
     all_get(&[2, 3]);
 }
 

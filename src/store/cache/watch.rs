@@ -14,9 +14,10 @@ const BATCH_CHANGES: usize = 128;
 /// A batch ends with the change that takes it past this size.
 const BATCH_BYTES: usize = 256 << 10;
 /// Watches that are woken in a crowd then rest, this long for each of them, and take the next changes in one batch.
-/// Otherwise waking them all for each write would leave no time for the writes.
-const REST_FOR_EACH: Duration = Duration::from_micros(10);
-const LONGEST_REST: Duration = Duration::from_millis(100);
+/// Otherwise waking them all for each write would leave no time for the writes. So the rest must outlast the sending,
+/// which takes some 30 µs for each.
+const REST_FOR_EACH: Duration = Duration::from_micros(50);
+const LONGEST_REST: Duration = Duration::from_millis(250);
 const CROWD: usize = 100;
 
 pub struct Watch {
