@@ -37,7 +37,7 @@ impl Probe {
 
     pub async fn change(&mut self, hub: &Hub) -> Result<()> {
         self.latest += 1;
-        let patch = json!({"spec": {"minReadySeconds": self.latest}});
+        let patch = json!({"spec": {"minReadySeconds": self.latest, "progressDeadlineSeconds": self.latest + 1}});
         hub.client.patch(&object_path("apps/v1", "deployments", NAME, NAME), MERGE_PATCH, &patch).await?;
         Ok(())
     }
