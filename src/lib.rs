@@ -18,7 +18,7 @@ pub mod pki;
 mod pull;
 pub mod queue;
 pub mod registry;
-pub mod scheduler;
+
 mod search;
 pub mod server;
 pub mod store;
@@ -26,4 +26,5 @@ pub mod store;
 pub use flotilla_api as api;
 pub use flotilla_client as client;
 use flotilla_metrics as metrics;
+pub use flotilla_scheduler as scheduler;
 use flotilla_traffic::{ingress, proxy};

@@ -2,9 +2,9 @@
 
 use super::score::Candidate;
 use super::{Member, Request};
-use crate::api::karmada::binding::TargetCluster;
-use crate::api::karmada::placement::{ClusterAffinityTerm, SpreadConstraint};
-use crate::api::karmada::taint::Taint;
+use flotilla_api::karmada::binding::TargetCluster;
+use flotilla_api::karmada::placement::{ClusterAffinityTerm, SpreadConstraint};
+use flotilla_api::karmada::taint::Taint;
 
 pub struct Decision<'a> {
     pub(super) request: Request<'a>,

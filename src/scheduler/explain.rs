@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Member;
 use super::decision::{Attempt, Decision, Dropped, Failure, Split};
 use super::score::{Candidate, Room, total};
-use crate::api::karmada::placement::{ClusterAffinity, Mismatch, SpreadConstraint, Strategy};
+use flotilla_api::karmada::placement::{ClusterAffinity, Mismatch, SpreadConstraint, Strategy};
 
 /// Kubernetes allows a condition's message twice this.
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;

@@ -8,9 +8,9 @@ use super::decision::Dropped;
 use super::score::Candidate;
 use super::select::group_names;
 use super::{Member, Request};
-use crate::api::karmada::binding::TargetCluster;
-use crate::api::karmada::placement::ClusterAffinityTerm;
-use crate::api::karmada::taint;
+use flotilla_api::karmada::binding::TargetCluster;
+use flotilla_api::karmada::placement::ClusterAffinityTerm;
+use flotilla_api::karmada::taint;
 
 /// Splits the clusters that the affinity matches into those that pass and those that don't, both in name order.
 pub(super) fn filter<'a>(

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::Member;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::placement::ClusterAffinity;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::placement::ClusterAffinity;
 
 #[derive(Clone, Default)]
 pub struct Fleet {

@@ -7,7 +7,7 @@ use super::Request;
 use super::decision::Failure;
 use super::score::Candidate;
 use super::select::{Limits, group_names};
-use crate::api::karmada::placement::{SpreadConstraint, Strategy};
+use flotilla_api::karmada::placement::{SpreadConstraint, Strategy};
 
 struct Group<'a> {
     name: &'a str,

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::api::condition;
-use crate::api::karmada::cluster::{Cluster, READY};
-use crate::api::karmada::resources::Amounts;
+use flotilla_api::condition;
+use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::karmada::resources::Amounts;
 
 /// One cluster, with its status digested.
 pub struct Member {

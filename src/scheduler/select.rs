@@ -3,7 +3,7 @@
 use super::decision::Failure;
 use super::score::{self, Candidate, total};
 use super::{Member, Request, groups, search};
-use crate::api::karmada::placement::{Placement, SpreadConstraint, Strategy};
+use flotilla_api::karmada::placement::{Placement, SpreadConstraint, Strategy};
 
 /// A placement's spread constraints: how many clusters, and how many groups of each other sort.
 pub(super) struct Spread<'a> {

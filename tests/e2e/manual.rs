@@ -55,7 +55,7 @@ fn imports_point_one_way_and_the_table_of_modules_lists_them() {
         }
         real.retain(|used| ![module, "api", "metrics"].contains(&used.as_str()));
         match table.iter().find(|(name, _)| name == module).map(|(_, listed)| listed) {
-            _ if ["lib", "main", "cli"].contains(&module) => {}
+            _ if ["lib", "main", "cli"].contains(&module) || path.join("Cargo.toml").exists() => {}
             Some(listed) if *listed == real => {}
             listed => faults.push(format!("{module} uses {real:?}, and its row has {listed:?}")),
         }

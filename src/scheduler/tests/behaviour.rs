@@ -1,7 +1,7 @@
 //! What the recorded decisions do not cover: changes to the fleet, and our differences from Karmada.
 
 use super::*;
-use crate::api::condition::Condition;
+use flotilla_api::condition::Condition;
 
 fn plain(rooms: &[(&str, u32)]) -> Vec<Cluster> {
     rooms.iter().map(|(name, room)| cluster(name, *room, json!({}))).collect()

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::api::karmada::cluster::Cluster;
+use flotilla_api::karmada::cluster::Cluster;
 
 type Shares = BTreeMap<String, i32>;
 

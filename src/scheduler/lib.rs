@@ -19,15 +19,15 @@ mod webster;
 
 use std::sync::LazyLock;
 
-use crate::api::karmada::binding::{APPLIED_PLACEMENT, ORPHANED, ResourceBinding, ResourceBindingSpec};
-use crate::api::karmada::demand::Demand;
-use crate::api::karmada::placement::{ClusterAffinity, ClusterAffinityTerm, Placement, Strategy};
-use crate::api::karmada::resources::Amounts;
-use crate::api::time;
 pub use decision::Decision;
 use decision::{Attempt, Failure, Split};
 pub use explain::{ClusterReport, Explanation};
 pub use fleet::Fleet;
+use flotilla_api::karmada::binding::{APPLIED_PLACEMENT, ORPHANED, ResourceBinding, ResourceBindingSpec};
+use flotilla_api::karmada::demand::Demand;
+use flotilla_api::karmada::placement::{ClusterAffinity, ClusterAffinityTerm, Placement, Strategy};
+use flotilla_api::karmada::resources::Amounts;
+use flotilla_api::time;
 pub use member::Member;
 use score::Candidate;
 use select::Spread;
