@@ -26,5 +26,6 @@ pub mod store;
 pub use flotilla_api as api;
 pub use flotilla_client as client;
 use flotilla_metrics as metrics;
+pub use flotilla_plan as plan;
 pub use flotilla_scheduler as scheduler;
 use flotilla_traffic::{ingress, proxy};

@@ -15,6 +15,7 @@ use super::mark::{self, KEEP, Mark};
 use super::{Agent, Hub, adopt, drift, send};
 use crate::api::error::ApiError;
 use crate::api::json::{self, Json};
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::DriftPolicy;
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::object::Object;
@@ -132,6 +133,7 @@ impl<H: Hub> Agent<H> {
 
     async fn create(&self, turn: Turn<'_>, wanted: &str) -> Result<Outcome, ApiError> {
         let mut desired = turn.manifest.clone();
+        self.interpreter.prepare(&mut desired);
         Mark { revision: turn.object.revision, digest: wanted }.write(&mut desired, self.hub.id(), &turn.object.key);
         self.conclude(wanted, send::send(&self.member, turn.address, desired, None).await, None)
     }
@@ -158,7 +160,7 @@ impl<H: Hub> Agent<H> {
             return Ok(Outcome::new(wanted, Some(live).filter(|_| is_ours)).refused(why, Duration::ZERO));
         }
         let in_step = mark.as_ref().filter(|mark| mark.digest == wanted).map(|mark| mark.revision);
-        let keep = mark::is_container(&live) && (!is_ours || live.annotation(KEEP).is_some());
+        let keep = Identity::of_manifest(&live).is_container() && (!is_ours || live.annotation(KEEP).is_some());
         let was_seen = settled.manifest_digest == wanted && settled.uid == live.text(&["metadata", "uid"]);
         let held_digest = match turn.work.spec.drift_policy {
             DriftPolicy::Mend => None,

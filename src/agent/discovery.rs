@@ -40,9 +40,17 @@ pub struct Apis([Root; 2]);
 struct Root {
     etag: Option<HeaderValue>,
     /// By `apiVersion`, then by kind.
-    served: BTreeMap<String, BTreeMap<String, (String, bool)>>,
+    served: BTreeMap<String, BTreeMap<String, Served>>,
     /// The versions whose server did not answer. They keep what they were last known to serve.
     silent: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+struct Served {
+    plural: String,
+    namespaced: bool,
+    /// Whether it has objects that last, as a review or a metric has not.
+    is_stored: bool,
 }
 
 impl Apis {
@@ -62,7 +70,8 @@ impl Apis {
     }
 
     pub fn find(&self, api_version: &str, kind: &str) -> Option<Api> {
-        let (plural, namespaced) = self.0.iter().find_map(|root| root.served.get(api_version)?.get(kind))?.clone();
+        let Served { plural, namespaced, .. } =
+            self.0.iter().find_map(|root| root.served.get(api_version)?.get(kind))?.clone();
         Some(Api { api_version: api_version.into(), kind: kind.into(), plural, namespaced })
     }
 
@@ -79,13 +88,24 @@ impl Apis {
         }
     }
 
+    /// Each kind that has objects which last, in one of its versions.
+    pub fn stored(&self) -> Vec<Api> {
+        let mut kinds = BTreeMap::new();
+        for (api_version, served) in self.0.iter().flat_map(|root| &root.served) {
+            for (kind, _) in served.iter().filter(|(_, served)| served.is_stored) {
+                kinds.entry((group_and_version(api_version).0, kind)).or_insert_with(|| self.find(api_version, kind));
+            }
+        }
+        kinds.into_values().flatten().collect()
+    }
+
     /// Whether the member serves, or may serve, the collection at `path`.
     pub fn may_serve(&self, path: &str) -> bool {
         let Some((api_version, plural)) = path.splitn(3, '/').nth(2).and_then(|rest| rest.rsplit_once('/')) else {
             return false;
         };
         let serves = |root: &Root| {
-            root.served.get(api_version).is_some_and(|kinds| kinds.values().any(|(name, _)| name == plural))
+            root.served.get(api_version).is_some_and(|kinds| kinds.values().any(|kind| kind.plural == plural))
         };
         self.0.iter().any(|root| root.silent.contains(api_version) || serves(root))
     }
@@ -95,11 +115,11 @@ impl Apis {
     }
 
     pub fn enablements(&self) -> Vec<APIEnablement> {
-        let enablement = |(group_version, kinds): (&String, &BTreeMap<String, (String, bool)>)| APIEnablement {
+        let enablement = |(group_version, kinds): (&String, &BTreeMap<String, Served>)| APIEnablement {
             group_version: group_version.clone(),
             resources: kinds
                 .iter()
-                .map(|(kind, (name, _))| APIResource { name: name.clone(), kind: kind.clone() })
+                .map(|(kind, served)| APIResource { name: served.plural.clone(), kind: kind.clone() })
                 .collect(),
         };
         self.0.iter().flat_map(|root| &root.served).map(enablement).collect()
@@ -178,7 +198,10 @@ impl Root {
     fn add(&mut self, api_version: &str, kind: &str, plural: &str, namespaced: bool, verbs: &[Value]) {
         let is_taken = self.served.get(api_version).is_some_and(|kinds| kinds.contains_key(kind));
         if !kind.is_empty() && (!is_taken || verbs.iter().any(|verb| verb == "list")) {
-            self.served.entry(api_version.into()).or_default().insert(kind.into(), (plural.into(), namespaced));
+            let is_stored =
+                verbs.is_empty() || ["list", "delete"].iter().all(|wanted| verbs.iter().any(|it| it == wanted));
+            let served = Served { plural: plural.into(), namespaced, is_stored };
+            self.served.entry(api_version.into()).or_default().insert(kind.into(), served);
         }
     }
 }

@@ -45,10 +45,9 @@ impl<'a> Mark<'a> {
     }
 }
 
-/// Whether deleting this kind takes other objects with it.
-pub fn is_container(object: &Value) -> bool {
-    let kind = (object.text(&["apiVersion"]), object.text(&["kind"]));
-    matches!(kind, ("v1", "Namespace") | ("apiextensions.k8s.io/v1", "CustomResourceDefinition"))
+/// Whether the hub with this ID made or adopted `live`.
+pub fn is_marked_by(live: &Value, hub: &str) -> bool {
+    live.annotation(APPLIED).and_then(|mark| mark.split_once('/')).is_some_and(|(by, _)| by == hub)
 }
 
 /// The merge patch that takes the control plane's labels and annotations off `live`.

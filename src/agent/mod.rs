@@ -30,6 +30,7 @@ pub use self::difference::{Difference, differences};
 pub use self::discovery::Apis;
 pub use self::endings::Endings;
 pub use self::health::not_ready;
+pub use self::mark::{is_marked_by, removal as without_marks};
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::ClusterStatus;
 pub use crate::api::karmada::cluster::Thresholds;

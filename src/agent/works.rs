@@ -11,11 +11,10 @@ use super::{Agent, Hub, drift, exports};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
-use crate::api::karmada::work::{APPLIED, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
+use crate::api::karmada::work::{APPLIED, Health, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
 use crate::api::resource::group_and_version;
 use crate::api::time;
 use crate::client;
-use crate::interpreter::Health;
 
 const DISPATCHING: &str = "Dispatching";
 /// For so long a new Work may wait for its namespace or its CRD without that being news.

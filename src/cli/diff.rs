@@ -14,11 +14,14 @@ use super::forecast::{Options, as_cached};
 use super::membership::CLUSTERS;
 use super::output::title;
 use crate::agent::{Difference, differences};
+use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ObjectReference;
+use crate::api::karmada::cluster::Cluster;
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::work::Work;
 use crate::api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS, execution_namespace};
 use crate::client::{Client, collection_path, escape, object_path};
-use crate::controllers::links::Identity;
 use crate::interpreter::Interpreter;
 
 const READS_AT_ONCE: usize = 16;
@@ -68,7 +71,7 @@ enum Finding {
 }
 
 #[derive(Serialize)]
-struct Report(Vec<Comparison>);
+pub struct Report(Vec<Comparison>);
 
 pub async fn run(args: Args) -> Result<()> {
     let mut hub = Bindings::connect(&args.options).await?;
@@ -101,6 +104,34 @@ pub async fn run(args: Args) -> Result<()> {
     ensure!(unknown == 0, "{unknown} of {all} copies could not be compared, and {differing} differ");
     ensure!(differing == 0, "{differing} of {all} copies differ");
     printed
+}
+
+/// Compares each of a cluster's Works that is to stay, also those that no binding made.
+pub async fn of_works(hub: &Client, cluster: &Cluster, works: &[Work]) -> Result<Report> {
+    let (interpreter, name) = (&interpreter(hub).await?, &cluster.metadata.name);
+    let staying = works.iter().filter(|work| work.metadata.deletion_timestamp.is_none() && work.kept().is_none());
+    let compared =
+        futures::stream::iter(staying.flat_map(|work| &work.spec.workload.manifests)).map(async |manifest| {
+            let (api_version, object) = (manifest.text(&["apiVersion"]), Identity::of_manifest(manifest));
+            let served = cluster.status.api_enablements.iter().filter(|api| api.group_version == api_version);
+            let found = async {
+                let Some(resource) = served.flat_map(|api| &api.resources).find(|it| it.kind == object.kind) else {
+                    return Ok(Finding::Missing);
+                };
+                let path = object_path(api_version, &resource.name, object.namespace, object.name);
+                find(interpreter, manifest, hub.find(&format!("{CLUSTERS}/{}/proxy{path}", escape(name))).await).await
+            };
+            let finding = found.await.unwrap_or_else(|error| Finding::Unknown { error: format!("{error:#}") });
+            let (kind, namespace) = (object.kind.into(), object.namespace.into());
+            Comparison { kind, namespace, name: object.name.into(), cluster: name.clone(), finding }
+        });
+    Ok(Report(compared.buffered(READS_AT_ONCE).collect().await))
+}
+
+impl Report {
+    pub fn is_complete(&self) -> bool {
+        !self.0.iter().any(|one| matches!(one.finding, Finding::Unknown { .. }))
+    }
 }
 
 /// With the hub's scripts and CRDs, since they say which fields a member owns. A caller who may not read them sees
@@ -136,6 +167,10 @@ async fn compare(
     let (work, live) = futures::join!(hub.find(&work), hub.find(&copy));
     let work = work.context("cannot read its Work")?.unwrap_or_default();
     let manifest = work.items(&["spec", "workload", "manifests"]).first().context("the hub has not sent it yet")?;
+    find(interpreter, manifest, live).await
+}
+
+async fn find(interpreter: &Interpreter, manifest: &Value, live: Result<Option<Value>, ApiError>) -> Result<Finding> {
     let Some(live) = live.context("cannot read the member")? else { return Ok(Finding::Missing) };
     let differences = differences(interpreter, manifest, &live).await?;
     Ok(if differences.is_empty() { Finding::Same } else { Finding::Differs { differences } })

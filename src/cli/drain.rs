@@ -7,22 +7,25 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::console::say;
 use super::duration;
-use super::membership::CLUSTERS;
+use super::forecast::removals::{self, work_name, would};
+use super::output::printable;
 use super::taint::{Target, apply};
 use crate::api::condition;
 use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::cluster::{Cluster, READY};
+use crate::api::karmada::cluster::Cluster;
+use crate::api::karmada::eviction::BLOCKED;
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::{Hold, LEAVE_VOLUMES};
 use crate::api::karmada::taint::{DRAIN, NO_EXECUTE, NO_SCHEDULE, Taint, UNSCHEDULABLE};
 use crate::api::karmada::work::Work;
-use crate::api::well_known::execution_namespace;
-use crate::client::{Client, collection_path};
-use crate::controllers::failover::BLOCKED;
-use crate::controllers::links::Identity;
+use crate::client::Client;
+use crate::plan::forecast::forecast;
+use crate::plan::moves::{self, VOLUME_BOUND};
+use crate::plan::removal::Verdict;
 use crate::scheduler;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -38,6 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
     timeout: Duration,
 
+    /// Also move the workloads that have data here. They start on empty volumes, and the old ones are left behind
+    #[arg(long)]
+    leave_volumes: bool,
+
     #[command(flatten)]
     target: Target,
 }
@@ -45,28 +52,43 @@ pub struct Args {
 #[derive(PartialEq)]
 enum Stage {
     Leaving(String),
-    Staying(&'static str),
+    Staying(String),
+    /// It stays until a person decides otherwise.
+    Tied(String),
 }
 
-pub async fn run(Args { timeout, target }: Args) -> Result<()> {
+pub async fn run(Args { timeout, leave_volumes, target }: Args) -> Result<()> {
     let (hub, name, began) = (target.hub.connect().await?, &target.name, Instant::now());
-    let words = [format!("{UNSCHEDULABLE}:{NO_SCHEDULE}"), format!("{DRAIN}:{NO_EXECUTE}")];
-    target.edit(&hub, "draining", |taints| words.iter().try_for_each(|word| apply(taints, word, true))).await?;
+    let drain = |cluster: &mut Cluster| {
+        let annotations = &mut cluster.metadata.annotations;
+        annotations.remove(LEAVE_VOLUMES);
+        annotations.extend(leave_volumes.then(|| (LEAVE_VOLUMES.into(), "true".into())));
+        let words = [format!("{UNSCHEDULABLE}:{NO_SCHEDULE}"), format!("{DRAIN}:{NO_EXECUTE}")];
+        words.iter().try_for_each(|word| apply(&mut cluster.spec.taints, word, true))
+    };
+    let drained = target.edit(&hub, "draining", drain).await?;
     let mut shown = BTreeMap::<String, Stage>::new();
     loop {
-        let stages = stages(&hub, name).await?;
-        let left = stages.values().filter(|stage| matches!(stage, Stage::Leaving(_))).count();
+        let stages = stages(&hub, name, target.dry_run.then_some(&drained)).await?;
+        let count = |is_it: fn(&Stage) -> bool| stages.values().filter(|stage| is_it(stage)).count();
+        let (left, tied) = (count(|it| matches!(it, Stage::Leaving(_))), count(|it| matches!(it, Stage::Tied(_))));
         for gone in shown.keys().filter(|workload| !stages.contains_key(*workload)) {
             say(format_args!("[{left} to go] {gone} has moved"));
         }
         for (workload, stage) in stages.iter().filter(|(workload, stage)| shown.get(*workload) != Some(*stage)) {
             match stage {
-                Stage::Leaving(how) => say(format_args!("[{left} to go] {workload} {how}")),
-                Stage::Staying(why) => say(format_args!("[{left} to go] {workload} stays: {why}")),
+                Stage::Leaving(how) => say(printable(&format!("[{left} to go] {workload} {how}"))),
+                Stage::Staying(why) | Stage::Tied(why) => {
+                    say(printable(&format!("[{left} to go] {workload} stays: {why}")))
+                }
             }
         }
         if target.dry_run {
             return Ok(());
+        } else if left == 0 && tied > 0 {
+            bail!(
+                "{tied} still in {name}, with data. To start them on empty volumes, drain again with --leave-volumes"
+            );
         } else if left == 0 {
             let but = if stages.is_empty() { String::new() } else { format!(", but for {} that stay", stages.len()) };
             return Ok(writeln!(io::stdout(), "cluster {name} is drained{but}")?);
@@ -78,52 +100,59 @@ pub async fn run(Args { timeout, target }: Args) -> Result<()> {
     }
 }
 
-/// By workload, for those that are still in the cluster. Dependencies follow their workloads, and are left out.
-async fn stages(hub: &Client, name: &str) -> Result<BTreeMap<String, Stage>> {
-    let mut bindings: Vec<ResourceBinding> = list(hub, "v1alpha2", "resourcebindings", "").await?;
-    bindings.extend(list::<ResourceBinding>(hub, "v1alpha2", "clusterresourcebindings", "").await?);
-    let works: Vec<Work> = list(hub, "v1alpha1", "works", &execution_namespace(name)).await?;
-    let works: BTreeMap<_, _> = works.iter().map(|work| (&work.metadata.name, work)).collect();
-    let cluster: Cluster = serde_json::from_value(hub.get(&format!("{CLUSTERS}/{name}")).await?)?;
-    let is_ready = condition::holds(&cluster.status.conditions, READY);
-    let staged = bindings.iter().filter(|binding| binding.spec.placement.is_some()).filter_map(|binding| {
-        let resource = &binding.spec.resource;
-        let has_work = works.contains_key(&Identity::of(resource).work_name());
-        let title =
-            format!("{} {}", resource.kind, format!("{}/{}", resource.namespace, resource.name).trim_matches('/'));
-        Some((title, stage(binding, name, has_work, is_ready)?))
+/// By template, for those that are still in the cluster. In a dry run, that is taken to be as `imagined`.
+async fn stages(hub: &Client, name: &str, imagined: Option<&Cluster>) -> Result<BTreeMap<String, Stage>> {
+    let as_imagined = |cluster: Cluster| imagined.filter(|_| cluster.metadata.name == name).cloned().unwrap_or(cluster);
+    let fleet = removals::clusters(hub).await?.into_iter().map(as_imagined).collect();
+    let world = removals::world(fleet, removals::works(hub, imagined.is_none().then_some(name), "").await?);
+    let before = removals::bindings_in(hub, &world, name).await?;
+    let mut after = before.clone();
+    let outlook = forecast(world.clone(), &mut after);
+    let is_down = world.fleet.get(name).is_none_or(|member| member.is_down());
+    let staged = before.iter().zip(&after).filter_map(|(now, then)| {
+        let own = work_name(now);
+        let (work, verdict) = (world.work(name, &own), outlook.verdicts.get(&own).and_then(|all| all.get(name)));
+        let stage = match (work, verdict) {
+            // A member that is down is cleaned when it returns.
+            (Some(work), _) if work.metadata.deletion_timestamp.is_some() && now.spec.task_of(name).is_none() => {
+                (!is_down).then(|| Stage::Leaving("is being removed".into()))?
+            }
+            (_, Some(Verdict::Keep(kept))) if stays_for_good(kept.hold) => Stage::Staying(kept.message.clone()),
+            (_, Some(Verdict::Stay)) => staying(then, name, outlook.moves.get(&own)),
+            (_, Some(verdict)) if imagined.is_some() => Stage::Leaving(would(verdict, then)),
+            (work, _) => Stage::Leaving(progress(now, work)),
+        };
+        Some((Identity::of(&now.spec.resource).to_string(), stage))
     });
     Ok(staged.collect())
 }
 
-fn stage(binding: &ResourceBinding, name: &str, has_work: bool, is_ready: bool) -> Option<Stage> {
-    let spec = &binding.spec;
-    let is_placed = spec.clusters.iter().any(|target| target.name == name);
-    let task = spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == name);
-    if !is_placed && task.is_none() {
-        let is_required = spec.required_by.iter().flat_map(|by| &by.clusters).any(|target| target.name == name);
-        // A member that is down is cleaned when it returns.
-        return (has_work && is_ready && !is_required).then(|| Stage::Leaving("is being removed".into()));
-    }
-    let drain = Taint { key: DRAIN.into(), effect: NO_EXECUTE.into(), ..Taint::default() };
-    let blocked = condition::find(&binding.status.conditions, BLOCKED);
-    Some(if let Some(why) = scheduler::why_skipped(binding) {
-        Stage::Staying(why)
-    } else if is_placed && drain.evicts_after(&spec.placement.as_ref()?.cluster_tolerations).is_none() {
-        Stage::Staying("its policy tolerates the drain")
-    } else if task.is_some_and(|task| task.suppress_deletion == Some(true)) {
-        Stage::Staying("its eviction task has suppressDeletion")
-    } else if let Some(blocked) = blocked {
-        Stage::Leaving(format!("is blocked: {}", blocked.message))
-    } else if is_placed {
-        Stage::Leaving("is to be evicted".into())
-    } else {
-        let targets: Vec<_> = spec.clusters.iter().map(|target| &*target.name).collect();
-        Stage::Leaving(format!("waits to be healthy in {}", targets.join(", ")))
-    })
+fn stays_for_good(hold: Hold) -> bool {
+    matches!(hold, Hold::Volume | Hold::InUse | Hold::Suppressed | Hold::Orphaned)
 }
 
-async fn list<T: DeserializeOwned>(hub: &Client, version: &str, plural: &str, namespace: &str) -> Result<Vec<T>> {
-    let mut list = hub.get(&collection_path(&format!("work.karmada.io/{version}"), plural, namespace)).await?;
-    Ok(serde_json::from_value(list["items"].take())?)
+/// For a copy that the planner leaves where it is.
+fn staying(binding: &ResourceBinding, cluster: &str, plan: Option<&moves::Plan>) -> Stage {
+    let (spec, drain) = (&binding.spec, Taint { key: DRAIN.into(), effect: NO_EXECUTE.into(), ..Taint::default() });
+    let tolerates = spec.placement.as_ref().is_some_and(|it| drain.evicts_after(&it.cluster_tolerations).is_none());
+    let why = match (scheduler::why_skipped(binding), plan.and_then(|plan| plan.blocked.as_ref())) {
+        _ if spec.clusters.iter().all(|target| target.name != cluster) => "a workload that is still there needs it",
+        (Some(why), _) => why,
+        _ if tolerates => "its policy tolerates the drain",
+        _ if plan.is_some_and(moves::Plan::has_finished) => "it has finished, and must not run again",
+        (_, Some((VOLUME_BOUND, why))) => return Stage::Tied(why.clone()),
+        (_, Some((_, why))) => return Stage::Leaving(format!("is blocked: {why}")),
+        _ => return Stage::Leaving("is to be evicted".into()),
+    };
+    Stage::Staying(why.into())
+}
+
+/// How far the hub has come with a copy that is to leave.
+fn progress(binding: &ResourceBinding, work: Option<&Work>) -> String {
+    match (condition::find(&binding.status.conditions, BLOCKED), work.and_then(Work::kept)) {
+        (Some(blocked), _) => format!("is blocked: {}", blocked.message),
+        (_, Some(kept)) => format!("waits: {}", kept.message),
+        _ if work.is_some_and(|work| work.metadata.deletion_timestamp.is_some()) => "is being removed".into(),
+        _ => "is to be evicted".into(),
+    }
 }

@@ -8,6 +8,7 @@ mod adoption;
 mod agent;
 mod allocator;
 mod apply;
+mod approve;
 mod backup;
 mod certs;
 mod clusters;
@@ -46,6 +47,7 @@ mod promote;
 mod proxy;
 mod prune;
 mod register;
+mod removals;
 mod restore;
 mod rollout;
 mod serve;
@@ -110,6 +112,8 @@ enum Command {
     Migrate(Box<migrate::Args>),
     Promote(Box<promote::Args>),
     Apply(apply::Args),
+    Removals(removals::Args),
+    Approve(approve::Args),
     Prune(prune::Args),
     Explain(explain::Args),
     Plan(plan::Args),
@@ -151,6 +155,8 @@ impl Command {
             Self::Migrate(args) => migrate::run(*args).await,
             Self::Promote(args) => promote::run(*args).await,
             Self::Apply(args) => apply::run(args).await,
+            Self::Removals(args) => removals::run(args).await,
+            Self::Approve(args) => approve::run(args).await,
             Self::Prune(args) => prune::run(args).await,
             Self::Completion(args) => completion::run(args, commands()),
             Self::Explain(args) => explain::run(args).await,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::flag_file;
+use super::output::counted;
 use super::storage::Storage;
 use crate::store::{Backup, Restore};
 
@@ -47,8 +48,12 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(path) = restored.set_aside {
         writeln!(out, "The former database is now {}.", path.display())?;
     }
-    for work in restored.spared {
-        writeln!(out, "{work} was being deleted then. What the member has under its name now will stay there.")?;
+    if restored.spared > 0 {
+        let copies = counted(restored.spared, "copy was", "copies were");
+        writeln!(out, "{copies} being deleted then. What the members have under those names now will stay there.")?;
+    }
+    if restored.held > 0 {
+        writeln!(out, "The hub will change nothing in any member. Start it, and then run `flotilla approve`.")?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use super::console::{Mistake, say};
 use super::hub::HubFlags;
 use super::membership::{self, CLUSTERS};
 use crate::api::karmada::cluster::Cluster;
+use crate::api::karmada::removal::LEAVE_VOLUMES;
 use crate::api::karmada::taint::{DRAIN, NO_EXECUTE, NO_SCHEDULE, Taint, UNSCHEDULABLE};
 use crate::api::selector::{is_label_key, is_label_value};
 use crate::client::{Client, MERGE_PATCH};
@@ -64,44 +65,50 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let name = membership::cluster_name(&words[0]).map_err(|why| Mistake(format!("{}: {why}", words[0])))?;
     let target = Target { name, dry_run: args.dry_run, hub: args.hub };
-    let change = |taints: &mut Vec<Taint>| words[1..].iter().try_for_each(|word| apply(taints, word, args.overwrite));
+    let change = |cluster: &mut Cluster| {
+        words[1..].iter().try_for_each(|word| apply(&mut cluster.spec.taints, word, args.overwrite))
+    };
     let verb = if words[1..].iter().all(|word| word.ends_with('-')) { "untainted" } else { "tainted" };
-    target.edit(&target.hub.connect().await?, verb, change).await
+    target.edit(&target.hub.connect().await?, verb, change).await.map(drop)
 }
 
 pub async fn cordon(target: Target) -> Result<()> {
-    let change = |taints: &mut Vec<Taint>| apply(taints, &format!("{UNSCHEDULABLE}:{NO_SCHEDULE}"), true);
-    target.edit(&target.hub.connect().await?, "cordoned", change).await
+    let change =
+        |cluster: &mut Cluster| apply(&mut cluster.spec.taints, &format!("{UNSCHEDULABLE}:{NO_SCHEDULE}"), true);
+    target.edit(&target.hub.connect().await?, "cordoned", change).await.map(drop)
 }
 
 pub async fn uncordon(target: Target) -> Result<()> {
-    let change = |taints: &mut Vec<Taint>| {
-        taints.retain(|taint| taint.key != UNSCHEDULABLE && taint.key != DRAIN);
+    let change = |cluster: &mut Cluster| {
+        cluster.metadata.annotations.remove(LEAVE_VOLUMES);
+        cluster.spec.taints.retain(|taint| taint.key != UNSCHEDULABLE && taint.key != DRAIN);
         Ok(())
     };
-    target.edit(&target.hub.connect().await?, "uncordoned", change).await
+    target.edit(&target.hub.connect().await?, "uncordoned", change).await.map(drop)
 }
 
 impl Target {
-    /// Changes the cluster's taints, and says that it is now `done`.
-    pub async fn edit(&self, hub: &Client, done: &str, change: impl Fn(&mut Vec<Taint>) -> Result<()>) -> Result<()> {
+    /// Changes the cluster's taints and what a drain may do, says that it is now `done`, and returns it.
+    pub async fn edit(&self, hub: &Client, done: &str, change: impl Fn(&mut Cluster) -> Result<()>) -> Result<Cluster> {
         let (name, path) = (&self.name, format!("{CLUSTERS}/{}", self.name));
         let (query, note) = if self.dry_run { ("?dryRun=All", " (dry run)") } else { ("", "") };
         for _ in 0..TRIES {
             let found = hub.find(&path).await?;
             let found = found.with_context(|| format!("no cluster is joined as {name}: see `kubectl get clusters`"))?;
-            let Cluster { metadata, spec, .. } = serde_json::from_value(found)?;
-            let mut taints = spec.taints.clone();
-            change(&mut taints)?;
-            if taints == spec.taints {
+            let old: Cluster = serde_json::from_value(found)?;
+            let mut new = old.clone();
+            change(&mut new)?;
+            if new == old {
                 say(format_args!("cluster {name} is already {done}"));
-                return Ok(());
+                return Ok(new);
             }
-            let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "spec": {"taints": taints}});
+            let annotations = json!({LEAVE_VOLUMES: new.metadata.annotations.get(LEAVE_VOLUMES)});
+            let metadata = json!({"resourceVersion": old.metadata.resource_version, "annotations": annotations});
+            let patch = json!({"metadata": metadata, "spec": {"taints": new.spec.taints}});
             match hub.patch(&format!("{path}{query}"), MERGE_PATCH, &patch).await {
-                Ok(_) => {
+                Ok(changed) => {
                     say(format_args!("cluster {name} is {done}{note}"));
-                    return Ok(());
+                    return Ok(serde_json::from_value(changed)?);
                 }
                 Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error.into()),

@@ -6,19 +6,29 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+use super::console::say;
 use super::duration;
+use super::forecast::removals;
 use super::hub::HubFlags;
 use super::membership::{self, CLUSTERS, Member, MemberFlags, RBAC, poll};
+use super::output::printable;
 use crate::api::enrolment::REGISTRATION;
 use crate::api::json::Json;
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::{Fate, RESTORED, Reason, Removal};
+use crate::api::time;
 use crate::api::well_known::{IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
 use crate::client::{Client, MERGE_PATCH, object_path};
+use crate::controllers::is_the_hubs_own;
+use crate::plan::forecast::forecast;
+use crate::plan::removal::Verdict;
 use crate::pull;
 
 /// Once the hub has given up on the member, only its own store is left to clear.
 const ABANDON_WAIT: Duration = Duration::from_secs(60);
+const KEEP_WORKLOADS: &str = "keep-workloads";
 
-/// Remove a cluster, and delete the copies that the hub made in it. Its namespaces and CRDs stay
+/// Remove a cluster. What can move to another does, and the rest is left running. Volumes, namespaces and CRDs stay
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -45,7 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     wait: Duration,
 
-    /// Check both sides and say what would happen, but change nothing
+    /// Check both sides and list what would become of each copy, but change nothing
     #[arg(long)]
     dry_run: bool,
 
@@ -79,11 +89,11 @@ pub async fn run(args: Args) -> Result<()> {
         );
     }
     if args.dry_run {
-        let fate = if args.keep_workloads { "left running" } else { "deleted" };
-        return Ok(writeln!(
-            io::stdout(),
-            "cluster {name} would be unjoined, and the hub's copies in it {fate} (dry run)"
-        )?);
+        list_fates(&args, &hub).await?;
+        return Ok(writeln!(io::stdout(), "cluster {name} would be unjoined (dry run)")?);
+    }
+    if cluster.annotation(RESTORED).is_some() && !args.force {
+        bail!("the hub knows {name} only from a backup: first run `flotilla approve {name}`, or add --force");
     }
     remove_cluster(&args, &hub, cluster).await?;
     match member {
@@ -103,30 +113,70 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(writeln!(io::stdout(), "cluster {name} is unjoined")?)
 }
 
+async fn list_fates(args: &Args, hub: &Client) -> Result<()> {
+    let (name, mut clusters) = (&args.name, removals::clusters(hub).await?);
+    for metadata in clusters.iter_mut().map(|cluster| &mut cluster.metadata).filter(|metadata| metadata.name == *name) {
+        metadata.deletion_timestamp = Some(time::now());
+        metadata.annotations.remove(ON_UNJOIN);
+        metadata.annotations.extend(args.keep_workloads.then(|| (ON_UNJOIN.into(), KEEP_WORKLOADS.into())));
+    }
+    let world = removals::world(clusters.into_iter().collect(), removals::works(hub, None, "").await?);
+    let mut bindings = removals::bindings_in(hub, &world, name).await?;
+    let outlook = forecast(world.clone(), &mut bindings);
+    let bindings = std::collections::BTreeMap::from_iter(bindings.iter().map(|it| (removals::work_name(it), it)));
+    let (released, unbound) =
+        (Verdict::Remove(Removal { reason: Reason::Unjoined, fate: Fate::Release }), Default::default());
+    for (_, own, work) in
+        world.works().filter(|(cluster, _, work)| cluster == name && !is_the_hubs_own(&work.metadata.labels))
+    {
+        let verdict = outlook.verdicts.get(own).and_then(|all| all.get(name)).unwrap_or(&released);
+        let would = removals::would(verdict, bindings.get(own).copied().unwrap_or(&unbound));
+        say(printable(&format!("{} {would}", Identity::of_manifest(work.manifest()))));
+    }
+    Ok(())
+}
+
 async fn remove_cluster(args: &Args, hub: &Client, cluster: &Value) -> Result<()> {
     let (name, uid) = (&args.name, &cluster["metadata"]["uid"]);
     let path = format!("{CLUSTERS}/{name}");
-    let wish = async |wish: &str| {
-        hub.patch(&path, MERGE_PATCH, &json!({"metadata": {"uid": uid, "annotations": {ON_UNJOIN: wish}}})).await
+    let wish = async |wish: Option<&str>| {
+        let patch = json!({"metadata": {"uid": uid, "annotations": {ON_UNJOIN: wish}}});
+        hub.patch(&path, MERGE_PATCH, &patch)
+            .await
+            .map(drop)
+            .or_else(|it| if it.is_not_found() { Ok(()) } else { Err(it) })
     };
     let gone = async |limit| {
         anyhow::Ok(poll(limit, async || Ok(hub.find(&path).await?.is_none().then_some(()))).await?.is_some())
     };
-    if args.keep_workloads {
-        wish("keep-workloads").await?;
+    // Each run states its own wish, so that none is left from one that failed.
+    wish(args.keep_workloads.then_some(KEEP_WORKLOADS)).await?;
+    if let Err(error) = hub.delete(&path, json!({"uid": uid})).await {
+        wish(cluster.annotation(ON_UNJOIN).filter(|_| !cluster["metadata"]["deletionTimestamp"].is_null())).await.ok();
+        return Err(error.into());
     }
-    hub.delete(&path, json!({"uid": uid})).await?;
     if gone(args.wait).await? {
         return Ok(());
     }
     if !args.force {
         let next = if cluster["spec"]["syncMode"] == "Pull" { "waits for its agent" } else { "keeps trying" };
         bail!(
-            "{name} was not cleared within {:?}, and the hub {next}. If the member is gone for good, add --force",
+            "{name} was not cleared within {:?}, and the hub {next}. `flotilla removals -C {name}` lists what has yet to \
+             move. If the member is gone for good, add --force",
             args.wait
         );
     }
-    wish("abandon").await.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })?;
+    // A member that answers can still have the hub's marks taken off what is left.
+    let is_ready = |it: &Value| it["type"] == "Ready" && it["status"] == "True";
+    let answers =
+        cluster.items(&["status", "conditions"]).iter().any(is_ready) && cluster.annotation(RESTORED).is_none();
+    if answers && !args.keep_workloads && !args.wait.is_zero() {
+        wish(Some(KEEP_WORKLOADS)).await?;
+        if gone(args.wait).await? {
+            return Ok(writeln!(io::stderr(), "warning: not all had moved in time, and the rest is left running")?);
+        }
+    }
+    wish(Some("abandon")).await?;
     if !gone(ABANDON_WAIT).await? {
         bail!("{name} is still held: see the finalizers in `kubectl get cluster {name} -o yaml`");
     }

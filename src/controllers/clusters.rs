@@ -1,25 +1,33 @@
 //! Gives each Cluster the namespace for its Works, and holds a deleted Cluster until that namespace has emptied.
 //!
-//! An agent's Lease goes with its Cluster, also when a heartbeat that was under way makes it again.
+//! The namespace is deleted only once each binding has moved its copy or let go of it. An agent's Lease goes with its
+//! Cluster, also when a heartbeat that was under way makes it again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::try_join_all;
 use serde_json::json;
 
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, links, removal, termination};
 use crate::api::error::ApiError;
+use crate::api::karmada::removal::{Fate, KEPT, Reason, Removal, Unjoin};
+use crate::api::karmada::work::CARRIES_NAMESPACE;
 use crate::api::object::Object;
+use crate::api::selector::Labels;
 use crate::api::well_known::{
-    CLUSTER_NAMESPACE, CLUSTERS, LEASES, NAMESPACES, ON_UNJOIN, SYSTEM_LABEL, WORK_FINALIZER, WORKS,
-    cluster_of_namespace, execution_namespace,
+    CLUSTER_NAMESPACE, CLUSTERS, LEASES, NAMESPACES, SYSTEM_LABEL, WORK_FINALIZER, WORKS, cluster_of_namespace,
+    execution_namespace,
 };
 use crate::queue::Queue;
 
 const FINALIZER: &str = "karmada.io/cluster-controller";
+/// Each turn reads all of a cluster's Works, so their changes are gathered for this long.
+const GATHER: Duration = Duration::from_millis(50);
 
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::<Arc<str>>::new("clusters");
-    let noticed = queue.clone();
+    let (noticed, cache) = (queue.clone(), context.registry.cache().clone());
     let _observer = context.registry.cache().observe(move |change| {
         let key = change.key();
         let is_new_lease = key.collection == LEASES && *key.namespace == *CLUSTER_NAMESPACE && change.old.is_none();
@@ -27,6 +35,12 @@ pub async fn run(context: Arc<Context>) {
             noticed.add(key.name.clone());
         } else if let Some(cluster) = cluster_of_namespace(&key.name).filter(|_| key.collection == NAMESPACES) {
             noticed.add(cluster.into());
+        } else if key.collection == WORKS
+            && change.new.as_ref().is_none_or(|work| work.is_deleting())
+            && let Some(cluster) = cluster_of_namespace(&key.namespace)
+            && cache.get(&CLUSTERS.key("", cluster)).is_none_or(|cluster| cluster.is_deleting())
+        {
+            noticed.add_after(cluster.into(), GATHER);
         }
     });
     queue.run(WORKERS, |name| reconcile(&context, name)).await;
@@ -53,13 +67,33 @@ async fn reconcile(context: &Context, name: Arc<str>) -> Result<(), ApiError> {
     if cluster.is_none() && !space.is_deleting() {
         return Ok(());
     }
-    registry.remove(&space).await?;
+    if space.is_deleting() || empty(context, &space).await? {
+        registry.remove(&space).await?;
+    }
     // No agent will ever answer for these Works, so the member's copies stay as they are.
-    if cluster.is_none_or(|cluster| cluster.annotations().get(ON_UNJOIN).is_some_and(|wish| wish == "abandon")) {
+    if context.standing(&name).is_none_or(|standing| standing.unjoin == Some(Unjoin::Abandon)) {
         let works = cache.snapshot(&WORKS);
-        let released =
-            works.range(Some(&space.key.name), None).map(|work| registry.set_finalizer(work, WORK_FINALIZER, false));
-        futures::future::try_join_all(released).await?;
+        let deleted = works.range(Some(&space.key.name), None).filter(|work| work.is_deleting());
+        try_join_all(deleted.map(|work| registry.set_finalizer(work, WORK_FINALIZER, false))).await?;
     }
     Ok(())
+}
+
+/// Lets go of the copies that no binding can move. Returns whether the bindings are done with theirs.
+async fn empty(context: &Context, space: &Object) -> Result<bool, ApiError> {
+    let cache = context.registry.cache();
+    let (works, mut is_done) = (cache.snapshot(&WORKS), true);
+    for work in works.range(Some(&space.key.name), None) {
+        let is_planned = |binding| cache.get(&binding).is_some() || work.meta.labels.value_of(KEPT).is_some();
+        if work.is_deleting() {
+            continue;
+        } else if links::binding_of(work).is_some_and(is_planned) {
+            is_done = false;
+        } else if !termination::is_the_hubs_own(&work.meta.labels)
+            && work.meta.labels.value_of(CARRIES_NAMESPACE).is_none()
+        {
+            removal::remove(context, work, Removal { reason: Reason::Unjoined, fate: Fate::Release }).await?;
+        }
+    }
+    Ok(is_done)
 }

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::links::BINDING_FINALIZER;
 use super::{Context, WORKERS};
 use crate::api::error::ApiError;
 use crate::api::extension::crd::{self, CLEANUP_FINALIZER, Names, Status};
+use crate::api::karmada::binding::BINDING_FINALIZER;
 use crate::api::key::{Collection, ObjectKey};
 use crate::api::object::{Object, OwnerReference};
 use crate::api::resource::group_and_version;

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::binder::index::Reach;
-use super::links::Identity;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::PropagationPolicy;
 use crate::api::resource::{Resource, group_and_version};
 use crate::api::selector::{LabelSelector, Labels};

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::links::Identity;
 use super::works::{self, Wanted};
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, removal};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::{Fate, Reason, Removal};
 use crate::api::well_known::{
     CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CONFLICT_RESOLUTION, IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE,
     NAMESPACES, SYSTEM_LABEL, WORKS, cluster_of_namespace, execution_namespace,
@@ -54,9 +55,12 @@ async fn reconcile(context: &Context, grants: &Grants, name: Arc<str>) -> Result
             (Some(secret), _) => {
                 let manifest = manifest(kind, &grants.of(&name), &secret.namespace);
                 let labels = [(SYSTEM_LABEL.into(), "true".into())].into();
-                works::write(registry, &key, old.as_ref(), Wanted { manifest, labels, ..Wanted::default() }).await?;
+                works::write(context, &key, old.as_ref(), Wanted { manifest, labels, ..Wanted::default() }).await?;
             }
-            (None, Some(old)) => registry.remove(old).await?,
+            (None, Some(old)) => {
+                removal::remove(context, old, Removal { reason: Reason::ImpersonatorRemoved, fate: Fate::Delete })
+                    .await?
+            }
             (None, None) => {}
         }
     }

@@ -1,85 +1,41 @@
 //! How a template, its binding and its Works find each other: by names that are computed, and by marks.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::RwLock;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use serde::Deserialize;
 
 use crate::api::digest;
-pub use crate::api::karmada::binding::ORPHANED;
-use crate::api::karmada::binding::ObjectReference;
-pub use crate::api::karmada::endpoints::NAMESPACE_LABEL as TEMPLATE_NAMESPACE;
+use crate::api::karmada::binding::{ObjectReference, binding_key};
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::{KEPT, State, named};
+use crate::api::karmada::work::{SHARE, binding_in};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::resource::{Catalog, Resource, group_and_version};
-use crate::api::selector::is_dns_subdomain;
+use crate::api::selector::{Labels, is_dns_subdomain};
 use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, WORKS, cluster_of_namespace};
-use crate::store::{Cache, Observer};
+use crate::metrics;
+use crate::plan::brake::{Count, Sizes};
+use crate::store::{Cache, Change, Observer};
 
-/// Holds a binding until its Works have been told to go.
-pub const BINDING_FINALIZER: &str = "karmada.io/binding-controller";
-/// On a binding: the digest of the template's content that its spec was made from.
-pub const TEMPLATE_DIGEST: &str = "flotilla.io/template-digest";
-/// On a Work: the replicas that it was rendered with, before any override. Its health is for that many.
-pub const SHARE: &str = "flotilla.io/share";
+static KEPT_COPIES: LazyLock<Family<[(&str, String); 1], Gauge>> =
+    LazyLock::new(|| metrics::register("flotilla_kept_copies", "Copies that are to leave a cluster and have not"));
 
-const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
-const BINDING_NAME: &str = "resourcebinding.karmada.io/name";
-const CLUSTER_BINDING_NAME: &str = "clusterresourcebinding.karmada.io/name";
-
-/// What tells one template from every other, whatever version it is read in.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-pub struct Identity<'a> {
-    pub group: &'a str,
-    pub kind: &'a str,
-    pub namespace: &'a str,
-    pub name: &'a str,
-}
-
-impl<'a> Identity<'a> {
-    pub fn new(resource: &'a Resource, key: &'a ObjectKey) -> Self {
-        Self { group: &resource.group, kind: &resource.kind, namespace: &key.namespace, name: &key.name }
+/// A template's binding, or else the key that a new one gets: Karmada's `NAME-kind`, with a hash if that is taken or
+/// invalid.
+pub fn binding(cache: &Cache, template: Identity) -> Result<Arc<Object>, ObjectKey> {
+    let plain = format!("{}-{}", template.name.replace(':', "."), template.kind).to_lowercase();
+    let [plain, hashed] = [&plain, &digest::name(&plain, &template)].map(|name| binding_key(template.namespace, name));
+    let is_its_own = |binding: &Object| Identity::of(&reference(binding)) == template;
+    match (cache.get(&plain), cache.get(&hashed)) {
+        (_, Some(binding)) if is_its_own(&binding) => Ok(binding),
+        (Some(binding), _) if is_its_own(&binding) => Ok(binding),
+        (None, _) if is_dns_subdomain(&plain.name) => Err(plain),
+        _ => Err(hashed),
     }
-
-    pub fn of(reference: &'a ObjectReference) -> Self {
-        let ObjectReference { api_version, kind, namespace, name, .. } = reference;
-        Self { group: group_and_version(api_version).0, kind, namespace, name }
-    }
-
-    /// The name of its Work, the same for every cluster.
-    pub fn work_name(self) -> String {
-        digest::name(self.name, &self)
-    }
-
-    /// Its binding, or else the key that a new one gets: Karmada's `NAME-kind`, with a hash if that is taken or invalid.
-    pub fn binding(self, cache: &Cache) -> Result<Arc<Object>, ObjectKey> {
-        let collection = if self.namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
-        let plain = format!("{}-{}", self.name.replace(':', "."), self.kind).to_lowercase();
-        let (plain, hashed) =
-            (collection.key(self.namespace, &plain), collection.key(self.namespace, &digest::name(&plain, &self)));
-        match (cache.get(&plain), cache.get(&hashed)) {
-            (_, Some(binding)) if self.is_bound_by(&binding) => Ok(binding),
-            (Some(binding), _) if self.is_bound_by(&binding) => Ok(binding),
-            (None, _) if is_dns_subdomain(&plain.name) => Err(plain),
-            _ => Err(hashed),
-        }
-    }
-
-    fn is_bound_by(self, binding: &Object) -> bool {
-        Identity::of(&reference(binding)) == self
-    }
-
-    /// Its key, if its kind is served.
-    pub fn key(self, catalog: &Catalog) -> Option<ObjectKey> {
-        let resource = catalog.all().iter().find(|resource| resource.is(self.group, self.kind))?;
-        (resource.namespaced != self.namespace.is_empty()).then(|| resource.collection.key(self.namespace, self.name))
-    }
-}
-
-/// With no namespace, that of a ClusterResourceBinding.
-pub fn binding_key(namespace: &str, name: &str) -> ObjectKey {
-    if namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS }.key(namespace, name)
 }
 
 pub fn is_binding(key: &ObjectKey) -> bool {
@@ -100,65 +56,137 @@ pub fn reference(binding: &Object) -> ObjectReference {
     ObjectReference { namespace: binding.key.namespace.to_string(), ..named }
 }
 
-/// The annotations that say which binding a Work comes from.
-pub fn binding_marks(binding: &ObjectKey) -> BTreeMap<String, String> {
-    let marks: &[_] = match &*binding.namespace {
-        "" => &[(CLUSTER_BINDING_NAME, &binding.name)],
-        _ => &[(BINDING_NAMESPACE, &binding.namespace), (BINDING_NAME, &binding.name)],
-    };
-    marks.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
-}
-
 pub fn binding_of(work: &Object) -> Option<ObjectKey> {
-    let marks = work.annotations();
-    match (marks.get(BINDING_NAMESPACE), marks.get(BINDING_NAME)) {
-        (Some(namespace), Some(name)) => Some(BINDINGS.key(namespace, name)),
-        _ => marks.get(CLUSTER_BINDING_NAME).map(|name| CLUSTER_BINDINGS.key("", name)),
-    }
+    binding_in(&work.annotations())
 }
 
-type NamespacesByName = HashMap<Arc<str>, BTreeSet<Arc<str>>>;
-
-/// Finds the Works of one name in all clusters.
+/// Finds the Works of one name in all clusters, and counts them.
 pub struct Works {
     cache: Cache,
-    by_name: Arc<RwLock<NamespacesByName>>,
+    index: Arc<RwLock<Index>>,
     _observer: Observer,
+}
+
+#[derive(Default)]
+struct Index {
+    /// Then by namespace. One that a binding made says whether it is a workload.
+    by_name: HashMap<Arc<str>, BTreeMap<Arc<str>, Option<bool>>>,
+    /// Of those that bindings made, by cluster.
+    counts: HashMap<Box<str>, Count>,
+    total: Count,
+    /// The Works that are kept, by their binding, which may have gone: their name, and how many there are.
+    kept: HashMap<ObjectKey, (Arc<str>, usize)>,
 }
 
 impl Works {
     pub fn new(cache: &Cache) -> Self {
-        let by_name = Arc::<RwLock<NamespacesByName>>::default();
-        let index = by_name.clone();
+        // What an earlier term of leading counted is counted again below.
+        KEPT_COPIES.clear();
+        for state in [State::Held, State::Waiting, State::LeftBehind] {
+            gauge(state).set(0);
+        }
+        let index = Arc::<RwLock<Index>>::default();
+        let observing = index.clone();
         let observer = cache.observe(move |change| {
-            let ObjectKey { collection, namespace, name } = change.key();
-            if *collection != WORKS || change.old.is_some() == change.new.is_some() {
-                return;
-            }
-            let mut index = index.write();
-            let namespaces = index.entry(name.clone()).or_default();
-            if change.new.is_some() {
-                namespaces.insert(namespace.clone());
-            } else if namespaces.remove(namespace) && namespaces.is_empty() {
-                index.remove(name);
+            if change.key().collection == WORKS {
+                let [old, new] = [&change.old, &change.new].map(|work| work.as_ref()?.meta.labels.value_of(KEPT));
+                if change.old.is_some() != change.new.is_some() || old != new {
+                    observing.write().notice(change);
+                }
             }
         });
-        Self { cache: cache.clone(), by_name, _observer: observer }
+        Self { cache: cache.clone(), index, _observer: observer }
     }
 
     /// By cluster.
     pub fn named(&self, name: &str) -> BTreeMap<String, Arc<Object>> {
-        let namespaces = self.by_name.read().get(name).cloned().unwrap_or_default();
+        let namespaces = self.index.read().by_name.get(name).cloned().unwrap_or_default();
         let work = |namespace: Arc<str>| {
             Some((cluster_of_namespace(&namespace)?.into(), self.cache.get(&WORKS.key(&namespace, name))?))
         };
-        namespaces.into_iter().filter_map(work).collect()
+        namespaces.into_keys().filter_map(work).collect()
     }
 
     /// The Works that a binding made, by cluster.
     pub fn of(&self, binding: &ObjectKey, template: Identity) -> BTreeMap<String, Arc<Object>> {
-        let mut works = self.named(&template.work_name());
+        self.made_by(binding, &template.work_name())
+    }
+
+    /// The same, if any of them is kept. It needs no template, and so works when the binding has gone.
+    pub fn of_keeper(&self, binding: &ObjectKey) -> BTreeMap<String, Arc<Object>> {
+        let name = self.index.read().kept.get(binding).map(|(name, _)| name.clone());
+        name.map(|name| self.made_by(binding, &name)).unwrap_or_default()
+    }
+
+    /// The bindings that have a Work which is kept.
+    pub fn keepers(&self) -> Vec<ObjectKey> {
+        self.index.read().kept.keys().cloned().collect()
+    }
+
+    /// The binding of `work`, if it is one of those.
+    pub fn keeper_of(&self, work: &Object) -> Option<ObjectKey> {
+        let index = self.index.read();
+        (!index.kept.is_empty()).then(|| binding_of(work))?.filter(|binding| index.kept.contains_key(binding))
+    }
+
+    pub fn sizes(&self, cluster: &str) -> Sizes {
+        let index = self.index.read();
+        Sizes { cluster: index.counts.get(cluster).copied().unwrap_or_default(), fleet: index.total }
+    }
+
+    fn made_by(&self, binding: &ObjectKey, name: &str) -> BTreeMap<String, Arc<Object>> {
+        let mut works = self.named(name);
         works.retain(|_, work| binding_of(work).as_ref() == Some(binding));
         works
     }
+}
+
+impl Index {
+    fn notice(&mut self, change: &Change) {
+        let ObjectKey { namespace, name, .. } = change.key();
+        match (&change.old, &change.new) {
+            (None, Some(new)) => {
+                let marks = new.annotations();
+                let is_workload = binding_in(&marks).map(|_| marks.contains_key(SHARE));
+                self.by_name.entry(name.clone()).or_default().insert(namespace.clone(), is_workload);
+                self.count(namespace, is_workload, 1);
+            }
+            (Some(_), None) => {
+                let is_workload = self.by_name.get_mut(name).and_then(|namespaces| namespaces.remove(namespace));
+                if self.by_name.get(name).is_some_and(BTreeMap::is_empty) {
+                    self.by_name.remove(name);
+                }
+                self.count(namespace, is_workload.flatten(), -1);
+            }
+            _ => {}
+        }
+        for (work, change) in [(&change.old, -1), (&change.new, 1)] {
+            work.iter().for_each(|work| self.count_kept(work, change));
+        }
+    }
+
+    fn count(&mut self, namespace: &str, is_workload: Option<bool>, change: isize) {
+        let Some((cluster, is_workload)) = cluster_of_namespace(namespace).zip(is_workload) else { return };
+        self.total.add(is_workload, change);
+        let count = self.counts.entry(cluster.into()).or_default();
+        count.add(is_workload, change);
+        if count.objects == 0 {
+            self.counts.remove(cluster);
+        }
+    }
+
+    fn count_kept(&mut self, work: &Object, change: isize) {
+        let Some(state) = work.meta.labels.value_of(KEPT).and_then(named) else { return };
+        gauge(state).inc_by(change as i64);
+        let Some(binding) = binding_of(work) else { return };
+        let (_, count) = self.kept.entry(binding.clone()).or_insert((work.key.name.clone(), 0));
+        *count = count.saturating_add_signed(change);
+        if *count == 0 {
+            self.kept.remove(&binding);
+        }
+    }
+}
+
+fn gauge(state: State) -> Gauge {
+    KEPT_COPIES.get_or_create_owned(&[("state", state.to_string())])
 }

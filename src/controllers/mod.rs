@@ -10,7 +10,6 @@ mod definitions;
 pub mod dependencies;
 mod event_expiry;
 pub mod events;
-pub mod failover;
 mod garbage;
 pub mod health;
 mod impersonation;
@@ -20,6 +19,7 @@ pub mod links;
 mod namespace_sync;
 mod overrides;
 mod rebalancer;
+mod removal;
 mod renderer;
 pub mod scheduling;
 pub mod scope;
@@ -35,6 +35,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
+pub use self::termination::is_the_hubs_own;
 use crate::api::karmada::cluster::Cluster;
 use crate::api::well_known::CLUSTERS;
 use crate::interpreter::Interpreter;
@@ -49,7 +50,7 @@ pub struct Config {
     pub scheduling: scheduling::Config,
     pub scope: scope::Scope,
     pub health: health::Config,
-    pub failover: failover::Config,
+    pub moves: crate::plan::Config,
 }
 
 /// What the loops share.
@@ -61,6 +62,7 @@ pub struct Context {
     pub interpreter: Arc<Interpreter>,
     /// Nothing moved while nobody led, so a wait that is counted from a stored time must allow for this one.
     leading_since: Timestamp,
+    door: removal::Door,
     overrides: overrides::Overrides,
     _interpreter_feed: Observer,
 }
@@ -69,6 +71,7 @@ impl Context {
     pub fn new(registry: Registry, config: Config) -> Self {
         let clusters = Mirror::new(registry.cache(), &[CLUSTERS], |cluster| cluster.parse().ok());
         let works = links::Works::new(registry.cache());
+        let door = removal::Door::new(registry.cache(), config.moves.brake);
         let overrides = overrides::Overrides::new(registry.cache());
         let (interpreter, _interpreter_feed) = interpreters::follow(registry.cache());
         Self {
@@ -78,6 +81,7 @@ impl Context {
             works,
             interpreter,
             leading_since: Timestamp::now(),
+            door,
             overrides,
             _interpreter_feed,
         }
@@ -97,6 +101,7 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(event_expiry::run(context.clone()));
     loops.spawn(binder::run(context.clone()));
     loops.spawn(renderer::run(context.clone()));
+    loops.spawn(removal::run(context.clone()));
     loops.spawn(status::run(context.clone()));
     loops.spawn(services::run(context.clone()));
     loops.spawn(definitions::run(context.clone()));

@@ -1,7 +1,7 @@
 //! Sends each of the users' namespaces to every member, with no policy.
 //!
 //! A namespace's Work goes last, after all that it held. Whether the member's namespace goes too is for the agent to
-//! say: it deletes only one that it made.
+//! say: it deletes only one that it made, and that holds nothing else.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +9,13 @@ use std::time::Duration;
 use super::binder::index::Reach;
 use super::binder::plan;
 use super::events::{self, Severity};
-use super::links::{self, Identity, TEMPLATE_NAMESPACE};
 use super::works::{self, Wanted};
-use super::{Context, WORKERS, overrides};
+use super::{Context, WORKERS, links, overrides, removal};
 use crate::api::error::ApiError;
+use crate::api::karmada::endpoints::NAMESPACE_LABEL;
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::{Fate, Reason, Removal};
+use crate::api::karmada::work::CARRIES_NAMESPACE;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::selector::Labels;
@@ -21,8 +24,6 @@ use crate::interpreter::ANY_KIND;
 use crate::queue::Queue;
 use crate::store::Change;
 
-/// A label on the Works that this loop makes: the namespace that each carries.
-const CARRIES: &str = "flotilla.io/carries-namespace";
 const RECHECK_CONTENTS: Duration = Duration::from_secs(1);
 
 struct NamespaceSync {
@@ -57,7 +58,7 @@ impl NamespaceSync {
         let key = change.key();
         if key.collection == WORKS {
             let work = change.new.as_ref().or(change.old.as_ref());
-            if let Some(namespace) = work.and_then(|work| work.meta.labels.value_of(CARRIES))
+            if let Some(namespace) = work.and_then(|work| work.meta.labels.value_of(CARRIES_NAMESPACE))
                 && let Some(cluster) = cluster_of_namespace(&key.namespace)
                 && !change.is_only_status()
             {
@@ -119,9 +120,12 @@ async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> 
         return Ok(());
     }
     let Some(namespace) = cache.get(&NAMESPACES.key("", name)) else {
-        match old.filter(|work| work.meta.labels.value_of(CARRIES).is_some()) {
+        match old.filter(|work| work.meta.labels.value_of(CARRIES_NAMESPACE).is_some()) {
             Some(work) if has_contents(context, &work, name) => queue.add_after(place, RECHECK_CONTENTS),
-            Some(work) => registry.remove(&work).await?,
+            Some(work) => {
+                removal::remove(context, &work, Removal { reason: Reason::NamespaceDeleted, fate: Fate::Delete })
+                    .await?
+            }
             None => {}
         }
         return Ok(());
@@ -144,9 +148,13 @@ async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> 
             return Ok(());
         }
     };
-    let wanted =
-        Wanted { manifest, labels: [(CARRIES.into(), name.to_string())].into(), annotations, ..Wanted::default() };
-    works::write(registry, &key, old.as_ref(), wanted).await
+    let wanted = Wanted {
+        manifest,
+        labels: [(CARRIES_NAMESPACE.into(), name.to_string())].into(),
+        annotations,
+        ..Wanted::default()
+    };
+    works::write(context, &key, old.as_ref(), wanted).await
 }
 
 /// Whether the cluster of `work` still has Works for objects in `namespace`.
@@ -154,5 +162,5 @@ fn has_contents(context: &Context, work: &Object, namespace: &str) -> bool {
     let works = context.registry.cache().snapshot(&WORKS);
     works
         .range(Some(&work.key.namespace), None)
-        .any(|other| other.meta.labels.value_of(TEMPLATE_NAMESPACE) == Some(namespace))
+        .any(|other| other.meta.labels.value_of(NAMESPACE_LABEL) == Some(namespace))
 }

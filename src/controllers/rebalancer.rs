@@ -5,9 +5,9 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Context;
-use super::links::Identity;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::rebalancer::{ObservedWorkload, WorkloadRebalancer};
 use crate::api::key::{Collection, ObjectKey};
 use crate::api::object::Object;
@@ -50,7 +50,7 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
     observed.retain(|one| one.result == SUCCESSFUL || !one.result.is_empty() && spec.workloads.contains(&one.workload));
     for workload in spec.workloads {
         if observed.iter().all(|one| one.workload != workload) {
-            let (result, reason) = match Identity::of(&workload).binding(registry.cache()).ok() {
+            let (result, reason) = match super::links::binding(registry.cache(), Identity::of(&workload)).ok() {
                 Some(binding) => trigger(registry, &binding).await.map(|()| (SUCCESSFUL, ""))?,
                 None => ("Failed", "ReferencedBindingNotFound"),
             };

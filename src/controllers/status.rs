@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::binder::index::Reach;
 use super::events::{self, Severity};
-use super::links::{self, Identity, ORPHANED};
-use super::{Context, WORKERS, works};
+use super::{Context, WORKERS, links};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::DriftPolicy;
-use crate::api::karmada::work::{APPLIED, DRIFTED, WorkStatus};
+use crate::api::karmada::work::{APPLIED, DRIFTED, WorkStatus, is_applied};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::WORKS;
@@ -100,7 +100,7 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
 /// One item for each cluster that has a copy or is about to.
 fn items(binding: &ResourceBinding, works: &BTreeMap<String, Arc<Object>>) -> Vec<AggregatedStatusItem> {
     let mut clusters = binding.spec.targets();
-    clusters.retain(|_| !binding.metadata.labels.contains_key(ORPHANED));
+    clusters.retain(|_| !binding.is_orphan());
     let living = |cluster: &str| works.get(cluster).filter(|work| !work.is_deleting());
     clusters.extend(works.keys().map(String::as_str).filter(|cluster| living(cluster).is_some()));
     clusters.into_iter().map(|cluster| item(cluster, living(cluster))).collect()
@@ -133,7 +133,7 @@ fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {
         manifest_statuses.into_iter().next().map_or((None, "Unknown".into()), |first| (first.status, first.health));
     AggregatedStatusItem {
         cluster_name: cluster.into(),
-        applied: work.is_some_and(|work| works::is_applied(work, &conditions)),
+        applied: work.is_some_and(|work| is_applied(&conditions, work.meta.generation)),
         applied_message: applied
             .filter(|applied| !applied.holds())
             .map(|applied| applied.message.clone())

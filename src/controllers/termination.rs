@@ -10,15 +10,19 @@ use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Context, WORKERS};
+use super::services::CARRIES_LABEL;
+use super::{Context, WORKERS, links, removal};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::endpoints::COLLECT_LABEL;
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::{Fate, Reason, Removal};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::NAMESPACES;
+use crate::api::selector::Labels;
+use crate::api::well_known::{NAMESPACES, SYSTEM_LABEL, WORKS, cluster_of_namespace};
 use crate::queue::Queue;
-use crate::registry::Registry;
 use crate::store::Cache;
 
 const FINALIZER: &str = "kubernetes";
@@ -43,8 +47,8 @@ pub async fn run(context: Arc<Context>) {
         }
     });
     let turn = async |key: ObjectKey| match registry.cache().get(&key) {
-        Some(namespace) if key.collection == NAMESPACES => terminate(registry, &namespace).await,
-        Some(late) if registry.cache().get(&namespace_of(&key)).is_none() => registry.remove(&late).await,
+        Some(namespace) if key.collection == NAMESPACES => terminate(&context, &namespace).await,
+        Some(late) if registry.cache().get(&namespace_of(&key)).is_none() => delete(&context, &late).await,
         _ => Ok(()),
     };
     queue.run(WORKERS, turn).await;
@@ -54,14 +58,34 @@ fn namespace_of(key: &ObjectKey) -> ObjectKey {
     ObjectKey { name: key.namespace.clone(), ..NAMESPACES.key("", "") }
 }
 
-async fn terminate(registry: &Registry, namespace: &Arc<Object>) -> Result<(), ApiError> {
-    let mut new = namespace.value();
+/// Whether a Work with these labels is the hub's own plumbing, which is of no use without it.
+pub fn is_the_hubs_own(labels: &impl Labels) -> bool {
+    [SYSTEM_LABEL, CARRIES_LABEL, COLLECT_LABEL].iter().any(|label| labels.value_of(label).is_some())
+}
+
+async fn delete(context: &Context, object: &Arc<Object>) -> Result<(), ApiError> {
+    let registry = &context.registry;
+    if object.key.collection == WORKS && cluster_of_namespace(&object.key.namespace).is_some() {
+        let fate = if is_the_hubs_own(&object.meta.labels) { Fate::Delete } else { Fate::Release };
+        return removal::remove(context, object, Removal { reason: Reason::Unjoined, fate }).await;
+    }
+    // A binding goes after its template, which may be protected.
+    let template =
+        links::is_binding(&object.key).then(|| Identity::of(&links::reference(object)).key(&registry.catalog()));
+    match template.flatten().and_then(|template| registry.cache().get(&template)) {
+        Some(template) if !template.is_deleting() && !links::is_binding(&template.key) => Ok(()),
+        _ => registry.remove(object).await,
+    }
+}
+
+async fn terminate(context: &Context, namespace: &Arc<Object>) -> Result<(), ApiError> {
+    let (registry, mut new) = (&context.registry, namespace.value());
     if !namespace.is_deleting() || new.items(FINALIZERS).is_empty() {
         return Ok(());
     }
     let name = &namespace.key.name;
     let mut failures: Vec<ApiError> = futures::stream::iter(content(registry.cache(), name))
-        .map(|object| async move { if object.is_deleting() { None } else { registry.remove(&object).await.err() } })
+        .map(|object| async move { if object.is_deleting() { None } else { delete(context, &object).await.err() } })
         .buffered(WORKERS)
         .filter_map(std::future::ready)
         .collect()

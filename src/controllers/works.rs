@@ -7,17 +7,17 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::karmada_agent;
-use super::links::TEMPLATE_NAMESPACE;
-use crate::api::condition::{self, Condition};
+use super::{Context, karmada_agent, removal};
 use crate::api::error::ApiError;
 use crate::api::json::{self, Json};
+use crate::api::karmada::binding::ResourceBindingSpec;
+use crate::api::karmada::endpoints::NAMESPACE_LABEL;
 use crate::api::karmada::policy::DriftPolicy;
-use crate::api::karmada::work::APPLIED;
+use crate::api::karmada::removal::RESTORED;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{AWAIT_REMOVAL, WORK_FINALIZER};
-use crate::registry::Registry;
+use crate::api::well_known::{CLUSTERS, WORK_FINALIZER, cluster_of_namespace};
+use crate::plan::restore;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wanted {
@@ -25,18 +25,28 @@ pub struct Wanted {
     pub labels: BTreeMap<String, String>,
     /// `None` takes one away.
     pub annotations: BTreeMap<String, Option<String>>,
-    pub suspended: bool,
-    pub preserved: bool,
-    pub drift_policy: DriftPolicy,
+    pub terms: Terms,
     pub adopts_if_identical: bool,
 }
 
+/// What reaches a Work even while its manifest is held back.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Terms {
+    suspended: bool,
+    preserved: bool,
+    drift_policy: DriftPolicy,
+    /// Its cluster is known only from a backup.
+    fenced: bool,
+}
+
 pub async fn write(
-    registry: &Registry,
+    context: &Context,
     key: &ObjectKey,
     old: Option<&Arc<Object>>,
     mut wanted: Wanted,
 ) -> Result<(), ApiError> {
+    let registry = &context.registry;
+    wanted.terms.fenced = cluster_of_namespace(&key.namespace).is_some_and(|cluster| is_restored(context, cluster));
     if karmada_agent::serves(registry.cache(), key) {
         wanted.manifest = karmada_agent::prepared(wanted.manifest, key);
     }
@@ -55,15 +65,15 @@ pub async fn write(
 impl Wanted {
     fn put_around_manifest(&self, work: &mut Value) {
         let namespace = Some(self.manifest.namespace()).filter(|name| !name.is_empty());
-        work.set(&["metadata", "labels", TEMPLATE_NAMESPACE], namespace);
+        work.set(&["metadata", "labels", NAMESPACE_LABEL], namespace);
         for (label, value) in &self.labels {
             work.set(&["metadata", "labels", label], value.as_str());
         }
         for (annotation, value) in &self.annotations {
             work.set(&["metadata", "annotations", annotation], value.as_deref());
         }
-        set_terms(work, self.suspended, self.preserved);
-        set_drift_policy(work, self.drift_policy);
+        self.terms.put(work);
+        removal::mark_kept(work, None);
         work.set(&["spec", "adoptIfIdentical"], self.adopts_if_identical.then_some(true));
     }
 
@@ -87,35 +97,32 @@ impl Wanted {
     }
 }
 
-/// Deletes a Work, on its binding's latest word about preserving the copy. With `await_removal`, its end is proof that
-/// nothing of its copy still runs.
-pub async fn withdraw(
-    registry: &Registry,
-    work: &Arc<Object>,
-    preserved: bool,
-    await_removal: bool,
-) -> Result<(), ApiError> {
-    let last_word = |new: &mut Value| {
-        new.set(&["spec", "preserveResourcesOnDeletion"], preserved);
-        if await_removal {
-            new.set(&["metadata", "annotations", AWAIT_REMOVAL], "true");
+impl Terms {
+    pub fn of(spec: &ResourceBindingSpec, cluster: &str) -> Self {
+        let preserved = spec.preserve_resources_on_deletion == Some(true);
+        Self { suspended: spec.is_suspended(cluster), preserved, drift_policy: spec.drift_policy, fenced: false }
+    }
+
+    pub fn preserving(self, preserved: bool) -> Self {
+        Self { preserved, ..self }
+    }
+
+    /// For a Work of `cluster` whose manifest stays as it is.
+    pub fn update(self, context: &Context, cluster: &str, work: &mut Value) {
+        Self { fenced: is_restored(context, cluster), ..self }.put(work);
+    }
+
+    fn put(self, work: &mut Value) {
+        work.unset(&["metadata", "labels", RESTORED]);
+        work.set(&["spec", "suspendDispatching"], self.suspended.then_some(true));
+        work.set(&["spec", "preserveResourcesOnDeletion"], self.preserved);
+        work.set(&["spec", "driftPolicy"], (self.drift_policy != DriftPolicy::Mend).then(|| json!(self.drift_policy)));
+        if self.fenced {
+            restore::suspend(work);
         }
-    };
-    registry.remove(&registry.edit(work, last_word).await?).await
+    }
 }
 
-/// Whether a Work's `conditions` say that its member has taken it as it is now. karmada-agent does not say which version.
-pub fn is_applied(work: &Object, conditions: &[Condition]) -> bool {
-    let applied = condition::find(conditions, APPLIED).filter(|applied| applied.holds());
-    applied.is_some_and(|applied| applied.observed_generation.is_none_or(|seen| seen >= work.meta.generation))
-}
-
-pub fn set_drift_policy(work: &mut Value, policy: DriftPolicy) {
-    work.set(&["spec", "driftPolicy"], (policy != DriftPolicy::Mend).then(|| json!(policy)));
-}
-
-/// These reach a Work even while its manifest is held back.
-pub fn set_terms(work: &mut Value, suspended: bool, preserved: bool) {
-    work.set(&["spec", "suspendDispatching"], suspended.then_some(true));
-    work.set(&["spec", "preserveResourcesOnDeletion"], preserved);
+fn is_restored(context: &Context, cluster: &str) -> bool {
+    context.clusters.get(&CLUSTERS.key("", cluster)).is_some_and(|it| it.metadata.annotations.contains_key(RESTORED))
 }

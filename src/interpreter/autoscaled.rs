@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::ownership;
 use crate::api::json::Json;
+use crate::api::karmada::work::AT_LEAST;
 
 /// The annotation on a manifest whose HorizontalPodAutoscaler goes to the same cluster.
 pub const AUTOSCALED: &str = "flotilla.io/autoscaled";
@@ -14,6 +15,41 @@ pub const AUTOSCALED: &str = "flotilla.io/autoscaled";
 const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 /// On a copy that an autoscaler has scaled, the count that the hub asked for at the time.
 const HUB_REPLICAS: &str = "flotilla.io/hub-replicas";
+/// On a copy that has taken over an autoscaler's replicas, `ASKED/RUNNING`. It runs so many until the hub asks for
+/// another count, or an autoscaler here does.
+const CARRIED: &str = "flotilla.io/carried-replicas";
+/// In a reflected status, `true` if the copy's count is not the hub's.
+const REFLECTED: &str = "autoscaled";
+
+/// Whether a manifest leaves its count to the member.
+pub fn is_autoscaled(manifest: &Value) -> bool {
+    manifest.label(RETAIN_REPLICAS).map_or(manifest.annotation(AUTOSCALED).is_some(), |value| value == "true")
+}
+
+pub fn reflect(status: &mut Value, live: &Value) {
+    if ownership::other_managers(live).any(is_autoscaler) || live.annotation(CARRIED).is_some() {
+        status.set(&[REFLECTED], true);
+    }
+}
+
+pub fn is_reflected(status: &Value) -> bool {
+    status[REFLECTED] == true
+}
+
+pub fn prepare(desired: &mut Value, path: &[&str]) {
+    if let Some(asked) = desired.at(path).as_i64() {
+        raise(desired, path, asked, None);
+    }
+}
+
+/// To what a move needs now, or to what one has left it with.
+fn raise(desired: &mut Value, path: &[&str], asked: i64, carried: Option<&str>) {
+    let least = desired.annotation(AT_LEAST).or(carried).and_then(|count| count.parse::<i64>().ok());
+    if let Some(least) = least.filter(|least| asked != 0 && desired.at(path).as_i64() < Some(*least)) {
+        desired.set(path, least);
+        desired.set(&["metadata", "annotations", CARRIED], format!("{asked}/{least}"));
+    }
+}
 
 pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
     let scaled = ownership::other_managers(live).filter(|entry| is_autoscaler(entry)).find_map(ownership::only_field);
@@ -32,6 +68,9 @@ pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
         }
         _ => {}
     }
+    let carried = live.annotation(CARRIED).and_then(|text| text.strip_prefix(&format!("{asked}/")));
+    let is_ours = scaled.is_none() && !is_autoscaled(desired);
+    raise(desired, path, asked, carried.filter(|_| is_ours));
 }
 
 /// `kubectl scale` uses the subresource too, but that is an edit by hand.
@@ -65,6 +104,24 @@ mod tests {
             desired.set(&["metadata", "labels", RETAIN_REPLICAS], label);
             retain(&mut desired, &live, &["spec", "size"]);
             assert_eq!(desired["spec"]["size"], expected, "{manager} {label:?} {before:?} {asked}");
+        }
+    }
+
+    #[test]
+    fn replicas_that_were_taken_over_stay_until_the_hub_asks_for_another_count() {
+        let path = ["spec", "replicas"];
+        let manifest = |asked: i64, least: Option<&str>| {
+            let mut manifest = json!({"spec": {"replicas": asked}});
+            manifest.set(&["metadata", "annotations", AT_LEAST], least);
+            manifest
+        };
+        let mut live = manifest(4, Some("9"));
+        prepare(&mut live, &path);
+        for (asked, least, expected) in [(4, Some("9"), 9), (4, None, 9), (4, None, 9), (5, None, 5), (4, None, 4)] {
+            let mut desired = manifest(asked, least);
+            retain(&mut desired, &live, &path);
+            assert_eq!(desired["spec"]["replicas"], expected, "{asked} {least:?}");
+            live = desired;
         }
     }
 }

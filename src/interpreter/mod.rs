@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::broadcast;
 
-pub use self::autoscaled::AUTOSCALED;
+pub use self::autoscaled::{AUTOSCALED, is_autoscaled};
 pub use self::hooks::check_customization;
 use self::hooks::{Hook, Hooks};
 pub use self::question::Operation;
@@ -31,6 +31,7 @@ pub use self::webhook::Transport;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{AggregatedStatusItem, Component, ReplicaRequirements, TargetCluster};
+use crate::api::karmada::work::{Health, Vitals};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::selector::LabelSelector;
@@ -66,13 +67,6 @@ pub struct Share<'a> {
     pub all: &'a [TargetCluster],
     /// Whether the parts add up to the whole, rather than each being all of it.
     pub divided: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Health {
-    Healthy,
-    Unhealthy,
-    Unknown,
 }
 
 /// What a workload needs beside it: one object by name, or those that a selector matches.
@@ -188,6 +182,13 @@ impl Interpreter {
         Ok(())
     }
 
+    /// Sizes a new copy for the replicas that it takes over.
+    pub fn prepare(&self, desired: &mut Value) {
+        let kind = self.definition(desired);
+        let path = kind.as_ref().and_then(|kind| kind.replicas_path());
+        autoscaled::prepare(desired, path.as_deref().unwrap_or(&["spec", "replicas"]));
+    }
+
     /// The part of a copy's status that is reported to the hub.
     pub async fn reflect(&self, live: &Value) -> Result<Option<Value>> {
         if let Some(answer) = self.ask(Question::new(Operation::InterpretStatus, live)).await? {
@@ -197,7 +198,16 @@ impl Interpreter {
         if self.definition(live).is_some() && !self.is_hooked(Operation::AggregateStatus, live) {
             status.iter_mut().for_each(|status| generations::stamp(status, live));
         }
+        status.iter_mut().for_each(|status| autoscaled::reflect(status, live));
         Ok(status)
+    }
+
+    /// What a copy's reported status says of its pods.
+    pub fn vitals(&self, manifest: &Value, status: &Value) -> Vitals {
+        Vitals {
+            is_autoscaled: is_autoscaled(manifest) || autoscaled::is_reflected(status),
+            ..built_in::vitals(manifest, status)
+        }
     }
 
     pub async fn health(&self, live: &Value) -> Result<Health> {
@@ -259,21 +269,5 @@ impl Interpreter {
 
     fn definition(&self, object: &Value) -> Option<Arc<Definition>> {
         self.hooks.read().definition(object)
-    }
-}
-
-impl Health {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Healthy => "Healthy",
-            Self::Unhealthy => "Unhealthy",
-            Self::Unknown => "Unknown",
-        }
-    }
-}
-
-impl From<bool> for Health {
-    fn from(healthy: bool) -> Self {
-        if healthy { Self::Healthy } else { Self::Unhealthy }
     }
 }

@@ -12,12 +12,10 @@ use crate::api::json::Json;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
-use crate::api::selector::Labels;
 use crate::api::time;
-use crate::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, cluster_of_namespace};
+use crate::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, PROTECTED_LABEL, cluster_of_namespace};
 use crate::store::Write;
 
-const PROTECTED_LABEL: &str = "resourcetemplate.karmada.io/deletion-protected";
 /// A manifest that was exported from a cluster brings these along, and no controller here would ever take them away.
 const MEMBERS_FINALIZERS: [&str; 6] = [
     "batch.kubernetes.io/job-tracking",
@@ -147,7 +145,7 @@ impl Registry {
 
     fn check_deletable(&self, object: &Object) -> Result<(), ApiError> {
         let key = &object.key;
-        if object.meta.labels.value_of(PROTECTED_LABEL) == Some("Always") {
+        if object.is_protected() {
             return Err(ApiError::refused(
                 key,
                 format!("it is protected from deletion: first remove the label {PROTECTED_LABEL}"),

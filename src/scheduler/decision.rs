@@ -60,8 +60,7 @@ impl<'a> Decision<'a> {
 
     /// What `spec.clusters` should be, in name order.
     ///
-    /// A binding that cannot be placed keeps the clusters that it has. It gives them up only when its policy matches
-    /// no cluster at all, which takes someone's edit: a taint, a missing API or a lack of room is not enough.
+    /// A binding that cannot be placed keeps the clusters that it has, but for those that are being unjoined.
     pub fn clusters(&self) -> Vec<TargetCluster> {
         if let Some(attempt) = self.success() {
             let mut holders: Vec<_> = attempt.candidates.iter().filter(|one| self.will_hold(one)).collect();
@@ -69,9 +68,6 @@ impl<'a> Decision<'a> {
             let target =
                 |one: &Candidate| TargetCluster { name: one.member.name().into(), replicas: one.replicas as i32 };
             return holders.into_iter().map(target).collect();
-        }
-        if self.attempts.iter().all(Attempt::matched_nothing) {
-            return Vec::new();
         }
         let stays = |target: &&TargetCluster| self.request.fleet.get(&target.name).is_some_and(|one| !one.is_leaving());
         let mut kept: Vec<_> = self.request.spec.clusters.iter().filter(stays).cloned().collect();
@@ -113,12 +109,5 @@ impl<'a> Decision<'a> {
 
     fn success(&self) -> Option<&Attempt<'a>> {
         self.attempts.last().filter(|attempt| attempt.result.is_ok())
-    }
-}
-
-impl Attempt<'_> {
-    fn matched_nothing(&self) -> bool {
-        let is_ruled_out = |reason: &Dropped| matches!(reason, Dropped::Leaving | Dropped::NoGroup(_));
-        self.candidates.is_empty() && self.dropped.iter().all(|(_, reason)| is_ruled_out(reason))
     }
 }

@@ -70,11 +70,22 @@ impl Decision<'_> {
             Ok(_) => self.describe(self.main()),
             Err(_) => self.attempts.iter().map(|attempt| self.describe(attempt)).collect::<Vec<_>>().join(" "),
         };
+        if let Some(unknown) = self.unknown_names().filter(|_| !self.is_placed()) {
+            text = format!("No cluster is joined as {unknown}. {text}");
+        }
         if text.len() > MAX_MESSAGE_BYTES {
             text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
             text.push_str("... Run `flotilla explain` for the rest.");
         }
         text
+    }
+
+    /// Those in `clusterNames`, which are most likely misspelt.
+    fn unknown_names(&self) -> Option<String> {
+        let affinities = self.attempts.iter().filter_map(|attempt| self.request.affinity(attempt.term));
+        let names = affinities.flat_map(|affinity| &affinity.cluster_names).map(String::as_str);
+        let unknown = Vec::from_iter(names.filter(|name| self.request.fleet.get(name).is_none()));
+        (!unknown.is_empty()).then(|| unknown.join(" or "))
     }
 
     fn describe(&self, attempt: &Attempt) -> String {

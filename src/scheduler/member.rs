@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use flotilla_api::condition;
-use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::removal::Standing;
 use flotilla_api::karmada::resources::Amounts;
 
 /// One cluster, with its status digested.
@@ -13,11 +13,12 @@ pub struct Member {
     pub(super) kinds: HashSet<Box<str>>,
     /// What its summary says is left, if it has one.
     pub(super) free: Option<Amounts>,
-    is_down: bool,
+    standing: Standing,
 }
 
 impl Member {
     pub fn new(mut cluster: Cluster) -> Self {
+        let standing = Standing::of(&cluster);
         let status = std::mem::take(&mut cluster.status);
         cluster.metadata.managed_fields = Vec::new();
         let kinds = status.api_enablements.iter().flat_map(|api| {
@@ -29,8 +30,7 @@ impl Member {
             free.add(&Amounts::from(&summary.allocating), -1);
             free
         });
-        let is_down = condition::find(&status.conditions, READY).is_some_and(|ready| !ready.holds());
-        Self { cluster, kinds: kinds.collect(), free, is_down }
+        Self { cluster, kinds: kinds.collect(), free, standing }
     }
 
     pub fn name(&self) -> &str {
@@ -50,17 +50,20 @@ impl Member {
         let (ours, theirs) = (&self.cluster, &other.cluster);
         ours.spec == theirs.spec
             && ours.metadata.labels == theirs.metadata.labels
-            && self.is_leaving() == other.is_leaving()
-            && self.is_down == other.is_down
+            && self.standing == other.standing
             && self.kinds == other.kinds
     }
 
     /// Whether it is reported as not ready, so that nothing said about its room can be trusted.
     pub fn is_down(&self) -> bool {
-        self.is_down
+        self.standing.is_down
+    }
+
+    pub fn standing(&self) -> &Standing {
+        &self.standing
     }
 
     pub(super) fn is_leaving(&self) -> bool {
-        self.cluster.metadata.deletion_timestamp.is_some()
+        self.standing.unjoin.is_some()
     }
 }

@@ -17,6 +17,7 @@ pub mod object;
 pub mod openapi;
 pub mod patch;
 pub mod quantity;
+pub mod references;
 pub mod resource;
 pub mod schema;
 pub mod secret;

@@ -100,5 +100,7 @@ pub const WORK_FINALIZER: &str = "karmada.io/execution-controller";
 pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
 /// On a Cluster that is being deleted: `abandon` gives up on its Works, and `keep-workloads` leaves the copies running.
 pub const ON_UNJOIN: &str = "flotilla.io/on-unjoin";
+/// A label. With the value `Always`, the hub refuses to delete the object.
+pub const PROTECTED_LABEL: &str = "resourcetemplate.karmada.io/deletion-protected";
 /// A label, `true`, on what the control plane keeps for itself.
 pub const SYSTEM_LABEL: &str = "karmada.io/system";

@@ -17,13 +17,13 @@ use crate::api::condition::Condition;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::work::DRIFTED;
 use crate::api::well_known::execution_namespace;
 use crate::cli::explain;
 use crate::cli::forecast::{Hub, claims};
 use crate::client::{Client, collection_path, escape, object_path};
 use crate::controllers::binder::claim;
-use crate::controllers::links::Identity;
 use crate::scheduler::{self, Fleet};
 
 const MAX_EVENTS: usize = 50;

@@ -12,6 +12,7 @@ use super::serve::Query;
 use crate::api::condition;
 use crate::api::error::ApiError;
 use crate::api::karmada::cluster::{Cluster, READY};
+use crate::api::karmada::removal::HELD;
 use crate::api::karmada::resources::{Amounts, ResourceList};
 
 const PAGE_SIZE: usize = 50;
@@ -77,6 +78,7 @@ fn card(cluster: &Cluster, index: &Index) -> Value {
     json!({
         "name": metadata.name, "state": state,
         "message": ready.filter(|ready| !ready.holds()).map(|ready| &ready.message),
+        "held": condition::find(&status.conditions, HELD).filter(|held| held.holds()).map(|held| &held.message),
         "version": status.kubernetes_version, "mode": spec.sync_mode,
         "place": Vec::from_iter(["provider", "region", "zone"].into_iter().flat_map(|field| spec.field(field))),
         "taints": Vec::from_iter(spec.taints.iter().map(ToString::to_string)),

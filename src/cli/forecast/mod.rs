@@ -3,6 +3,7 @@
 
 pub mod bindings;
 pub mod claims;
+pub mod removals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::api::extension::crd::Definition;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::cluster::Cluster;
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::PropagationPolicy;
 use crate::api::karmada::service::MultiClusterService;
 use crate::api::key::{Collection, ObjectKey};
@@ -28,7 +30,6 @@ use crate::api::well_known::{
     BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, POLICIES,
 };
 use crate::client::{Client, collection_path, object_path};
-use crate::controllers::links::Identity;
 use crate::scheduler::Fleet;
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! Plays the binder and the scheduler on a copy of the hub's policies and bindings.
+//! Plays the binder, the scheduler and the removal planner on a copy of the hub's policies and bindings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,13 +8,18 @@ use serde_json::Value;
 use super::change::{Action, Change, Copies, Plan};
 use super::input;
 use crate::api::convert::convert;
+use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::binding::{BindingSnapshot, TargetCluster};
 use crate::api::karmada::policy::PropagationPolicy;
+use crate::api::karmada::removal::Fate;
+use crate::api::karmada::work::NEEDS;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{
     CLUSTER_POLICIES, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, POLICIES,
 };
+use crate::cli::forecast::removals::{self, work_name};
 use crate::cli::forecast::{Hub, as_cached, claims};
 use crate::cli::output::title;
 use crate::controllers::binder::claim;
@@ -22,6 +27,10 @@ use crate::controllers::binder::plan::{self as binder, Claim};
 use crate::controllers::dependencies::{self, DEPENDENCIES, Need};
 use crate::controllers::scope::{self, Scope};
 use crate::interpreter::Interpreter;
+use crate::plan::forecast::forecast;
+use crate::plan::moves::Pin;
+use crate::plan::removal::Verdict;
+use crate::plan::world::{self, World};
 use crate::scheduler;
 
 /// Each of `objects` comes with the name of its file.
@@ -67,6 +76,8 @@ struct Template {
     is_new: bool,
     is_edited: bool,
     before: Copies,
+    after: Copies,
+    is_sent: bool,
     policy: Option<String>,
     notes: Vec<String>,
 }
@@ -164,10 +175,10 @@ impl Planner {
     }
 
     async fn finish(mut self) -> Result<Plan> {
-        let mut needs = Vec::new();
+        let (mut needs, mut world) = (Vec::new(), self.world().await?);
         for key in Vec::from_iter(self.templates.keys().cloned()) {
             needs.extend(self.hub.bindings.get(&key).into_iter().flat_map(needs_of));
-            self.rebind(&key).await?;
+            self.rebind(&key, &world).await?;
             needs.extend(self.hub.bindings.get(&key).into_iter().flat_map(needs_of));
         }
         needs.dedup();
@@ -175,22 +186,22 @@ impl Planner {
             self.add_needed(need).await?;
         }
 
-        let dependents = self.hub.bindings.values().map(|binding| (needs_of(binding), &binding.spec.clusters));
+        let dependents = self.hub.bindings.values().map(|binding| (needs_of(binding), binding.spec.clusters.clone()));
         let dependents: Vec<_> = dependents.filter(|(needs, _)| !needs.is_empty()).collect();
-        for (key, mut template) in self.templates {
+        for (key, template) in &mut self.templates {
             let (resource, object) = (self.hub.resource(&key.collection)?, &template.object);
             let needing =
                 dependents.iter().filter(|(needs, _)| needs.iter().any(|need| need.is_met_by(resource, object)));
             let mut followed: BTreeSet<&str> =
-                needing.flat_map(|(_, targets)| *targets).map(|target| &*target.name).collect();
-            let cached = as_cached(&key, object)?;
+                needing.flat_map(|(_, targets)| targets).map(|target| &*target.name).collect();
+            let cached = as_cached(key, object)?;
             if key.collection == NAMESPACES && Scope::default().follows_everywhere(&cached) {
                 followed = self.hub.fleet.names().collect();
                 template.before.extend(followed.iter().filter(|_| !template.is_new).map(|name| ((*name).into(), 0)));
             } else if template.before.is_empty() && !Scope::default().admits(&cached) {
                 followed.clear();
             }
-            let own = self.hub.bindings.get(&key).into_iter().flat_map(|binding| &binding.spec.clusters);
+            let own = self.hub.bindings.get(key).into_iter().flat_map(|binding| &binding.spec.clusters);
             let after = followed
                 .iter()
                 .map(|name| ((*name).into(), 0))
@@ -198,9 +209,19 @@ impl Planner {
             if template.policy.is_none() && followed.is_empty() && template.is_in_files {
                 template.notes.push("No policy claims it.".into());
             }
-            let is_sent = template.is_edited && (template.policy.is_some() || !followed.is_empty());
-            let change =
-                Change::new(object, template.policy, [&template.before, &after.collect()], is_sent, template.notes);
+            template.is_sent = template.is_edited && (template.policy.is_some() || !followed.is_empty());
+            template.after = after.collect();
+            if let Some(binding) = self.hub.bindings.get_mut(key) {
+                let clusters =
+                    followed.iter().map(|name| TargetCluster { name: (*name).into(), replicas: 0 }).collect();
+                binding.spec.required_by = vec![BindingSnapshot { clusters, ..BindingSnapshot::default() }];
+                template.update_works(binding, &mut world);
+            }
+        }
+        self.note_removals(world);
+        for template in self.templates.into_values() {
+            let Template { object, policy, before, after, is_sent, notes, .. } = template;
+            let change = Change::new(&object, policy, [&before, &after], is_sent, notes);
             if template.is_in_files || change.action != Action::Keep || !change.notes.is_empty() {
                 self.plan.changes.push(change);
             }
@@ -208,8 +229,42 @@ impl Planner {
         Ok(self.plan)
     }
 
+    /// With the Works, if any copy could leave.
+    async fn world(&mut self) -> Result<World> {
+        let mut works = Vec::new();
+        if self.templates.values().any(|template| !template.before.is_empty()) {
+            match removals::works(&self.hub.client, None, "").await {
+                Err(error) if error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403) => {
+                    self.plan.ignored.push("what would keep a copy from leaving, since you may not list Works".into());
+                }
+                listed => works = listed?,
+            }
+        }
+        Ok(removals::world(self.hub.fleet.clone(), works))
+    }
+
+    /// Asks the removal planner about each copy that would no longer be wanted.
+    fn note_removals(&mut self, world: World) {
+        let mut bindings = Vec::from_iter(self.templates.keys().filter_map(|key| self.hub.bindings.get(key)).cloned());
+        let mut verdicts = forecast(world, &mut bindings).verdicts;
+        for (key, template) in &mut self.templates {
+            let Some(binding) = self.hub.bindings.get(key) else { continue };
+            for (cluster, verdict) in verdicts.remove(&work_name(binding)).unwrap_or_default() {
+                let Some(replicas) = template.before.get(&cluster).filter(|_| verdict != Verdict::Stay) else {
+                    continue;
+                };
+                if !matches!(verdict, Verdict::Remove(removal) if removal.fate == Fate::Delete) {
+                    template.notes.push(format!("The copy in {cluster} {}.", removals::would(&verdict, binding)));
+                }
+                if matches!(verdict, Verdict::Keep(_)) {
+                    template.after.insert(cluster, *replicas);
+                }
+            }
+        }
+    }
+
     /// Makes the template's binding what the binder and the scheduler would make it.
-    async fn rebind(&mut self, key: &ObjectKey) -> Result<()> {
+    async fn rebind(&mut self, key: &ObjectKey, world: &World) -> Result<()> {
         let Some(Template { object, policy: claimant, notes, before, .. }) = self.templates.get_mut(key) else {
             return Ok(());
         };
@@ -241,9 +296,9 @@ impl Planner {
         if let Some(why) = scheduler::why_skipped(&binding) {
             notes.push(format!("It would not be scheduled: {why}."));
         } else {
-            let decision = scheduler::schedule(&binding, &self.hub.fleet, &mut |_| None);
-            notes.extend((!decision.is_placed()).then(|| format!("It could not be placed. {}", decision.message())));
-            binding.spec.clusters = decision.clusters();
+            let pin = world.schedule(&mut binding).pin;
+            notes.extend(world::refusal(&binding).map(|why| format!("It could not be placed. {why}")));
+            notes.extend((pin == Some(Pin::Finished)).then(|| "It has finished, so it stays where it is.".into()));
         }
         if policy
             .spec
@@ -253,12 +308,23 @@ impl Planner {
         {
             notes.push("Dispatching is suspended, so some or all of this waits.".into());
         }
-        let leaves = before.keys().any(|name| binding.spec.clusters.iter().all(|target| target.name != *name));
-        if leaves && policy.spec.preserve_resources_on_deletion == Some(true) {
-            notes.push("preserveResourcesOnDeletion is set: a deleted copy keeps running, unmanaged.".into());
-        }
         self.hub.bindings.insert(key.clone(), binding);
         Ok(())
+    }
+}
+
+impl Template {
+    /// Where it stays, it would use what its new content names, and no longer what the old one did.
+    fn update_works(&self, binding: &ResourceBinding, world: &mut World) {
+        let (name, needs) = (work_name(binding), needs_of(binding));
+        let needs =
+            Vec::from_iter(needs.iter().filter(|need| !need.name.is_empty()).map(|need| need.identity().work_name()));
+        for cluster in self.after.keys().filter(|_| self.is_sent) {
+            let Some(mut work) = world.work(cluster, &name).cloned() else { continue };
+            work.spec.workload.manifests = vec![self.object.clone()];
+            work.metadata.annotations.insert(NEEDS.into(), needs.join(","));
+            world.set_work(cluster, &name, Some(work));
+        }
     }
 }
 

@@ -107,7 +107,7 @@ impl Args {
                 scheduling: self.scheduling.config(),
                 scope,
                 health: self.failover.health(),
-                failover: self.failover.config(),
+                moves: self.failover.config(),
             },
             remote_estimators: self.scheduling.remote_estimators(),
         })

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::ResourceSelector;
 use crate::api::key::ObjectKey;
-use crate::controllers::links::Identity;
-use crate::controllers::scope;
+use crate::controllers::{links, scope};
 use crate::interpreter::ANY_KIND;
 use crate::registry::Registry;
 
@@ -90,7 +90,8 @@ impl Reach {
     pub fn bindings(&self, registry: &Registry) -> Vec<ObjectKey> {
         let catalog = registry.catalog();
         let binding = |template: &ObjectKey| {
-            let found = Identity::new(catalog.stored(&template.collection)?, template).binding(registry.cache());
+            let found =
+                links::binding(registry.cache(), Identity::new(catalog.stored(&template.collection)?, template));
             Some(found.ok()?.key.clone())
         };
         self.templates(registry).iter().filter_map(binding).collect()

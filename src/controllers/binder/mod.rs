@@ -17,11 +17,13 @@ use self::index::{Index, Reach};
 use self::plan::{Claim, DEFERRED, Dependent};
 use super::dependencies::{self, DEPENDENCIES, Need, ROLLOUT_DEPENDENCIES};
 use super::events::{self, Severity};
-use super::links::{self, Identity, TEMPLATE_DIGEST};
+use super::links;
 use super::{Context, WORKERS, scope};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::binding::TEMPLATE_DIGEST;
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::PropagationPolicy;
 use crate::api::karmada::service::MultiClusterService;
 use crate::api::key::{ObjectKey, Revision};
@@ -100,7 +102,7 @@ impl Binder {
         let mut policies = self.policies.read().near(&resource.kind, &key);
         let mut dependents = self.dependents.read().near(&resource.kind, &key);
         policies.retain(|_, _| admitted);
-        let place = Identity::new(resource, &key).binding(registry.cache());
+        let place = links::binding(registry.cache(), Identity::new(resource, &key));
         if object.is_deleting() || place.is_err() && policies.is_empty() && dependents.is_empty() {
             return Ok(());
         }

@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 use super::claim;
 use crate::api::digest;
 use crate::api::json::Json;
+use crate::api::karmada::binding::{BINDING_FINALIZER, ORPHANED, TEMPLATE_DIGEST};
 use crate::api::karmada::binding::{BindingSnapshot, ObjectReference, ResourceBinding, Suspension, TargetCluster};
 use crate::api::karmada::policy::{DriftPolicy, PropagationPolicy};
+use crate::api::karmada::removal::PRUNE;
 use crate::api::karmada::rollout::Rollout;
 use crate::api::karmada::service::MULTI_CLUSTER_SERVICE;
 use crate::api::object::OwnerReference;
 use crate::api::well_known::TEMPLATE_GENERATION;
 use crate::controllers::dependencies::{DEPENDENCIES, Need};
-use crate::controllers::links::{BINDING_FINALIZER, ORPHANED, TEMPLATE_DIGEST};
 use crate::interpreter::Replicas;
 
 /// On a template that a lazy policy has claimed but not yet bound: the digest that its content must move away from.
@@ -81,6 +82,10 @@ pub fn binding(
     }
     let mut binding = json!(binding);
     binding.set(&["metadata", "labels", ORPHANED], orphaned.then_some("true"));
+    // A wish to prune it that was never carried out must not wait for the next time.
+    if !orphaned {
+        binding.unset(&["metadata", "annotations", PRUNE]);
+    }
     claim::mark(&mut binding, policy);
     binding
 }
@@ -103,6 +108,7 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
     if policy.kind != MULTI_CLUSTER_SERVICE {
         spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
         spec.rollout.clone_from(&terms.rollout);
+        spec.volume_policy = terms.volume_policy;
         (spec.drift_policy, spec.adopt_if_identical) = (terms.drift_policy, terms.adopt_if_identical);
     }
     let Replicas { count, requirements, components } = replicas.unwrap_or_default();

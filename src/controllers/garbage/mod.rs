@@ -14,11 +14,14 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use self::owners::{Owner, Owners};
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, removal};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::removal::{Fate, Reason, Removal};
+use crate::api::karmada::work::Work;
 use crate::api::key::ObjectKey;
 use crate::api::object::{Object, OwnerReference};
+use crate::api::well_known::WORKS;
 use crate::queue::Queue;
 use crate::registry::{Propagation, Registry};
 use crate::store::Change;
@@ -27,6 +30,7 @@ use crate::store::Change;
 const UNKNOWN_OWNER_RECHECK: Duration = Duration::from_secs(60);
 
 struct Collector {
+    context: Arc<Context>,
     registry: Registry,
     owners: Owners,
     queue: Queue<ObjectKey>,
@@ -34,8 +38,12 @@ struct Collector {
 
 pub async fn run(context: Arc<Context>) {
     let registry = context.registry.clone();
-    let collector =
-        Arc::new(Collector { owners: Owners::new(registry.clone()), registry, queue: Queue::new("garbage") });
+    let collector = Arc::new(Collector {
+        context: context.clone(),
+        owners: Owners::new(registry.clone()),
+        registry,
+        queue: Queue::new("garbage"),
+    });
     let observing = collector.clone();
     let _observer = context.registry.cache().observe(move |change| observing.notice(change));
     collector.queue.run(WORKERS, |key| collector.turn(key)).await;
@@ -124,6 +132,12 @@ impl Collector {
         }
         if !keeping.is_empty() {
             return self.set_owners(&object, keeping).await.map(drop);
+        }
+        if object.key.collection == WORKS {
+            // The door may hold it.
+            self.queue.add_after(object.key.clone(), UNKNOWN_OWNER_RECHECK);
+            let fate = object.parse::<Work>().map_or(Fate::Release, |work| work.fate());
+            return removal::remove(&self.context, &object, Removal { reason: Reason::OwnerDeleted, fate }).await;
         }
         let asked = Propagation::implied_by(&object);
         if !is_awaited || asked == Some(Propagation::Orphan) || self.owners.dependents(&object).next().is_none() {

@@ -1,15 +1,19 @@
 //! Knows which workloads have a HorizontalPodAutoscaler that goes to the same cluster, and so owns their replicas.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 
 use crate::api::json::Json;
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::work::{AT_LEAST, FLOOR, SHARE, Work};
 use crate::api::key::{Collection, ObjectKey};
 use crate::api::object::Object;
 use crate::api::resource::group_and_version;
 use crate::api::well_known::WORKS;
-use crate::controllers::links::Identity;
+use crate::controllers::works::Wanted;
+use crate::interpreter::{AUTOSCALED, is_autoscaled};
 use crate::store::{Cache, Change};
 
 const AUTOSCALERS: Collection = Collection::built_in("horizontalpodautoscalers.autoscaling");
@@ -48,12 +52,30 @@ impl Autoscalers {
         old.into_iter().chain(new).collect()
     }
 
-    /// Whether an autoscaler of the workload that `work` carries has a Work for the same cluster.
-    pub fn scales(&self, cache: &Cache, work: &ObjectKey) -> bool {
+    /// Leaves the count of the copy that `work` carries to its autoscaler, if it has one. During a move, that must
+    /// not keep it below its `floor`.
+    pub fn mark(&self, cache: &Cache, work: &ObjectKey, floor: Option<i32>, wanted: &mut Wanted) {
+        let autoscaler = self.beside(cache, work);
+        if autoscaler.is_some() {
+            wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
+        }
+        wanted.annotations.insert(FLOOR.into(), floor.map(|floor| floor.to_string()));
+        let share = wanted.annotations.get(SHARE).and_then(|share| share.as_ref()?.parse::<i32>().ok());
+        if let Some((floor, _)) =
+            floor.zip(share).filter(|(floor, share)| floor > share || is_autoscaled(&wanted.manifest))
+        {
+            let most = autoscaler.and_then(|it| it.parse::<Work>().ok()?.manifest()["spec"]["maxReplicas"].as_i64());
+            let least = most.map_or(floor.into(), |most| most.min(floor.into()));
+            wanted.manifest.set(&["metadata", "annotations", AT_LEAST], least.to_string());
+        }
+    }
+
+    /// The Work of an autoscaler of the workload that `work` carries, for the same cluster.
+    fn beside(&self, cache: &Cache, work: &ObjectKey) -> Option<Arc<Object>> {
         let state = self.0.read();
         let from = state.by_target.range((work.name.to_string(), String::new())..);
         let mut its_own = from.take_while(|(target, _)| **target == *work.name);
-        its_own.any(|(_, own)| cache.get(&WORKS.key(&work.namespace, own)).is_some_and(|own| !own.is_deleting()))
+        its_own.find_map(|(_, own)| cache.get(&WORKS.key(&work.namespace, own)).filter(|own| !own.is_deleting()))
     }
 }
 

@@ -8,12 +8,12 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::cluster::Cluster;
+use crate::api::karmada::work::{SHARE, binding_marks};
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
 use crate::controllers::dependencies::Need;
-use crate::controllers::links;
 use crate::controllers::overrides::Near;
-use crate::controllers::works::Wanted;
+use crate::controllers::works::{Terms, Wanted};
 use crate::interpreter::{Interpreter, Share};
 
 /// What a binding's Works are rendered from.
@@ -48,7 +48,7 @@ pub async fn render(
 
     let mut labels = binding.metadata.labels.clone();
     labels.retain(|label, _| label.ends_with(".karmada.io/permanent-id"));
-    let mut annotations = links::binding_marks(key);
+    let mut annotations = binding_marks(key);
     // The template's own word on conflicts beats all that the policy says of them.
     let adopts_if_identical = spec.adopt_if_identical && manifest.annotation(CONFLICT_RESOLUTION) != Some("abort");
     let resolution = match manifest.annotation(CONFLICT_RESOLUTION) {
@@ -68,11 +68,9 @@ pub async fn render(
             .into_iter()
             .map(|(key, value)| (key, Some(value)))
             .chain(applied)
-            .chain([(links::SHARE.into(), share.map(|share| share.to_string()))])
+            .chain([(SHARE.into(), share.map(|share| share.to_string()))])
             .collect::<BTreeMap<_, _>>(),
-        suspended: spec.is_suspended(cluster),
-        preserved: spec.preserve_resources_on_deletion == Some(true),
-        drift_policy: spec.drift_policy,
+        terms: Terms::of(spec, cluster),
         adopts_if_identical,
     })
 }

@@ -1,19 +1,19 @@
 //! Binding → one Work for each of its clusters.
 //!
-//! A Work is deleted only on a recorded decision: its binding is being deleted, or no longer lists its cluster, even
-//! in an eviction task. A template that is missing, or a binding that cannot be read, changes nothing.
+//! The Works that it no longer wants go to the removal planner. A binding that cannot be read changes nothing.
 
 mod autoscalers;
-mod ending;
+mod clear;
 mod holds;
 mod manifest;
 mod order;
 mod place;
 mod rollout;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::future::join_all;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,16 +23,21 @@ use self::order::Order;
 use self::rollout::revisions::{self, Revisions};
 use super::binder::index::Reach;
 use super::binder::plan;
-use super::links::{self, BINDING_FINALIZER, Identity, ORPHANED, TEMPLATE_DIGEST};
-use super::{Context, WORKERS, overrides, works};
+use super::works::Terms;
+use super::{Context, WORKERS, links, overrides};
 use crate::api::condition::{self, Condition};
 use crate::api::digest;
 use crate::api::error::ApiError;
-use crate::api::karmada::binding::{ResourceBinding, ResourceBindingSpec, SCHEDULED};
+use crate::api::karmada::binding::{
+    BINDING_FINALIZER, ResourceBinding, ResourceBindingSpec, SCHEDULED, TEMPLATE_DIGEST,
+};
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::Standing;
 use crate::api::karmada::rollout::RolloutStatus;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{WORKS, execution_namespace};
+use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace};
+use crate::plan::removal::bars_starts;
 use crate::queue::Queue;
 use crate::store::Change;
 
@@ -41,8 +46,10 @@ struct Renderer {
     queue: Queue<ObjectKey>,
     order: Order,
     holds: Holds,
-    /// What the rollouts that are under way have read, statuses included.
+    /// What the rollouts and removals that are under way have read, statuses included.
     watches: Holds,
+    /// Of each cluster, as it was last seen.
+    standings: Mutex<HashMap<Arc<str>, Standing>>,
     autoscalers: Autoscalers,
 }
 
@@ -53,6 +60,7 @@ pub async fn run(context: Arc<Context>) {
         order: Order::default(),
         holds: Holds::default(),
         watches: Holds::default(),
+        standings: Mutex::default(),
         autoscalers: Autoscalers::default(),
     });
     let observing = renderer.clone();
@@ -74,7 +82,11 @@ impl Renderer {
             if !change.is_only_status() || status_matters() {
                 self.queue.add(change.key().clone());
             }
+        } else if change.key().collection == CLUSTERS {
+            self.notice_standing(&change.key().name);
         } else if change.key().collection == WORKS {
+            let work = change.new.as_deref().or(change.old.as_deref());
+            work.and_then(|work| self.context.works.keeper_of(work)).into_iter().for_each(|key| self.queue.add(key));
             self.order.notice(change).into_iter().for_each(|binding| self.queue.add(binding));
             let revised = change.new.as_deref().or(change.old.as_deref()).and_then(revisions::owner);
             revised.into_iter().for_each(|binding| self.queue.add(binding));
@@ -89,6 +101,25 @@ impl Renderer {
                 .into_iter()
                 .for_each(|binding| self.queue.add(binding));
         }
+    }
+
+    /// Whether a copy may go depends on its cluster's standing, and on those of the clusters that replace it.
+    fn notice_standing(&self, cluster: &Arc<str>) {
+        let Context { registry, works, .. } = &*self.context;
+        let new = self.context.standing(cluster);
+        let old = match &new {
+            Some(new) => self.standings.lock().insert(cluster.clone(), new.clone()),
+            None => self.standings.lock().remove(cluster),
+        };
+        if old.is_none() || old == new {
+            return;
+        }
+        let mut woken = works.keepers();
+        if old.and_then(|old| old.unjoin) != new.and_then(|new| new.unjoin) {
+            let all = registry.cache().snapshot(&WORKS);
+            woken.extend(all.range(Some(&execution_namespace(cluster)), None).filter_map(|it| links::binding_of(it)));
+        }
+        woken.into_iter().for_each(|binding| self.queue.add(binding));
     }
 
     /// Wakes the bindings whose manifests a change bears on from outside: by way of an override or an autoscaler.
@@ -114,63 +145,62 @@ impl Renderer {
     async fn reconcile(&self, key: ObjectKey) -> Result<(), ApiError> {
         let Context { registry, works, .. } = &*self.context;
         let Some(object) = registry.cache().get(&key) else {
+            self.clear((&key, None), &works.of_keeper(&key), false).await?;
             return Revisions::of(registry, &key).keep_only(&[]).await;
         };
         let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
         binding.spec.resource.namespace = key.namespace.to_string();
-        let existing = works.of(&key, Identity::of(&binding.spec.resource));
+        let its_works = || works.of(&key, Identity::of(&binding.spec.resource));
+        let existing = its_works();
+        // It does not wait for the members, so that one that is away holds up nobody.
         if object.is_deleting() {
-            return ending::finish(registry, (&object, &binding), &existing).await;
+            self.clear((&key, Some(&binding)), &existing, false).await?;
+            Revisions::of(registry, &key).keep_only(&[]).await?;
+            return registry.set_finalizer(&object, BINDING_FINALIZER, false).await.map(drop);
         }
-        let (spec, meta) = (&binding.spec, &binding.metadata);
-        let was_only_a_dependency =
-            spec.placement.is_none() && spec.required_by.is_empty() && meta.annotations.contains_key(TEMPLATE_DIGEST);
-        if was_only_a_dependency && existing.is_empty() {
+        if binding.is_only_a_dependency() && binding.spec.required_by.is_empty() && existing.is_empty() {
             return registry.remove(&object).await;
         }
         if !object.has_finalizer(BINDING_FINALIZER) {
             return registry.set_finalizer(&object, BINDING_FINALIZER, true).await.map(drop);
         }
-        if !is_scheduled(&binding) || meta.labels.contains_key(ORPHANED) && spec.required_by.is_empty() {
-            return Ok(());
+        let has_leavers = self.has_leavers(&binding, &existing);
+        let copies = if has_leavers { self.copies(&existing)? } else { Default::default() };
+        let sent = self.send((&object, &binding), bars_starts(&binding, &copies, &self.context.config.moves)).await;
+        if has_leavers {
+            self.clear((&key, Some(&binding)), &its_works(), sent == Ok(true)).await?;
         }
-        let Some((template, content)) = self.content(&binding).await? else { return Ok(()) };
-        let wanted = spec.targets();
-        let goes_first = |cluster: &str| {
-            let is_direct =
-                spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster && task.is_direct());
-            is_direct && !wanted.contains(cluster)
-        };
-        let only_try = existing.keys().any(|cluster| goes_first(cluster));
-        // Old Works go only once the new ones are written, or can be, or a failure here would leave the workload nowhere.
-        let placed = self.place_all((&object, &binding), &template, content, only_try).await?;
-        if !placed || only_try && wanted.iter().all(|cluster| spec.is_suspended(cluster)) {
-            let fresh = works.of(&key, Identity::of(&spec.resource));
-            return all(fresh.iter().map(|(cluster, work)| self.keep_terms(spec, cluster, work))).await;
+        sent.map(drop)
+    }
+
+    /// Returns whether the Works of the clusters that the binding lists are written, or with `only_try` could be.
+    async fn send(
+        &self,
+        (object, binding): (&Arc<Object>, &ResourceBinding),
+        only_try: bool,
+    ) -> Result<bool, ApiError> {
+        let spec = &binding.spec;
+        // Before the scheduler has spoken, a new template would go out with the old shares.
+        if !binding.is_scheduled() || binding.is_orphan() && spec.required_by.is_empty() {
+            return Ok(false);
         }
-        let (lingering, unwanted): (Vec<_>, Vec<_>) = existing
-            .iter()
-            .filter(|(cluster, _)| !wanted.contains(cluster.as_str()))
-            .partition(|(cluster, _)| spec.lingering().any(|task| task.from_cluster == **cluster));
-        for (cluster, work) in lingering {
-            self.keep_terms(spec, cluster, work).await?;
-        }
-        let (mut removals, preserved) = (Vec::new(), spec.preserve_resources_on_deletion == Some(true));
-        for (cluster, work) in unwanted {
-            if self.order.may_leave(work, &key) {
-                removals.push(works::withdraw(registry, work, preserved, goes_first(cluster)));
+        let Some((template, content)) = self.content(binding).await? else { return Ok(false) };
+        let is_sent = self.place_all((object, binding), &template, content, only_try).await?;
+        if !is_sent || only_try {
+            let (wanted, works) = (spec.targets(), self.context.works.of(&object.key, Identity::of(&spec.resource)));
+            for (cluster, work) in works.iter().filter(|(cluster, _)| wanted.contains(cluster.as_str())) {
+                self.keep_terms(spec, cluster, work).await?;
             }
         }
-        all(removals.into_iter()).await
+        Ok(is_sent)
     }
 
     /// For a Work whose manifest stays as it is.
     async fn keep_terms(&self, spec: &ResourceBindingSpec, cluster: &str, work: &Arc<Object>) -> Result<(), ApiError> {
-        let (suspended, preserved) = (spec.is_suspended(cluster), spec.preserve_resources_on_deletion == Some(true));
-        let terms = |work: &mut Value| {
-            works::set_terms(work, suspended, preserved);
-            works::set_drift_policy(work, spec.drift_policy);
-        };
+        if work.is_deleting() {
+            return Ok(());
+        }
+        let terms = |work: &mut Value| Terms::of(spec, cluster).update(&self.context, cluster, work);
         self.context.registry.edit(work, terms).await.map(drop)
     }
 
@@ -209,21 +239,4 @@ impl Gist {
         let is_placed = condition::find(&self.conditions, SCHEDULED).map(Condition::holds);
         (self.scheduler_observed_generation, is_placed, self.rollout)
     }
-}
-
-/// Whether `spec.clusters` is the scheduler's answer to the current spec, or the best that it will be. Rendering any
-/// sooner would send a new template with the old shares.
-fn is_scheduled(binding: &ResourceBinding) -> bool {
-    let (spec, status) = (&binding.spec, &binding.status);
-    spec.placement.is_none()
-        || binding.metadata.labels.contains_key(ORPHANED)
-        || status.scheduler_observed_generation >= binding.metadata.generation
-        || condition::find(&status.conditions, SCHEDULED).is_some_and(|scheduled| !scheduled.holds())
-        || spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling == Some(true))
-        || !["", "default-scheduler"].contains(&spec.scheduler_name.as_str())
-}
-
-/// Runs every write, also after one has failed, so that one cluster's trouble is not another's.
-async fn all(writes: impl Iterator<Item = impl Future<Output = Result<(), ApiError>>>) -> Result<(), ApiError> {
-    join_all(writes).await.into_iter().collect()
 }

@@ -11,16 +11,17 @@ use super::rollout::{self, Sources};
 use super::{Renderer, holds, order};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::DriftPolicy;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace};
 use crate::controllers::binder::claim;
 use crate::controllers::dependencies::{self, DEPENDENCIES};
-use crate::controllers::links::{self, Identity, TEMPLATE_DIGEST};
-use crate::controllers::{Context, karmada_agent, works};
-use crate::interpreter::{self, AUTOSCALED};
+use crate::controllers::{Context, karmada_agent, links, works};
+use crate::interpreter;
+use crate::plan::moves::Memo;
 
 const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
 
@@ -84,7 +85,8 @@ impl Renderer {
         let old = registry.cache().get(&work);
         let member_key = CLUSTERS.key("", cluster);
         let member = clusters.get(&member_key).filter(|member| member.metadata.deletion_timestamp.is_none());
-        if let Some(other) = old.as_deref().and_then(links::binding_of).filter(|owner| owner != key) {
+        let is_another = |owner: &ObjectKey| owner != key && registry.cache().get(owner).is_some();
+        if let Some(other) = old.as_deref().and_then(links::binding_of).filter(is_another) {
             return Err(ApiError::conflict(&work, format!("it belongs to {other}")));
         }
         // A Work on its way out must finish first. Its end brings us back.
@@ -124,11 +126,15 @@ impl Renderer {
         if only_try {
             return Ok(());
         }
-        if self.autoscalers.scales(registry.cache(), &work) {
-            wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
-        }
+        self.autoscalers.mark(registry.cache(), &work, Memo::of(binding).floors.get(cluster).copied(), &mut wanted);
         sources.stamp(cluster, &mut wanted, old.as_deref());
-        wanted.annotations.extend(order::annotations(&source.needs, old.as_deref(), &wanted.manifest));
-        works::write(registry, &work, old.as_ref(), wanted).await
+        wanted.annotations.extend(order::annotations(
+            &self.context,
+            binding,
+            &source.needs,
+            old.as_deref(),
+            &wanted.manifest,
+        ));
+        works::write(&self.context, &work, old.as_ref(), wanted).await
     }
 }

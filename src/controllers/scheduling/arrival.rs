@@ -5,11 +5,11 @@
 use std::time::Duration;
 
 use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::placement::Strategy;
 use crate::api::resource::Origin;
 use crate::api::time;
-use crate::controllers::Context;
-use crate::controllers::links::Identity;
+use crate::controllers::{Context, links};
 use crate::scheduler::Fleet;
 
 /// After so long, the members that serve the kind are taken to be all that will.
@@ -27,7 +27,7 @@ pub fn wait(context: &Context, fleet: &Fleet, binding: &ResourceBinding) -> Opti
     let left = PATIENCE.checked_sub(jiff::Timestamp::now().duration_since(began).unsigned_abs())?;
     let name = format!("{}.{}", kind.plural, kind.group);
     let crd = Identity { group: "apiextensions.k8s.io", kind: "CustomResourceDefinition", namespace: "", name: &name };
-    let targets = crd.binding(context.registry.cache()).ok()?.parse::<ResourceBinding>().ok()?.spec.clusters;
+    let targets = links::binding(context.registry.cache(), crd).ok()?.parse::<ResourceBinding>().ok()?.spec.clusters;
     let mut members = targets.iter().filter_map(|target| fleet.get(&target.name));
     members.any(|member| !member.is_down() && !member.has_api(&kind.api_version, &kind.kind)).then_some(left)
 }

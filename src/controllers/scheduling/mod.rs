@@ -7,26 +7,27 @@ mod assumed;
 mod audience;
 mod moves;
 mod notice;
+mod pace;
 mod record;
 mod room;
 mod stuck;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::events::{self, Severity};
-use super::failover::{Clocks, Suspicion};
 use super::{Context, WORKERS};
 use crate::api::error::ApiError;
 use crate::api::karmada::binding::{ResourceBinding, TargetCluster};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::CLUSTERS;
+use crate::plan::moves::Suspicion;
 use crate::queue::Queue;
 use crate::scheduler::{self, Fleet};
 use assumed::Ledger;
@@ -82,7 +83,7 @@ struct State {
     movable: HashSet<ObjectKey>,
     /// The bindings whose last turn depended on what their Works said.
     watching: HashSet<ObjectKey>,
-    clocks: HashMap<ObjectKey, Clocks>,
+    pace: pace::Pace,
     suspicion: Suspicion,
 }
 
@@ -118,7 +119,7 @@ impl Scheduling {
             state.audience.forget(&key);
             state.movable.remove(&key);
             state.watching.remove(&key);
-            state.clocks.remove(&key);
+            state.pace.forget(&key);
             return Ok(());
         };
         self.state.lock().audience.begin_turn(&key);
@@ -163,6 +164,9 @@ impl Scheduling {
         let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
         // A binding that was written by hand must not reach another namespace's quotas, pods or events.
         binding.spec.resource.namespace = key.namespace.to_string();
+        if binding.spec.clusters.is_empty() && binding.status.last_scheduled_time.is_none() {
+            binding.spec.clusters = self.inherited(key);
+        }
         Ok(scheduler::why_skipped(&binding).is_none().then_some((object, binding)))
     }
 

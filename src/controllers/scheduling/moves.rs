@@ -1,24 +1,35 @@
-//! A binding's turn with failover in it: tries the moves that are due, and else schedules the binding as it is.
+//! A binding's turn with the planner of moves: tries those that are due, and else schedules the binding as it is.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
 
 use super::Scheduling;
 use super::record::Outcome;
 use super::room::Estimates;
-use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::binding::{ResourceBinding, TargetCluster};
+use crate::api::karmada::identity::Identity;
+use crate::api::karmada::removal::Hold;
 use crate::api::karmada::work::Work;
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{WORKS, execution_namespace};
-use crate::controllers::failover::{Facts, Planner, Replica};
-use crate::controllers::links::{Identity, SHARE};
-use crate::controllers::works;
+use crate::plan::moves::{Copies, Facts, Planner, Purpose, Trial};
+use crate::plan::{Clock, MemberCopy, volume_of};
 use crate::scheduler::{self, Fleet};
 
 /// The right to count on room, if a decision needed it.
 pub(super) type RoomTurn<'a> = Option<MutexGuard<'a, ()>>;
+
+/// Reads the Works themselves, once each: the binding's own status may still be about the shares before a move.
+pub(super) struct Reader<'a> {
+    scheduling: &'a Scheduling,
+    key: &'a ObjectKey,
+    binding: &'a ResourceBinding,
+    seen: Mutex<HashMap<String, Option<MemberCopy>>>,
+}
 
 impl Scheduling {
     pub(super) async fn plan(
@@ -27,44 +38,33 @@ impl Scheduling {
         binding: &ResourceBinding,
         fleet: &Fleet,
     ) -> (Outcome, RoomTurn<'_>) {
-        let replica = |cluster: &str| {
-            // Before the look, so that no report can slip by.
-            self.state.lock().watching.insert(key.clone());
-            self.replica(key, binding, cluster)
-        };
-        let (mut clocks, suspicion) = {
-            let mut state = self.state.lock();
-            state.watching.remove(key);
-            (state.clocks.remove(key).unwrap_or_default(), state.suspicion)
-        };
-        let (config, leading_since, now) =
-            (&self.context.config.failover, self.context.leading_since, Timestamp::now());
-        let facts = Facts { binding, fleet, replica: &replica, config, suspicion, now, leading_since };
-        let (mut planner, trials) = Planner::new(facts, &mut clocks);
-        if !clocks.is_empty() {
-            self.state.lock().clocks.insert(key.clone(), clocks);
-        }
-
+        self.state.lock().watching.remove(key);
+        let reader = Reader::new(self, key, binding);
+        let (mut planner, trials) = reader.planner(fleet);
         let (mut turn, mut taken, mut lacks_room) = (None, None, false);
         for trial in trials {
-            let outcome = self.decide(&trial.binding, fleet, &mut turn).await;
+            let (outcome, is_move) =
+                (self.decide(&trial.binding, fleet, &mut turn).await, trial.purpose != Purpose::Stay);
             lacks_room |= outcome.waits_for_room;
             if planner.offer(trial, outcome.answer()) {
-                taken = Some(outcome);
+                taken = Some(if is_move { outcome.into_move() } else { outcome });
                 break;
             }
         }
         let mut outcome = match taken {
-            Some(outcome) => outcome.into_move(),
+            Some(outcome) => outcome,
             None => self.decide(binding, fleet, &mut turn).await,
         };
         outcome.waits_for_room |= lacks_room;
-        let plan = planner.finish(&outcome.clusters);
+        let plan = planner.finish(outcome.answer());
         if let Some(wake) = plan.wake {
-            self.bindings.add_after(key.clone(), Duration::try_from(wake.duration_since(now)).unwrap_or_default());
+            let wait = Duration::try_from(wake.duration_since(Timestamp::now()));
+            self.bindings.add_after(key.clone(), wait.unwrap_or_default());
         }
-        outcome.failover = Some(plan);
-        (outcome, turn)
+        if plan.is_settled() {
+            self.state.lock().pace.forget(key);
+        }
+        (outcome.planned(plan, binding), turn)
     }
 
     async fn decide<'a>(&'a self, binding: &ResourceBinding, fleet: &Fleet, turn: &mut RoomTurn<'a>) -> Outcome {
@@ -82,18 +82,57 @@ impl Scheduling {
         Estimates::default().decide(self, binding, fleet).await
     }
 
-    /// From the Work itself: the binding's own status may still be about the shares before the move.
-    fn replica(&self, key: &ObjectKey, binding: &ResourceBinding, cluster: &str) -> Option<Replica> {
-        let name = Identity { namespace: &key.namespace, ..Identity::of(&binding.spec.resource) }.work_name();
-        let object = self.context.registry.cache().get(&WORKS.key(&execution_namespace(cluster), &name))?;
-        let work = object.parse::<Work>().ok().filter(|_| !object.is_deleting()).unwrap_or_default();
-        let is_current = works::is_applied(&object, &work.status.conditions);
-        let reported = work.status.manifest_statuses.into_iter().next().unwrap_or_default();
-        Some(Replica {
-            share: work.metadata.annotations.get(SHARE).and_then(|share| share.parse().ok()).unwrap_or(0),
-            is_current,
-            is_healthy: matches!(&*reported.health, "Healthy" | "Unhealthy").then(|| reported.health == "Healthy"),
-            status: reported.status.unwrap_or_default(),
+    /// Where the copies of a deleted binding wait for the one that takes its place.
+    pub(super) fn inherited(&self, key: &ObjectKey) -> Vec<TargetCluster> {
+        let works = self.context.works.of_keeper(key).into_iter();
+        let copies = works.filter_map(|(name, work)| Some((name, self.context.copy_of(&work.parse().ok()?))));
+        let waiting = copies.filter(|(_, copy)| copy.kept.as_ref().is_some_and(|kept| kept.hold == Hold::Rebinding));
+        waiting.map(|(name, copy)| TargetCluster { name, replicas: copy.share.unwrap_or(0) }).collect()
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(scheduling: &'a Scheduling, key: &'a ObjectKey, binding: &'a ResourceBinding) -> Self {
+        Self { scheduling, key, binding, seen: Mutex::default() }
+    }
+
+    pub fn planner(&'a self, fleet: &'a Fleet) -> (Planner<'a>, Vec<Trial>) {
+        let (context, suspicion) = (&self.scheduling.context, self.scheduling.state.lock().suspicion);
+        let clock = Clock::new(Timestamp::now(), context.leading_since);
+        Planner::new(Facts {
+            binding: self.binding,
+            fleet,
+            copies: self,
+            config: &context.config.moves,
+            suspicion,
+            clock,
         })
+    }
+
+    fn own(&self, cluster: &str) -> Option<Work> {
+        // Before the look, so that no report can slip by.
+        self.scheduling.state.lock().watching.insert(self.key.clone());
+        self.work(cluster, &Identity::of(&self.binding.spec.resource).work_name())
+    }
+
+    fn work(&self, cluster: &str, name: &str) -> Option<Work> {
+        self.scheduling.context.registry.cache().get(&WORKS.key(&execution_namespace(cluster), name))?.parse().ok()
+    }
+}
+
+impl Copies for Reader<'_> {
+    fn copy(&self, cluster: &str) -> Option<MemberCopy> {
+        let read = || Some(self.scheduling.context.copy_of(&self.own(cluster)?));
+        self.seen.lock().entry(cluster.into()).or_insert_with(read).clone()
+    }
+
+    fn volume(&self, cluster: &str) -> Option<String> {
+        volume_of(&self.own(cluster)?, |name| self.work(cluster, name))
+    }
+
+    fn may_evict(&self) -> bool {
+        let Scheduling { context, state, bindings, .. } = self.scheduling;
+        let wait = state.lock().pace.wait(self.key, context.config.moves.eviction_rate);
+        wait.inspect(|wait| bindings.add_after(self.key.clone(), *wait)).is_none()
     }
 }

@@ -68,7 +68,7 @@ impl Scheduling {
             news.in_room.extend(new);
             self.news.add(ROOM);
         } else {
-            *suspicion = suspicion.after(fleet, &self.context.config.failover, jiff::Timestamp::now());
+            *suspicion = suspicion.after(fleet, &self.context.config.moves, jiff::Timestamp::now());
             news.in_filters.extend(old.into_iter().chain(new));
             self.news.add(FILTERS);
         }

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 
 use crate::api::condition::{self, Condition};
 use crate::api::karmada::binding::{APPLIED_PLACEMENT, ResourceBinding, SCHEDULED, TargetCluster};
+use crate::api::karmada::eviction::BLOCKED;
 use crate::api::time;
 use crate::controllers::events::Severity;
-use crate::controllers::failover::{BLOCKED, HOME, Plan};
+use crate::plan::moves::{Answer, Pin, Plan, VOLUME_BOUND};
 use crate::scheduler::{self, Decision};
 
 /// What is kept of a decision.
@@ -16,7 +17,7 @@ pub(super) struct Outcome {
     pub waits_for_room: bool,
     pub affinity_name: String,
     /// None leaves the eviction tasks as they are.
-    pub failover: Option<Plan>,
+    moves: Option<Plan>,
     reason: &'static str,
     message: String,
     is_unchanged: bool,
@@ -35,35 +36,47 @@ impl Outcome {
             clusters: decision.clusters(),
             waits_for_room: decision.waits_for_room(),
             affinity_name: decision.affinity_name().into(),
-            failover: None,
+            moves: None,
             reason: decision.reason(),
             message: decision.message(),
             is_unchanged: decision.is_unchanged(),
         }
     }
 
-    /// The clusters, or why there are none.
-    pub fn answer(&self) -> Result<&[TargetCluster], &str> {
-        if self.is_placed { Ok(&self.clusters) } else { Err(&self.message) }
+    pub fn answer(&self) -> Answer<'_> {
+        Answer { clusters: &self.clusters, refusal: (!self.is_placed).then_some(&self.message) }
+    }
+
+    /// With the planner's last word on the clusters.
+    pub fn planned(mut self, plan: Plan, binding: &ResourceBinding) -> Self {
+        self.clusters.clone_from(&plan.clusters);
+        match &plan.pin {
+            Some(Pin::Volume(why)) => (self.is_placed, self.reason, self.message) = (false, VOLUME_BOUND, why.clone()),
+            Some(Pin::Finished) if self.is_placed => {
+                self.message = "It has finished, so it is sent nowhere else.".into();
+                self.affinity_name.clone_from(&binding.status.scheduler_observed_affinity_name);
+            }
+            _ => {}
+        }
+        Self { moves: Some(plan), ..self }
     }
 
     /// Whether it is placed, with no move under way or to come.
     pub fn is_settled(&self) -> bool {
-        let is_over = |plan: &Plan| plan.tasks.is_empty() && plan.home.is_none() && plan.blocked.is_none();
-        self.is_placed && self.failover.as_ref().is_none_or(is_over)
+        self.is_placed && self.moves.as_ref().is_none_or(Plan::is_settled)
     }
 
     /// The outcome of a trial, as one for the binding itself. A failback's finds the old shares unchanged.
     pub fn into_move(self) -> Self {
-        let message = if self.is_unchanged { "Back where it was before it was evicted.".into() } else { self.message };
+        let message = if self.is_unchanged { "Back where it was before it was moved.".into() } else { self.message };
         Self { message, is_unchanged: false, ..self }
     }
 
     /// None if the binding says it all already.
     pub fn apply(mut self, binding: &mut ResourceBinding) -> Option<News> {
-        let (mut news, plan) = (News::default(), self.failover.take());
+        let (mut news, plan) = (News::default(), self.moves.take());
         let retasked = plan.as_ref().is_some_and(|plan| plan.tasks != binding.spec.graceful_eviction_tasks);
-        let replanned = plan.is_some_and(|plan| record_failover(plan, binding, &mut news));
+        let replanned = plan.is_some_and(|plan| record_moves(plan, binding, &mut news));
         (self.record_placement(binding, retasked, &mut news) || retasked || replanned).then_some(news)
     }
 
@@ -120,19 +133,17 @@ impl Outcome {
 }
 
 /// Returns whether it changed the binding's status or metadata.
-fn record_failover(plan: Plan, binding: &mut ResourceBinding, news: &mut News) -> bool {
-    binding.spec.graceful_eviction_tasks = plan.tasks;
+fn record_moves(plan: Plan, binding: &mut ResourceBinding, news: &mut News) -> bool {
+    let is_noted = plan.record(binding);
     news.events.extend(plan.evicted.map(|message| (Severity::Normal, "EvictWorkloadFromClusterSucceed", message)));
-    let (annotations, conditions) = (&mut binding.metadata.annotations, &mut binding.status.conditions);
-    let rehomed = annotations.remove(HOME) != plan.home;
-    annotations.extend(plan.home.map(|home| (HOME.into(), home)));
+    let conditions = &mut binding.status.conditions;
     let was_blocked = condition::find(conditions, BLOCKED).map(|old| old.reason.clone());
     let Some((reason, message)) = plan.blocked else {
         conditions.retain(|condition| condition.kind != BLOCKED);
-        return rehomed || was_blocked.is_some();
+        return is_noted || was_blocked.is_some();
     };
     if was_blocked.as_deref() != Some(reason) {
         news.events.push((Severity::Warning, "EvictWorkloadFromClusterFailed", message.clone()));
     }
-    condition::set(conditions, Condition::new(BLOCKED, true, reason, message)) || rehomed
+    condition::set(conditions, Condition::new(BLOCKED, true, reason, message)) || is_noted
 }

@@ -7,11 +7,13 @@ use std::collections::HashMap;
 use futures::future::join_all;
 
 use super::Scheduling;
+use super::moves::Reader;
 use super::room::Estimates;
 use crate::api::error::ApiError;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::key::ObjectKey;
 use crate::controllers::events::{self, Severity};
+use crate::plan::moves::{Purpose, Trial};
 
 /// Where a user fixed the shares, they stay. And only a ReplicaSet is sure to drop its pending pods first.
 pub(super) fn is_movable(binding: &ResourceBinding) -> bool {
@@ -39,7 +41,7 @@ impl Scheduling {
         let (config, fleet) = (&self.context.config.scheduling, self.fleet_for(&binding)?);
         let suspects: Vec<_> = unready(&binding).filter_map(|(name, count)| Some((fleet.get(name)?, count))).collect();
         if !suspects.is_empty() {
-            self.suspects.add_after(key, config.descheduling_interval);
+            self.suspects.add_after(key.clone(), config.descheduling_interval);
         }
         let mut asking = Vec::new();
         for (member, unready) in suspects.into_iter().filter(|(member, _)| !member.is_down()) {
@@ -71,8 +73,13 @@ impl Scheduling {
                     binding.spec.clusters.iter().map(|target| (&target.name, target.replicas - share(&target.name)));
                 let moved: Vec<_> =
                     lost.filter(|(_, count)| *count > 0).map(|(name, count)| format!("{count} from {name}")).collect();
-                if !moved.is_empty() {
-                    self.write(&object, binding, outcome, Some(turn)).await?;
+                let reader = Reader::new(self, &key, &binding);
+                let (mut planner, _) = reader.planner(&fleet);
+                let trial = Trial { binding: without, purpose: Purpose::Unstick };
+                if !moved.is_empty() && planner.offer(trial, outcome.answer()) {
+                    let plan = planner.finish(outcome.answer());
+                    let outcome = outcome.planned(plan, &binding);
+                    self.write(&object, binding.clone(), outcome, Some(turn)).await?;
                     let message = format!("Moved unschedulable replicas: {}", moved.join(", "));
                     events::record(
                         &self.context.registry,

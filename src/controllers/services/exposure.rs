@@ -11,12 +11,12 @@ use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::cluster::{Cluster, READY};
 use crate::api::karmada::endpoints::is_dns_label;
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::service::{ExposurePort, GROUP, MultiClusterService};
 use crate::api::key::{Collection, ObjectKey};
 use crate::api::object::Object;
-use crate::api::well_known::{MULTI_CLUSTER_SERVICES, SERVICE_EXPORTS, SERVICES};
-use crate::controllers::Context;
-use crate::controllers::links::Identity;
+use crate::api::well_known::{MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICES, execution_namespace};
+use crate::controllers::{Context, links};
 use crate::store::Cache;
 
 /// Each set holds only clusters that are joined.
@@ -57,7 +57,7 @@ impl Exposure {
             return Self::default();
         }
         let clusters = context.clusters.all();
-        let joined = || clusters.values().filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
+        let joined = || clusters.values().filter(|cluster| is_joined(cache, cluster));
         let live = joined().filter(|cluster| is_live(cluster)).map(|cluster| cluster.metadata.name.clone()).collect();
         let joined: BTreeSet<_> = joined().map(|cluster| cluster.metadata.name.clone()).collect();
         let mut exposure = Self { live, ..Self::default() };
@@ -111,6 +111,12 @@ impl Exposure {
     }
 }
 
+/// One that is being unjoined still serves, and is served, until its workloads have moved.
+pub fn is_joined(cache: &Cache, cluster: &Cluster) -> bool {
+    let space = || cache.get(&NAMESPACES.key("", &execution_namespace(&cluster.metadata.name)));
+    cluster.metadata.deletion_timestamp.is_none() || space().is_some_and(|space| !space.is_deleting())
+}
+
 pub fn is_live(cluster: &Cluster) -> bool {
     condition::holds(&cluster.status.conditions, READY)
 }
@@ -124,7 +130,8 @@ pub fn port_names(service: &Value, exposed: &ExposurePort) -> Vec<String> {
 
 fn binding(cache: &Cache, group: &str, kind: &str, template: &Object) -> Option<ResourceBinding> {
     let ObjectKey { namespace, name, .. } = &template.key;
-    let object = Identity { group, kind, namespace, name }.binding(cache).ok().filter(|it| !it.is_deleting())?;
+    let object =
+        links::binding(cache, Identity { group, kind, namespace, name }).ok().filter(|it| !it.is_deleting())?;
     object.parse::<ResourceBinding>().ok().filter(|binding| binding.spec.resource.uid == *template.meta.uid)
 }
 

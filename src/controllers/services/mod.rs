@@ -19,19 +19,20 @@ use serde_json::{Value, json};
 use self::exposure::Exposure;
 use self::notice::Written;
 use self::plan::Plan;
-use super::{Context, WORKERS, works};
+use super::{Context, WORKERS, removal, works};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL, Report};
+use crate::api::karmada::removal::{Fate, Reason, Removal};
 use crate::api::karmada::work::{Work, WorkStatus};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
-use crate::api::well_known::{WORK_FINALIZER, cluster_of_namespace};
+use crate::api::well_known::{WORK_FINALIZER, WORKS, cluster_of_namespace};
 use crate::queue::Queue;
 use crate::registry::Registry;
 
 /// A label on a Work: the Service whose endpoints it carries.
-const CARRIES_LABEL: &str = "flotilla.io/endpoints-of";
+pub(super) const CARRIES_LABEL: &str = "flotilla.io/endpoints-of";
 
 pub async fn run(context: Arc<Context>) {
     // Both hold the keys of Services, whether or not the hub has them.
@@ -61,16 +62,24 @@ async fn reconcile(context: &Context, written: &Written, service: ObjectKey) -> 
     // What is new comes before what is old goes, so that a Service is never without endpoints in between.
     let asked = plan.questions.iter().filter(|key| !existing.contains_key(key)).map(|key| ask(registry, key, &service));
     let kept = plan.slices.iter().map(|(key, slice)| keep(registry, key, existing.get(key), slice));
-    let sent = plan.deliveries.iter().map(|(key, slice)| send(registry, key, existing.get(key), slice, &service));
+    let sent = plan.deliveries.iter().map(|(key, slice)| send(context, key, existing.get(key), slice, &service));
     let (asked, kept, sent) = futures::join!(join_all(asked), join_all(kept), join_all(sent));
     // Also after a failure: one cluster's trouble must not keep a dead one's endpoints in use.
     let unwanted = existing.values().filter(|old| !old.is_deleting() && !plan.wants(&old.key));
-    let removed = join_all(unwanted.map(|old| registry.remove(old))).await;
+    let removed = join_all(unwanted.map(|old| withdraw(context, old))).await;
 
     let deliveries = existing.values().filter(|work| plan.deliveries.contains_key(&work.key));
     let deliveries = deliveries.filter_map(|work| Some((cluster_of_namespace(&work.key.namespace)?, &**work)));
     let reported = status::report(registry, &exposure, (&answers, &reports), deliveries.collect()).await;
     [asked, kept, sent, removed].into_iter().flatten().chain([reported]).collect()
+}
+
+async fn withdraw(context: &Context, old: &Arc<Object>) -> Result<(), ApiError> {
+    if old.key.collection == WORKS {
+        removal::remove(context, old, Removal { reason: Reason::EndpointsWithdrawn, fate: Fate::Delete }).await
+    } else {
+        context.registry.remove(old).await
+    }
 }
 
 async fn ask(registry: &Registry, key: &ObjectKey, service: &ObjectKey) -> Result<(), ApiError> {
@@ -91,7 +100,7 @@ async fn keep(registry: &Registry, key: &ObjectKey, old: Option<&Arc<Object>>, s
 }
 
 async fn send(
-    registry: &Registry,
+    context: &Context,
     key: &ObjectKey,
     old: Option<&Arc<Object>>,
     slice: &plan::Manifest,
@@ -105,6 +114,5 @@ async fn send(
         return Ok(());
     }
     let labels = [(CARRIES_LABEL.into(), service.name.to_string())].into();
-    works::write(registry, key, old, works::Wanted { manifest: slice.value.clone(), labels, ..Default::default() })
-        .await
+    works::write(context, key, old, works::Wanted { manifest: slice.value.clone(), labels, ..Default::default() }).await
 }

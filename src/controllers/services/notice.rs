@@ -6,14 +6,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::CARRIES_LABEL;
-use super::exposure::is_live;
+use super::exposure::{is_joined, is_live};
 use crate::api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL};
 use crate::api::karmada::service::{COLLECTOR, DERIVED_PREFIX, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::selector::Labels;
 use crate::api::well_known::{
-    BINDINGS, CLUSTERS, ENDPOINT_SLICES, MULTI_CLUSTER_SERVICES, SERVICE_EXPORTS, SERVICE_IMPORTS, SERVICES, WORKS,
+    BINDINGS, CLUSTERS, ENDPOINT_SLICES, MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICE_IMPORTS,
+    SERVICES, WORKS, cluster_of_namespace,
 };
 use crate::controllers::Context;
 use crate::queue::Queue;
@@ -49,7 +50,9 @@ impl Noticer {
         if *collection == WORKS || *collection == ENDPOINT_SLICES {
             self.notice_written(change);
         } else if *collection == CLUSTERS {
-            self.notice_cluster(change);
+            self.notice_cluster(name);
+        } else if let Some(cluster) = cluster_of_namespace(name).filter(|_| *collection == NAMESPACES) {
+            self.notice_cluster(&cluster.into());
         } else if *collection == BINDINGS {
             self.notice_binding(change);
         } else if *collection == SERVICES {
@@ -82,10 +85,9 @@ impl Noticer {
         }
     }
 
-    fn notice_cluster(&self, change: &Change) {
-        let name = &change.key().name;
-        let is_unchanged = match self.context.clusters.get(change.key()) {
-            Some(cluster) if cluster.metadata.deletion_timestamp.is_none() => {
+    fn notice_cluster(&self, name: &Arc<str>) {
+        let is_unchanged = match self.context.clusters.get(&CLUSTERS.key("", name)) {
+            Some(cluster) if is_joined(self.context.registry.cache(), &cluster) => {
                 let now = is_live(&cluster);
                 self.live.lock().insert(name.clone(), now).is_some_and(|before| before == now)
             }

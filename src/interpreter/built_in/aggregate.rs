@@ -7,8 +7,9 @@ use super::health::{is_finished, is_rolled_out};
 use super::{Kind, number};
 use crate::api::json::Json;
 use crate::api::karmada::binding::AggregatedStatusItem;
+use crate::api::karmada::work::Health;
 use crate::interpreter::conditions::{self, in_all, in_any};
-use crate::interpreter::{Health, generations};
+use crate::interpreter::generations;
 
 type Items<'a> = &'a [AggregatedStatusItem];
 

@@ -4,7 +4,11 @@ use serde_json::Value;
 
 use super::{Kind, number};
 use crate::api::json::Json;
+use crate::api::karmada::work::Vitals;
 use crate::interpreter::conditions::{find, holds};
+
+/// The names under which other kinds commonly count their ready pods.
+const READY_COUNTS: [&str; 5] = ["readyReplicas", "availableReplicas", "numberReady", "readyInstances", "ready"];
 
 pub fn is_healthy(live: &Value) -> bool {
     let (kind, status) = (Kind::of(live), &live["status"]);
@@ -47,6 +51,39 @@ pub(super) fn is_rolled_out(kind: Kind, spec: &Value, status: &Value) -> bool {
         number(&spec["updateStrategy"]["rollingUpdate"]["partition"])
     };
     updated >= wanted.saturating_sub(left_old) && available >= wanted.max(updated)
+}
+
+/// `status` is as it was reflected.
+pub fn vitals(manifest: &Value, status: &Value) -> Vitals {
+    let (kind, count) = (Kind::of(manifest), |field| number(&status[field]));
+    let (ready, pods, updated) = match kind {
+        Kind::Deployment | Kind::StatefulSet => {
+            (Some(count("readyReplicas")), count("replicas"), count("updatedReplicas"))
+        }
+        Kind::ReplicaSet => (Some(count("readyReplicas")), count("replicas"), 0),
+        Kind::DaemonSet => {
+            (Some(count("numberReady")), count("currentNumberScheduled"), count("updatedNumberScheduled"))
+        }
+        Kind::CronJob => (None, status.items(&["active"]).len() as i64, 0),
+        Kind::Other => {
+            let ready = READY_COUNTS.iter().find_map(|field| status[field].as_i64());
+            (ready, count("replicas"), status["updatedReplicas"].as_i64().unwrap_or(i64::MAX))
+        }
+        _ => (None, 0, 0),
+    };
+    let is_stale = status["observedGeneration"].as_i64().is_some_and(|seen| seen < count("generation"));
+    Vitals {
+        ready: ready.map(|ready| ready.clamp(0, i32::MAX.into()) as i32),
+        is_finished: match kind {
+            Kind::Job => is_finished(status),
+            Kind::Pod => status["phase"] == "Succeeded",
+            // As the jobs of Kubeflow, Tekton and JobSet say it.
+            Kind::Other => ["Succeeded", "Complete", "Completed"].iter().any(|end| holds(status, end)),
+            _ => false,
+        },
+        is_autoscaled: false,
+        has_old_pods: pods > updated || pods > 0 && is_stale,
+    }
 }
 
 pub fn may_have_finished(manifest: &Value, last_status: &Value) -> bool {

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub use aggregate::aggregate;
 pub use dependencies::dependencies;
-pub use health::{is_healthy, may_have_finished};
+pub use health::{is_healthy, may_have_finished, vitals};
 pub use reflect::reflect;
 pub use replicas::{replicas, revise_replicas};
 pub use retain::retain;

@@ -2,7 +2,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::api::karmada::binding::{AggregatedStatusItem, TargetCluster};
-use crate::interpreter::{Health, Share, conditions};
+use crate::api::karmada::work::Health;
+use crate::interpreter::{Share, conditions};
 
 fn object(api_version: &str, kind: &str, mut rest: Value) -> Value {
     rest["apiVersion"] = api_version.into();

@@ -10,9 +10,10 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 
 use super::Backup;
-use crate::api::json::Json;
 use crate::api::key::{ObjectKey, Revision};
-use crate::api::well_known::WORKS;
+use crate::api::time;
+use crate::api::well_known::CLUSTERS;
+use crate::plan::restore::{self, Treatment};
 use crate::store::data_dir::DataDir;
 use crate::store::encryption::Keyring;
 use crate::store::record::{self, Reader, Row};
@@ -30,8 +31,10 @@ pub struct Restore {
 }
 
 pub struct Restored {
-    /// Works that were being deleted, whose copies will stay in their members.
-    pub spared: Vec<ObjectKey>,
+    /// How many Works were being deleted. Whatever their members have under those names will stay there.
+    pub spared: usize,
+    /// How many clusters wait for a person's approval.
+    pub held: usize,
     /// Where the embedded store's former file is now.
     pub set_aside: Option<PathBuf>,
 }
@@ -40,6 +43,7 @@ impl Restore {
     pub async fn run(&self, backup: &Backup, options: &Options) -> anyhow::Result<Restored> {
         let config = options.encryption_config.as_deref();
         let (objects, spared) = self.read(backup, &options.data_dir, config)?;
+        let held = objects.iter().filter(|(key, _)| key.collection == CLUSTERS).count();
         let data_dir = DataDir::lock(&options.data_dir)?;
         let etcd = match &options.etcd {
             Some(etcd) => Some(etcd::Target::inspect(etcd).await?),
@@ -71,29 +75,30 @@ impl Restore {
                 set_aside.as_ref().map(|_| fs::remove_file(&database)).transpose()?;
             }
         }
-        Ok(Restored { spared, set_aside })
+        Ok(Restored { spared, held, set_aside })
     }
 
-    /// Every object as plain JSON, and the Works that were changed to spare their copies.
-    fn read(&self, backup: &Backup, data_dir: &Path, config: Option<&Path>) -> anyhow::Result<(Plain, Vec<ObjectKey>)> {
+    /// Every object as plain JSON, made safe to start on, and how many were dropped for that.
+    fn read(&self, backup: &Backup, data_dir: &Path, config: Option<&Path>) -> anyhow::Result<(Plain, usize)> {
         let keyring =
             Keyring::for_reading(data_dir, &Vec::from_iter(config.into_iter().chain(self.backup_key.as_deref())))?;
-        let (mut objects, mut spared) = (Vec::new(), Vec::new());
+        let mut objects = Vec::new();
         for (path, stored) in &backup.records {
             let object = Reader::new(&keyring).read(path, backup.revision, stored).context(
                 "cannot read the backup; if a key is missing, give --backup-key the encryption.yaml of the hub that made it",
             )?;
-            let mut json = object.stored();
-            // That deletion has long been carried out. What now has the name in the member was made since.
-            if object.key.collection == WORKS && object.is_deleting() {
-                let mut work: serde_json::Value = serde_json::from_slice(&json)?;
-                work.set(&["spec", "preserveResourcesOnDeletion"], true);
-                json = serde_json::to_vec(&work)?;
-                spared.push(object.key.clone());
-            }
-            objects.push((object.key.clone(), json.into()));
+            objects.push(object);
         }
-        Ok((objects, spared))
+        let mut plain = Plain::new();
+        for (object, treatment) in objects.iter().zip(restore::treat(&objects, &time::format(backup.taken))) {
+            match treatment {
+                Treatment::Keep => plain.push((object.key.clone(), object.stored().into())),
+                Treatment::Replace(value) => plain.push((object.key.clone(), serde_json::to_vec(&value)?.into())),
+                Treatment::Drop => {}
+            }
+        }
+        let dropped = objects.len() - plain.len();
+        Ok((plain, dropped))
     }
 }
 

@@ -40,14 +40,15 @@ async fn a_backup_shows_one_revision_however_slowly_it_is_read() {
 }
 
 #[tokio::test]
-async fn a_deletion_that_was_under_way_is_restored_so_that_it_spares_the_member() {
+async fn a_deletion_that_was_under_way_is_not_restored_and_no_other_work_is_sent() {
     let going = r#"{"metadata":{"deletionTimestamp":"2020-01-01T00:00:00Z"}}"#;
     let backup = Backup::parse(backup_of(&[("going", going), ("live", r#"{"metadata":{}}"#)]).await.into()).unwrap();
     let directory = tempfile::tempdir().unwrap();
     let options = Options { data_dir: directory.path().into(), ..Options::default() };
     let restored = Restore::default().run(&backup, &options).await.unwrap();
-    assert_eq!(restored.spared, [WORKS.key("karmada-es-a", "going")]);
+    assert_eq!(restored.spared, 1);
     let works = Store::open(&options).await.unwrap().cache().snapshot(&WORKS);
-    let preserves = works.range(None, None).map(|work| work.value()["spec"]["preserveResourcesOnDeletion"].as_bool());
-    assert_eq!(preserves.collect::<Vec<_>>(), [Some(true), None]);
+    let left =
+        works.range(None, None).map(|work| (&*work.key.name, work.value()["spec"]["suspendDispatching"] == true));
+    assert_eq!(Vec::from_iter(left), [("live", true)]);
 }

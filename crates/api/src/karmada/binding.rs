@@ -6,15 +6,21 @@ use serde_json::Value;
 
 use super::placement::Placement;
 pub use super::pod::{Component, ReplicaRequirements};
-use super::policy::{self, DriftPolicy, FailoverBehavior};
+use super::policy::{self, DriftPolicy, FailoverBehavior, VolumePolicy};
 use super::rollout::{Rollout, RolloutStatus};
-use crate::condition::Condition;
+use crate::condition::{self, Condition};
+use crate::key::ObjectKey;
 use crate::object::ObjectMeta;
+use crate::well_known::{BINDINGS, CLUSTER_BINDINGS};
 
 pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
 /// A label on a binding whose policy is gone. Its Works stay as they are.
 pub const ORPHANED: &str = "flotilla.io/orphaned";
+/// Holds a binding until its Works have been dealt with.
+pub const BINDING_FINALIZER: &str = "karmada.io/binding-controller";
+/// On a binding: the digest of the template's content that its spec was made from. One written by hand has none.
+pub const TEMPLATE_DIGEST: &str = "flotilla.io/template-digest";
 /// The annotation that holds, as JSON, the placement under which `spec.clusters` was decided.
 pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
 
@@ -44,10 +50,11 @@ wire_structs! {
             preserve_resources_on_deletion: Option<bool>,
             schedule_priority: Option<SchedulePriority>,
             workload_affinity_groups: Option<WorkloadAffinityGroups>,
-            /// Not in Karmada, nor are the two below.
+            /// Not in Karmada, nor are those below.
             rollout: Option<Rollout>,
             drift_policy: DriftPolicy,
             adopt_if_identical: bool,
+            volume_policy: VolumePolicy,
         }
     }
 
@@ -118,7 +125,40 @@ wire_structs! {
     }
 }
 
+/// With no namespace, that of a ClusterResourceBinding.
+pub fn binding_key(namespace: &str, name: &str) -> ObjectKey {
+    if namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS }.key(namespace, name)
+}
+
 impl ResourceBinding {
+    pub fn is_orphan(&self) -> bool {
+        self.metadata.labels.contains_key(ORPHANED)
+    }
+
+    pub fn is_hand_written(&self) -> bool {
+        !self.metadata.annotations.contains_key(TEMPLATE_DIGEST)
+    }
+
+    /// Whether it is there only because workloads need its template, or did.
+    pub fn is_only_a_dependency(&self) -> bool {
+        self.spec.placement.is_none() && !self.is_hand_written()
+    }
+
+    /// Whether `spec.clusters` is the scheduler's answer to the current spec, or the best that it will be.
+    pub fn is_scheduled(&self) -> bool {
+        let Self { spec, status, metadata, .. } = self;
+        spec.placement.is_none()
+            || self.is_orphan()
+            || status.scheduler_observed_generation >= metadata.generation
+            || self.is_unschedulable()
+            || spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling == Some(true))
+            || !["", "default-scheduler"].contains(&spec.scheduler_name.as_str())
+    }
+
+    pub fn is_unschedulable(&self) -> bool {
+        condition::find(&self.status.conditions, SCHEDULED).is_some_and(|scheduled| !scheduled.holds())
+    }
+
     /// By cluster, for those that have reported any.
     pub fn ready_replicas(&self) -> HashMap<&str, u32> {
         let ready = |item: &AggregatedStatusItem| item.status.as_ref()?["readyReplicas"].as_u64()?.try_into().ok();

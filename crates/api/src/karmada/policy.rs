@@ -40,10 +40,11 @@ wire_structs! {
             suspension: Option<Suspension>,
             preserve_resources_on_deletion: Option<bool>,
             schedule_priority: Option<SchedulePriority>,
-            /// Not in Karmada, nor are the two below.
+            /// Not in Karmada, nor are those below.
             rollout: Option<Rollout>,
             drift_policy: DriftPolicy,
             adopt_if_identical: bool,
+            volume_policy: VolumePolicy,
         }
     }
 
@@ -108,6 +109,15 @@ pub enum DriftPolicy {
     Report,
     /// Writes only when there is no copy.
     CreateOnly,
+}
+
+/// Whether a workload may be moved off a volume that holds its data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum VolumePolicy {
+    #[default]
+    Stay,
+    /// It starts on an empty one, and the old one is kept.
+    LeaveBehind,
 }
 
 /// How closely a selector names a template. The closer one wins between policies of one priority.

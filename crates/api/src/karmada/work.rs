@@ -1,15 +1,37 @@
 //! Work: what one member must hold for one binding, and what came of it.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
+use super::binding::binding_key;
 use super::policy::DriftPolicy;
-use crate::condition::Condition;
+use crate::condition::{self, Condition};
+use crate::key::ObjectKey;
 use crate::object::ObjectMeta;
 
 /// The condition that says whether the member took the manifests.
 pub const APPLIED: &str = "Applied";
 /// Where drift is not mended, the condition that names the fields which differ. A binding has it too.
 pub const DRIFTED: &str = "Drifted";
+/// On a Work: the replicas that it was rendered with, before any override. Its health is for that many.
+pub const SHARE: &str = "flotilla.io/share";
+/// On a Work: the names, with commas, of the Works that carry its dependencies.
+pub const NEEDS: &str = "flotilla.io/needs";
+/// The same, for what an earlier manifest used, for as long as its pods may run or come back.
+pub const NEEDED_BEFORE: &str = "flotilla.io/needed-before";
+/// The same for those that are chosen by labels: as JSON, pairs of a nameless Work name and a selector.
+pub const NEEDS_SELECTED: &str = "flotilla.io/needs-selected";
+/// On a Work, during a move: the ready replicas that its copy must reach before the old ones go.
+pub const FLOOR: &str = "flotilla.io/floor";
+/// On its manifest, where an autoscaler is involved: the least count that the copy is to run meanwhile.
+pub const AT_LEAST: &str = "flotilla.io/at-least";
+/// A label on the Works that take a namespace to every member: its name.
+pub const CARRIES_NAMESPACE: &str = "flotilla.io/carries-namespace";
+
+const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
+const BINDING_NAME: &str = "resourcebinding.karmada.io/name";
+const CLUSTER_BINDING_NAME: &str = "clusterresourcebinding.karmada.io/name";
 
 wire_structs! {
     Work {
@@ -48,5 +70,86 @@ wire_structs! {
     ResourceIdentifier {
         required { ordinal: i64, version: String, kind: String, resource: String, name: String }
         optional { group: String, namespace: String }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    Unhealthy,
+    #[default]
+    Unknown,
+}
+
+/// What the interpreter reads from a copy's reported status, beyond its health.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Vitals {
+    /// Its ready pods, if its kind counts them.
+    pub ready: Option<i32>,
+    /// Whether it has run to its end, well or not.
+    pub is_finished: bool,
+    /// Whether something in the member decides its number of replicas.
+    pub is_autoscaled: bool,
+    /// Whether pods of an earlier manifest may still run.
+    pub has_old_pods: bool,
+}
+
+impl Work {
+    /// The first, which is the only one of a Work that the hub made. Null if it has none.
+    pub fn manifest(&self) -> &Value {
+        self.spec.workload.manifests.first().unwrap_or(&Value::Null)
+    }
+
+    pub fn is_applied(&self) -> bool {
+        is_applied(&self.status.conditions, self.metadata.generation)
+    }
+}
+
+/// Whether a Work's member has taken this generation of it. karmada-agent does not say which it has.
+pub fn is_applied(conditions: &[Condition], generation: i64) -> bool {
+    let applied = condition::find(conditions, APPLIED).filter(|applied| applied.holds());
+    applied.is_some_and(|applied| applied.observed_generation.is_none_or(|seen| seen >= generation))
+}
+
+/// The annotations that say which binding a Work comes from.
+pub fn binding_marks(binding: &ObjectKey) -> BTreeMap<String, String> {
+    let marks: &[_] = match &*binding.namespace {
+        "" => &[(CLUSTER_BINDING_NAME, &binding.name)],
+        _ => &[(BINDING_NAMESPACE, &binding.namespace), (BINDING_NAME, &binding.name)],
+    };
+    marks.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+/// The binding that a Work's annotations name.
+pub fn binding_in(marks: &BTreeMap<String, String>) -> Option<ObjectKey> {
+    match (marks.get(BINDING_NAMESPACE), marks.get(BINDING_NAME)) {
+        (Some(namespace), Some(name)) => Some(binding_key(namespace, name)),
+        _ => marks.get(CLUSTER_BINDING_NAME).map(|name| binding_key("", name)),
+    }
+}
+
+impl ManifestStatus {
+    pub fn health(&self) -> Health {
+        match self.health.as_str() {
+            "Healthy" => Health::Healthy,
+            "Unhealthy" => Health::Unhealthy,
+            _ => Health::Unknown,
+        }
+    }
+}
+
+impl Health {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Healthy => "Healthy",
+            Self::Unhealthy => "Unhealthy",
+            Self::Unknown => "Unknown",
+        }
+    }
+}
+
+impl From<bool> for Health {
+    fn from(healthy: bool) -> Self {
+        if healthy { Self::Healthy } else { Self::Unhealthy }
     }
 }

@@ -130,6 +130,10 @@ impl Object {
         self.meta.deletion_timestamp.is_some()
     }
 
+    pub fn is_protected(&self) -> bool {
+        self.meta.labels.value_of(crate::well_known::PROTECTED_LABEL) == Some("Always")
+    }
+
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.meta.finalizers.iter().any(|held| &**held == finalizer)
     }

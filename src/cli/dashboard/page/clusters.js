@@ -49,12 +49,13 @@ function cards({ clusters, denied }, limit) {
       ? blank("No clusters that you may see")
       : blank("No cluster has joined", "Add one with ", code("flotilla join NAME --cluster-kubeconfig FILE"));
   }
-  const sorted = clusters.toSorted((a, b) => Number(a.state === "ready") - Number(b.state === "ready"));
+  const isWell = (/** @type {Cluster} */ { state, held }) => Number(state === "ready" && !held);
+  const sorted = clusters.toSorted((a, b) => isWell(a) - isWell(b));
   return h("ul.cards", {}, sorted.slice(0, limit).map(card));
 }
 
 /** @param {Cluster} cluster */
-function card({ name, state, message, version, mode, place, taints, nodes, capacity, workloads }) {
+function card({ name, state, message, held, version, mode, place, taints, nodes, capacity, workloads }) {
   const counts = [nodes && `${nodes.ready}/${counted(nodes.total, "node")} ready`, counted(workloads, "workload")];
   return h(
     "li.card",
@@ -62,6 +63,7 @@ function card({ name, state, message, version, mode, place, taints, nodes, capac
     h("div.heading", {}, h("a.name", { href: href({ cluster: name }) }, name), badge(HEALTH[state])),
     h("p.quiet", {}, [...place, version, mode].filter(Boolean).join(" · ")),
     message && h("p.said", {}, message),
+    held && h("p.said", {}, badge(["warn", "!", "Removals held"]), ` ${held}`),
     capacity.length > 0 ? h("div.meters", {}, capacity.flatMap(meter)) : h("p.quiet", {}, "No capacity reported"),
     h("p.quiet", {}, counts.filter(Boolean).join(" · ")),
     taints.map((taint) => h("code.taint", { title: "Taint" }, taint)),

@@ -30,6 +30,7 @@ interface Cluster {
   name: string;
   state: "ready" | "down" | "unknown" | "leaving";
   message: string | null;
+  held: string | null;
   version: string;
   mode: string;
   place: string[];

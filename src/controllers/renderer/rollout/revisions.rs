@@ -11,12 +11,12 @@ use super::Source;
 use crate::api::digest;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
+use crate::api::karmada::binding::binding_key;
 use crate::api::karmada::work::Work;
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{SYSTEM_NAMESPACE, WORKS};
 use crate::controllers::dependencies::{self, DEPENDENCIES};
-use crate::controllers::links;
 use crate::controllers::overrides::Near;
 use crate::registry::Registry;
 
@@ -35,7 +35,7 @@ pub struct Revisions<'a> {
 pub fn owner(work: &Object) -> Option<ObjectKey> {
     let marks = (*work.key.namespace == *SYSTEM_NAMESPACE).then(|| work.annotations())?;
     let (namespace, name) = marks.get(OWNER)?.split_once('/')?;
-    Some(links::binding_key(namespace, name))
+    Some(binding_key(namespace, name))
 }
 
 impl<'a> Revisions<'a> {

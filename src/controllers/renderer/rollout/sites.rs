@@ -9,15 +9,16 @@ use super::{REVISION, Source};
 use crate::api::condition;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::binding::{ResourceBinding, binding_key};
 use crate::api::karmada::cluster::{Cluster, READY};
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::rollout::{OTHERS, Rollout, RolloutStatus, State, UNRECORDED};
 use crate::api::karmada::work::{APPLIED, Work};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{CLUSTERS, TEMPLATE_GENERATION, WORKS, execution_namespace, without_control_plane_marks};
 use crate::controllers::dependencies::DEPENDENCIES;
-use crate::controllers::links::{self, Identity};
+use crate::controllers::links;
 use crate::controllers::renderer::{Renderer, manifest};
 
 const NOT_READY: &str = "the cluster is not ready";
@@ -110,7 +111,7 @@ impl Survey<'_> {
         }
         let cache = self.renderer.context.registry.cache();
         let users = self.binding.spec.required_by.iter().filter(|by| by.clusters.iter().any(|at| at.name == cluster));
-        let mut users = users.filter_map(|by| cache.get(&links::binding_key(&by.namespace, &by.name)));
+        let mut users = users.filter_map(|by| cache.get(&binding_key(&by.namespace, &by.name)));
         let sick = users.find_map(|user| {
             let user = links::reference(&user);
             let work = self.work(cluster, Identity::of(&user))?;
@@ -122,7 +123,7 @@ impl Survey<'_> {
     /// The bindings of the dependencies. As for their arrival, one that has its own is never waited for.
     fn dependencies(&self) -> Vec<ResourceBinding> {
         let cache = self.renderer.context.registry.cache();
-        let bindings = self.current.needs.iter().filter_map(|need| need.identity().binding(cache).ok());
+        let bindings = self.current.needs.iter().filter_map(|need| links::binding(cache, need.identity()).ok());
         let bindings = bindings.filter_map(|binding| self.watched(&binding.key)?.parse::<ResourceBinding>().ok());
         bindings.filter(|binding| !binding.metadata.annotations.contains_key(DEPENDENCIES)).collect()
     }

@@ -12,13 +12,13 @@ use super::exposure::Exposure;
 use crate::api::digest;
 use crate::api::json::Json;
 use crate::api::karmada::endpoints::{COLLECT_LABEL, Endpoint, Group, Report, Via};
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::service::{
     BACKS_LABEL, CLUSTER_LABEL, COLLECTOR, DERIVED_PREFIX, DISPATCHER, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL,
 };
 use crate::api::key::ObjectKey;
 use crate::api::selector::is_label_value;
 use crate::api::well_known::{CONFLICT_RESOLUTION, ENDPOINT_SLICES, SYSTEM_LABEL, WORKS, execution_namespace};
-use crate::controllers::links::Identity;
 
 /// What Kubernetes allows in one slice.
 const SLICE_SIZE: usize = 1000;

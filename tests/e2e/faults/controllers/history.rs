@@ -56,7 +56,7 @@ pub fn check(flow: &Flow, before: &Copies, events: &[Event]) -> Vec<(Harm, Strin
         now = replay(now, std::slice::from_ref(event));
 
         let [ends, present] = [[before, &after], [&now; 2]].map(|states| states.map(|one| capacity(one, &key.1)));
-        let is_short = present[0].0 < ends[0].0.min(ends[1].0) && !flow.unjoins();
+        let is_short = present[0].0 < ends[0].0.min(ends[1].0);
         harm(Harm::Outage, is_short || ends[0].1 && ends[1].1 && !present[0].1);
         let holds = |name| now.iter().any(|((member, _), copy)| *member == key.0 && copy.name() == name);
         harm(Harm::DependencyMissing, holds("web") && !holds("conf"));

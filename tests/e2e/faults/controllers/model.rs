@@ -36,8 +36,11 @@ impl Model {
             "/api/v1/namespaces/kube-system" => Ok(json!({"metadata": {"name": "kube-system", "uid": "model"}})),
             "/api" | "/apis" => Ok(self.discovery(member, path)),
             _ if query.contains("limit=") => {
-                let own = self.copies.iter().filter(|((at, _), copy)| *at == member && is_of(copy, path));
-                let items = Vec::from_iter(own.map(|(_, copy)| copy).filter(|it| it.label(MANAGED_LABEL).is_some()));
+                let is_listed = |copy: &Value| is_of(copy, path) || collection_of(copy) == path;
+                let is_selected =
+                    |copy: &&Value| !query.contains("labelSelector") || copy.label(MANAGED_LABEL).is_some();
+                let own = self.copies.iter().filter(|((at, _), copy)| *at == member && is_listed(copy));
+                let items = Vec::from_iter(own.map(|(_, copy)| copy).filter(is_selected));
                 let version = (self.log.len() + FIRST_VERSION - 1).to_string();
                 Ok(json!({"metadata": {"resourceVersion": version}, "items": items}))
             }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::api::json_path;
-use crate::api::karmada::policy::{StatePreservation, StatePreservationRule};
-use crate::api::selector::is_label_value;
+use flotilla_api::json_path;
+use flotilla_api::karmada::policy::{StatePreservation, StatePreservationRule};
+use flotilla_api::selector::is_label_value;
 
 /// All of them or none: an application that started with part of its state could do more harm than one that waits.
 pub fn labels(preservation: &StatePreservation, status: &Value) -> Result<BTreeMap<String, String>, String> {

@@ -1,24 +1,44 @@
 //! The planner with the real scheduler, on a clock that the test moves. Each turn is checked to be a fixed point.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use flotilla_api::karmada::removal::LEAVE_VOLUMES;
+use flotilla_api::karmada::taint::DRAIN;
+use flotilla_api::karmada::work::{Health, Vitals};
+use flotilla_api::time;
+use flotilla_api::well_known::ON_UNJOIN;
+use jiff::SignedDuration;
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::api::karmada::binding::APPLIED_PLACEMENT;
-use crate::api::karmada::taint::DRAIN;
-use crate::api::time;
-use crate::scheduler;
+use crate::Role;
 
 struct World {
     binding: ResourceBinding,
     clusters: BTreeMap<&'static str, Value>,
-    replicas: BTreeMap<String, Replica>,
-    clocks: Clocks,
+    copies: BTreeMap<String, MemberCopy>,
+    /// The clusters in which it has a bound volume.
+    volumes: Vec<&'static str>,
+    is_rate_limited: bool,
     suspicion: Suspicion,
     now: Timestamp,
     leading_since: Timestamp,
     wake: Option<Timestamp>,
+}
+
+impl Copies for World {
+    fn copy(&self, cluster: &str) -> Option<MemberCopy> {
+        self.copies.get(cluster).cloned()
+    }
+
+    fn volume(&self, cluster: &str) -> Option<String> {
+        self.volumes.contains(&cluster).then(|| "the claim data".into())
+    }
+
+    fn may_evict(&self) -> bool {
+        !self.is_rate_limited
+    }
 }
 
 fn divided(names: &[&str]) -> Value {
@@ -44,8 +64,9 @@ impl World {
         let mut world = Self {
             binding: from_value(json!({"spec": spec})).unwrap(),
             clusters: ["a", "b", "c"].map(|name| (name, json!({"metadata": {"name": name}, "status": status}))).into(),
-            replicas: BTreeMap::new(),
-            clocks: Clocks::default(),
+            copies: BTreeMap::new(),
+            volumes: Vec::new(),
+            is_rate_limited: false,
             suspicion: Suspicion::None,
             now: Timestamp::UNIX_EPOCH,
             leading_since: Timestamp::UNIX_EPOCH,
@@ -69,16 +90,39 @@ impl World {
         self.binding.spec.placement = from_value(placement).unwrap();
     }
 
-    /// A member reports on the share that it has now.
-    fn report(&mut self, cluster: &str, is_healthy: bool) {
-        let share = share(&self.binding.spec.clusters, cluster).unwrap();
-        let replica = Replica { share, is_current: true, is_healthy: Some(is_healthy), status: json!({"job": "j1"}) };
-        self.replicas.insert(cluster.into(), replica);
+    fn unjoin(&mut self, cluster: &str, wish: Option<&str>) {
+        let metadata = &mut self.clusters.get_mut(cluster).unwrap()["metadata"];
+        metadata["deletionTimestamp"] = time::format(self.now).into();
+        metadata["annotations"] = wish.map_or(json!({}), |wish| json!({ON_UNJOIN: wish}));
     }
 
-    /// The shares, each task as `(CLUSTER)`, and the reason for being blocked.
+    /// A member reports on the share that it has now.
+    fn report(&mut self, cluster: &str, is_healthy: bool) {
+        let share = share(&self.binding.spec.clusters, cluster);
+        let copy = MemberCopy {
+            role: Role::Pods,
+            share,
+            floor: Memo::of(&self.binding).floors.get(cluster).copied(),
+            is_current: true,
+            is_reported: true,
+            health: Health::from(is_healthy),
+            vitals: Vitals { ready: if is_healthy { share } else { Some(0) }, ..Vitals::default() },
+            status: json!({"job": "j1"}),
+            ..MemberCopy::default()
+        };
+        self.copies.insert(cluster.into(), copy);
+    }
+
+    fn vitals(&mut self, cluster: &str) -> &mut Vitals {
+        &mut self.copies.get_mut(cluster).unwrap().vitals
+    }
+
+    /// The shares, each task as `(CLUSTER)`, and the reason for being blocked. What may be removed has gone by then,
+    /// unless it goes directly, which takes its member's word.
     fn after(&mut self, seconds: i64) -> String {
         self.now += SignedDuration::from_secs(seconds);
+        self.turn();
+        self.remove();
         let first = self.turn();
         let settled = self.binding.clone();
         assert_eq!((self.turn(), &self.binding), (first.clone(), &settled), "a second turn changed something");
@@ -88,37 +132,44 @@ impl World {
     /// The hub is down for so long, and then a new leader starts.
     fn outage(&mut self, seconds: i64) {
         self.now += SignedDuration::from_secs(seconds);
-        (self.leading_since, self.clocks, self.suspicion) = (self.now, Clocks::default(), Suspicion::None);
+        (self.leading_since, self.suspicion) = (self.now, Suspicion::None);
+    }
+
+    fn hub(&self) -> crate::world::World {
+        let fleet = self.clusters.values().map(|cluster| from_value(cluster.clone()).unwrap()).collect();
+        let clock = Clock::new(self.now, self.leading_since);
+        let mut hub = crate::world::World::new(fleet, Config::default(), clock, Arc::new(|_, _| Vitals::default()));
+        hub.suspicion = self.suspicion.after(&hub.fleet, &hub.config, self.now);
+        hub
+    }
+
+    fn remove(&mut self) {
+        use crate::removal::{self, Verdict};
+        let hub = self.hub();
+        let (binding, copies, around) = (Some(&self.binding), &self.copies, &hub.view(String::new()));
+        let (config, clock) = (&hub.config, hub.clock);
+        let facts =
+            removal::Facts { binding, ending: None, is_preserved: false, is_sent: true, copies, around, config, clock };
+        for (cluster, verdict) in removal::plan(facts).verdicts {
+            match verdict {
+                Verdict::Remove(removal) if removal.fate != flotilla_api::karmada::removal::Fate::DeleteAndAwait => {
+                    drop(self.copies.remove(&cluster))
+                }
+                Verdict::Keep(kept) => self.copies.get_mut(&cluster).unwrap().kept = Some(kept),
+                _ => self.copies.get_mut(&cluster).unwrap().kept = None,
+            }
+        }
     }
 
     fn turn(&mut self) -> String {
-        let fleet: Fleet = self.clusters.values().map(|cluster| from_value(cluster.clone()).unwrap()).collect();
-        let (binding, config, now) = (self.binding.clone(), &Config::default(), self.now);
-        self.suspicion = self.suspicion.after(&fleet, config, now);
-        let replica = &|cluster: &str| self.replicas.get(cluster).cloned();
-        let (suspicion, leading_since) = (self.suspicion, self.leading_since);
-        let facts = Facts { binding: &binding, fleet: &fleet, replica, config, suspicion, now, leading_since };
-        let decide = |binding: &ResourceBinding| {
-            let decision = scheduler::schedule(binding, &fleet, &mut |_| None);
-            (decision.is_placed(), decision.clusters(), decision.affinity_name().to_owned())
-        };
-        let (mut planner, trials) = Planner::new(facts, &mut self.clocks);
-        let taken = trials.into_iter().find_map(|trial| {
-            let decided = decide(&trial.binding);
-            planner.offer(trial, if decided.0 { Ok(&decided.1) } else { Err("No place.") }).then_some(decided)
-        });
-        let (_, clusters, affinity_name) = taken.unwrap_or_else(|| decide(&binding));
-        let plan = planner.finish(&clusters);
-
-        let shares = clusters.iter().map(|target| format!("{}={}", target.name, target.replicas));
+        let (hub, mut binding) = (self.hub(), self.binding.clone());
+        let plan = hub.schedule_with(&mut binding, self);
+        (self.binding, self.suspicion, self.wake) = (binding, hub.suspicion, plan.wake);
+        let shares = plan.clusters.iter().map(|target| format!("{}={}", target.name, target.replicas));
         let tasks = plan.tasks.iter().map(|task| format!("({})", task.from_cluster));
-        let words: Vec<_> = shares.chain(tasks).chain(plan.blocked.map(|(reason, _)| reason.into())).collect();
-        let ResourceBinding { metadata, spec, status, .. } = &mut self.binding;
-        metadata.annotations = [(APPLIED_PLACEMENT.into(), json!(spec.placement).to_string())].into();
-        metadata.annotations.extend(plan.home.map(|home| (HOME.into(), home)));
-        (spec.clusters, spec.graceful_eviction_tasks) = (clusters, plan.tasks);
-        (status.scheduler_observed_affinity_name, self.wake) = (affinity_name, plan.wake);
-        words.join(" ")
+        let pinned = matches!(plan.pin, Some(Pin::Volume(_))).then_some(VOLUME_BOUND);
+        let why = plan.blocked.map(|(reason, _)| reason).or(pinned);
+        Vec::from_iter(shares.chain(tasks).chain(why.map(String::from))).join(" ")
     }
 }
 
@@ -163,8 +214,8 @@ fn a_toleration_counts_from_the_taint_and_lets_nothing_back_in() {
 }
 
 #[test]
-fn the_old_copy_outlasts_the_timeout_only_if_it_is_the_last_that_works_and_no_edit_moved_it() {
-    for (is_edit, at_the_timeout) in [(true, "b=6"), (false, "b=6 (a) ReplacementUnhealthy")] {
+fn no_timeout_gives_up_a_copy_that_works_better_than_its_replacement() {
+    for is_edit in [true, false] {
         let mut world = World::new(one_of(&["a", "b"]), json!(null));
         if is_edit {
             world.place(one_of(&["b"]))
@@ -173,26 +224,147 @@ fn the_old_copy_outlasts_the_timeout_only_if_it_is_the_last_that_works_and_no_ed
         }
         assert_eq!(world.after(0), "b=6 (a)");
         world.report("b", false);
-        assert_eq!((world.after(599), world.after(1)), ("b=6 (a)".into(), at_the_timeout.into()));
+        assert_eq!([599, 1].map(|seconds| world.after(seconds)), ["b=6 (a)", "b=6 (a) ReplacementUnhealthy"]);
+        world.vitals("b").ready = Some(5);
+        assert_eq!(world.after(9999), "b=6 (a) ReplacementUnhealthy");
+        // Nor does a moment in which the old one is not ready.
+        world.vitals("b").ready = Some(0);
+        world.copies.get_mut("a").unwrap().health = Health::Unhealthy;
+        world.vitals("a").ready = Some(0);
+        assert_eq!(world.after(0), "b=6 (a) ReplacementUnhealthy");
         world.report("b", true);
         assert_eq!(world.after(0), "b=6");
     }
 }
 
 #[test]
-fn an_outage_of_the_hub_ends_neither_a_move_nor_a_toleration() {
-    let mut world = World::new(one_of(&["a", "b"]), json!(null));
+fn a_replacement_that_is_as_short_of_pods_as_the_old_copy_will_do_once_the_time_is_up() {
+    let mut world = World::new(one_of(&["a"]), json!(null));
+    world.report("a", false);
+    world.vitals("a").ready = Some(5);
     world.place(one_of(&["b"]));
     assert_eq!(world.after(0), "b=6 (a)");
-    world.outage(9999);
-    assert_eq!([0, 599, 1].map(|seconds| world.after(seconds)), ["b=6 (a)", "b=6 (a)", "b=6"]);
+    world.report("b", false);
+    world.vitals("b").ready = Some(5);
+    assert_eq!([599, 1].map(|seconds| world.after(seconds)), ["b=6 (a)", "b=6"]);
+}
 
-    let mut placement = duplicated(&["a", "b"]);
-    placement["clusterTolerations"] = json!([{"key": "x", "operator": "Exists", "tolerationSeconds": 300}]);
-    let mut world = World::new(placement, json!(null));
+#[test]
+fn a_new_leader_resets_no_timer_but_listens_before_it_acts_on_one_that_it_missed() {
+    let mut tolerant = duplicated(&["a", "b"]);
+    tolerant["clusterTolerations"] = json!([{"key": "x", "operator": "Exists", "tolerationSeconds": 300}]);
+    let failing = json!({"application": {"decisionConditions": {"tolerationSeconds": 300}}});
+    for (outage, [taint_left, failure_left]) in [(100, [200, 200]), (9999, [30, 5])] {
+        let mut world = World::new(tolerant.clone(), json!(null));
+        world.taint("a", Some("x"));
+        world.outage(outage);
+        assert_eq!([0, taint_left - 1, 1].map(|seconds| world.after(seconds)), ["a=6 b=6", "a=6 b=6", "b=6"]);
+
+        let mut world = World::new(one_of(&[]), failing.clone());
+        world.report("a", false);
+        world.after(0);
+        world.outage(outage);
+        assert_eq!([0, failure_left - 1, 1].map(|seconds| world.after(seconds)), ["a=6", "a=6", "b=6 (a)"]);
+    }
+}
+
+#[test]
+fn a_placement_that_matches_nothing_moves_nothing() {
+    let mut world = World::new(divided(&["a", "b"]), json!(null));
+    world.place(divided(&["z"]));
+    assert_eq!(world.after(9999), "a=3 b=3");
+}
+
+#[test]
+fn the_replicas_that_an_autoscaler_added_move_too() {
+    for (from, to, floors) in [
+        (divided(&["a", "b"]), divided(&["b"]), json!({"b": 12})),
+        (divided(&["a", "b"]), divided(&["b", "c"]), json!({"c": 9})),
+        (duplicated(&["a", "b"]), duplicated(&["b"]), json!({"b": 9})),
+        (duplicated(&["a"]), duplicated(&["c"]), json!({"c": 9})),
+    ] {
+        let mut world = World::new(from, json!(null));
+        *world.vitals("a") = Vitals { ready: Some(9), is_autoscaled: true, ..Vitals::default() };
+        world.place(to.clone());
+        assert!(world.after(0).ends_with("(a)"), "{to}");
+        assert_eq!(json!(Memo::of(&world.binding).floors), floors, "{to}");
+    }
+}
+
+#[test]
+fn a_workload_stays_with_its_volume_unless_someone_says_otherwise() {
+    let tied = || {
+        let mut world = World::new(one_of(&["a", "b"]), json!(null));
+        world.volumes.push("a");
+        world
+    };
+    let mut world = tied();
+    world.place(one_of(&["b"]));
+    assert_eq!(world.after(9999), "a=6 VolumeBound");
+    world.binding.spec.volume_policy = flotilla_api::karmada::policy::VolumePolicy::LeaveBehind;
+    assert_eq!(world.after(0), "b=6 (a)");
+
+    let mut world = tied();
+    world.taint("a", Some(DRAIN));
+    assert_eq!(world.after(0), "a=6 VolumeBound");
+    world.clusters.get_mut("a").unwrap()["metadata"]["annotations"] = json!({LEAVE_VOLUMES: "true"});
+    assert_eq!(world.after(0), "b=6 (a)");
+
+    let mut world = tied();
+    world.unjoin("a", None);
+    assert_eq!(world.after(0), "b=6 (a) LeftRunning");
+    world.clusters.remove("a");
+    assert_eq!(world.after(9999), "b=6 (a) LeftRunning");
+    world.binding.spec.graceful_eviction_tasks[0].suppress_deletion = Some(false);
+    assert_eq!(world.after(0), "b=6");
+}
+
+#[test]
+fn what_has_finished_goes_nowhere_else() {
+    let mut world = World::new(duplicated(&["a"]), json!(null));
+    world.vitals("a").is_finished = true;
+    world.place(duplicated(&[]));
+    assert_eq!(world.after(0), "a=6");
+    world.taint("a", Some(DRAIN));
+    assert_eq!(world.after(0), "a=6");
+    world.unjoin("a", None);
+    assert_eq!(world.after(0), "");
+    world.clusters.remove("a");
+    assert_eq!(world.after(9999), "");
+}
+
+#[test]
+fn what_must_not_run_twice_starts_nowhere_while_an_unjoin_leaves_it_running() {
+    for (wish, after) in
+        [(None, "b=6 (a)"), (Some("keep-workloads"), "b=6 (a) LeftRunning"), (Some("abandon"), "b=6 (a)")]
+    {
+        let mut world = World::new(one_of(&[]), json!({"cluster": {"purgeMode": "Directly"}}));
+        world.unjoin("a", wish);
+        assert_eq!(world.after(0), after, "{wish:?}");
+        assert_eq!(
+            crate::removal::bars_starts(&world.binding, &world.copies, &Config::default()),
+            wish != Some("abandon")
+        );
+    }
+}
+
+#[test]
+fn an_eviction_waits_for_the_rate_limit() {
+    let mut world = World::new(one_of(&[]), json!(null));
+    world.is_rate_limited = true;
     world.taint("a", Some("x"));
-    world.outage(9999);
-    assert_eq!([0, 29, 1].map(|seconds| world.after(seconds)), ["a=6 b=6", "a=6 b=6", "b=6"]);
+    assert_eq!(world.after(0), "a=6");
+    world.is_rate_limited = false;
+    assert_eq!(world.after(0), "b=6 (a)");
+}
+
+#[test]
+fn lifting_a_taint_undoes_a_move_whose_old_copy_is_still_there() {
+    let mut world = World::new(divided(&["a", "b"]), json!(null));
+    world.taint("a", Some("x"));
+    assert_eq!(world.after(0), "b=6 (a)");
+    world.taint("a", None);
+    assert_eq!(world.after(0), "a=3 b=3");
 }
 
 #[test]
@@ -224,7 +396,7 @@ fn a_direct_task_lasts_until_the_old_copy_is_gone_and_carries_its_state() {
     assert_eq!((world.after(0), world.after(9999)), ("b=6 (a)".into(), "b=6 (a)".into()));
     let state = |cluster| json!(world.binding.spec.preserved_state(cluster).collect::<BTreeMap<_, _>>());
     assert_eq!((state("a"), state("b")), (json!({}), json!({"job": "j1"})));
-    world.replicas.remove("a");
+    world.copies.remove("a");
     assert_eq!(world.after(0), "b=6 (a)", "the replacement has yet to start with that state");
     world.report("b", true);
     assert_eq!(world.after(0), "b=6");
@@ -282,7 +454,7 @@ fn a_workload_goes_back_only_if_it_opted_in_and_its_cluster_has_stayed_fit() {
         world.taint("a", Some("x"));
         world.after(0);
         world.report("b", true);
-        world.replicas.remove("a");
+        world.copies.remove("a");
         assert_eq!(world.after(9999), "b=6");
         world.taint("a", None);
         for ready in ["True", "False", "True"] {

@@ -1,15 +1,14 @@
 //! Takes a binding back to where it was before a taint evicted it, if its policy asks for that.
 
-use std::collections::HashMap;
-
-use jiff::{SignedDuration, Timestamp};
+use crate::handover::LISTEN;
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::{Planner, Trial, share};
-use crate::api::karmada::binding::TargetCluster;
-use crate::api::karmada::eviction::TAINT_UNTOLERATED;
-use crate::api::karmada::taint;
-use crate::scheduler;
+use super::{Planner, Purpose, Trial, share};
+use flotilla_api::karmada::binding::TargetCluster;
+use flotilla_api::karmada::eviction::TAINT_UNTOLERATED;
+use flotilla_api::karmada::taint;
+use flotilla_scheduler as scheduler;
 
 /// On a binding: its clusters before the first eviction that it has not come back from, as JSON.
 pub const HOME: &str = "flotilla.io/failback-to";
@@ -23,32 +22,33 @@ struct Home {
 
 impl Planner<'_> {
     /// The way home, once every cluster that was left has been fit for long enough.
-    pub(super) fn failback_trial(&mut self, fit: &mut HashMap<String, Timestamp>) -> Option<Trial> {
-        let (binding, earlier) = (self.facts.binding, std::mem::take(fit));
+    pub(super) fn failback_trial(&mut self) -> Option<Trial> {
+        let (binding, earlier) = (self.facts.binding, std::mem::take(&mut self.plan.memo.fit));
+        let now = self.facts.clock.now;
         let (home, wait) = (self.home()?, self.failback_after()?);
         let mut is_due = self.due.is_empty();
         for left in home.clusters.iter().filter(|home| share(&binding.spec.clusters, &home.name).is_none()) {
-            let since = self.is_fit(&left.name).then(|| earlier.get(&left.name).copied().unwrap_or(self.facts.now));
-            fit.extend(since.map(|since| (left.name.clone(), since)));
-            is_due &= since.is_some_and(|since| self.has_passed(since, wait));
+            let since = self.is_fit(&left.name).then(|| earlier.get(&left.name).copied().unwrap_or(now));
+            self.plan.memo.fit.extend(since.map(|since| (left.name.clone(), since)));
+            is_due &= since.is_some_and(|since| self.facts.clock.has_run_out(since, wait, LISTEN));
         }
-        (is_due && !fit.is_empty()).then(|| {
+        (is_due && !self.plan.memo.fit.is_empty()).then(|| {
             let mut binding = binding.clone();
             binding.spec.clusters = home.clusters;
             binding.status.scheduler_observed_affinity_name = home.affinity_name;
-            Trial { binding, evictions: Vec::new() }
+            Trial { binding, purpose: Purpose::FailBack }
         })
     }
 
     /// What [`HOME`] should hold once the binding has these clusters.
     pub(super) fn home_after(&self, clusters: &[TargetCluster]) -> Option<String> {
         self.failback_after()?;
-        let (binding, evictions) = (self.facts.binding, self.taken.as_ref().map(|trial| &trial.evictions));
-        if evictions.is_some_and(Vec::is_empty) {
+        let binding = self.facts.binding;
+        if self.taken == Some(Purpose::FailBack) {
             return None;
         }
         let home = self.home().or_else(|| {
-            evictions?.iter().any(|task| task.reason == TAINT_UNTOLERATED).then(|| Home {
+            self.evictions().iter().any(|task| task.reason == TAINT_UNTOLERATED).then(|| Home {
                 clusters: binding.spec.clusters.clone(),
                 affinity_name: binding.status.scheduler_observed_affinity_name.clone(),
             })
@@ -70,7 +70,7 @@ impl Planner<'_> {
         Some(SignedDuration::from_secs(seconds.into()))
     }
 
-    fn is_fit(&self, cluster: &str) -> bool {
+    pub(super) fn is_fit(&self, cluster: &str) -> bool {
         let spec = &self.facts.binding.spec;
         let admits = self.facts.fleet.get(cluster).zip(spec.placement.as_ref()).is_some_and(|(member, placement)| {
             taint::unwelcoming(&member.cluster().spec.taints, &placement.cluster_tolerations).is_none()

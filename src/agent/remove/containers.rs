@@ -1,0 +1,117 @@
+//! A namespace or a CRD takes all that it holds along, so the member itself is asked what that is.
+
+use serde_json::{Value, json};
+
+use super::is_absent;
+use crate::agent::copies::Address;
+use crate::agent::discovery::Api;
+use crate::agent::mark::{self, KEEP};
+use crate::agent::works::is_about_the_member;
+use crate::agent::{Agent, Hub};
+use crate::api::error::ApiError;
+use crate::api::json::Json;
+use crate::api::object::Object;
+use crate::api::resource::group_and_version;
+use crate::api::well_known::WORK_FINALIZER;
+use crate::client::{self, MERGE_PATCH};
+use crate::plan::fate;
+
+#[derive(PartialEq)]
+pub(super) enum Contents {
+    Nothing,
+    /// Copies whose Works are being deleted. One of them may ask for the container to be kept.
+    Leaving,
+    /// Or so it must be assumed.
+    Something,
+}
+
+impl<H: Hub> Agent<H> {
+    pub(super) async fn contents(&self, own: &Object, container: &Value) -> Result<Contents, ApiError> {
+        let (group, kind) = (container.text(&["spec", "group"]), container.text(&["spec", "names", "kind"]));
+        let namespace = if container["kind"] == "Namespace" { container.name() } else { "" };
+        let is_inside = |manifest: &Value| match namespace {
+            "" => group_and_version(manifest.text(&["apiVersion"])).0 == group && manifest["kind"] == kind,
+            _ => manifest.namespace() == namespace,
+        };
+        let mut inside = self.hub.works();
+        inside.retain(|other| other.key != own.key && other.has_finalizer(WORK_FINALIZER));
+        inside.retain(|other| other.value().items(&["spec", "workload", "manifests"]).iter().any(is_inside));
+        if !inside.is_empty() {
+            return Ok(if inside.iter().all(|it| it.is_deleting()) { Contents::Leaving } else { Contents::Something });
+        }
+
+        // A kind may have come since the last look.
+        self.discover().await?;
+        let apis = self.apis.read().clone();
+        let is_of_the_crd = |api_version: &str| group_and_version(api_version).0 == group;
+        let mut kinds = apis.stored();
+        kinds.retain(|api| match namespace {
+            "" => is_of_the_crd(&api.api_version) && api.kind == kind,
+            _ => api.namespaced && !fate::is_a_record(group_and_version(&api.api_version).0, &api.kind),
+        });
+        let is_in_doubt = match namespace {
+            // A CRD with no version served still has its objects.
+            "" => kinds.is_empty(),
+            _ => apis.silent().iter().any(|silent| !fate::holds_only_records(group_and_version(silent).0)),
+        };
+        let follows = |owner: &Value| {
+            let api = apis.find_any(owner.text(&["apiVersion"]), owner.text(&["kind"]));
+            !namespace.is_empty() && api.is_ok_and(|api| api.is_some_and(|api| api.namespaced))
+        };
+        for api in if is_in_doubt { return Ok(Contents::Something) } else { kinds } {
+            let found =
+                match self.list(&api, namespace, |object| fate::is_of_worth(&api.kind, object, follows), 1).await {
+                    Err(error) if is_about_the_member(&error) => return Err(error),
+                    Err(error) => Some(format!("cannot be listed: {error}")),
+                    Ok(objects) => objects.first().map(|object| object.name().to_owned()),
+                };
+            if let Some(found) = found {
+                let (container, kind) = (container.name(), &api.kind);
+                tracing::info!(container, kind, found, "it is not deleted, since it holds what the hub did not send");
+                return Ok(Contents::Something);
+            }
+        }
+        Ok(Contents::Nothing)
+    }
+
+    /// The objects of a kind that are `wanted`, page by page until there are `enough`.
+    pub(super) async fn list(
+        &self,
+        api: &Api,
+        namespace: &str,
+        wanted: impl Fn(&Value) -> bool,
+        enough: usize,
+    ) -> Result<Vec<Value>, ApiError> {
+        let path = client::collection_path(&api.api_version, &api.plural, namespace);
+        let (mut found, mut next) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.member.get(&format!("{path}?limit=100&continue={}", client::escape(&next))).await?;
+            next = page.text(&["metadata", "continue"]).into();
+            found.extend(page.items_mut(&["items"]).iter_mut().filter(|item| wanted(item)).map(Value::take));
+            if next.is_empty() || found.len() >= enough {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// A released copy must not go down later with its namespace or its CRD.
+    pub(super) async fn protect_containers(&self, address: &Address) -> Result<(), ApiError> {
+        let namespace = Some(&address.namespace)
+            .filter(|name| !name.is_empty())
+            .map(|name| client::object_path("v1", "namespaces", "", name));
+        let group = address.api.api_version.split_once('/').map(|(group, _)| group).filter(|group| group.contains('.'));
+        let definition = group.map(|group| format!("{}.{group}", address.api.plural));
+        let definition = definition
+            .map(|name| client::object_path("apiextensions.k8s.io/v1", "customresourcedefinitions", "", &name));
+        for path in namespace.into_iter().chain(definition) {
+            let container = match self.member.get(&path).await {
+                Err(error) if is_absent(&error) => continue,
+                found => found?,
+            };
+            if container.annotation(mark::APPLIED).is_some() && container.annotation(KEEP).is_none() {
+                self.member.patch(&path, MERGE_PATCH, &json!({"metadata": {"annotations": {KEEP: "true"}}})).await?;
+            }
+        }
+        Ok(())
+    }
+}
