@@ -100,12 +100,12 @@ fn a_cluster_that_falls_silent_loses_nothing() {
 }
 
 #[test]
-fn only_a_policy_that_matches_no_cluster_empties_a_binding() {
+fn a_binding_that_cannot_be_placed_keeps_its_clusters() {
     let mut clusters = plain(&[("a", 9), ("silent", 9)]);
     clusters[1].status = Default::default();
     clusters.push(cluster("tainted", 9, json!({"taints": [{"key": "k", "effect": "NoSchedule"}]})));
     let mut binding = deployment(2, json!({}));
-    for (name, expected) in [("a", "a=2"), ("silent", "a=2"), ("tainted", "a=2"), ("absent", "")] {
+    for (name, expected) in [("a", "a=2"), ("silent", "a=2"), ("tainted", "a=2"), ("absent", "a=2")] {
         binding.spec.placement = from_value(json!({"clusterAffinity": {"clusterNames": [name]}})).unwrap();
         assert_eq!(placed(&mut binding, &clusters), expected, "{name}");
     }
