@@ -30,6 +30,8 @@ mod termination;
 mod testing;
 mod works;
 
+pub use self::renderer::UndoChecks;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;

@@ -97,6 +97,7 @@ impl Server {
         let registry = Registry::open(store.clone()).await.context("cannot store the built-in namespaces")?;
 
         registry.admit_with(Arc::new(controllers::interpreters::ScriptChecks));
+        registry.admit_with(Arc::new(controllers::UndoChecks));
 
         let stop_api = CancellationToken::new();
         let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, stop_api.clone()).await?;

@@ -11,7 +11,7 @@ use self::status::{Report, Reports};
 use super::forecast::Options;
 use super::forecast::bindings::{self, Bindings, subject};
 use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::rollout::{Phase, RolloutStatus};
+use crate::api::karmada::rollout::{NOT_TAKEN_IN, Phase, RolloutStatus, UNRECORDED};
 
 /// How long to wait for the hub to take in an edit of the template, which would otherwise overtake the command.
 const CATCH_UP: Duration = Duration::from_secs(3);
@@ -51,7 +51,7 @@ Examples:
         #[arg(long, value_name = "NAME")]
         stage: Option<String>,
 
-        /// Fail unless this is still the present revision
+        /// Fail unless this is still the present revision. Needed if it replaced one that was under way
         #[arg(long, value_name = "NUMBER")]
         revision: Option<i64>,
 
@@ -84,16 +84,23 @@ struct Target {
     options: Options,
 }
 
+/// What a command knows of the status that it changes.
+#[derive(Clone, Copy)]
+struct Sight {
+    /// The revision when the command began.
+    first: i64,
+    /// Whether the status is about the template as that is now.
+    is_current: bool,
+}
+
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Status(args) => status::run(args).await,
         Command::Pause(target) => target.steer(|_, rollout, _| Ok(pause(rollout))).await,
         Command::Resume(target) => target.steer(|_, rollout, _| Ok(resume(rollout))).await,
-        Command::Undo { revision, target } => {
-            target.steer(|_, rollout, is_current| undo(rollout, is_current, revision)).await
-        }
+        Command::Undo { revision, target } => target.steer(|_, rollout, sight| undo(rollout, sight, revision)).await,
         Command::Approve { stage, revision, target } => {
-            target.steer(|binding, rollout, _| approve(binding, rollout, stage.as_deref(), revision)).await
+            target.steer(|binding, rollout, sight| approve(binding, rollout, sight, stage.as_deref(), revision)).await
         }
     }
 }
@@ -114,31 +121,40 @@ fn resume(rollout: &mut RolloutStatus) -> String {
     }
 }
 
-fn undo(rollout: &mut RolloutStatus, is_current: bool, revision: Option<i64>) -> Result<String> {
-    check_revision(rollout, revision)?;
+fn undo(rollout: &mut RolloutStatus, sight: Sight, revision: Option<i64>) -> Result<String> {
+    check_revision(rollout, revision.unwrap_or(sight.first))?;
     // The user means the edit that the hub has yet to see, and every cluster would lose the good revision before it.
-    ensure!(
-        is_current || !rollout.is_complete(),
-        "the hub has yet to take in its last change, so no cluster has that: see `flotilla rollout status`"
-    );
+    ensure!(sight.is_current || !rollout.is_complete(), NOT_TAKEN_IN);
     ensure!(rollout.undo(), "the hub has no earlier revision of it: apply the manifest that you want");
     Ok(format!(
-        "every cluster goes back to revision {}, until the object or an override changes",
-        rollout.stable_revision
+        "revision {} is undone: every cluster goes back to revision {}, until the object or an override changes",
+        rollout.revision, rollout.stable_revision
     ))
 }
 
 fn approve(
     binding: &ResourceBinding,
     rollout: &mut RolloutStatus,
+    sight: Sight,
     stage: Option<&str>,
     revision: Option<i64>,
 ) -> Result<String> {
     let present = rollout.revision;
-    check_revision(rollout, revision)?;
+    check_revision(rollout, revision.unwrap_or(sight.first))?;
     ensure!(!rollout.is_complete() && !rollout.undone, "no revision of it is under way");
+    ensure!(
+        revision.is_some() || rollout.replaced_revision == UNRECORDED,
+        "revision {present} came while {} was under way: look at it, and approve it with --revision {present}",
+        rollout.replaced_revision
+    );
     let stages = binding.spec.rollout.iter().flat_map(|terms| &terms.stages);
-    let gated = Vec::from_iter(stages.filter(|stage| stage.require_approval).map(|stage| stage.name.as_str()));
+    let mut gated = Vec::from_iter(stages.filter(|stage| stage.require_approval).map(|stage| stage.name.as_str()));
+    // An edit of the stages lifts no approval that the revision has come to need.
+    for stage in &rollout.unapproved_stages {
+        if !gated.contains(&stage.as_str()) {
+            gated.push(stage);
+        }
+    }
     ensure!(!gated.is_empty(), "none of its stages needs approval");
     let stage = match stage {
         Some(stage) if gated.contains(&stage) => stage.to_owned(),
@@ -150,14 +166,18 @@ fn approve(
     Ok(format!("revision {present} is approved for the stage {stage}"))
 }
 
-fn check_revision(rollout: &RolloutStatus, meant: Option<i64>) -> Result<()> {
-    ensure!(meant.is_none_or(|meant| meant == rollout.revision), "its revision is now {}", rollout.revision);
+fn check_revision(rollout: &RolloutStatus, meant: i64) -> Result<()> {
+    let present = rollout.revision;
+    ensure!(meant == present, "its revision is now {present}, not {meant}: see `flotilla rollout status`");
     Ok(())
 }
 
 impl Target {
-    /// `command` is also told whether the status is about the template as that is now. It returns what to tell the user.
-    async fn steer(self, command: impl Fn(&ResourceBinding, &mut RolloutStatus, bool) -> Result<String>) -> Result<()> {
+    /// `command` returns what to tell the user.
+    async fn steer(
+        self,
+        command: impl Fn(&ResourceBinding, &mut RolloutStatus, Sight) -> Result<String>,
+    ) -> Result<()> {
         let (mut hub, mut reports, mut outcome) = (Bindings::connect(&self.options).await?, Vec::new(), Ok(()));
         for binding in status::staged(hub.named(&self.objects).await?)? {
             match steer_one(&mut hub, &binding, &command).await {
@@ -177,14 +197,15 @@ impl Target {
 async fn steer_one(
     hub: &mut Bindings,
     binding: &ResourceBinding,
-    command: impl Fn(&ResourceBinding, &mut RolloutStatus, bool) -> Result<String>,
+    command: impl Fn(&ResourceBinding, &mut RolloutStatus, Sight) -> Result<String>,
 ) -> Result<Report> {
+    let first = binding.status.rollout.as_ref().map_or(UNRECORDED, |rollout| rollout.revision);
     let (mut binding, is_current) = status::follow(hub, binding, Some(CATCH_UP), |_, is_current| is_current).await?;
     let meant = binding.status.rollout.as_ref().context("its rollout has not begun: see `flotilla explain`")?.revision;
     for _ in 0..TRIES {
         let rollout = binding.status.rollout.clone().filter(|rollout| rollout.revision == meant);
         let mut rollout = rollout.context("it has just changed: look at its status, and try again")?;
-        rollout.message = command(&binding, &mut rollout, is_current)?;
+        rollout.message = command(&binding, &mut rollout, Sight { first, is_current })?;
         let patch = json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": binding.metadata.resource_version},
             {"op": "replace", "path": "/status/rollout", "value": rollout},
@@ -196,4 +217,32 @@ async fn steer_one(
         }
     }
     bail!("its binding keeps changing: try again")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_acts_only_on_a_revision_that_the_user_can_have_seen() {
+        let stages = json!([{"name": "prod", "requireApproval": true}]);
+        let binding: ResourceBinding =
+            serde_json::from_value(json!({"spec": {"rollout": {"stages": stages}}})).unwrap();
+        // The revision is 3 by the time of the write.
+        for (first, given, replaced_revision, approves, undoes) in [
+            (3, None, UNRECORDED, true, true),
+            (2, None, UNRECORDED, false, false),
+            (2, Some(3), UNRECORDED, true, true),
+            (3, Some(2), UNRECORDED, false, false),
+            // Undoing either leads to the same stable revision.
+            (3, None, 2, false, true),
+            (3, Some(3), 2, true, true),
+        ] {
+            let status = RolloutStatus { revision: 3, stable_revision: 1, replaced_revision, ..Default::default() };
+            let sight = Sight { first, is_current: true };
+            let approved = approve(&binding, &mut status.clone(), sight, Some("prod"), given).is_ok();
+            let undone = undo(&mut status.clone(), sight, given).is_ok();
+            assert_eq!((approved, undone), (approves, undoes), "{first} {given:?} {replaced_revision}");
+        }
+    }
 }

@@ -21,6 +21,7 @@ use self::autoscalers::Autoscalers;
 use self::holds::Holds;
 use self::order::Order;
 use self::rollout::revisions::{self, Revisions};
+pub use self::rollout::undo::UndoChecks;
 use super::binder::index::Reach;
 use super::binder::plan;
 use super::works::Terms;

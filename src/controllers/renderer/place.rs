@@ -99,7 +99,7 @@ impl Renderer {
                 (Some(old), _) => self.keep_terms(&binding.spec, cluster, old).await,
                 (None, Some(_)) => Err(ApiError::conflict(&work, "its dependencies have not arrived yet")),
                 (None, None) => {
-                    let why = format!("cluster {cluster}: its revision has been deleted, so it waits for its stage");
+                    let why = format!("cluster {cluster}: its revision cannot be rendered, so it waits for its stage");
                     Err(ApiError::new(422, rollout::UNAVAILABLE, why))
                 }
             };
@@ -110,7 +110,8 @@ impl Renderer {
                     "karmada-agent mends all drift, whatever driftPolicy says: run `flotilla agent` there, or use Mend";
                 Err(ApiError::new(422, holds::DRIFT_POLICY_UNSUPPORTED, why))
             } else {
-                manifest::render(interpreter, (key, binding), source, &member).await
+                let former = sources.former(&member);
+                manifest::render(interpreter, (key, binding), source, former.as_ref().unwrap_or(&member)).await
             };
         let mut wanted = rendered.map_err(|error| {
             // There may be no Work yet that leads from the cluster back to this binding.

@@ -96,7 +96,10 @@ fn an_override_is_staged_and_skips_the_clusters_that_it_does_not_change() {
 
     s.hub.patch(&path_of(&change), &json!({"spec": {"overrideRules": [{"overriders": new_image}]}}));
     reaches(&s, &web, |it| it["phase"] == "Soaking");
-    rollout(&s, &["approve", "deploy/web", "--stage=prod"]).ok();
+    let unseen = rollout(&s, &["approve", "deploy/web", "--stage=prod"]).err();
+    let present = reaches(&s, &web, |_| true)["revision"].to_string();
+    assert!(unseen.contains(&format!("was under way: look at it, and approve it with --revision {present}")));
+    rollout(&s, &["approve", "deploy/web", "--stage=prod", "--revision", &present]).ok();
     assert!(rollout(&s, &["status", "deploy/web", "--timeout=1s"]).err().contains("not complete in time"));
     images_become(&s, &web, [NEW, OLD]);
     s.hub.patch(&path_of(&policy), &json!({"spec": {"rollout": null}}));
@@ -177,6 +180,117 @@ fn undoing_an_edit_that_the_hub_has_yet_to_take_in_costs_no_cluster_its_good_rev
     s.hub.patch(&path_of(&conf), &json!({"data": {"a": "bad"}}));
     assert!(rollout(&s, &["undo", "cm/conf"]).err().contains("yet to take in its last change"));
     assert_eq!(reaches(&s, &conf, |it| it["phase"] == "Complete")["stableRevision"], 2);
+}
+
+#[test]
+fn undoing_the_deletion_of_an_override_that_the_hub_has_yet_to_take_in_is_refused() {
+    let s = Scene::new(Backend::Embedded);
+    let conf = s.config_map("conf");
+    let policy = s.propagate(&[&conf], stages(json!({}), json!({})));
+    fully_applied(&s, &conf);
+    let change = s.hub.create(&overriding(&s, "o", &conf, "cluster-2", plaintext("replace", "/data/a", "2")));
+    reaches(&s, &conf, |it| it["stableRevision"] == 2);
+    s.hub.patch(&path_of(&policy), &json!({"spec": {"dependentOverrides": ["o"]}}));
+    s.hub.delete(&path_of(&change));
+    assert!(rollout(&s, &["undo", "cm/conf"]).err().contains("yet to take in its last change"));
+    s.hub.create(&overriding(&s, "o", &conf, "cluster-2", plaintext("replace", "/data/a", "2")));
+    assert!(rollout(&s, &["undo", "cm/conf"]).ok().contains("revision 2 is undone"));
+}
+
+#[test]
+fn undo_refuses_a_revision_whose_config_map_is_gone() {
+    let s = Scene::new(Backend::Embedded);
+    let [old, new] = ["conf-1", "conf-2"].map(|name| s.config_map(name));
+    let web = merged(s.deployment("web", 1), using(OLD, "conf-1"));
+    s.propagate(&[&old, &new, &web], stages(json!({}), json!({})));
+    images_become(&s, &web, [OLD, OLD]);
+    s.hub.patch(&path_of(&web), &using(NEW, "conf-2"));
+    rollout(&s, &["status", "deploy/web"]).ok();
+    s.hub.delete(&path_of(&old));
+    let refusal = rollout(&s, &["undo", "deploy/web"]).err();
+    assert!(refusal.contains("revision 1 uses the ConfigMap conf-1, which the hub no longer has"), "{refusal}");
+    assert_eq!(reaches(&s, &web, |_| true)["stableRevision"], 2);
+    s.hub.create(&old);
+    rollout(&s, &["undo", "deploy/web"]).ok();
+    images_become(&s, &web, [OLD, OLD]);
+}
+
+#[test]
+fn a_label_that_changes_a_copy_is_staged_and_needs_the_approval_of_the_stage_that_it_left() {
+    let s = Scene::new(Backend::Embedded);
+    let label = |cluster: &str| s.hub.kubectl(&["label", "cluster", cluster, "env=canary"]).ok();
+    label("cluster-1");
+    let canaries =
+        json!({"targetCluster": {"clusterNames": null, "labelSelector": {"matchLabels": {"env": "canary"}}}});
+    let web = s.deployment("web", 1);
+    let new_image = plaintext("replace", "/spec/template/spec/containers/0/image", NEW);
+    let mut change = overriding(&s, "o", &web, "cluster-1", new_image);
+    json_patch::merge(&mut change["spec"]["overrideRules"][0], &canaries);
+    s.hub.create(&change);
+    s.propagate(&[&web], stages(canaries, json!({"requireApproval": true})));
+    images_become(&s, &web, [NEW, OLD]);
+
+    label("cluster-2");
+    reaches(&s, &web, |it| it["message"] == "stage prod needs approval");
+    s.hub.patch(&path_of(&web), &json!({"spec": {"replicas": 2}}));
+    s.replicas_become(&web, [Some(2), Some(2)]);
+    assert_eq!(image(&s.members[1].get(&path_of(&web)).unwrap()), OLD);
+    rollout(&s, &["approve", "deploy/web"]).ok();
+    images_become(&s, &web, [NEW, NEW]);
+    rollout(&s, &["status", "deploy/web"]).ok();
+    rollout(&s, &["undo", "deploy/web"]).ok();
+    images_become(&s, &web, [NEW, OLD]);
+}
+
+#[test]
+fn an_interpreter_that_changes_a_copy_is_staged() {
+    let s = Scene::new(Backend::Embedded);
+    let web = s.deployment("web", 1);
+    s.propagate(&[&web], gated());
+    images_become(&s, &web, [OLD, OLD]);
+    let script = format!(
+        "function ReviseReplica(it, n) it.spec.replicas = n; it.spec.template.spec.containers[1].image = '{NEW}'; \
+         return it end"
+    );
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment"});
+    let interpreter = json!({
+        "apiVersion": "config.karmada.io/v1alpha1", "kind": "ResourceInterpreterCustomization",
+        "metadata": {"name": "web"},
+        "spec": {"target": target, "customizations": {"replicaRevision": {"luaScript": script}}},
+    });
+    s.hub.create(&interpreter);
+    reaches(&s, &web, |it| it["phase"] == "AwaitingApproval");
+    images_stay(&s, &web, [NEW, OLD]);
+    assert!(rollout(&s, &["undo", "deploy/web"]).err().contains("the interpreter of its kind has changed"));
+
+    s.hub.delete(&path_of(&interpreter));
+    reaches(&s, &web, |it| it["stableRevision"] == 3);
+    images_become(&s, &web, [OLD, OLD]);
+    s.hub.create(&interpreter);
+    reaches(&s, &web, |it| it["phase"] == "AwaitingApproval");
+    rollout(&s, &["approve", "deploy/web"]).ok();
+    images_become(&s, &web, [NEW, NEW]);
+}
+
+#[test]
+fn an_approval_outlasts_an_empty_stage_and_its_removal_from_the_policy() {
+    let s = Scene::new(Backend::Embedded);
+    let web = s.deployment("web", 1);
+    let policy = s.propagate(&[&web], merged(gated(), on(&["cluster-1"])));
+    arrives(&s.members[0], &web, |_| true);
+    s.hub.patch(&path_of(&web), &with_image(NEW));
+    reaches(&s, &web, |it| it["phase"] == "AwaitingApproval");
+    s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-1", "cluster-2"])}));
+    assert_eq!(image(&arrives(&s.members[1], &web, |_| true)), OLD);
+
+    s.hub.patch(&path_of(&policy), &json!({"spec": {"rollout": {"stages": [{"name": "all"}]}}}));
+    let waiting = reaches(&s, &web, |it| it["clusters"][1]["stage"] == "all");
+    assert_eq!(
+        [&waiting["message"], &waiting["clusters"][1]["revision"]],
+        [&json!("stage prod needs approval"), &json!(1)]
+    );
+    rollout(&s, &["approve", "deploy/web"]).ok();
+    images_become(&s, &web, [NEW, NEW]);
 }
 
 #[test]

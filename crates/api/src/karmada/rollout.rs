@@ -11,6 +11,9 @@ use super::placement::ClusterAffinity;
 pub const OTHERS: &str = "others";
 /// In place of a revision's number: whatever a cluster had before its policy had stages.
 pub const UNRECORDED: i64 = 0;
+/// Why a complete rollout cannot be undone just after an edit.
+pub const NOT_TAKEN_IN: &str =
+    "the hub has yet to take in its last change, so no cluster has that: see `flotilla rollout status`";
 
 wire_structs! {
     Rollout {
@@ -37,6 +40,8 @@ wire_structs! {
             stable_revision: i64,
             /// The stable one before that.
             previous_revision: i64,
+            /// The one that was still under way when this one came, if any was.
+            replaced_revision: i64,
             /// That of the template which this status is about.
             template_digest: String,
             stage: String,
@@ -46,12 +51,19 @@ wire_structs! {
             /// Why it has stopped, until someone resumes it or a new revision comes.
             failure: String,
             approved_stages: Vec<String>,
-            /// Those that hold a cluster back for want of approval, or did when their last cluster left.
+            /// Those whose approval this revision still needs. Only an approval takes one off the list.
             unapproved_stages: Vec<String>,
+            /// Who has stood behind which approval since the last revision that was complete or undone.
+            gates: Vec<Gate>,
             passed_stages: Vec<String>,
             /// In the order of their stages.
             clusters: Vec<ClusterProgress>,
         }
+    }
+
+    Gate {
+        required { stage: String }
+        optional { clusters: Vec<String> }
     }
 
     ClusterProgress {
@@ -99,6 +111,15 @@ impl Rollout {
         self.stages.iter().find(selects).map_or(OTHERS, |stage| &stage.name)
     }
 
+    /// The stage whose approval the clusters of `stage` need: itself, or the last before it that requires one.
+    pub fn gate_of(&self, stage: &str) -> Option<&str> {
+        let end = match stage {
+            OTHERS => self.stages.len(),
+            _ => self.stages.iter().position(|listed| listed.name == stage)? + 1,
+        };
+        self.stages[..end].iter().rfind(|stage| stage.require_approval).map(|stage| &*stage.name)
+    }
+
     /// In order, with [`OTHERS`] at the end.
     pub fn all_stages(&self) -> Vec<Stage> {
         self.stages.iter().cloned().chain([Stage { name: OTHERS.into(), ..Stage::default() }]).collect()
@@ -108,6 +129,11 @@ impl Rollout {
 impl RolloutStatus {
     pub fn is_complete(&self) -> bool {
         self.stable_revision == self.revision
+    }
+
+    /// Whether the revision is still on its way, or could be once it is approved or no longer paused.
+    pub fn is_under_way(&self) -> bool {
+        !self.is_complete() && !self.undone && self.failure.is_empty()
     }
 
     pub fn cluster(&self, name: &str) -> Option<&ClusterProgress> {
@@ -128,7 +154,7 @@ impl RolloutStatus {
             (self.undone, self.failure) = (false, String::new());
             self.clusters.iter_mut().filter(|one| one.state != State::Healthy).for_each(|one| one.since = None);
         }
-        if !self.is_complete() && !self.undone && self.failure.is_empty() {
+        if self.is_under_way() {
             self.phase = Phase::Progressing;
         }
     }
@@ -150,7 +176,7 @@ impl RolloutStatus {
             self.previous_revision = UNRECORDED;
         }
         self.start_over();
-        self.unapproved_stages.clear();
+        self.gates.clear();
         (self.stable_revision, self.undone, self.phase) = (good, true, Phase::Undone);
         self.clusters.iter_mut().for_each(|cluster| cluster.revision = good);
         true
@@ -159,7 +185,7 @@ impl RolloutStatus {
     /// Forgets how far the revision had come. Each cluster keeps what it has.
     pub fn start_over(&mut self) {
         (self.undone, self.failure) = (false, String::new());
-        (self.approved_stages, self.passed_stages) = Default::default();
+        (self.approved_stages, self.unapproved_stages, self.passed_stages) = Default::default();
         self.clusters.iter_mut().for_each(|cluster| (cluster.state, cluster.since) = (State::Waiting, None));
     }
 }

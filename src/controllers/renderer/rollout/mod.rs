@@ -5,9 +5,11 @@
 
 mod plan;
 pub mod revisions;
+mod setting;
 mod sites;
 #[cfg(test)]
 mod tests;
+pub mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use serde_json::json;
 
 use self::plan::{Facts, Plan};
 use self::revisions::Revisions;
+use self::setting::{Revision, Setting};
 use self::sites::Survey;
 use super::Renderer;
 use super::manifest::Source;
@@ -32,7 +35,6 @@ use crate::api::{condition, digest};
 use crate::controllers::dependencies::ROLLOUT_DEPENDENCIES;
 use crate::controllers::events::{self, Severity};
 use crate::controllers::works::Wanted;
-use crate::interpreter::Share;
 use crate::store::Change;
 
 /// The reason of the error that a revision gives which cannot be stored, or has been lost.
@@ -43,9 +45,16 @@ const REVISION: &str = "flotilla.io/revision";
 /// What each cluster is rendered from.
 pub struct Sources {
     current: Source,
-    earlier: BTreeMap<i64, Source>,
+    earlier: BTreeMap<i64, Revision>,
     /// The clusters that are on an earlier revision.
     held: BTreeMap<String, i64>,
+}
+
+/// Which revision the hub's objects are now.
+struct Present {
+    number: i64,
+    /// Whether it is new, and comes of an edit of the template or of an override.
+    is_edit: bool,
 }
 
 impl Renderer {
@@ -83,23 +92,24 @@ impl Renderer {
         let (registry, key) = (&self.context.registry, &object.key);
         let (revisions, old) = (Revisions::of(registry, key), binding.status.rollout.clone().unwrap_or_default());
         current.overrides = current.overrides.relevant_to(&current.content);
-        let identity = self.identity(binding, &current).await?;
-        let mut revision = old.revision;
-        if !revisions.has_identity(revision, &identity) {
-            revision = revision.saturating_add(1);
-            revisions.write(revision, &identity, &current).await.map_err(|error| match error.code {
-                413 => ApiError::new(413, UNAVAILABLE, "the template and its overrides are too large to keep together"),
-                _ => error,
-            })?;
+        let (Present { number: revision, is_edit }, current) =
+            self.present(&revisions, binding, old.revision, current).await?;
+        let mut earlier = BTreeMap::new();
+        for number in in_use(&old).into_iter().chain([old.previous_revision]).filter(|number| *number != revision) {
+            let Some(mut stored) = revisions.read(number) else { continue };
+            // A script that fails on an old template must not stop the new one.
+            if stored.take_stock(&self.context, binding).await.is_err() {
+                stored.setting.is_reinterpreted = true;
+            }
+            revisions.record(number, &stored.setting).await?;
+            earlier.insert(number, stored);
         }
-        current.revision = Some(revision);
-        let others = in_use(&old).into_iter().filter(|number| *number != revision);
-        let mut earlier: BTreeMap<_, _> = others.filter_map(|number| Some((number, revisions.read(number)?))).collect();
 
-        let stable = earlier.get(&old.stable_revision);
+        let stable = earlier.get(&old.stable_revision).filter(|stable| !stable.setting.is_reinterpreted);
         let survey = Survey { renderer: self, key, binding, terms, status: &old, current: &current, stable };
         let (sites, now) = (survey.sites().await, Timestamp::now());
-        let facts = Facts { terms, revision, sites: &sites, now, leading_since: self.context.leading_since };
+        let (exposed, leading_since) = (survey.exposed(&sites), self.context.leading_since);
+        let facts = Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, now, leading_since };
         let Plan { mut status, wake } = plan::plan(old.clone(), &facts);
         status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
         if let Some(wake) = wake {
@@ -108,8 +118,8 @@ impl Renderer {
 
         let mut kept = in_use(&status);
         earlier.retain(|number, _| kept.contains(number));
-        let mut needs = current.needs.clone();
-        for need in earlier.values().flat_map(|source| &source.needs) {
+        let mut needs = current.source.needs.clone();
+        for need in earlier.values().flat_map(|earlier| &earlier.source.needs) {
             if !needs.contains(need) {
                 needs.push(need.clone());
             }
@@ -129,18 +139,45 @@ impl Renderer {
         let held = status.clusters.into_iter().filter(|cluster| {
             cluster.revision != revision && (cluster.revision, cluster.state) != (UNRECORDED, State::Unchanged)
         });
-        Ok((object, Sources { current, earlier, held: held.map(|one| (one.name, one.revision)).collect() }))
+        Ok((
+            object,
+            Sources { current: current.source, earlier, held: held.map(|one| (one.name, one.revision)).collect() },
+        ))
     }
 
-    /// Changes whenever a new revision is due. Scaling is none: it reaches each cluster at once, whatever that runs.
-    async fn identity(&self, binding: &ResourceBinding, source: &Source) -> Result<String, ApiError> {
-        let mut content = source.content.clone();
-        content.unset(&["metadata", "annotations", TEMPLATE_GENERATION]);
-        if binding.spec.is_workload() {
-            let share = Share { cluster: "", replicas: 1, all: &[], divided: false };
-            self.context.interpreter.revise_replicas(&mut content, share).await?;
+    /// The revision that `source` is: the `last` one, or else the next, which it stores. Scaling makes no new one: it
+    /// reaches each cluster at once, whatever that runs.
+    async fn present(
+        &self,
+        revisions: &Revisions<'_>,
+        binding: &ResourceBinding,
+        last: i64,
+        source: Source,
+    ) -> Result<(Present, Revision), ApiError> {
+        let context = &*self.context;
+        let content = setting::sized(context, binding, &source.content, 1).await?;
+        let identity = digest::of(&(&content, source.overrides.policies(), &source.needs));
+        let mut is_edit = true;
+        if let Some(mut stored) = revisions.read(last) {
+            if revisions.has_identity(last, &identity) {
+                stored.take_stock(context, binding).await?;
+                if !stored.setting.is_reinterpreted && !stored.is_outdated_by_a_cluster(context, binding) {
+                    revisions.record(last, &stored.setting).await?;
+                    let source = Source { revision: Some(last), ..source };
+                    return Ok((Present { number: last, is_edit: false }, Revision { source, ..stored }));
+                }
+            }
+            let former = setting::sized(context, binding, &stored.source.content, 1).await.ok();
+            is_edit = former != Some(content) || stored.source.overrides.policies() != source.overrides.policies();
         }
-        Ok(digest::of(&(content, source.overrides.policies(), &source.needs)))
+        let number = last.saturating_add(1);
+        let mut new = Revision { source: Source { revision: Some(number), ..source }, setting: Setting::default() };
+        new.take_stock(context, binding).await?;
+        revisions.write(number, &identity, &new).await.map_err(|error| match error.code {
+            413 => ApiError::new(413, UNAVAILABLE, "the template and its overrides are too large to keep together"),
+            _ => error,
+        })?;
+        Ok((Present { number, is_edit }, new))
     }
 
     /// Wakes the rollouts that have read an object. Of a Cluster's status they read only whether it is ready.
@@ -161,9 +198,15 @@ impl Renderer {
 }
 
 impl Sources {
-    /// `None` if the cluster is held at a revision of which there is no record.
+    /// `None` if the cluster is held at a revision of which there is no record, or that cannot be rendered any more.
     pub fn of(&self, cluster: &str) -> Option<&Source> {
-        self.held.get(cluster).map_or(Some(&self.current), |number| self.earlier.get(number))
+        let Some(number) = self.held.get(cluster) else { return Some(&self.current) };
+        self.earlier.get(number).filter(|held| !held.setting.is_reinterpreted).map(|held| &held.source)
+    }
+
+    /// A cluster as the revision that it is held at knows it, if it has changed since.
+    pub fn former(&self, member: &Cluster) -> Option<Cluster> {
+        self.earlier.get(self.held.get(&member.metadata.name)?)?.setting.former(member)
     }
 
     /// Says on a cluster's Work which revision it carries.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::Source;
+use super::setting::{Revision, Setting};
 use crate::api::digest;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
@@ -23,6 +24,7 @@ use crate::registry::Registry;
 /// `NAMESPACE/NAME` of the binding. Not the usual marks, which would make this one of the binding's copies.
 const OWNER: &str = "flotilla.io/revision-of";
 const IDENTITY: &str = "flotilla.io/revision-digest";
+const SETTING: &str = "flotilla.io/revision-setting";
 
 /// The revisions of one binding.
 pub struct Revisions<'a> {
@@ -48,23 +50,35 @@ impl<'a> Revisions<'a> {
         self.get(number).is_some_and(|work| work.annotations().get(IDENTITY).is_some_and(|held| held == identity))
     }
 
-    pub fn read(&self, number: i64) -> Option<Source> {
+    pub fn read(&self, number: i64) -> Option<Revision> {
         let Work { metadata, spec, .. } = self.get(number)?.parse().ok()?;
         let mut manifests = spec.workload.manifests.into_iter();
-        Some(Source {
+        let source = Source {
             content: manifests.next()?,
             overrides: Near::only(manifests.map(serde_json::from_value).collect::<Result<_, _>>().ok()?),
             needs: dependencies::recorded(metadata.annotations.get(DEPENDENCIES)),
             revision: Some(number),
-        })
+        };
+        let setting = metadata.annotations.get(SETTING).and_then(|text| serde_json::from_str(text).ok());
+        Some(Revision { source, setting: setting.unwrap_or_default() })
+    }
+
+    pub async fn record(&self, number: i64, setting: &Setting) -> Result<(), ApiError> {
+        let Some(work) = self.get(number) else { return Ok(()) };
+        let text = json!(setting).to_string();
+        self.registry.edit(&work, |work| work.set(&["metadata", "annotations", SETTING], text)).await.map(drop)
     }
 
     /// It replaces one that a crash left behind before any status could name it.
-    pub async fn write(&self, number: i64, identity: &str, source: &Source) -> Result<(), ApiError> {
+    pub async fn write(&self, number: i64, identity: &str, revision: &Revision) -> Result<(), ApiError> {
+        let Revision { source, setting } = revision;
         let old = self.get(number);
         let mut work = old.as_ref().map_or_else(|| json!({}), |old| old.value());
         let owner = format!("{}/{}", self.binding.namespace, self.binding.name);
-        let marks = json!({OWNER: owner, IDENTITY: identity, DEPENDENCIES: json!(source.needs).to_string()});
+        let marks = json!({
+            OWNER: owner, IDENTITY: identity,
+            DEPENDENCIES: json!(source.needs).to_string(), SETTING: json!(setting).to_string(),
+        });
         work.set(&["metadata", "annotations"], marks);
         let overrides = source.overrides.policies().into_iter().map(|policy| json!(policy));
         work.set(

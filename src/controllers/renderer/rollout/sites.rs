@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::plan::{Report, Site};
+use super::setting::Revision;
 use super::{REVISION, Source};
 use crate::api::condition;
 use crate::api::error::ApiError;
@@ -30,13 +31,14 @@ pub struct Survey<'a> {
     pub terms: &'a Rollout,
     /// As it was before this turn.
     pub status: &'a RolloutStatus,
-    pub current: &'a Source,
-    pub stable: Option<&'a Source>,
+    pub current: &'a Revision,
+    /// `None` if there is none that can be rendered.
+    pub stable: Option<&'a Revision>,
 }
 
 impl Survey<'_> {
     pub async fn sites(&self) -> Vec<Site> {
-        let is_idle = self.is_current(self.status.revision) && (self.status.is_complete() || self.status.undone);
+        let is_idle = self.is_idle();
         let dependencies = if is_idle { Vec::new() } else { self.dependencies() };
         let mut sites = Vec::new();
         for name in self.binding.spec.targets() {
@@ -49,7 +51,33 @@ impl Survey<'_> {
             let site = Site { name: name.into(), stage: stage.into(), ..Site::default() };
             sites.push(if is_idle { site } else { self.examine(site, member.as_deref(), &dependencies).await });
         }
+        // Only a first delivery has nothing to prove. If a copy is there to be changed, a new cluster waits like it.
+        if self.status.stable_revision == UNRECORDED && sites.iter().any(|site| site.is_affected) {
+            let template = Identity::of(&self.binding.spec.resource);
+            for site in &mut sites {
+                site.is_affected |= self.work(&site.name, template).is_none();
+            }
+        }
         sites
+    }
+
+    /// The stages in which a cluster that is placed later might get another copy than the stable revision gives it.
+    pub fn exposed(&self, sites: &[Site]) -> Vec<String> {
+        let is_first_delivery = self.status.stable_revision == UNRECORDED && sites.iter().all(|it| !it.is_affected);
+        if self.is_idle() || is_first_delivery {
+            return Vec::new();
+        }
+        let Some(stable) = self.stable.filter(|stable| stable.has_the_template_of(self.current)) else {
+            return self.terms.all_stages().into_iter().map(|stage| stage.name).collect();
+        };
+        let joined = self.renderer.context.clusters.all();
+        let unplaced = joined.values().filter(|member| sites.iter().all(|site| site.name != member.metadata.name));
+        let changed = unplaced.filter(|member| self.current.overrides_differently(stable, member));
+        changed.map(|member| self.terms.stage_of(member).into()).collect()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_current(self.status.revision) && (self.status.is_complete() || self.status.undone)
     }
 
     async fn examine(&self, mut site: Site, member: Option<&Cluster>, dependencies: &[ResourceBinding]) -> Site {
@@ -84,9 +112,11 @@ impl Survey<'_> {
 
     /// Whether the new revision gives a cluster another copy than the stable one does.
     async fn differs(&self, member: &Cluster, held: i64, work: Option<&Object>) -> Result<bool, ApiError> {
-        let new = self.render(self.current, member).await?;
+        let new = self.render(&self.current.source, member).await?;
         let old = match (self.stable, work) {
-            (Some(stable), _) => self.render(stable, member).await.ok(),
+            (Some(Revision { source, setting }), _) => {
+                self.render(source, setting.former(member).as_ref().unwrap_or(member)).await.ok()
+            }
             (None, Some(work)) if held == UNRECORDED => {
                 work.value().items(&["spec", "workload", "manifests"]).first().cloned().map(without_control_plane_marks)
             }
@@ -123,7 +153,7 @@ impl Survey<'_> {
     /// The bindings of the dependencies. As for their arrival, one that has its own is never waited for.
     fn dependencies(&self) -> Vec<ResourceBinding> {
         let cache = self.renderer.context.registry.cache();
-        let bindings = self.current.needs.iter().filter_map(|need| links::binding(cache, need.identity()).ok());
+        let bindings = self.current.source.needs.iter().filter_map(|need| links::binding(cache, need.identity()).ok());
         let bindings = bindings.filter_map(|binding| self.watched(&binding.key)?.parse::<ResourceBinding>().ok());
         bindings.filter(|binding| !binding.metadata.annotations.contains_key(DEPENDENCIES)).collect()
     }
@@ -140,7 +170,7 @@ impl Survey<'_> {
     }
 
     fn is_current(&self, revision: i64) -> bool {
-        self.current.revision == Some(revision)
+        self.current.source.revision == Some(revision)
     }
 }
 

@@ -17,6 +17,9 @@ struct World {
     terms: Rollout,
     status: RolloutStatus,
     revision: i64,
+    is_edit: bool,
+    /// Whether the revision changes the template, and so the copy of any cluster that is placed later.
+    is_for_all: bool,
     now: i64,
     members: Vec<Member>,
     /// The revisions that never become healthy.
@@ -30,6 +33,8 @@ struct Member {
     is_sick: bool,
     is_affected: bool,
     runs: i64,
+    /// The approvals that it has stood behind since the last revision that was complete or undone.
+    gates: BTreeSet<String>,
     healthy_since: Option<i64>,
 }
 
@@ -49,6 +54,12 @@ enum Event {
     Resume,
     Approve(usize),
     Undo,
+    /// Moves a member to a stage.
+    Relabel(usize, usize),
+    /// Turns a stage's `requireApproval` on or off.
+    Regate(usize),
+    /// A new revision with no edit, as when an interpreter changes.
+    Reinterpret,
 }
 
 impl World {
@@ -68,6 +79,8 @@ impl World {
             terms: Rollout { stages, progress_deadline_seconds: Some(DEADLINE) },
             status: RolloutStatus::default(),
             revision: 1,
+            is_edit: true,
+            is_for_all: false,
             now: 1000,
             members: members.iter().map(member).collect(),
             bad: BTreeSet::new(),
@@ -101,7 +114,10 @@ impl World {
         let sites = Vec::from_iter(self.placed().map(site));
         let (now, leading_since) = (at(self.now), at(leading_since));
         let stored = serde_json::from_value(serde_json::json!(self.status)).unwrap();
-        plan(stored, &Facts { terms: &self.terms, revision: self.revision, sites: &sites, now, leading_since })
+        let Self { terms, revision, is_edit, .. } = self;
+        let exposed = Vec::from_iter(terms.all_stages().into_iter().map(|it| it.name).filter(|_| self.is_for_all));
+        let (revision, is_edit) = (*revision, *is_edit);
+        plan(stored, &Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, now, leading_since })
     }
 
     fn happen(&mut self, event: &Event) {
@@ -110,6 +126,7 @@ impl World {
             Event::Edit { is_bad, spares } => {
                 self.members.iter_mut().enumerate().for_each(|(index, one)| one.is_affected = spares >> index & 1 == 0);
                 self.revision += 1;
+                (self.is_edit, self.is_for_all) = (true, spares == 0);
                 self.bad.extend(is_bad.then_some(self.revision));
             }
             Event::Deliver(index) => {
@@ -127,6 +144,15 @@ impl World {
             Event::Resume => self.status.resume(),
             Event::Approve(stage) => self.status.approve(&format!("s{stage}")),
             Event::Undo => drop(self.status.undo()),
+            Event::Relabel(index, stage) => self.members[index % count].stage = stage.min(self.terms.stages.len()),
+            Event::Regate(stage) => {
+                let stage = stage % self.terms.stages.len();
+                self.terms.stages[stage].require_approval ^= true;
+            }
+            Event::Reinterpret => {
+                self.happen(&Event::Edit { is_bad: self.bad.contains(&self.revision), spares: 0 });
+                self.is_edit = false;
+            }
         }
         for index in 0..count {
             let is_healthy = self.is_healthy(&self.members[index]);
@@ -155,6 +181,20 @@ impl World {
         assert_eq!(status.clusters.len(), self.placed().count());
 
         let is_same_revision = before.revision == status.revision;
+        let is_approved = |gate: &String| is_same_revision && before.approved_stages.contains(gate);
+        let stages = self.terms.all_stages();
+        if self.is_for_all && status.is_complete() && !(is_same_revision && before.is_complete()) {
+            assert!(stages.iter().all(|stage| !stage.require_approval || is_approved(&stage.name)));
+        }
+        for member in self.members.iter_mut().filter(|member| member.is_placed) {
+            let gate = stages[..=member.stage].iter().rfind(|stage| stage.require_approval);
+            member.gates.extend(gate.map(|gate| gate.name.clone()));
+        }
+        // A member that is relabelled may keep its stage for a while.
+        let stage_of = |name: &str| {
+            let cluster = status.cluster(name).unwrap();
+            stages.iter().position(|stage| stage.name == cluster.stage).unwrap()
+        };
         let had = |name: &str| before.cluster(name).map_or(before.stable_revision, |cluster| cluster.revision);
         let has: BTreeMap<_, _> = status.clusters.iter().map(|one| (one.name.clone(), one.revision)).collect();
         for (name, member) in self.placed().filter(|(name, _)| has[name] != had(name)) {
@@ -163,23 +203,25 @@ impl World {
             if !member.is_affected {
                 continue;
             }
-            let stages = self.terms.all_stages();
-            let (stage, gate) = (&stages[member.stage], stages[..=member.stage].iter().rfind(|it| it.require_approval));
-            assert!(gate.is_none_or(|gate| is_same_revision && before.approved_stages.contains(&gate.name)));
-            for (other, earlier) in self.placed().filter(|(_, other)| other.stage < member.stage && other.is_affected) {
+            assert!(member.gates.iter().all(is_approved), "{name} passed one of {:?}", member.gates);
+            let (own, stage) = (stage_of(&name), &stages[stage_of(&name)]);
+            for (other, earlier) in self.placed().filter(|(other, it)| stage_of(other) < own && it.is_affected) {
                 assert!(has[&other] == self.revision && self.is_healthy(earlier), "{name} overtook {other}");
-                let (soak, passed) = (self.terms.stages[earlier.stage].soak_seconds, &before.passed_stages);
-                let had_passed = is_same_revision && passed.iter().any(|it| it == self.stage_name(earlier.stage));
+                let (soak, passed) = (stages[stage_of(&other)].soak_seconds, &before.passed_stages);
+                let had_passed = is_same_revision && passed.iter().any(|it| it == self.stage_name(stage_of(&other)));
                 assert!(
                     had_passed || self.now - earlier.healthy_since.unwrap() >= soak.into(),
                     "{other} has not soaked"
                 );
             }
-            let peers = self.placed().filter(|(other, peer)| peer.stage == member.stage && has[other] == self.revision);
+            let peers = self.placed().filter(|(other, _)| stage_of(other) == own && has[other] == self.revision);
             let in_flight = peers.filter(|(_, peer)| peer.is_affected && !self.is_healthy(peer)).count();
             assert!(in_flight as i32 <= stage.max_in_flight.unwrap_or(1), "{in_flight} are in flight");
         }
         assert!(!status.undone || has.values().all(|revision| *revision == status.stable_revision));
+        if status.is_complete() || status.undone {
+            self.members.iter_mut().for_each(|member| member.gates.clear());
+        }
     }
 }
 
@@ -202,6 +244,9 @@ fn histories() -> impl Strategy<Value = Vec<Event>> {
         4 => Just(Event::Resume),
         4 => (0..3usize).prop_map(Event::Approve),
         1 => Just(Event::Undo),
+        3 => (0..6usize, 0..4usize).prop_map(|(member, stage)| Event::Relabel(member, stage)),
+        2 => (0..3usize).prop_map(Event::Regate),
+        1 => Just(Event::Reinterpret),
     ];
     prop::collection::vec(event, 0..60)
 }
@@ -264,8 +309,59 @@ fn a_gate_with_no_cluster_to_change_still_stands_before_the_stages_that_have_non
         assert_eq!((world.after(&[edit]).pop(), world.status.phase), (Some(1), Phase::AwaitingApproval));
         assert_eq!((world.status.stage.clone(), world.after(&[Event::Approve(0)]).pop()), ("s0".into(), Some(2)));
     }
+}
+
+#[test]
+fn a_stage_that_has_no_cluster_needs_its_approval_before_the_revision_is_stable() {
+    for (stages, members) in [([(1, 0, false), (1, 0, true)], [0]), ([(1, 0, true), (1, 0, false)], [2])] {
+        let mut world = World::new(&stages, &members);
+        world.after(&[GOOD, Event::DeliverAll]);
+        assert_eq!((world.status.phase, world.status.stable_revision), (Phase::AwaitingApproval, 1));
+        world.after(&[Event::Approve(0), Event::Approve(1), Event::DeliverAll]);
+        assert_eq!(world.status.stable_revision, 2);
+    }
     let mut world = World::new(&[(1, 0, true), (1, 0, true)], &[1]);
-    assert_eq!(world.after(&[GOOD, Event::Approve(1)]), [2], "a stage with its own gate needs no other");
+    assert_eq!(world.after(&[GOOD, Event::Approve(1)]), [1], "a later approval does not stand for it");
+}
+
+#[test]
+fn no_label_and_no_edit_of_the_stages_takes_a_cluster_round_its_approval() {
+    use Event::{Move, Regate, Relabel};
+    let only_placed = Event::Edit { is_bad: false, spares: 1 << 7 };
+    for detour in [
+        vec![Relabel(1, 0)],
+        vec![Relabel(1, 2)],
+        vec![Regate(1)],
+        vec![Move(1), Relabel(1, 0), Move(1)],
+        vec![Relabel(1, 0), only_placed.clone()],
+        vec![Regate(1), only_placed.clone()],
+    ] {
+        let mut world = World::new(&[(1, 0, false), (1, 0, true)], &[0, 1]);
+        world.after(&[only_placed.clone(), Event::DeliverAll]);
+        world.after(&detour);
+        assert_eq!(world.after(&[Event::DeliverAll, Event::DeliverAll]), [world.revision, 1], "{detour:?}");
+        assert_eq!((world.status.phase, &*world.status.stage), (Phase::AwaitingApproval, "s1"), "{detour:?}");
+        world.after(&[Event::Approve(1), Event::DeliverAll]);
+        assert_eq!(world.status.stable_revision, world.revision, "{detour:?}");
+    }
+}
+
+#[test]
+fn a_label_neither_jumps_a_soak_nor_ends_one() {
+    for relabel in [Event::Relabel(1, 0), Event::Relabel(0, 1)] {
+        let mut world = World::new(&[(2, 50, false), (2, 0, false)], &[0, 1]);
+        assert_eq!(world.after(&[GOOD, Event::DeliverAll, relabel, Event::Wait(40)]), [2, 1]);
+        assert_eq!(world.after(&[Event::Wait(11)]), [2, 2]);
+    }
+}
+
+#[test]
+fn a_revision_that_nobody_edited_leaves_an_undo_or_a_failure_in_force() {
+    for (stop, phase, held) in [(Event::Undo, Phase::Undone, [1, 1]), (Event::Wait(101), Phase::Failed, [2, 1])] {
+        let mut world = World::new(&[(1, 0, false)], &[0, 1]);
+        assert_eq!((world.after(&[BAD, stop, Event::Reinterpret]), world.status.phase), (held.into(), phase));
+        assert_eq!(world.after(&[GOOD]), [4, 1]);
+    }
 }
 
 #[test]
@@ -277,11 +373,17 @@ fn a_relapse_starts_the_soak_again() {
 }
 
 #[test]
-fn a_new_leader_listens_before_it_ends_a_soak_or_calls_a_failure() {
-    for (edit, phase, wait) in [(GOOD, Phase::Soaking, 30), (BAD, Phase::Progressing, 100)] {
+fn a_new_leader_goes_on_with_each_timer_once_it_has_listened() {
+    // The soak ends after 51 s, and the deadline after 101 s.
+    for (edit, phase, elapsed, wait) in [
+        (GOOD, Phase::Soaking, 30, 21),
+        (GOOD, Phase::Soaking, 500, 10),
+        (BAD, Phase::Progressing, 80, 21),
+        (BAD, Phase::Progressing, 500, 10),
+    ] {
         let mut world = World::new(&[(1, 50, false)], &[0, 1]);
         world.after(&[edit, Event::DeliverAll]);
-        world.now += 500;
+        world.now += elapsed;
         let plan = world.plan(world.now);
         assert_eq!((plan.status.phase, plan.wake.map(|wake| wake.as_second())), (phase, Some(world.now + wait)));
     }
