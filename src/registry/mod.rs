@@ -10,6 +10,7 @@ mod delete;
 mod internal;
 mod metadata;
 mod pace;
+mod placement;
 mod read;
 mod request;
 pub mod scale;
@@ -25,6 +26,7 @@ use serde_json::Value;
 
 pub use admission::{Admission, Attempt, Operation};
 pub use delete::{DeleteOptions, Deleted, Propagation};
+pub use placement::PlacementWarnings;
 pub use read::{Filter, Freshness, ListOptions, Page};
 pub use request::{FieldValidation, Request, Target};
 pub use versions::Converter;

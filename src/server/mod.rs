@@ -25,7 +25,7 @@ use crate::apiserver::{self, ApiServer};
 use crate::controllers;
 use crate::estimator::{self, Estimators, grpc::Remotes};
 use crate::pki::{self, AltName, Keyring, ServerUrl};
-use crate::registry::Registry;
+use crate::registry::{PlacementWarnings, Registry};
 use crate::store::{self, Store};
 
 pub struct Config {
@@ -98,6 +98,7 @@ impl Server {
 
         registry.admit_with(Arc::new(controllers::interpreters::ScriptChecks));
         registry.admit_with(Arc::new(controllers::UndoChecks));
+        registry.admit_with(Arc::new(PlacementWarnings));
 
         let stop_api = CancellationToken::new();
         let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, stop_api.clone()).await?;

@@ -8,6 +8,30 @@ use crate::harness::scene::{CLUSTERS, Scene, condition, namespace};
 use crate::harness::{Backend, Hub, eventually, path_of, scratch};
 
 #[test]
+fn kubectl_warns_of_a_cluster_that_is_not_joined_and_of_a_placement_that_matches_none() {
+    let (hub, member) = (Hub::start(), Hub::start());
+    hub.flotilla(&["join", "cluster-1", "--cluster-kubeconfig", member.kubeconfig.to_str().unwrap()]).ok();
+    let unknown = "Warning: spec.placement.clusterAffinity.clusterNames: no cluster is joined as \"cluster1\"\n";
+    let nowhere = "Warning: spec.placement matches no joined cluster\n";
+    for kind in ["PropagationPolicy", "ClusterPropagationPolicy"] {
+        for (names, flag, warnings) in [
+            (json!(["cluster1"]), "--dry-run=server", [nowhere, unknown].concat()),
+            (json!(["cluster1"]), "--dry-run=none", [nowhere, unknown].concat()),
+            (json!(["cluster-1", "cluster1"]), "--dry-run=none", unknown.into()),
+            (json!(["cluster-1"]), "--dry-run=none", String::new()),
+        ] {
+            let spec = json!({
+                "resourceSelectors": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "conf"}],
+                "placement": {"clusterAffinity": {"clusterNames": names}},
+            });
+            let policy = json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": kind, "metadata": {"name": "p"}, "spec": spec});
+            let applied = hub.kubectl_with_input(&["apply", flag, "-f", "-"], &policy.to_string());
+            assert_eq!((applied.success, applied.stderr), (true, warnings), "{kind} {names} {flag}");
+        }
+    }
+}
+
+#[test]
 fn the_built_in_estimator_sees_nodes_and_counts_a_burst() {
     let Scene { hub, members, ns: namespace } = Scene::new(Backend::Embedded);
     for member in members.iter() {
