@@ -15,7 +15,7 @@ use super::{dashboard, join, termination};
 use crate::api::codec;
 use crate::api::json::Json;
 use crate::api::resource::{Catalog, Origin};
-use crate::api::well_known::CLUSTER_NAMESPACE;
+use crate::api::well_known::ACCOUNT_NAMESPACE;
 use crate::client::{Client, object_path};
 use crate::server::{Config, Server};
 
@@ -59,7 +59,7 @@ async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<impl Future<O
         let member = MemberFlags {
             cluster_kubeconfig: Some(file.into()),
             cluster_context: None,
-            cluster_namespace: CLUSTER_NAMESPACE.into(),
+            cluster_namespace: ACCOUNT_NAMESPACE.into(),
         };
         members.push(member.connect().await?.client);
         join::join(&join::Args {

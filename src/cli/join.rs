@@ -5,17 +5,19 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::account::{Account, KarmadasAccess, OWN_ACCOUNT};
+use super::console::note;
 use super::hub::HubFlags;
-use super::membership::{self, CLUSTERS, Member, MemberFlags, Placed, poll};
+use super::membership::{self, CLUSTERS, FIELD_MANAGER, Member, MemberFlags, Placed, poll};
 use crate::api::condition::{self, Condition};
 use crate::api::json::Json;
 use crate::api::karmada::cluster::READY;
-use crate::api::well_known::SYSTEM_LABEL;
-use crate::client::{Client, MERGE_PATCH, member_secret_data};
+use crate::api::well_known::{CLUSTER_NAMESPACE, SYSTEM_LABEL};
+use crate::client::{Client, MERGE_PATCH, member_secret_data, object_path};
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 const READY_WAIT: Duration = Duration::from_secs(10);
@@ -84,16 +86,22 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
         bail!("the hub cannot join itself: both kubeconfigs lead to it. Give the member's as --cluster-kubeconfig");
     }
     check_identity(name, &member, &joined)?;
-    let cluster = cluster(args, &member);
+    let karmadas = async || KarmadasAccess::read(&member.client).await.context("cannot read the member's RBAC");
+    ensure!(
+        namespace != CLUSTER_NAMESPACE && !karmadas().await?.is_in(namespace),
+        "`karmadactl unjoin` deletes the namespace {namespace} with every account in it: leave out --cluster-namespace"
+    );
+    let account = Account::new(name, namespace);
+    let cluster = cluster(args, &member, &account);
     // First, so that whatever the hub would refuse leaves nothing behind in the member.
-    let trial = format!("{}?dryRun=All&fieldManager=flotilla-join&force=true", cluster.path);
+    let trial = format!("{}?dryRun=All&fieldManager={FIELD_MANAGER}&force=true", cluster.path);
     hub.patch(&trial, crate::client::APPLY_PATCH, &cluster.object).await.context("the hub refuses the cluster")?;
     if args.dry_run {
         return Ok(None);
     }
 
     ensure_namespace(&member.client, namespace).await.context("in the member")?;
-    let (own, impersonator) = (membership::account(name, namespace), membership::impersonator(namespace));
+    let (own, impersonator) = (account.parts(), account.impersonator());
     let tokens = futures::try_join!(make_account(&own, &member.client), make_account(&impersonator, &member.client));
     let (own, impersonator) = tokens.context("in the member")?;
     let secret = |name: &str, data| Placed::new("v1", ("Secret", "secrets"), namespace, name, json!({"data": data}));
@@ -118,13 +126,38 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
         anyhow::Ok(condition::find(&conditions, READY).cloned())
     };
     poll(READY_WAIT, async || Ok(ready().await?.filter(Condition::holds))).await?;
+    if let Some(before) = joined.iter().find(|cluster| cluster.name() == name) {
+        retire(before, &account, &secrets, &hub, &member)
+            .await
+            .context("it is joined, but keeps its former account")?;
+    }
+    if let Some(remedy) = karmadas().await?.remedy() {
+        note(format!("Karmada can delete what it sent to {name}. Before the hub adopts any of that, {remedy}"));
+    }
     ready().await
+}
+
+/// Does away with the credentials that a Cluster had `before`, if it has others now.
+async fn retire(before: &Value, account: &Account, secrets: &[Placed], hub: &Client, member: &Member) -> Result<()> {
+    let Some(former) = Account::of(before) else { return Ok(()) };
+    former.close(&member.client, Some(account)).await?;
+    for reference in ["secretRef", "impersonatorSecretRef"].map(|field| &before["spec"][field]) {
+        let name = reference.text(&["name"]);
+        let path = object_path("v1", "secrets", reference.text(&["namespace"]), name);
+        // One under another name is the user's, and may serve other clusters.
+        let was_stored_by_a_join = secrets.iter().any(|secret| secret.object.name() == name);
+        if was_stored_by_a_join && secrets.iter().all(|secret| secret.path != path) && hub.find(&path).await?.is_some()
+        {
+            hub.delete(&path, json!({})).await?;
+        }
+    }
+    Ok(())
 }
 
 /// One cluster under two names would have two agents fighting over its objects.
 fn check_identity(name: &str, member: &Member, joined: &[Value]) -> Result<()> {
     if name == "impersonator" {
-        bail!("the hub's account for this name would be the cluster proxy's: choose another name");
+        bail!("the hub's account would have the name of the cluster proxy's role: choose another name");
     }
     for cluster in joined {
         let (other, same_cluster) = (cluster.name(), cluster.text(&["spec", "id"]) == member.id);
@@ -150,7 +183,11 @@ fn check_identity(name: &str, member: &Member, joined: &[Value]) -> Result<()> {
     Ok(())
 }
 
-fn cluster(Args { name, member: flags, place, .. }: &Args, Member { config, id, .. }: &Member) -> Placed {
+fn cluster(
+    Args { name, member: flags, place, .. }: &Args,
+    Member { config, id, .. }: &Member,
+    account: &Account,
+) -> Placed {
     let mut spec = json!({
         "id": id, "syncMode": "Push", "apiEndpoint": config.cluster_url.to_string().trim_end_matches('/'),
         "secretRef": {"namespace": flags.cluster_namespace, "name": name},
@@ -161,7 +198,9 @@ fn cluster(Args { name, member: flags, place, .. }: &Args, Member { config, id, 
     spec.set(&["provider"], place.cluster_provider.as_deref());
     spec.set(&["region"], place.cluster_region.as_deref());
     spec.set(&["zones"], Some(place.cluster_zones.clone()).filter(|zones| !zones.is_empty()));
-    let object = json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": spec});
+    let metadata = json!({"name": name, "annotations": {OWN_ACCOUNT: account.name()}});
+    let object =
+        json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": metadata, "spec": spec});
     Placed { path: format!("{CLUSTERS}/{name}"), object }
 }
 

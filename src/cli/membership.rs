@@ -1,4 +1,4 @@
-//! What `join` and `unjoin` share: telling a hub from a member, and the account that the hub has in a member.
+//! What `join` and `unjoin` share: telling a hub from a member, and writing to either.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 
 use crate::api::json::Json;
 use crate::api::selector::is_dns_subdomain;
-use crate::api::well_known::{CLUSTER_NAMESPACE, IMPERSONATOR_ACCOUNT, SYSTEM_LABEL};
+use crate::api::well_known::{ACCOUNT_NAMESPACE, SYSTEM_LABEL};
 use crate::client::{self, APPLY_PATCH, Client, load_config};
 
 pub const CLUSTERS: &str = "/apis/cluster.karmada.io/v1alpha1/clusters";
 pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
+pub const FIELD_MANAGER: &str = "flotilla-join";
 /// With `karmada-es-` in front it must still be a namespace's name, and Karmada stops here.
 const MAX_NAME: usize = 48;
 
@@ -27,7 +28,7 @@ pub struct MemberFlags {
     pub cluster_context: Option<String>,
 
     /// The namespace of the hub's account in the member, and of its token on the hub
-    #[arg(long, value_name = "NAME", default_value = CLUSTER_NAMESPACE)]
+    #[arg(long, value_name = "NAME", default_value = ACCOUNT_NAMESPACE)]
     pub cluster_namespace: String,
 }
 
@@ -108,47 +109,10 @@ impl Placed {
 
     pub async fn apply(&self, server: &Client) -> Result<Value> {
         let applied = server
-            .patch(&format!("{}?fieldManager=flotilla-join&force=true", self.path), APPLY_PATCH, &self.object)
+            .patch(&format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.path), APPLY_PATCH, &self.object)
             .await;
         applied.with_context(|| format!("cannot write the {} {}", self.object.text(&["kind"]), self.object.name()))
     }
-}
-
-/// The hub's account in a member, under karmadactl's names, in the order of creation. The last holds its token.
-pub fn account(cluster: &str, namespace: &str) -> [Placed; 4] {
-    let account = format!("karmada-{cluster}");
-    let role = format!("karmada-controller-manager:{account}");
-    let rules = json!({"rules": [
-        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
-        {"nonResourceURLs": ["*"], "verbs": ["get"]},
-    ]});
-    let grant = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
-        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
-    });
-    let [identity, token] = with_token(&account, namespace);
-    [
-        identity,
-        Placed::new(RBAC, ("ClusterRole", "clusterroles"), "", &role, rules),
-        Placed::new(RBAC, ("ClusterRoleBinding", "clusterrolebindings"), "", &role, grant),
-        token,
-    ]
-}
-
-/// The account through which the cluster proxy acts as a user, and its token. The hub sends it its rights.
-pub fn impersonator(namespace: &str) -> [Placed; 2] {
-    with_token(IMPERSONATOR_ACCOUNT, namespace)
-}
-
-fn with_token(account: &str, namespace: &str) -> [Placed; 2] {
-    let token = json!({
-        "type": "kubernetes.io/service-account-token",
-        "metadata": {"annotations": {"kubernetes.io/service-account.name": account}},
-    });
-    [
-        Placed::new("v1", ("ServiceAccount", "serviceaccounts"), namespace, account, json!({})),
-        Placed::new("v1", ("Secret", "secrets"), namespace, account, token),
-    ]
 }
 
 /// Asks until there is an answer, or `None` once `limit` has passed.

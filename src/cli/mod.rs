@@ -4,6 +4,7 @@
 //! and 2 for a mistake in the arguments. Write with `writeln!(io::stdout(), ...)?`: `println!` panics on a closed pipe.
 //! A closed pipe ends a command as a success, so one with work still to do prints with `console::say`.
 
+mod account;
 mod adoption;
 mod agent;
 mod allocator;

@@ -10,7 +10,7 @@ use super::join::{Place, ensure_namespace};
 use super::membership::{self, MemberFlags};
 use super::output::quoted;
 use crate::api::enrolment::Application;
-use crate::api::well_known::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE};
+use crate::api::well_known::{ACCOUNT_NAMESPACE, SYSTEM_NAMESPACE};
 use crate::pki::ServerUrl;
 use crate::pull::{self, Pin, Storage};
 
@@ -55,7 +55,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let Args { servers, token, discovery_token_ca_cert_hash: pins, cluster_kubeconfig, cluster_context, .. } = args;
-    let flags = MemberFlags { cluster_kubeconfig, cluster_context, cluster_namespace: CLUSTER_NAMESPACE.into() };
+    let flags = MemberFlags { cluster_kubeconfig, cluster_context, cluster_namespace: ACCOUNT_NAMESPACE.into() };
     let member = flags.connect().await?;
     let name = args.cluster_name.map_or_else(|| name_in_kubeconfig(&flags), Ok)?;
     let storage = match &args.credential {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::console::say;
+use super::account::Account;
 use super::duration;
 use super::forecast::removals;
 use super::hub::HubFlags;
@@ -17,7 +18,7 @@ use crate::api::json::Json;
 use crate::api::karmada::identity::Identity;
 use crate::api::karmada::removal::{Fate, RESTORED, Reason, Removal};
 use crate::api::time;
-use crate::api::well_known::{IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
+use crate::api::well_known::{IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
 use crate::client::{Client, MERGE_PATCH, object_path};
 use crate::controllers::is_the_hubs_own;
 use crate::plan::forecast::forecast;
@@ -98,14 +99,13 @@ pub async fn run(args: Args) -> Result<()> {
     remove_cluster(&args, &hub, cluster).await?;
     match member {
         Some(member) => {
-            close_account(&args, &member, has_our_agent).await.or_else(|error| warn_if_forced(&args, error))?
+            close_account(cluster, &member, has_our_agent).await.or_else(|error| warn_if_forced(&args, error))?
         }
-        None if has_our_agent => {}
-        None => writeln!(
-            io::stderr(),
-            "note: the member keeps the accounts karmada-{name} and {IMPERSONATOR_ACCOUNT} in {}; delete them there",
-            args.member.cluster_namespace
-        )?,
+        None => {
+            if let Some(account) = Account::of(cluster) {
+                writeln!(io::stderr(), "note: {}", account.advice())?;
+            }
+        }
     }
     if is_pulled {
         writeln!(io::stderr(), "note: its agent has nothing left to do: stop it")?;
@@ -183,15 +183,15 @@ async fn remove_cluster(args: &Args, hub: &Client, cluster: &Value) -> Result<()
     Ok(writeln!(io::stderr(), "warning: the member did not answer in time, so copies may still be running in it")?)
 }
 
-async fn close_account(args: &Args, member: &Member, has_our_agent: bool) -> Result<()> {
-    let namespace = &args.member.cluster_namespace;
-    let mut paths = Vec::from(membership::account(&args.name, namespace).map(|part| part.path));
-    // The hub has removed these, unless it was told to keep its copies or gave up.
-    paths.extend(["clusterroles", "clusterrolebindings"].map(|kind| object_path(RBAC, kind, "", IMPERSONATOR_ROLE)));
-    // A Karmada that this member is joined to as well uses the same impersonator.
-    if member.client.find(&object_path(RBAC, "clusterrolebindings", "", IMPERSONATOR_ACCOUNT)).await?.is_none() {
-        paths.extend(membership::impersonator(namespace).map(|part| part.path));
+async fn close_account(cluster: &Value, member: &Member, has_our_agent: bool) -> Result<()> {
+    if let Some(account) = Account::of(cluster) {
+        for left in account.close(&member.client, None).await? {
+            writeln!(io::stderr(), "note: the member keeps the account {left}, since Karmada may use it")?;
+        }
     }
+    // The hub has removed these, unless it was told to keep its copies or gave up.
+    let mut paths =
+        Vec::from(["clusterroles", "clusterrolebindings"].map(|kind| object_path(RBAC, kind, "", IMPERSONATOR_ROLE)));
     paths.extend(has_our_agent.then(|| object_path("v1", "secrets", SYSTEM_NAMESPACE, pull::SECRET_NAME)));
     for path in paths.iter().rev() {
         match member.client.delete(path, json!({})).await {

@@ -13,7 +13,7 @@ use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
 use crate::api::time;
-use crate::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, PROTECTED_LABEL, cluster_of_namespace};
+use crate::api::well_known::{ACCOUNT_NAMESPACE, CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, PROTECTED_LABEL, cluster_of_namespace};
 use crate::store::Write;
 
 /// A manifest that was exported from a cluster brings these along, and no controller here would ever take them away.
@@ -154,7 +154,7 @@ impl Registry {
         if key.collection != NAMESPACES {
             return Ok(());
         }
-        if ["default", "kube-system", "kube-public", CLUSTER_NAMESPACE].contains(&&*key.name) {
+        if ["default", "kube-system", "kube-public", CLUSTER_NAMESPACE, ACCOUNT_NAMESPACE].contains(&&*key.name) {
             return Err(ApiError::refused(key, "this namespace may not be deleted"));
         }
         match cluster_of_namespace(&key.name).and_then(|name| self.cache().get(&CLUSTERS.key("", name))) {

@@ -142,13 +142,13 @@ fn a_rotated_credential_is_picked_up_without_a_restart() {
     let ready_becomes = |status: &str| {
         eventually(status, || condition(&hub.get(&format!("{CLUSTERS}/east")).unwrap(), "Ready")["status"] == status);
     };
-    member.delete("/api/v1/namespaces/karmada-cluster/secrets/karmada-east");
+    member.delete("/api/v1/namespaces/flotilla-cluster/secrets/flotilla-east");
     hub.create(&namespace("shop"));
     ready_becomes("False");
     assert_eq!(member.get(&path_of(&namespace("shop"))), None);
 
-    let token = member.kubectl(&["create", "token", "karmada-east", "-n", "karmada-cluster"]).ok();
-    hub.patch("/api/v1/namespaces/karmada-cluster/secrets/east", &json!({"stringData": {"token": token.trim()}}));
+    let token = member.kubectl(&["create", "token", "flotilla-east", "-n", "flotilla-cluster"]).ok();
+    hub.patch("/api/v1/namespaces/flotilla-cluster/secrets/east", &json!({"stringData": {"token": token.trim()}}));
     ready_becomes("True");
     arrives(&member, &namespace("shop"), |_| true);
 }

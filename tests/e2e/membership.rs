@@ -19,8 +19,8 @@ fn join_stores_a_token_of_the_hubs_own_and_the_cluster_reports_its_state() {
     for _ in 0..2 {
         assert_eq!(hub.flotilla(&join).ok(), "cluster east is joined and ready\n");
     }
-    let secret = hub.get("/api/v1/namespaces/karmada-cluster/secrets/east").unwrap();
-    let in_member = members[0].get("/api/v1/namespaces/karmada-cluster/secrets/karmada-east").unwrap();
+    let secret = hub.get("/api/v1/namespaces/flotilla-cluster/secrets/east").unwrap();
+    let in_member = members[0].get("/api/v1/namespaces/flotilla-cluster/secrets/flotilla-east").unwrap();
     assert_eq!(secret["data"].as_object().unwrap().keys().collect::<Vec<_>>(), ["caBundle", "token"]);
     assert_eq!(secret["data"]["token"], in_member["data"]["token"]);
 
@@ -64,7 +64,7 @@ fn join_names_each_mix_up_and_changes_nothing() {
             .contains("choose one of")
     );
     assert_eq!(hub.kubectl(&["get", "clusters", "-o", "name"]).ok().lines().count(), 1);
-    assert_eq!(members[0].get("/api/v1/namespaces/karmada-cluster/serviceaccounts/karmada-twin"), None);
+    assert_eq!(members[0].get("/api/v1/namespaces/flotilla-cluster/serviceaccounts/flotilla-twin"), None);
 }
 
 #[test]
@@ -80,8 +80,8 @@ fn unjoin_removes_the_copies_unless_told_to_keep_them_and_never_a_namespace() {
     s.hub.flotilla(&["unjoin", "cluster-1", "--cluster-kubeconfig", file(&s.members[0])]).ok();
     assert_eq!(s.members[0].get(&path_of(&conf)), None);
     assert_eq!(s.members[0].get(&path_of(&namespace(&s.ns))).unwrap()["status"]["phase"], "Active");
-    assert_eq!(s.members[0].get("/api/v1/namespaces/karmada-cluster/serviceaccounts/karmada-cluster-1"), None);
-    eventually("the token is gone", || s.hub.get("/api/v1/namespaces/karmada-cluster/secrets/cluster-1").is_none());
+    assert_eq!(s.members[0].get("/api/v1/namespaces/flotilla-cluster/serviceaccounts/flotilla-cluster-1"), None);
+    eventually("the token is gone", || s.hub.get("/api/v1/namespaces/flotilla-cluster/secrets/cluster-1").is_none());
 
     s.hub.flotilla(&["unjoin", "cluster-2", "--keep-workloads"]).ok();
     let kept = s.members[1].get(&path_of(&conf)).unwrap();

@@ -38,8 +38,10 @@ pub const CLUSTER_BINDINGS: Collection = Collection::built_in("clusterresourcebi
 pub const RESOURCE_REGISTRIES: Collection = Collection::built_in("resourceregistries.search.karmada.io");
 pub const WORKS: Collection = Collection::built_in("works.work.karmada.io");
 
-/// Holds the members' credentials and leases.
+/// Holds the members' leases, and the credentials that Karmada's tools store.
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
+/// Holds the hub's accounts in a member, and their tokens on the hub.
+pub const ACCOUNT_NAMESPACE: &str = "flotilla-cluster";
 pub const SYSTEM_NAMESPACE: &str = "karmada-system";
 /// In a member, the service account through which the cluster proxy acts as a user, and the role that lets it.
 pub const IMPERSONATOR_ACCOUNT: &str = "karmada-impersonator";
@@ -61,7 +63,8 @@ pub fn cluster_of_namespace(namespace: &str) -> Option<&str> {
 
 /// Whether a namespace is the control plane's own. Nothing in one ever travels to a member.
 pub fn is_control_plane_namespace(namespace: &str) -> bool {
-    namespace == CLUSTER_NAMESPACE || namespace == SYSTEM_NAMESPACE || namespace.starts_with(EXECUTION_PREFIX)
+    [CLUSTER_NAMESPACE, ACCOUNT_NAMESPACE, SYSTEM_NAMESPACE].contains(&namespace)
+        || namespace.starts_with(EXECUTION_PREFIX)
 }
 
 /// Whether a label or an annotation is under one of the control plane's domains.

@@ -9,9 +9,11 @@ use serde_json::Value;
 use super::lists::{self, Lists};
 use crate::agent::Apis;
 use crate::api::condition;
+use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::cluster::{Cluster, READY};
 use crate::api::resource::{Catalog, group_and_version};
+use crate::cli::account::KarmadasAccess;
 use crate::cli::console::note;
 use crate::cli::membership::{CLUSTERS, identity};
 use crate::client::{Client, collection_path, escape, load_config};
@@ -63,6 +65,10 @@ impl Member {
 
     pub fn serves(&self, api_version: &str, kind: &str) -> bool {
         self.apis.find(api_version, kind).is_some()
+    }
+
+    pub async fn karmadas_access(&self) -> Result<KarmadasAccess, ApiError> {
+        KarmadasAccess::read(&self.client).await
     }
 
     /// Its own object with the kind and name of `like`.

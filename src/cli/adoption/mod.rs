@@ -5,6 +5,7 @@
 
 mod carry_out;
 mod compare;
+mod karmada;
 mod lists;
 mod member;
 mod plan;

@@ -16,7 +16,7 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::policy::PropagationPolicy;
 use crate::api::key::ObjectKey;
-use crate::api::resource::Resource;
+use crate::api::resource::{Origin, Resource};
 use crate::api::well_known::{NAMESPACES, TEMPLATE_UID};
 use crate::api::{defaults, schema, validation};
 use crate::cli::forecast::as_cached;
@@ -104,6 +104,7 @@ impl Adoption {
         // What a workload needs, and the autoscaler that owns its replicas, go first.
         plan.steps.sort_by_cached_key(|step| (step.has_pods(), title(&step.template)));
         plan.policy = self.policy(plan.held_policy.as_ref(), plan.steps.iter().map(|step| &step.template));
+        self.check_karmada(&plan).await?;
         Ok(plan)
     }
 
@@ -226,6 +227,14 @@ fn tried_here(resource: &Resource, mut object: Value) -> Result<Value, ApiError>
 }
 
 impl Step {
+    /// The kind and name of its CRD, if it has one.
+    pub(super) fn definition(&self) -> Option<Value> {
+        let metadata = json!({"name": self.resource.collection.as_str()});
+        let head =
+            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata});
+        (self.resource.origin == Origin::Custom).then_some(head)
+    }
+
     pub(super) fn has_pods(&self) -> bool {
         ["template", "jobTemplate", "containers"].iter().any(|field| !self.template["spec"][field].is_null())
     }

@@ -59,6 +59,6 @@ fn the_impersonator_follows_the_hubs_grants_and_goes_with_the_cluster() {
         member.kubectl(&["get", "-A", "-oname", "serviceaccounts,secrets,clusterroles,clusterrolebindings"]).ok();
     assert!(!left.contains("impersonator"), "{left}");
     eventually("the token is gone", || {
-        hub.get("/api/v1/namespaces/karmada-cluster/secrets/east-impersonator").is_none()
+        hub.get("/api/v1/namespaces/flotilla-cluster/secrets/east-impersonator").is_none()
     });
 }

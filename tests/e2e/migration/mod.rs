@@ -1,5 +1,6 @@
 //! Moving what runs in real members under a hub: every object keeps its UID, and every pod keeps running.
 
+mod accounts;
 mod from_karmada;
 mod one_by_one;
 
