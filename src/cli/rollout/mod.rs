@@ -2,12 +2,14 @@
 
 mod status;
 
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use self::status::{Report, Reports};
+use super::console::Consent;
 use super::forecast::Options;
 use super::forecast::bindings::{self, Bindings, subject};
 use crate::api::karmada::binding::ResourceBinding;
@@ -96,11 +98,15 @@ struct Sight {
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Status(args) => status::run(args).await,
-        Command::Pause(target) => target.steer(|_, rollout, _| Ok(pause(rollout))).await,
-        Command::Resume(target) => target.steer(|_, rollout, _| Ok(resume(rollout))).await,
-        Command::Undo { revision, target } => target.steer(|_, rollout, sight| undo(rollout, sight, revision)).await,
+        Command::Pause(target) => target.steer(None, |_, rollout, _| Ok(pause(rollout))).await,
+        Command::Resume(target) => target.steer(None, |_, rollout, _| Ok(resume(rollout))).await,
+        Command::Undo { revision, target } => {
+            let question = revision.is_none().then_some("Undo");
+            target.steer(question, |_, rollout, sight| undo(rollout, sight, revision)).await
+        }
         Command::Approve { stage, revision, target } => {
-            target.steer(|binding, rollout, sight| approve(binding, rollout, sight, stage.as_deref(), revision)).await
+            let (question, stage) = (revision.is_none().then_some("Approve"), stage.as_deref());
+            target.steer(question, |binding, rollout, sight| approve(binding, rollout, sight, stage, revision)).await
         }
     }
 }
@@ -173,14 +179,19 @@ fn check_revision(rollout: &RolloutStatus, meant: i64) -> Result<()> {
 }
 
 impl Target {
-    /// `command` returns what to tell the user.
+    /// `command` returns what to tell the user. At a terminal, a `question` first shows which revision it is about.
     async fn steer(
         self,
+        question: Option<&str>,
         command: impl Fn(&ResourceBinding, &mut RolloutStatus, Sight) -> Result<String>,
     ) -> Result<()> {
         let (mut hub, mut reports, mut outcome) = (Bindings::connect(&self.options).await?, Vec::new(), Ok(()));
         for binding in status::staged(hub.named(&self.objects).await?)? {
-            match steer_one(&mut hub, &binding, &command).await {
+            let steered = match ask(question, &binding) {
+                Ok(()) => steer_one(&mut hub, &binding, &command).await,
+                Err(refusal) => Err(refusal),
+            };
+            match steered {
                 Ok(report) => reports.push(report),
                 Err(error) => {
                     outcome = Err(error.context(subject(&binding)));
@@ -192,6 +203,13 @@ impl Target {
         let printed = self.options.print(&Reports::Done(reports));
         outcome.and(printed)
     }
+}
+
+fn ask(question: Option<&str>, binding: &ResourceBinding) -> Result<()> {
+    let asked = question.filter(|_| io::stdin().is_terminal()).zip(binding.status.rollout.as_ref());
+    let Some((verb, RolloutStatus { revision, phase, .. })) = asked else { return Ok(()) };
+    let question = format!("{verb} revision {revision} of {} ({phase:?})?", subject(binding));
+    Consent { dry_run: false, yes: false }.ask(&question).map(drop)
 }
 
 async fn steer_one(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::manifest::{self, Source};
+use super::manifest::Source;
 use super::rollout::{self, Sources};
 use super::{Renderer, holds, order};
 use crate::api::error::ApiError;
@@ -80,7 +80,7 @@ impl Renderer {
         cluster: &str,
         only_try: bool,
     ) -> Result<(), ApiError> {
-        let Context { registry, interpreter, clusters, .. } = &*self.context;
+        let Context { registry, clusters, .. } = &*self.context;
         let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
         let old = registry.cache().get(&work);
         let member_key = CLUSTERS.key("", cluster);
@@ -110,8 +110,7 @@ impl Renderer {
                     "karmada-agent mends all drift, whatever driftPolicy says: run `flotilla agent` there, or use Mend";
                 Err(ApiError::new(422, holds::DRIFT_POLICY_UNSUPPORTED, why))
             } else {
-                let former = sources.former(&member);
-                manifest::render(interpreter, (key, binding), source, former.as_ref().unwrap_or(&member)).await
+                sources.render(&self.context, (key, binding), source, &member).await
             };
         let mut wanted = rendered.map_err(|error| {
             // There may be no Work yet that leads from the cluster back to this binding.

@@ -5,7 +5,9 @@ use std::fs;
 use serde_json::json;
 
 use super::*;
-use crate::harness::{BAD_IMAGE, Backend, Hub, JSON, Output, PullAgent, collection_of, holds, on_both_stores};
+use crate::harness::{
+    BAD_IMAGE, Backend, Hub, JSON, Output, Process, PullAgent, collection_of, holds, on_both_stores, scratch,
+};
 
 const OLD: &str = "nginx:1.27";
 const NEW: &str = "nginx:1.28";
@@ -195,6 +197,29 @@ fn undoing_the_deletion_of_an_override_that_the_hub_has_yet_to_take_in_is_refuse
     assert!(rollout(&s, &["undo", "cm/conf"]).err().contains("yet to take in its last change"));
     s.hub.create(&overriding(&s, "o", &conf, "cluster-2", plaintext("replace", "/data/a", "2")));
     assert!(rollout(&s, &["undo", "cm/conf"]).ok().contains("revision 2 is undone"));
+}
+
+#[test]
+fn at_a_terminal_undo_names_its_revision_and_spares_one_that_arrives_before_the_answer() {
+    let s = Scene::new(Backend::Embedded);
+    let conf = s.config_map("conf");
+    s.propagate(&[&conf], stages(json!({}), json!({})));
+    fully_applied(&s, &conf);
+    let completes = |revision: i64| {
+        s.hub.patch(&path_of(&conf), &json!({"data": {"a": revision.to_string()}}));
+        reaches(&s, &conf, |it| it["stableRevision"] == revision);
+    };
+    completes(2);
+    let (binary, hub) = (env!("CARGO_BIN_EXE_flotilla"), s.hub.kubeconfig.display());
+    let undo = format!("{binary} rollout undo cm/conf -n {} --kubeconfig {hub}", s.ns);
+    let cue = scratch("undo").join("cue");
+    let answer = format!("until [ -e {} ]; do sleep 0.1; done; echo y", cue.display());
+    let mut terminal = Process::start("sh", ["-c", &format!("({answer}) | script -qfc '{undo}' /dev/null")]);
+    terminal.wait_until(|terminal| terminal.log().contains("Undo revision 2 of ConfigMap"));
+    completes(3);
+    fs::write(cue, "").unwrap();
+    eventually("it refuses", || terminal.log().contains("its revision is now 3, not 2"));
+    assert_eq!(reaches(&s, &conf, |_| true)["phase"], "Complete");
 }
 
 #[test]

@@ -22,16 +22,18 @@ use self::revisions::Revisions;
 use self::setting::{Revision, Setting};
 use self::sites::Survey;
 use super::Renderer;
-use super::manifest::Source;
+use super::manifest::{self, Source};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::binding::TEMPLATE_DIGEST;
 use crate::api::karmada::cluster::{Cluster, READY};
 use crate::api::karmada::rollout::{Phase, Rollout, RolloutStatus, State, UNRECORDED};
+use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{CLUSTERS, TEMPLATE_GENERATION};
 use crate::api::{condition, digest};
+use crate::controllers::Context;
 use crate::controllers::dependencies::ROLLOUT_DEPENDENCIES;
 use crate::controllers::events::{self, Severity};
 use crate::controllers::works::Wanted;
@@ -45,6 +47,8 @@ const REVISION: &str = "flotilla.io/revision";
 /// What each cluster is rendered from.
 pub struct Sources {
     current: Source,
+    /// That of the current revision, if there are stages.
+    setting: Option<Setting>,
     earlier: BTreeMap<i64, Revision>,
     /// The clusters that are on an earlier revision.
     held: BTreeMap<String, i64>,
@@ -79,7 +83,7 @@ impl Renderer {
             };
             object = registry.edit(&object, forget).await?;
         }
-        Ok((object, Sources { current, earlier: BTreeMap::new(), held: BTreeMap::new() }))
+        Ok((object, Sources { current, setting: None, earlier: BTreeMap::new(), held: BTreeMap::new() }))
     }
 
     async fn advance(
@@ -139,10 +143,8 @@ impl Renderer {
         let held = status.clusters.into_iter().filter(|cluster| {
             cluster.revision != revision && (cluster.revision, cluster.state) != (UNRECORDED, State::Unchanged)
         });
-        Ok((
-            object,
-            Sources { current: current.source, earlier, held: held.map(|one| (one.name, one.revision)).collect() },
-        ))
+        let held = held.map(|one| (one.name, one.revision)).collect();
+        Ok((object, Sources { current: current.source, setting: Some(current.setting), earlier, held }))
     }
 
     /// The revision that `source` is: the `last` one, or else the next, which it stores. Scaling makes no new one: it
@@ -152,20 +154,21 @@ impl Renderer {
         revisions: &Revisions<'_>,
         binding: &ResourceBinding,
         last: i64,
-        source: Source,
+        mut source: Source,
     ) -> Result<(Present, Revision), ApiError> {
         let context = &*self.context;
         let content = setting::sized(context, binding, &source.content, 1).await?;
         let identity = digest::of(&(&content, source.overrides.policies(), &source.needs));
         let mut is_edit = true;
-        if let Some(mut stored) = revisions.read(last) {
+        if let Some(stored) = revisions.read(last) {
             if revisions.has_identity(last, &identity) {
-                stored.take_stock(context, binding).await?;
-                if !stored.setting.is_reinterpreted && !stored.is_outdated_by_a_cluster(context, binding) {
-                    revisions.record(last, &stored.setting).await?;
-                    let source = Source { revision: Some(last), ..source };
-                    return Ok((Present { number: last, is_edit: false }, Revision { source, ..stored }));
+                let mut same = Revision { source: Source { revision: Some(last), ..source }, setting: stored.setting };
+                same.take_stock(context, binding).await?;
+                if !same.setting.is_reinterpreted && !same.is_outdated_by_a_cluster(context, binding) {
+                    revisions.record(last, &same.setting).await?;
+                    return Ok((Present { number: last, is_edit: false }, same));
                 }
+                source = same.source;
             }
             let former = setting::sized(context, binding, &stored.source.content, 1).await.ok();
             is_edit = former != Some(content) || stored.source.overrides.policies() != source.overrides.policies();
@@ -204,9 +207,26 @@ impl Sources {
         self.earlier.get(number).filter(|held| !held.setting.is_reinterpreted).map(|held| &held.source)
     }
 
-    /// A cluster as the revision that it is held at knows it, if it has changed since.
-    pub fn former(&self, member: &Cluster) -> Option<Cluster> {
-        self.earlier.get(self.held.get(&member.metadata.name)?)?.setting.former(member)
+    /// Renders a cluster's `source` as its revision was recorded. The cluster or the interpreter may have changed even
+    /// since the plan was made.
+    pub async fn render(
+        &self,
+        context: &Context,
+        (key, binding): (&ObjectKey, &ResourceBinding),
+        source: &Source,
+        member: &Cluster,
+    ) -> Result<Wanted, ApiError> {
+        let earlier = source.revision.and_then(|number| self.earlier.get(&number));
+        let Some(setting) = earlier.map(|earlier| &earlier.setting).or(self.setting.as_ref()) else {
+            return manifest::render(&context.interpreter, (key, binding), source, member).await;
+        };
+        let former = setting.former(member);
+        let wanted =
+            manifest::render(&context.interpreter, (key, binding), source, former.as_ref().unwrap_or(member)).await?;
+        match setting.is_interpreted_as_recorded(context, binding, &source.content).await? {
+            true => Ok(wanted),
+            false => Err(ApiError::conflict(key, "the interpreter of its kind has just changed")),
+        }
     }
 
     /// Says on a cluster's Work which revision it carries.

@@ -4,6 +4,8 @@
 //! A revision records them, so that a change to one cannot alter a copy that is held at that revision.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -60,18 +62,14 @@ impl Revision {
     /// Adds to the setting what it has yet to record, and finds out whether the interpreter still agrees with it.
     pub async fn take_stock(&mut self, context: &Context, binding: &ResourceBinding) -> Result<(), ApiError> {
         let Self { source, setting } = self;
-        let counts = match setting.sized.is_empty() {
-            true => BTreeSet::from([1, binding.spec.replicas.max(1)]),
-            false => setting.sized.keys().copied().collect(),
-        };
-        let mut now = BTreeMap::new();
-        for replicas in counts {
-            now.insert(replicas, digest::of(&sized(context, binding, &source.content, replicas).await?));
-        }
         if setting.sized.is_empty() {
-            setting.sized.clone_from(&now);
+            setting.is_reinterpreted = false;
+            for replicas in BTreeSet::from([1, binding.spec.replicas.max(1)]) {
+                setting.sized.insert(replicas, digest::of(&sized(context, binding, &source.content, replicas).await?));
+            }
+        } else {
+            setting.is_reinterpreted = !setting.is_interpreted_as_recorded(context, binding, &source.content).await?;
         }
-        setting.is_reinterpreted = setting.sized != now;
 
         setting.looks.retain(|name, _| context.clusters.get(&CLUSTERS.key("", name)).is_some());
         if !source.overrides.policies().is_empty() {
@@ -117,6 +115,20 @@ impl Revision {
 }
 
 impl Setting {
+    pub async fn is_interpreted_as_recorded(
+        &self,
+        context: &Context,
+        binding: &ResourceBinding,
+        content: &Value,
+    ) -> Result<bool, ApiError> {
+        for (replicas, recorded) in &self.sized {
+            if digest::of(&sized(context, binding, content, *replicas).await?) != *recorded {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// A cluster as the revision knows it, if it has changed since.
     pub fn former(&self, member: &Cluster) -> Option<Cluster> {
         let looks = self.looks.get(&member.metadata.name).filter(|looks| **looks != Looks::of(member))?.clone();
@@ -151,8 +163,8 @@ impl Config {
     }
 }
 
-impl std::fmt::Display for Config {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ConfigMap(name) => write!(f, "the ConfigMap {name}"),
             Self::Secret(name) => write!(f, "the Secret {name}"),
@@ -182,6 +194,6 @@ fn overridden(source: &Source, member: &Cluster) -> Option<Value> {
     source.overrides.apply(member, &mut manifest).is_ok().then_some(manifest)
 }
 
-fn members(context: &Context, binding: &ResourceBinding) -> impl Iterator<Item = std::sync::Arc<Cluster>> {
+fn members(context: &Context, binding: &ResourceBinding) -> impl Iterator<Item = Arc<Cluster>> {
     binding.spec.targets().into_iter().filter_map(|name| context.clusters.get(&CLUSTERS.key("", name)))
 }
