@@ -16,7 +16,7 @@ use super::membership::{self, CLUSTERS, FIELD_MANAGER, Member, MemberFlags, Plac
 use crate::api::condition::{self, Condition};
 use crate::api::json::Json;
 use crate::api::karmada::cluster::READY;
-use crate::api::well_known::{CLUSTER_NAMESPACE, SYSTEM_LABEL};
+use crate::api::well_known::SYSTEM_LABEL;
 use crate::client::{Client, MERGE_PATCH, member_secret_data, object_path};
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
@@ -88,7 +88,7 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
     check_identity(name, &member, &joined)?;
     let karmadas = async || KarmadasAccess::read(&member.client).await.context("cannot read the member's RBAC");
     ensure!(
-        namespace != CLUSTER_NAMESPACE && !karmadas().await?.is_in(namespace),
+        !karmadas().await?.is_in(namespace),
         "`karmadactl unjoin` deletes the namespace {namespace} with every account in it: leave out --cluster-namespace"
     );
     let account = Account::new(name, namespace);

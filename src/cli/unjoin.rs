@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::console::say;
 use super::account::Account;
+use super::console::say;
 use super::duration;
 use super::forecast::removals;
 use super::hub::HubFlags;
@@ -18,7 +18,7 @@ use crate::api::json::Json;
 use crate::api::karmada::identity::Identity;
 use crate::api::karmada::removal::{Fate, RESTORED, Reason, Removal};
 use crate::api::time;
-use crate::api::well_known::{IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
+use crate::api::well_known::{ACCOUNT_NAMESPACE, IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
 use crate::client::{Client, MERGE_PATCH, object_path};
 use crate::controllers::is_the_hubs_own;
 use crate::plan::forecast::forecast;
@@ -80,6 +80,10 @@ pub async fn run(args: Args) -> Result<()> {
             "--cluster-kubeconfig leads to {}, which is not the cluster that was joined as {name}",
             member.config.cluster_url
         );
+    }
+    let (given, actual) = (&args.member.cluster_namespace, cluster.text(&["spec", "secretRef", "namespace"]));
+    if given != ACCOUNT_NAMESPACE && !["", given].contains(&actual) {
+        bail!("the hub's account for {name} is in {actual}, not in {given}: leave out --cluster-namespace");
     }
     let (is_pulled, has_our_agent) =
         (cluster["spec"]["syncMode"] == "Pull", cluster.annotation(REGISTRATION).is_some());

@@ -13,7 +13,9 @@ use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::resource::Resource;
 use crate::api::time;
-use crate::api::well_known::{ACCOUNT_NAMESPACE, CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, PROTECTED_LABEL, cluster_of_namespace};
+use crate::api::well_known::{
+    ACCOUNT_NAMESPACE, CLUSTER_NAMESPACE, CLUSTERS, CRDS, NAMESPACES, PROTECTED_LABEL, cluster_of_namespace,
+};
 use crate::store::Write;
 
 /// A manifest that was exported from a cluster brings these along, and no controller here would ever take them away.

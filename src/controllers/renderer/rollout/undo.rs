@@ -10,12 +10,13 @@ use super::revisions::Revisions;
 use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
+use crate::api::karmada::identity::Identity;
 use crate::api::karmada::overrides::OverridePolicy;
 use crate::api::karmada::rollout::{NOT_TAKEN_IN, RolloutStatus};
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
 use crate::controllers::binder::plan::content_digest;
-use crate::controllers::links::{self, Identity};
+use crate::controllers::links;
 use crate::overrides;
 use crate::registry::{Admission, Attempt, Registry};
 
