@@ -2,7 +2,7 @@
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
-use flotilla_api::karmada::removal::{Fate, Kept, PRUNE, USED_BY_RELEASED, named};
+use flotilla_api::karmada::removal::{Fate, Kept, PRUNE, Reason, USED_BY_RELEASED, named};
 use flotilla_api::karmada::service::GROUP as MULTI_CLUSTER;
 use flotilla_api::karmada::work::{AT_LEAST, FLOOR, Health, NEEDS, SHARE, Vitals, Work};
 use flotilla_api::references::{self, CLAIM};
@@ -39,6 +39,7 @@ pub struct MemberCopy {
     pub status: Value,
     /// If the Work has been deleted, what that is doing to the copy.
     pub ending: Option<Fate>,
+    pub ended_for: Option<Reason>,
     pub kept: Option<Kept>,
     pub prune: Option<Fate>,
     pub is_used_by_released: bool,
@@ -79,6 +80,7 @@ impl MemberCopy {
             vitals: vitals(work.manifest(), &status),
             status,
             ending: work.metadata.deletion_timestamp.is_some().then(|| work.fate()),
+            ended_for: work.removal_reason(),
             kept: work.kept(),
             prune: mark(PRUNE).and_then(named),
             is_used_by_released: mark(USED_BY_RELEASED).is_some(),

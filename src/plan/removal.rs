@@ -94,7 +94,8 @@ pub fn bars_starts(binding: &ResourceBinding, copies: &BTreeMap<String, MemberCo
     let (spec, wanted) = (&binding.spec, binding.spec.targets());
     let is_in_the_way = |(cluster, copy): (&String, &MemberCopy)| {
         let goes_first = match (spec.task_of(cluster), copy.ending) {
-            (None, Some(fate)) => fate == Fate::DeleteAndAwait,
+            // To delete its task is to say that it no longer runs. One that never had a task is waited for.
+            (None, Some(fate)) => fate == Fate::DeleteAndAwait && copy.ended_for == Some(Reason::Unplaced),
             (task, _) => goes_first(spec, task, copy, config),
         };
         goes_first && !wanted.contains(cluster.as_str())

@@ -185,7 +185,13 @@ impl Surroundings for View<'_> {
     }
 
     fn user(&self, cluster: &str, cause: Cause) -> Option<String> {
+        self.user_given(cluster, cause, Lag::default())
+    }
+}
+
+impl View<'_> {
+    pub fn user_given(&self, cluster: &str, cause: Cause, lag: Lag) -> Option<String> {
         let usage = self.world.usage.get(cluster)?;
-        usage.title(usage.keepers(&self.name, cause, |_| Lag::default())?[0]).map(String::from)
+        usage.title(usage.keepers(&self.name, cause, |_| lag)?[0]).map(String::from)
     }
 }
