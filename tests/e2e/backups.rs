@@ -9,7 +9,10 @@ use crate::harness::scene::{Scene, arrives, leaves};
 use crate::harness::{Backend, Hub, JSON, Output, eventually, flotilla, holds, on_both_stores, path_of, scratch};
 use crate::storage::{MAPS, config_map, files, reveals_the_secret, secret};
 
-on_both_stores!(a_restore_brings_back_the_old_state_at_newer_revisions, an_old_backup_deletes_nothing_from_members);
+on_both_stores!(
+    a_restore_brings_back_the_old_state_at_newer_revisions,
+    an_old_backup_changes_nothing_unapproved_and_deletes_nothing
+);
 
 fn backup(hub: &Hub) -> String {
     let file = scratch("backup").join("hub.backup").display().to_string();
@@ -119,7 +122,7 @@ fn a_role_for_every_plain_path_gives_no_backup() {
     assert_eq!(["/metrics", "/backup"].map(|path| monitor.send("GET", path, JSON, "").code), [200, 403]);
 }
 
-fn an_old_backup_deletes_nothing_from_members(backend: Backend) {
+fn an_old_backup_changes_nothing_unapproved_and_deletes_nothing(backend: Backend) {
     let mut scene = Scene::new(backend);
     let [old, reborn, new] = ["old", "reborn", "new"].map(|name| scene.config_map(name));
     scene.hub.create(&scene.policy("all", &[&old, &reborn, &new], json!({})));
@@ -148,6 +151,26 @@ fn an_old_backup_deletes_nothing_from_members(backend: Backend) {
     assert!(scene.hub.process.terminate().success());
     assert!(restore(&scene.hub, &file, &["--replace"]).ok().contains("was being deleted then"));
     scene.hub.restart();
-    scene.members.iter().for_each(|member| drop(arrives(member, &old, |copy| copy["data"]["a"] == "1")));
+    let data =
+        || Vec::from_iter(scene.members.iter().map(|member| member.get(&path_of(&old)).unwrap()["data"]["a"].clone()));
+    let shown = eventually("both members are compared", || {
+        let shown = scene.hub.flotilla(&["approve", "--dry-run"]);
+        if shown.stdout.contains("(dry run)") && shown.stderr.is_empty() { Ok(shown.stdout) } else { Err(shown) }
+    });
+    assert_eq!(shown.matches("hub:    \"1\"\n    member: \"2\"").count(), 2, "{shown}");
+    for unknown in ["new", "reborn"] {
+        let is_listed = |line: &&str| line.starts_with("Unknown") && line.contains(&format!("{}/{unknown} ", scene.ns));
+        assert_eq!(shown.lines().filter(is_listed).count(), 2, "{shown}");
+    }
+    holds("nothing is rolled back", || data() == ["2", "2"]);
+    scene.hub.flotilla(&["approve", "cluster-1", "--yes"]).ok();
+    eventually("the approved one is", || data() == ["1", "2"]);
+    scene.hub.flotilla(&["approve", "--yes"]).ok();
+    eventually("both are", || data() == ["1", "1"]);
     holds("every copy stays", || uids(&scene).as_ref() == Some(&before));
+
+    scene.hub.flotilla(&["prune", "-n", &scene.ns, "new", "--unknown", "--delete-copies", "--yes"]).ok();
+    for member in scene.members.iter() {
+        assert!(member.get(&path_of(&new)).is_none() && member.get(&path_of(&reborn)).is_some());
+    }
 }

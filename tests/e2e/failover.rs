@@ -3,21 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::harness::scene::{CLUSTERS, Scene, arrives, condition, leaves, merged, namespace, on, weighted};
-use crate::harness::{Api, Backend, Hub, eventually, holds, path_of};
+use crate::harness::{Backend, Hub, eventually, holds, path_of};
 
 const QUICK: &[&str] = &["--cluster-failure-threshold=1s", "--cluster-success-threshold=1s"];
 
 fn is_ready(replicas: i64) -> impl Fn(&Value) -> bool {
     move |deployment| deployment["status"]["readyReplicas"] == replicas
-}
-
-/// With a quota of no pods, a member takes a Deployment and never makes it healthy. Returns the quota's path.
-fn forbid_pods(s: &Scene, member: &Api) -> String {
-    let none = json!({"pods": "0"});
-    let quota = path_of(&member.create(&s.object("v1", "ResourceQuota", "none", json!({"spec": {"hard": none}}))));
-    // The members run no quota controller.
-    member.patch(&format!("{quota}/status"), &json!({"status": {"hard": none, "used": none}}));
-    quota
 }
 
 #[test]
@@ -64,7 +55,7 @@ fn a_policy_edit_keeps_the_old_copy_and_its_dependencies_until_the_new_one_is_he
     s.hub.create(&conf);
     let policy = s.propagate(&[&web], merged(on(&["cluster-1"]), json!({"propagateDeps": true})));
     arrives(&s.hub, &web, is_ready(2));
-    let quota = forbid_pods(&s, &s.members[1]);
+    let quota = s.forbid_pods(&s.members[1]);
     s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-2"])}));
     arrives(&s.members[1], &web, |copy| copy["status"]["observedGeneration"] == 1);
     holds("the old copy runs", || [&web, &conf].iter().all(|one| s.members[0].get(&path_of(one)).is_some()));
@@ -79,7 +70,7 @@ fn a_policy_edit_keeps_the_old_copy_and_its_dependencies_until_the_new_one_is_he
 fn an_unhealthy_application_moves_with_its_state_and_never_runs_twice() {
     let s = Scene::new(Backend::Embedded);
     let web = s.deployment("web", 1);
-    forbid_pods(&s, &s.members[0]);
+    s.forbid_pods(&s.members[0]);
     let hold = |finalizers| s.members[0].patch(&path_of(&web), &json!({"metadata": {"finalizers": finalizers}}));
     let terms = json!([
         {"affinityName": "main", "clusterNames": ["cluster-1"]}, {"affinityName": "spare", "clusterNames": ["cluster-2"]},
@@ -113,7 +104,10 @@ fn drain_moves_what_can_move_and_says_why_the_rest_stays() {
     let run = |line: &str| s.hub.flotilla(&line.split(' ').collect::<Vec<_>>());
     let taints = || s.hub.get(&format!("{CLUSTERS}/cluster-1")).unwrap()["spec"]["taints"].clone();
 
-    assert!(run("drain cluster-1 --dry-run").ok().contains("/web is to be evicted") && taints().is_null());
+    assert!(
+        run("drain cluster-1 --dry-run").ok().contains("/web would be deleted once it is healthy in cluster-2")
+            && taints().is_null()
+    );
     assert!(run("cordon absent").err().contains("no cluster is joined as absent"));
     assert_eq!(run("cordon cluster-1").ok(), "cluster cluster-1 is cordoned\n");
     s.propagate(&[&late], json!({}));

@@ -97,19 +97,23 @@ fn a_restarted_hub_rewrites_nothing_and_mends_what_drifted_meanwhile(backend: Ba
 }
 
 #[test]
-fn a_deleted_binding_takes_its_copies_and_a_live_policy_makes_it_again() {
+fn a_deleted_binding_leaves_its_copies_to_the_next_one_or_running_unmanaged() {
     let s = Scene::new(Backend::Embedded);
     let conf = s.config_map("conf");
     let policy = s.propagate(&[&conf], on(&["cluster-1"]));
     let first = arrives(&s.members[0], &conf, is_managed);
     s.hub.delete(&path_of(&s.binding(&conf)));
-    arrives(&s.members[0], &conf, |copy| copy["metadata"]["uid"] != first["metadata"]["uid"]);
+    s.hub.patch(&path_of(&conf), &json!({"data": {"a": "2"}}));
+    assert_eq!(
+        arrives(&s.members[0], &conf, |copy| copy["data"]["a"] == "2")["metadata"]["uid"],
+        first["metadata"]["uid"]
+    );
 
     s.hub.delete(&path_of(&policy));
     arrives(&s.hub, &s.binding(&conf), |binding| binding["metadata"]["labels"]["flotilla.io/orphaned"] == "true");
     holds("the copy outlives its policy", || s.members[0].get(&path_of(&conf)));
     s.hub.delete(&path_of(&s.binding(&conf)));
-    leaves(&s.members[0], &conf);
+    assert_eq!(arrives(&s.members[0], &conf, |copy| !is_managed(copy))["metadata"]["uid"], first["metadata"]["uid"]);
     assert!(s.hub.get(&path_of(&conf)).is_some());
 }
 

@@ -109,7 +109,9 @@ impl<H: Hub> Agent<H> {
                 found => found?,
             };
             if container.annotation(mark::APPLIED).is_some() && container.annotation(KEEP).is_none() {
-                self.member.patch(&path, MERGE_PATCH, &json!({"metadata": {"annotations": {KEEP: "true"}}})).await?;
+                let mut patch = json!({"metadata": mark::preconditions(&container)});
+                patch.set(&["metadata", "annotations", KEEP], "true");
+                self.member.patch(&path, MERGE_PATCH, &patch).await?;
             }
         }
         Ok(())

@@ -76,6 +76,10 @@ impl<H: Hub> Agent<H> {
             },
             step => step,
         };
+        // An unjoin lets go of those too.
+        if step == Step::Release && unjoin.is_none() {
+            self.protect_containers(address).await?;
+        }
         match self.take(step, object, address, live).await {
             Err(error) => self.ensure_gone(address, error).await.map(|()| Progress::Done),
             done => done,
@@ -86,10 +90,7 @@ impl<H: Hub> Agent<H> {
         let (path, is_deleting) = (address.path(), !live["metadata"]["deletionTimestamp"].is_null());
         match step {
             Step::Leave => {}
-            Step::Release => {
-                self.protect_containers(address).await?;
-                self.member.patch(&path, MERGE_PATCH, &mark::removal(&live)).await?;
-            }
+            Step::Release => drop(self.member.patch(&path, MERGE_PATCH, &mark::removal(&live)).await?),
             Step::DeleteIfEmpty { .. } => drop(self.member.delete(&path, mark::preconditions(&live)).await?),
             Step::Delete { awaits, spares_claims } => {
                 if !is_deleting {

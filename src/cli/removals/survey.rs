@@ -146,7 +146,8 @@ impl Entry {
         let released_by = match kept.hold {
             Hold::Replacement => "a healthy replacement".into(),
             Hold::ReplacementUnhealthy => format!("a healthy replacement, or {}", entry.prune_command()),
-            Hold::InUse => "its user's leaving".into(),
+            Hold::InUse if object.is_volume() => "its user's leaving".into(),
+            Hold::InUse => format!("its user's leaving, or {}", entry.prune_command()),
             Hold::Orphaned => format!("a policy, or {}", entry.prune_command()),
             Hold::Rebinding => "a new binding, within seconds".into(),
             Hold::Brake => format!("undoing the edit, or flotilla approve {cluster}"),

@@ -60,9 +60,10 @@ impl Surroundings for Seen<'_> {
 impl Sim {
     pub(super) fn new(seed: u64, planted: Option<Rule>) -> Self {
         let vitals = move |manifest: &Value, status: &Value| Vitals {
-            ready: status["ready"].as_i64().map(|ready| ready as i32).filter(|_| {
-                planted != Some(Rule::LastWorkingCopyStays) || manifest["kind"] != "DaemonSet"
-            }),
+            ready: status["ready"]
+                .as_i64()
+                .map(|ready| ready as i32)
+                .filter(|_| planted != Some(Rule::LastWorkingCopyStays) || manifest["kind"] != "DaemonSet"),
             is_finished: status["finished"] == true && planted != Some(Rule::FinishedStaysFinished),
             is_autoscaled: manifest.name() == "autoscaled" && planted != Some(Rule::ReadyReplicasHold),
             has_old_pods: false,
@@ -141,7 +142,8 @@ impl Sim {
             let affinity = before.placement.as_ref().and_then(|placement| placement.cluster_affinity.as_ref());
             if !self.hub.clusters.values().any(|cluster| affinity.is_some_and(|it| it.matches(cluster))) {
                 binding.spec.clusters.retain(|_| !self.is_planted(Rule::NoMatchRemovesNothing));
-                let is_gone = |name: &str| self.hub.clusters.get(name).is_none_or(|it| it.metadata.deletion_timestamp.is_some());
+                let is_gone =
+                    |name: &str| self.hub.clusters.get(name).is_none_or(|it| it.metadata.deletion_timestamp.is_some());
                 let holds = before.clusters.iter().all(|old| binding.spec.clusters.contains(old) || is_gone(&old.name));
                 self.check(Rule::NoMatchRemovesNothing, holds, || format!("{app:?} lost a cluster"));
             }
@@ -156,7 +158,8 @@ impl Sim {
     }
 
     fn check_timers(&mut self, binding: &ResourceBinding, is_blocked: bool) {
-        let (Clock { now, leading_since, .. }, copies) = (self.hub.world.clock, self.hub.world.copies(&App::Watched.work_name()));
+        let (Clock { now, leading_since, .. }, copies) =
+            (self.hub.world.clock, self.hub.world.copies(&App::Watched.work_name()));
         let earlier = std::mem::take(&mut self.witness.unhealthy_since);
         for TargetCluster { name, .. } in &binding.spec.clusters {
             let is_sick = copies.get(name).is_some_and(|copy| copy.is_living() && copy.health == Health::Unhealthy);
@@ -164,7 +167,8 @@ impl Sim {
             if is_sick && was_listed && !self.members[&**name].is_down {
                 let since = earlier.get(name).copied().unwrap_or(now);
                 self.witness.unhealthy_since.insert(name.clone(), since);
-                let due = (since + SignedDuration::from_secs(TOLERATED_SECONDS)).max(leading_since + SignedDuration::from_secs(5));
+                let due = (since + SignedDuration::from_secs(TOLERATED_SECONDS))
+                    .max(leading_since + SignedDuration::from_secs(5));
                 let is_late = now >= due + SignedDuration::from_secs(5) && !is_blocked;
                 self.check(Rule::TimersSurvive, !is_late, || format!("unhealthy in {name} since {since}"));
             }
@@ -216,7 +220,8 @@ impl Sim {
     }
 
     fn write(&mut self, app: App, binding: &ResourceBinding, cluster: &str) {
-        let (spec, standing, old) = (&binding.spec, self.standing(cluster), self.hub.world.work(cluster, &app.work_name()));
+        let (spec, standing, old) =
+            (&binding.spec, self.standing(cluster), self.hub.world.work(cluster, &app.work_name()));
         let is_open = self.hub.clusters.contains_key(cluster) && standing.unjoin.is_none();
         if !is_open || old.is_some_and(|old| old.metadata.deletion_timestamp.is_some()) {
             return;
@@ -238,7 +243,9 @@ impl Sim {
         let marks = &mut work.metadata.annotations;
         marks.retain(|key, _| key == USED_BY_RELEASED);
         marks.extend(binding_marks(&binding_key(&binding.metadata.namespace, &binding.metadata.name)));
-        marks.extend([(SHARE, share), (FLOOR, floor)].iter().filter_map(|(key, it)| Some(((*key).into(), (*it)?.to_string()))));
+        marks.extend(
+            [(SHARE, share), (FLOOR, floor)].iter().filter_map(|(key, it)| Some(((*key).into(), (*it)?.to_string()))),
+        );
         work.metadata.labels.clear();
         if old != Some(&work) {
             self.hub.world.set_work(cluster, &app.work_name(), Some(work));
@@ -257,7 +264,9 @@ impl Sim {
             if fate == Fate::Release {
                 let needed = self.hub.world.needed_by(cluster, &app.work_name());
                 for used in APPS.into_iter().filter(|used| needed.contains(&used.work_name())) {
-                    self.edit_work(cluster, used, |it| drop(it.metadata.annotations.insert(USED_BY_RELEASED.into(), app.name())));
+                    self.edit_work(cluster, used, |it| {
+                        drop(it.metadata.annotations.insert(USED_BY_RELEASED.into(), app.name()))
+                    });
                 }
             } else {
                 self.check_deletion(app, cluster, reason);
@@ -271,7 +280,9 @@ impl Sim {
             metadata.annotations.extend(kept.map(|kept| (KEPT_BECAUSE.into(), json!(kept).to_string())));
             if let Some(Removal { reason, fate }) = removal {
                 metadata.annotations.insert(REASON.into(), reason.to_string());
-                metadata.annotations.extend((fate == Fate::DeleteAndAwait).then(|| (AWAIT_REMOVAL.into(), "true".into())));
+                metadata
+                    .annotations
+                    .extend((fate == Fate::DeleteAndAwait).then(|| (AWAIT_REMOVAL.into(), "true".into())));
                 spec.preserve_resources_on_deletion = Some(fate == Fate::Release);
                 metadata.deletion_timestamp = Some(now);
             }
@@ -281,7 +292,9 @@ impl Sim {
     /// A deletion is judged when it is decided. What fails between then and the member's acting is no fault of that.
     fn check_deletion(&mut self, app: App, cluster: &str, reason: Reason) {
         let what = || format!("{app:?} is deleted from {cluster}");
-        let user = app.user().and_then(|user| self.members[cluster].copies.get(&user).filter(|it| it.uses(app)).map(|it| (user, it)));
+        let user = app
+            .user()
+            .and_then(|user| self.members[cluster].copies.get(&user).filter(|it| it.uses(app)).map(|it| (user, it)));
         let (is_used, is_user_managed) = (user.is_some(), user.is_some_and(|(user, _)| self.has_work(cluster, user)));
         if reason == Reason::TemplateDeleted {
             let rule = if self.witness.was_restored { Rule::RestoreChangesNothing } else { Rule::OrphansRunOn };
@@ -290,7 +303,11 @@ impl Sim {
             return self.check(Rule::StableRevisionKeepsItsConfig, !is_needed || self.witness.was_restored, what);
         }
         let is_revised = app == App::Conf && self.hub.is_rolling_out && !self.is_held_back(cluster);
-        self.check(Rule::ApplicationMovesAsOne, !is_used || is_revised || !is_user_managed && self.witness.was_restored, what);
+        self.check(
+            Rule::ApplicationMovesAsOne,
+            !is_used || is_revised || !is_user_managed && self.witness.was_restored,
+            what,
+        );
         if !app.has_pods() || app == App::Solo || self.ready_in(cluster, app) == 0 {
             return;
         }
@@ -299,13 +316,16 @@ impl Sim {
         self.check(Rule::LastWorkingCopyStays, left > 0 || app == App::Job, what);
         let spec = &self.hub.bindings[&app].spec;
         let wanted = if app == App::Autoscaled { i32::MAX } else { spec.clusters.iter().map(|it| it.replicas).sum() };
-        let owed = self.witness.ready.get(&app).filter(|_| spec.task_of(cluster).is_some_and(|it| it.reason != SCALED_DOWN));
+        let owed =
+            self.witness.ready.get(&app).filter(|_| spec.task_of(cluster).is_some_and(|it| it.reason != SCALED_DOWN));
         let holds = app == App::Job || owed.is_none_or(|owed| left >= wanted.min(*owed));
         self.check(Rule::ReadyReplicasHold, holds, || format!("{}, which leaves {left} ready", what()));
     }
 
     fn note_ready(&mut self, app: App, clusters: &[TargetCluster]) {
-        let counted = |it: &TargetCluster| self.ready_in(&it.name, app).min(if app == App::Autoscaled { i32::MAX } else { it.replicas });
+        let counted = |it: &TargetCluster| {
+            self.ready_in(&it.name, app).min(if app == App::Autoscaled { i32::MAX } else { it.replicas })
+        };
         let is_known = |it: &&TargetCluster| self.has_work(&it.name, app) && !self.members[&*it.name].is_down;
         self.witness.ready.insert(app, clusters.iter().filter(is_known).map(counted).sum());
     }

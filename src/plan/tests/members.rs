@@ -87,9 +87,10 @@ impl Sim {
         let (rule, holds) = match app {
             _ if self.witness.was_restored => return,
             App::Solo => (Rule::NeverTwice, others().all(|copies| !copies.contains_key(&app))),
-            App::Job => {
-                (Rule::FinishedStaysFinished, self.witness.finished_in.as_ref().is_none_or(|sent| sent.contains(cluster)))
-            }
+            App::Job => (
+                Rule::FinishedStaysFinished,
+                self.witness.finished_in.as_ref().is_none_or(|sent| sent.contains(cluster)),
+            ),
             App::Db => {
                 let has_data = |copies: &BTreeMap<App, Live>| copies.get(&App::Data).is_some_and(|data| data.is_bound);
                 (Rule::DataStays, self.witness.may_leave_volumes || !others().any(has_data))
@@ -140,7 +141,8 @@ impl Sim {
             let reported = self.members[cluster].copies.get(&app).map(|live| {
                 let (ready, phase) = (app.has_pods().then_some(live.ready), live.is_bound.then_some("Bound"));
                 let health = Health::from(app == App::Job || live.ready >= live.replicas).as_str().into();
-                let status = json!({"ready": ready.filter(|_| app != App::Job), "finished": live.is_finished, "phase": phase});
+                let status =
+                    json!({"ready": ready.filter(|_| app != App::Job), "finished": live.is_finished, "phase": phase});
                 ManifestStatus { health, status: Some(status), ..ManifestStatus::default() }
             });
             let work = self.hub.world.work(cluster, &app.work_name());

@@ -178,7 +178,8 @@ fn no_story_breaks_a_rule_and_each_comes_to_rest() {
         if let Some((rule, story)) = &sim.broken {
             panic!("seed {seed} breaks {rule:?}:\n{story}");
         }
-        let has_a_place = |name: &str| sim.hub.bindings.iter().any(|(app, it)| app.work_name() == name && !it.is_unschedulable());
+        let has_a_place =
+            |name: &str| sim.hub.bindings.iter().any(|(app, it)| app.work_name() == name && !it.is_unschedulable());
         let mut kept = sim.hub.world.works().filter_map(|(cluster, name, work)| Some((cluster, name, work.kept()?)));
         let stuck = kept.find(|(_, name, kept)| match kept.hold {
             Hold::Replacement => has_a_place(name),

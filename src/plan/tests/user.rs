@@ -68,7 +68,9 @@ impl Sim {
             [] => json!({"labelSelector": {"matchLabels": {"env": "prod"}}}),
             names => json!({"clusterNames": names}),
         };
-        if let Some(binding) = self.hub.bindings.get_mut(&app).filter(|it| it.spec.placement.is_some() && !it.is_orphan()) {
+        if let Some(binding) =
+            self.hub.bindings.get_mut(&app).filter(|it| it.spec.placement.is_some() && !it.is_orphan())
+        {
             binding.spec.placement = from_value(app.placement(affinity, divides)).unwrap();
             binding.metadata.generation += 1;
         }
@@ -86,7 +88,8 @@ impl Sim {
         self.witness.may_leave_volumes |= leaves_volumes;
         let (key, time_added) = (if drains { DRAIN } else { "broken" }, Some(time::format(self.hub.world.clock.now)));
         self.edit_cluster(cluster, &format!("taint with {key}"), |cluster| {
-            cluster.spec.taints = vec![Taint { key: key.into(), effect: NO_EXECUTE.into(), value: String::new(), time_added }];
+            cluster.spec.taints =
+                vec![Taint { key: key.into(), effect: NO_EXECUTE.into(), value: String::new(), time_added }];
             cluster.metadata.annotations.insert(LEAVE_VOLUMES.into(), leaves_volumes.to_string());
         })
     }
@@ -100,9 +103,15 @@ impl Sim {
     }
 
     fn finish_job(&mut self, cluster: &'static str) -> String {
-        let sent = self.hub.bindings.get(&App::Job).map(|job| BTreeSet::from_iter(job.spec.targets().into_iter().map(String::from)));
+        let sent = self
+            .hub
+            .bindings
+            .get(&App::Job)
+            .map(|job| BTreeSet::from_iter(job.spec.targets().into_iter().map(String::from)));
         let member = self.members.get_mut(cluster).unwrap();
-        if let Some((live, sent)) = member.copies.get_mut(&App::Job).zip(sent.filter(|it| it.contains(cluster) && !member.is_down)) {
+        if let Some((live, sent)) =
+            member.copies.get_mut(&App::Job).zip(sent.filter(|it| it.contains(cluster) && !member.is_down))
+        {
             live.is_finished = true;
             self.witness.finished_in.get_or_insert(sent);
             self.report(cluster);
@@ -113,7 +122,11 @@ impl Sim {
     fn unjoin_or_join(&mut self, cluster: &'static str, keeps: bool) -> String {
         if !self.hub.clusters.contains_key(cluster) {
             // What it was left with has been cleared away by hand, unless the hub still waits to hear of that.
-            self.members.get_mut(cluster).unwrap().copies.retain(|app, _| [App::Solo, App::Db, App::Data].contains(app));
+            self.members
+                .get_mut(cluster)
+                .unwrap()
+                .copies
+                .retain(|app, _| [App::Solo, App::Db, App::Data].contains(app));
             self.join(cluster);
             return format!("join {cluster}");
         }
@@ -132,7 +145,8 @@ impl Sim {
         let clears_up = self.random.random_bool(0.7);
         if let Some(binding) = self.hub.bindings.get_mut(&app).filter(|binding| binding.spec.placement.is_some()) {
             binding.metadata.labels.insert(ORPHANED.into(), "true".into());
-            binding.metadata.deletion_timestamp = binding.metadata.deletion_timestamp.take().or(clears_up.then(time::now));
+            binding.metadata.deletion_timestamp =
+                binding.metadata.deletion_timestamp.take().or(clears_up.then(time::now));
         }
         format!("retire the policy of {app:?}, and its binding: {clears_up}")
     }
@@ -187,7 +201,8 @@ impl Sim {
         let clock = self.hub.world.clock;
         self.hub = if self.is_planted(Rule::RestoreChangesNothing) { backup } else { restored(backup) };
         self.hub.world.clock = clock;
-        let (unapproved, removals) = (self.hub.clusters.keys().cloned().collect(), std::mem::take(&mut self.witness.removals));
+        let (unapproved, removals) =
+            (self.hub.clusters.keys().cloned().collect(), std::mem::take(&mut self.witness.removals));
         self.witness = Witness { was_restored: true, unapproved, removals, ..Witness::default() };
         self.restart();
         CLUSTERS.into_iter().for_each(|cluster| self.report(cluster));
@@ -198,23 +213,32 @@ impl Sim {
 /// Takes a backup through [`restore::treat`], as the objects that a store would hold.
 fn restored(mut hub: Hub) -> Hub {
     let mut all: Vec<(ObjectKey, Value)> = vec![(NAMESPACES.key("", "shop"), json!({"metadata": {}}))];
-    all.extend(hub.templates.iter().map(|app| (CONFIG_MAPS.key("shop", &app.name()), json!({"metadata": {"uid": app.name()}}))));
+    all.extend(
+        hub.templates
+            .iter()
+            .map(|app| (CONFIG_MAPS.key("shop", &app.name()), json!({"metadata": {"uid": app.name()}}))),
+    );
     all.extend(hub.clusters.iter().map(|(name, cluster)| (well_known::CLUSTERS.key("", name), json!(cluster))));
     all.extend(hub.bindings.values().map(|it| (binding_key(&it.metadata.namespace, &it.metadata.name), json!(it))));
     all.extend(hub.world.works().map(|(cluster, name, work)| (WORKS.key(cluster, name), json!(work))));
-    let object = |(key, value): (ObjectKey, Value)| Arc::new(Object::new(key, Revision(1), value.to_string().as_bytes()).unwrap());
+    let object = |(key, value): (ObjectKey, Value)| {
+        Arc::new(Object::new(key, Revision(1), value.to_string().as_bytes()).unwrap())
+    };
     let objects = Vec::from_iter(all.into_iter().map(object));
     for (object, treatment) in objects.iter().zip(restore::treat(&objects, "1970-01-01T00:00:00Z")) {
         let ObjectKey { collection, namespace, name } = &object.key;
         match treatment {
             Treatment::Keep => {}
             Treatment::Drop => hub.world.set_work(namespace, name, None),
-            Treatment::Replace(new) if *collection == WORKS => hub.world.set_work(namespace, name, from_value(new).ok()),
+            Treatment::Replace(new) if *collection == WORKS => {
+                hub.world.set_work(namespace, name, from_value(new).ok())
+            }
             Treatment::Replace(new) if *collection == well_known::CLUSTERS => {
                 hub.clusters.insert(name.to_string(), from_value(new).unwrap());
             }
             Treatment::Replace(new) => {
-                hub.bindings.insert(APPS.into_iter().find(|app| app.name() == **name).unwrap(), from_value(new).unwrap());
+                hub.bindings
+                    .insert(APPS.into_iter().find(|app| app.name() == **name).unwrap(), from_value(new).unwrap());
             }
         }
     }

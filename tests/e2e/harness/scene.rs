@@ -76,6 +76,16 @@ impl Scene {
         });
     }
 
+    /// With a quota of no pods, a member takes a Deployment and never makes it healthy. Returns the quota's path.
+    pub fn forbid_pods(&self, member: &Api) -> String {
+        let none = json!({"pods": "0"});
+        let quota =
+            path_of(&member.create(&self.object("v1", "ResourceQuota", "none", json!({"spec": {"hard": none}}))));
+        // The members run no quota controller.
+        member.patch(&format!("{quota}/status"), &json!({"status": {"hard": none, "used": none}}));
+        quota
+    }
+
     pub fn kubectl(&self, args: &[&str]) -> super::Output {
         self.hub.kubectl(&[&["-n", &self.ns], args].concat())
     }

@@ -70,9 +70,11 @@ fn consumers_get_the_service_with_the_providers_endpoints() {
         condition(it, "EndpointSliceCollected")["message"] == "no cluster named typo has joined"
     });
 
-    // The Service falls back to its policy.
+    // The Service falls back to its policy, but stays for as long as the pods that it leads to.
     s.hub.delete(&path_of(&multi));
     nothing_is_left(&s);
+    assert!(two.get(&path_of(&service)).is_some());
+    s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-1"])}));
     leaves(two, &service);
     backs_become(one, ns, "web", [2, 0]);
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla::api::json::Json;
+use flotilla::api::karmada::removal::KEPT_BECAUSE;
 use flotilla::api::time;
 use serde_json::Value;
 
@@ -43,6 +44,9 @@ impl State {
                     match name.as_str() {
                         "resourceVersion" | "managedFields" | "generation" | "observedGeneration" => {}
                         APPLIED => self.flatten(format!("{place}/{name}"), &true.into()),
+                        KEPT_BECAUSE => {
+                            self.flatten(format!("{place}/{name}"), &field.as_str().unwrap().parse().unwrap())
+                        }
                         _ => self.flatten(format!("{place}/{name}"), field),
                     }
                 }

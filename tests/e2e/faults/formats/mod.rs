@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla::api::json::Json;
+use flotilla::api::karmada::removal::RESTORED;
 use flotilla::store::{EtcdOptions, Options, Store};
 use serde_json::{Value, json};
 
@@ -51,6 +53,10 @@ fn load_dump(fixture: &Path, pairs: &[Value]) -> (Etcd, PathBuf) {
 fn is_whole(fixture: &Path, data_dir: &Path, etcd: Option<&Etcd>) -> Result<usize, String> {
     let by_uid = |mut object: Value| {
         object["metadata"]["resourceVersion"].take();
+        // What a restore adds goes again on approval.
+        flotilla::plan::restore::resume(&mut object);
+        object.unset(&["metadata", "annotations", RESTORED]);
+        object.unset_if_empty(&["metadata", "annotations"]);
         (object["metadata"]["uid"].to_string(), object)
     };
     let etcd = etcd.map(|etcd| EtcdOptions { servers: vec![etcd.url.clone()], ..EtcdOptions::default() });

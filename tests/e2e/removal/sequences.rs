@@ -5,14 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::scene::*;
 use crate::harness::*;
 
-fn mounting(s: &Scene, conf: &str) -> Value {
-    let pod = json!({"volumes": [{"name": "conf", "configMap": {"name": conf}}]});
-    merged(s.deployment("web", 1), json!({"spec": {"template": {"spec": pod}}}))
-}
-
-fn is_released(copy: &Value) -> bool {
-    copy["metadata"]["labels"]["karmada.io/managed"].is_null() && copy["metadata"]["deletionTimestamp"].is_null()
-}
+use super::{is_released, mounting};
 
 #[test]
 fn the_edit_that_drops_a_cluster_can_also_ask_to_preserve_its_copy() {
