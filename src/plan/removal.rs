@@ -100,7 +100,9 @@ pub fn bars_starts(binding: &ResourceBinding, copies: &BTreeMap<String, MemberCo
         };
         goes_first && !wanted.contains(cluster.as_str())
     };
-    spec.graceful_eviction_tasks.iter().any(|task| task.reason == LEFT_RUNNING) || copies.iter().any(is_in_the_way)
+    let runs_elsewhere =
+        |task: &GracefulEvictionTask| task.reason == LEFT_RUNNING && !wanted.contains(&*task.from_cluster);
+    spec.graceful_eviction_tasks.iter().any(runs_elsewhere) || copies.iter().any(is_in_the_way)
 }
 
 fn goes_first(
@@ -272,20 +274,25 @@ impl Planner<'_> {
         let (task, release) = (spec.task_of(site.cluster), remove(Reason::Unjoined, Fate::Release));
         let is_listed = spec.clusters.iter().any(|target| target.name == site.cluster);
         let is_direct = goes_first(spec, task, copy, self.facts.config);
-        // The scheduler must see the copy, to know whether another may be started.
-        let keeps_a_lone_one = is_direct && task.is_some() && site.standing.unjoin == Some(Unjoin::KeepWorkloads);
         let is_left_running = task.is_some_and(|task| task.reason == LEFT_RUNNING);
-        if why_skipped(binding).is_none() && (is_listed || keeps_a_lone_one && !is_left_running) {
-            return None;
-        }
         let is_brought_along =
             binding.is_only_a_dependency() || copy.role == Role::Support && task.is_none() && !is_listed;
-        let cannot_move = is_listed
+        let has_nowhere_to_go = spec.clusters.is_empty() || binding.is_unschedulable() || Memo::of(binding).finished;
+        let stays = site.standing.unjoin != Some(Unjoin::Move)
+            || is_listed
             || binding.is_orphan()
             || is_left_running
-            || !is_brought_along
-                && (spec.clusters.is_empty() || binding.is_unschedulable() && !is_direct || Memo::of(binding).finished);
-        if site.standing.unjoin != Some(Unjoin::Move) || cannot_move || copy.is_used_by_released {
+            || has_nowhere_to_go && !is_brought_along
+            || copy.is_used_by_released && !is_direct;
+        // The scheduler must first have seen the copy, to know whether another may be started.
+        let is_about_to_be_replaced = stays
+            && is_direct
+            && task.is_some_and(|task| task.reason != LEFT_RUNNING)
+            && site.standing.unjoin != Some(Unjoin::Abandon);
+        if why_skipped(binding).is_none() && (is_listed || is_about_to_be_replaced) {
+            return None;
+        }
+        if stays {
             return Some(release);
         }
         if is_direct {

@@ -12,14 +12,15 @@ impl Planner<'_> {
         clusters: &[TargetCluster],
         tasks: &[GracefulEvictionTask],
     ) -> BTreeMap<String, i32> {
-        let (old, floors) = (&self.facts.binding.spec.clusters, &self.plan.memo.floors);
-        if tasks.is_empty() || old == clusters {
+        let floors = &self.plan.memo.floors;
+        if tasks.is_empty() || self.facts.binding.spec.clusters == clusters {
             return floors.clone();
         }
+        let old = &self.holders();
         let size = |targets: &[TargetCluster], name: &str| unsigned(share(targets, name).unwrap_or(0));
         // The replicas that change hands: in all, those of them that are ready, and an autoscaler's beyond those.
         let (mut lost, mut moved, mut extra) = (0, 0, 0);
-        for loser in self.losers(clusters).into_iter().filter(|loser| loser.replicas > 0) {
+        for loser in old.iter().filter(|old| unsigned(old.replicas) > size(clusters, &old.name)) {
             let (had, held) = (unsigned(loser.replicas), self.held(loser));
             let gone = had - size(clusters, &loser.name);
             lost += gone;
@@ -48,6 +49,19 @@ impl Planner<'_> {
             Some((target.name.clone(), i32::try_from(own + taken).unwrap_or(i32::MAX))).filter(|(_, floor)| *floor > 0)
         };
         clusters.iter().filter_map(floor).collect()
+    }
+
+    /// The binding's clusters. If an unjoin has left replicas without a place, they are those of its old copies again.
+    fn holders(&self) -> Vec<TargetCluster> {
+        let (binding, spec) = (self.facts.binding, &self.facts.binding.spec);
+        let placed: u64 = spec.clusters.iter().map(|target| unsigned(target.replicas)).sum();
+        let is_short = binding.is_unschedulable() && placed < unsigned(spec.replicas);
+        let left = spec.lingering().filter(|task| is_short && share(&spec.clusters, &task.from_cluster).is_none());
+        let left =
+            left.filter(|task| self.living(&task.from_cluster).is_some() && self.stays_joined(&task.from_cluster));
+        let left =
+            left.map(|task| TargetCluster { name: task.from_cluster.clone(), replicas: task.replicas.unwrap_or(0) });
+        spec.clusters.iter().cloned().chain(left).collect()
     }
 
     /// The ready replicas that a cluster's present share stands for.

@@ -89,7 +89,7 @@ impl Planner<'_> {
             || copies.any(|copy| copy.vitals.is_finished && !(retries && copy.health == Health::Unhealthy))
     }
 
-    fn stays_joined(&self, cluster: &str) -> bool {
+    pub(super) fn stays_joined(&self, cluster: &str) -> bool {
         self.standing(cluster).is_some_and(|standing| standing.unjoin.is_none())
     }
 

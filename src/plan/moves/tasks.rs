@@ -21,7 +21,7 @@ impl Planner<'_> {
         let mut tasks = spec.graceful_eviction_tasks.clone();
         let losers = self.losers(clusters);
         let is_move = !losers.is_empty() && clusters.iter().any(|target| self.gains(target));
-        let is_stranded = answer.refusal.is_some() || self.plan.pin.is_some();
+        let is_stranded = answer.refusal.is_some() || self.plan.pin.is_some() || self.plan.memo.finished;
         for old in losers {
             let (copy, left) = (self.living(&old.name), share(clusters, &old.name));
             let eviction = self.evictions().iter().find(|task| task.from_cluster == old.name).cloned();
@@ -43,7 +43,7 @@ impl Planner<'_> {
             };
             // The task of a copy that only shrank has its full size, but says nothing of how it is to leave.
             let earlier = spec.task_of(&old.name);
-            if matters && (earlier.is_none() || left.is_none()) {
+            if matters && earlier.is_none_or(|earlier| left.is_none() && earlier.reason != LEFT_RUNNING) {
                 task.replicas = task.replicas.max(earlier.and_then(|earlier| earlier.replicas));
                 tasks.retain(|task| task.from_cluster != old.name);
                 tasks.push(task);
@@ -132,11 +132,18 @@ impl Planner<'_> {
     fn is_open(&mut self, task: &GracefulEvictionTask, clusters: &[TargetCluster], successors: &Successors) -> bool {
         let (from, spec) = (&task.from_cluster, &self.facts.binding.spec);
         let left = share(clusters, from);
+        if task.reason == LEFT_RUNNING {
+            // If its cluster has been joined again, the hub must first have taken the copy up.
+            let is_taken_up =
+                |copy: MemberCopy| copy.is_reported && (copy.works() || self.tying_volume(from).is_some());
+            return if left.is_some() {
+                !self.living(from).is_some_and(is_taken_up)
+            } else {
+                self.still_bars_starts(task)
+            };
+        }
         if left.is_some_and(|left| left >= task.replicas.unwrap_or(0)) && !task.bars_return() {
             return false;
-        }
-        if task.reason == LEFT_RUNNING {
-            return left.is_none() && self.still_bars_starts(task);
         }
         let copy = self.facts.copies.copy(from).filter(|_| self.standing(from).is_some());
         let is_left_behind = |copy: &MemberCopy| copy.kept.as_ref().is_some_and(|kept| kept.hold == Hold::Volume);

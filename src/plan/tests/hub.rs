@@ -147,6 +147,12 @@ impl Sim {
                 let holds = before.clusters.iter().all(|old| binding.spec.clusters.contains(old) || is_gone(&old.name));
                 self.check(Rule::NoMatchRemovesNothing, holds, || format!("{app:?} lost a cluster"));
             }
+            if before.clusters != binding.spec.clusters {
+                let shares =
+                    Vec::from_iter(binding.spec.clusters.iter().map(|it| format!("{}={}", it.name, it.replicas)));
+                self.story
+                    .push(format!("  {app:?} is placed on {shares:?}, with floors {:?}", Memo::of(&binding).floors));
+            }
             if before.graceful_eviction_tasks.is_empty() && before.clusters != binding.spec.clusters {
                 self.note_ready(app, &before.clusters);
             }
@@ -262,6 +268,9 @@ impl Sim {
             self.story.push(format!("  {app:?} leaves {cluster}: {reason} {fate}"));
             self.witness.removals.push(reason);
             if fate == Fate::Release {
+                let running_on = self.ready_in(cluster, app);
+                self.witness.ready.entry(app).and_modify(|owed| *owed -= running_on);
+                self.witness.released.insert((cluster.into(), app));
                 let needed = self.hub.world.needed_by(cluster, &app.work_name());
                 for used in APPS.into_iter().filter(|used| needed.contains(&used.work_name())) {
                     self.edit_work(cluster, used, |it| {
@@ -302,12 +311,9 @@ impl Sim {
             let is_needed = app == App::Conf && is_user_managed && self.is_held_back(cluster);
             return self.check(Rule::StableRevisionKeepsItsConfig, !is_needed || self.witness.was_restored, what);
         }
+        let was_taken_up = self.witness.was_restored || self.witness.released.contains(&(cluster.into(), app));
         let is_revised = app == App::Conf && self.hub.is_rolling_out && !self.is_held_back(cluster);
-        self.check(
-            Rule::ApplicationMovesAsOne,
-            !is_used || is_revised || !is_user_managed && self.witness.was_restored,
-            what,
-        );
+        self.check(Rule::ApplicationMovesAsOne, !is_used || is_revised || !is_user_managed && was_taken_up, what);
         if !app.has_pods() || app == App::Solo || self.ready_in(cluster, app) == 0 {
             return;
         }

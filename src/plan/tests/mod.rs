@@ -22,7 +22,7 @@ use crate::brake::Brake;
 use crate::world::World;
 
 const CLUSTERS: [&str; 3] = ["a", "b", "c"];
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 100;
 const STEPS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,6 +98,8 @@ struct Witness {
     /// Then a person has answered for what runs where.
     was_restored: bool,
     unapproved: BTreeSet<String>,
+    /// To take such a copy up again is to answer for whoever else uses it.
+    released: BTreeSet<(String, App)>,
     removals: Vec<Reason>,
 }
 

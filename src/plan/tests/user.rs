@@ -130,8 +130,6 @@ impl Sim {
             self.join(cluster);
             return format!("join {cluster}");
         }
-        // What is left running no longer counts.
-        self.witness.ready.retain(|_, _| !keeps);
         let now = time::format(self.hub.world.clock.now);
         self.edit_cluster(cluster, &format!("unjoin (keeping: {keeps})"), |Cluster { metadata, .. }| {
             metadata.deletion_timestamp = Some(now);
