@@ -109,7 +109,8 @@ impl<H: Hub> Agent<H> {
             }
             Some(live) => self.update(turn, &wanted, live, settled).await?,
             None if self.has_finished(turn, last.as_ref().and_then(Option::as_ref)).await? => {
-                Outcome { seen: last.take().filter(Option::is_some), settled: Settled::default() }
+                let settled = Settled { has_ended: true, ..Settled::default() };
+                Outcome { seen: last.take().filter(Option::is_some), settled }
             }
             None if suspended => Outcome::unapplied(None),
             None if drift::leaves_missing(turn.work) => Outcome::left_missing(&wanted),

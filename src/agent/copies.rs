@@ -76,6 +76,8 @@ pub struct Settled {
     pub terms: (DriftPolicy, bool),
     /// The drift that was left as it is.
     pub drift: Option<String>,
+    /// Whether the copy has run its course and is gone.
+    pub has_ended: bool,
 }
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use super::{Agent, Hub, drift, exports};
 use crate::api::condition::{self, Condition};
 use crate::api::error::ApiError;
 use crate::api::json::Json;
-use crate::api::karmada::work::{APPLIED, Health, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
+use crate::api::karmada::work::{APPLIED, ENDED, Health, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
 use crate::api::resource::group_and_version;
 use crate::api::time;
 use crate::client;
@@ -85,6 +85,12 @@ impl<H: Hub> Agent<H> {
             }
         }
         set_conditions(&mut status, work, refusal.as_ref().or(failure.as_ref()));
+        if settled.iter().any(|(_, settled)| settled.has_ended) {
+            let message = "The copy has run its course and is gone. It is not made again.";
+            condition::set(&mut status.conditions, Condition::new(ENDED, true, "ClearedAway", message));
+        } else if failure.is_none() {
+            status.conditions.retain(|condition| condition.kind != ENDED);
+        }
         let drift = settled.iter().find_map(|(_, settled)| settled.drift.as_deref());
         drift::report(&mut status.conditions, work, drift, refusal.is_none() && failure.is_none());
         if status != work.status {

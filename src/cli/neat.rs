@@ -10,8 +10,12 @@ use crate::interpreter::Interpreter;
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The labels and annotations that a server or a control plane writes. One that ends in `/` stands for its domain.
-const MARKS: [&str; 21] = [
+const MARKS: &[&str] = &[
     LAST_APPLIED,
+    "flotilla.io/at-least",
+    "flotilla.io/carried-replicas",
+    "flotilla.io/left-behind",
+    "flotilla.io/left-by",
     "kubernetes.io/metadata.name",
     "karmada.io/managed",
     "propagationpolicy.karmada.io/",

@@ -1,10 +1,13 @@
 //! What a Work says of its copy in one cluster.
 
+use std::collections::BTreeMap;
+
+use flotilla_api::condition;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::{Fate, Kept, PRUNE, Reason, USED_BY_RELEASED, named};
 use flotilla_api::karmada::service::GROUP as MULTI_CLUSTER;
-use flotilla_api::karmada::work::{AT_LEAST, FLOOR, Health, NEEDS, SHARE, Vitals, Work};
+use flotilla_api::karmada::work::{AT_LEAST, ENDED, FLOOR, Health, NEEDS, SHARE, Vitals, Work};
 use flotilla_api::references::{self, CLAIM};
 use serde_json::Value;
 
@@ -44,6 +47,8 @@ pub struct MemberCopy {
     pub prune: Option<Fate>,
     pub is_used_by_released: bool,
     pub is_preserved: bool,
+    /// See [`binding_id`].
+    pub binding_id: Option<String>,
 }
 
 impl Role {
@@ -67,6 +72,8 @@ impl MemberCopy {
         let mark = |key: &str| work.metadata.annotations.get(key).map(String::as_str);
         let number = |text: Option<&str>| text?.parse().ok();
         let status = reported.and_then(|reported| reported.status.clone()).unwrap_or_default();
+        let mut vitals = vitals(work.manifest(), &status);
+        vitals.is_finished |= condition::holds(&work.status.conditions, ENDED);
         Self {
             role: Role::of(work),
             is_volume: identity.is_volume(),
@@ -77,7 +84,7 @@ impl MemberCopy {
             is_current: work.is_applied(),
             is_reported: reported.is_some(),
             health: reported.map(|reported| reported.health()).unwrap_or_default(),
-            vitals: vitals(work.manifest(), &status),
+            vitals,
             status,
             ending: work.metadata.deletion_timestamp.is_some().then(|| work.fate()),
             ended_for: work.removal_reason(),
@@ -85,6 +92,7 @@ impl MemberCopy {
             prune: mark(PRUNE).and_then(named),
             is_used_by_released: mark(USED_BY_RELEASED).is_some(),
             is_preserved: work.spec.preserve_resources_on_deletion == Some(true),
+            binding_id: binding_id(&work.metadata.labels).map(String::from),
         }
     }
 
@@ -100,6 +108,11 @@ impl MemberCopy {
     pub fn is_living(&self) -> bool {
         self.ending.is_none()
     }
+}
+
+/// What tells a binding, and its Works, from an earlier one of the same name.
+pub(crate) fn binding_id(labels: &BTreeMap<String, String>) -> Option<&str> {
+    labels.iter().find(|(key, _)| key.ends_with("resourcebinding.karmada.io/permanent-id")).map(|(_, id)| id.as_str())
 }
 
 /// The volume that holds a copy's data, in words. `beside` finds a Work of the same cluster by its name.

@@ -37,18 +37,20 @@ pub fn decide(work: &Work, copy: Identity, unjoin: Option<Unjoin>, was_found: bo
     let is_deletion = matches!(reason, Some(Reason::TemplateDeleted | Reason::NamespaceDeleted | Reason::Pruned));
     // A person who deletes a binding's Work gets another, and so has not asked to be rid of any data.
     let is_wish = is_deletion || reason.is_none() && binding_in(&work.metadata.annotations).is_none();
+    // `prune` has listed the copy, and not its claims.
+    let spares_claims = !is_wish || reason == Some(Reason::Pruned) && !copy.is_volume();
     let otherwise = if is_wish || unjoin.is_some() { Otherwise::Release } else { Otherwise::Leave };
     match (fate, unjoin) {
         // Its successor starts on the word that it has gone.
         (Fate::DeleteAndAwait, _) if unjoin != Some(Unjoin::Abandon) && !copy.is_volume() && !copy.is_container() => {
-            Step::Delete { awaits: true, spares_claims: !is_wish }
+            Step::Delete { awaits: true, spares_claims }
         }
         (Fate::Release, _) | (_, Some(Unjoin::KeepWorkloads | Unjoin::Abandon)) => Step::Release,
         _ if copy.is_container() && (was_found || unjoin.is_some()) => Step::Release,
         _ if copy.is_container() => Step::DeleteIfEmpty { otherwise },
         _ if copy.is_volume() && !is_wish && otherwise == Otherwise::Leave => Step::Leave,
         _ if copy.is_volume() && !is_wish => Step::Release,
-        _ => Step::Delete { awaits: false, spares_claims: !is_wish },
+        _ => Step::Delete { awaits: false, spares_claims },
     }
 }
 
@@ -90,6 +92,7 @@ mod tests {
         for (kind, reason, fate, unjoin, step) in [
             ("Pod", "TemplateDeleted", Fate::Delete, None, delete(false, false)),
             ("Pod", "Moved", Fate::Delete, None, delete(false, true)),
+            ("Pod", "Pruned", Fate::Delete, None, delete(false, true)),
             ("Pod", "", Fate::Delete, None, delete(false, true)),
             ("Pod", "Moved", Fate::Release, None, Step::Release),
             ("Pod", "Moved", Fate::Delete, keeping, Step::Release),

@@ -76,8 +76,10 @@ impl Successors {
         }
         let others = || self.0.iter().filter(|one| one.name != task.from_cluster);
         let copies = || others().filter_map(|one| one.copy.as_ref());
-        let any_works = copies().any(MemberCopy::works);
-        if any_works && (task.reason == SCALED_DOWN || others().all(|one| one.has_taken_over)) {
+        let is_heard = |copy: &MemberCopy| copy.vitals.testimony >= old.vitals.testimony;
+        let any_works = copies().any(|copy| is_heard(copy) && copy.works());
+        let have_taken_over = others().all(|one| one.has_taken_over) && copies().all(is_heard);
+        if any_works && (task.reason == SCALED_DOWN || have_taken_over) {
             return Handover::Done;
         }
         // One that was kept while it worked is not given up for a moment in which it does not.
@@ -92,8 +94,13 @@ impl Successors {
         }
         let ready = |one: &Successor| i64::from(one.copy.as_ref().map_or(0, MemberCopy::ready));
         let short: i64 = others().filter(|one| one.owed > 0).map(|one| i64::from(one.owed) - ready(one)).sum();
-        let is_matched = copies().any(|copy| copy.health == Health::Healthy)
-            || old.vitals.ready.is_some_and(|old| others().map(ready).sum::<i64>() >= old.into());
+        // With no replicas to count, a cluster that ran it before says nothing of the one that takes the old copy's place.
+        let is_new = |one: &Successor| !task.clusters_before_failover.contains(&one.name);
+        let only_new = others().any(is_new) && others().all(|one| one.owed == 0);
+        let heirs = || others().filter(|one| !only_new || is_new(one));
+        let is_healthy = |copy: &MemberCopy| is_heard(copy) && copy.health == Health::Healthy;
+        let is_matched = heirs().filter_map(|one| one.copy.as_ref()).any(is_healthy)
+            || old.vitals.ready.is_some_and(|old| heirs().map(ready).sum::<i64>() >= old.into());
         if any_works && short <= 0 && is_matched || is_idle && has_failed { Handover::Done } else { Handover::Overdue }
     }
 

@@ -12,6 +12,7 @@ use flotilla_api::time;
 use flotilla_scheduler::why_skipped;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::copy::binding_id;
 use crate::handover::{Handover, Successors};
 use crate::moves::Memo;
 use crate::usage::Cause;
@@ -89,13 +90,16 @@ pub fn runs_alone(spec: &ResourceBindingSpec, config: &Config) -> bool {
         || on_failure.is_some_and(|mode| is_direct(mode))
 }
 
-/// Whether no Work may be written yet, since a copy that must not have company still runs.
+/// Whether no copy may start or grow yet, since a copy that must not have company still runs.
 pub fn bars_starts(binding: &ResourceBinding, copies: &BTreeMap<String, MemberCopy>, config: &Config) -> bool {
     let (spec, wanted) = (&binding.spec, binding.spec.targets());
     let is_in_the_way = |(cluster, copy): (&String, &MemberCopy)| {
         let goes_first = match (spec.task_of(cluster), copy.ending) {
             // To delete its task is to say that it no longer runs. One that never had a task is waited for.
-            (None, Some(fate)) => fate == Fate::DeleteAndAwait && copy.ended_for == Some(Reason::Unplaced),
+            (None, Some(fate)) => {
+                let is_inherited = copy.binding_id.as_deref() != binding_id(&binding.metadata.labels);
+                fate == Fate::DeleteAndAwait && (copy.ended_for == Some(Reason::Unplaced) || is_inherited)
+            }
             (task, _) => goes_first(spec, task, copy, config),
         };
         goes_first && !wanted.contains(cluster.as_str())
@@ -292,7 +296,7 @@ impl Planner<'_> {
         if why_skipped(binding).is_none() && (is_listed || is_about_to_be_replaced) {
             return None;
         }
-        if stays {
+        if stays || copy.is_container {
             return Some(release);
         }
         if is_direct {
@@ -301,7 +305,7 @@ impl Planner<'_> {
         if let Some(kept) = self.in_use(site, reason, Cause::Move) {
             return Some(kept);
         }
-        if copy.is_volume || copy.is_container || self.facts.is_preserved {
+        if copy.is_volume || self.facts.is_preserved {
             return Some(release);
         }
         Some(match if is_brought_along { Handover::Done } else { self.handover(site, binding) } {

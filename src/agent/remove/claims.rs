@@ -24,9 +24,7 @@ impl<H: Hub> Agent<H> {
         (address, mut live): (&Address, Value),
         spares: bool,
     ) -> Result<Value, ApiError> {
-        let templates = live.items(&["spec", "volumeClaimTemplates"]);
-        let stems = Vec::from_iter(templates.iter().map(|template| format!("{}-{}-", template.name(), live.name())));
-        let may_own = spares && address.api.api_version.contains('.') && !address.api.api_version.contains(".k8s.io/");
+        let (mut stems, may_own) = (stems_of(&live), spares && is_custom(address));
         let api = self.apis.read().find("v1", CLAIM).filter(|_| !stems.is_empty() || may_own);
         let Some(api) = api else { return Ok(live) };
         if live.at(&WHEN_DELETED) == "Delete" {
@@ -37,6 +35,15 @@ impl<H: Hub> Agent<H> {
             let mut patch = json!({"metadata": mark::preconditions(&live)});
             patch.set(&WHEN_DELETED, "Retain");
             live = self.member.patch(&address.path(), MERGE_PATCH, &patch).await?;
+        }
+        let sets = self.apis.read().find("apps/v1", "StatefulSet").filter(|_| may_own);
+        if let Some(sets) = sets {
+            let is_owned = |set: &Value| !set.items(&["metadata", "ownerReferences"]).is_empty();
+            for set in self.list(&sets, &address.namespace, is_owned, usize::MAX).await? {
+                if self.leads_to(&set["metadata"]["ownerReferences"][0], set.namespace(), &live).await? {
+                    stems.extend(stems_of(&set));
+                }
+            }
         }
         let is_numbered = |claim: &Value| {
             stems.iter().any(|stem| claim.name().strip_prefix(stem).is_some_and(|rest| rest.parse::<u32>().is_ok()))
@@ -62,6 +69,19 @@ impl<H: Hub> Agent<H> {
         Ok(live)
     }
 
+    /// A copy that has come back, and now runs on without the hub, has taken up the claims that it once left.
+    pub(super) async fn reclaim(&self, work: &Object, address: &Address, live: &Value) -> Result<(), ApiError> {
+        let api = self.apis.read().find("v1", CLAIM).filter(|_| !stems_of(live).is_empty() || is_custom(address));
+        let Some(api) = api else { return Ok(()) };
+        let was_left = |claim: &Value| claim.annotation(LEFT_BY) == Some(&work.key.name);
+        for claim in self.list(&api, &address.namespace, was_left, usize::MAX).await? {
+            let patch = json!({"metadata": {"labels": {LEFT_BEHIND: null}, "annotations": {LEFT_BY: null}}});
+            let path = client::object_path("v1", &api.plural, claim.namespace(), claim.name());
+            self.member.patch(&path, MERGE_PATCH, &patch).await?;
+        }
+        Ok(())
+    }
+
     /// Whether deleting `copy` would delete `owner`. A pod's own claim is meant to go with it.
     async fn leads_to(&self, owner: &Value, namespace: &str, copy: &Value) -> Result<bool, ApiError> {
         let mut owner = owner.clone();
@@ -77,4 +97,14 @@ impl<H: Hub> Agent<H> {
         }
         Ok(false)
     }
+}
+
+/// How the names of a StatefulSet's claims begin.
+fn stems_of(set: &Value) -> Vec<String> {
+    let templates = set.items(&["spec", "volumeClaimTemplates"]);
+    templates.iter().map(|template| format!("{}-{}-", template.name(), set.name())).collect()
+}
+
+fn is_custom(address: &Address) -> bool {
+    address.api.api_version.contains('.') && !address.api.api_version.contains(".k8s.io/")
 }

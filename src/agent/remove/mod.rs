@@ -90,7 +90,10 @@ impl<H: Hub> Agent<H> {
         let (path, is_deleting) = (address.path(), !live["metadata"]["deletionTimestamp"].is_null());
         match step {
             Step::Leave => {}
-            Step::Release => drop(self.member.patch(&path, MERGE_PATCH, &mark::removal(&live)).await?),
+            Step::Release => {
+                self.reclaim(work, address, &live).await?;
+                self.member.patch(&path, MERGE_PATCH, &mark::removal(&live)).await?;
+            }
             Step::DeleteIfEmpty { .. } => drop(self.member.delete(&path, mark::preconditions(&live)).await?),
             Step::Delete { awaits, spares_claims } => {
                 if !is_deleting {

@@ -8,6 +8,7 @@ use crate::api::error::ApiError;
 use crate::api::json::Json;
 use crate::api::karmada::binding::ResourceBinding;
 use crate::api::karmada::cluster::Cluster;
+use crate::api::karmada::policy::VolumePolicy;
 use crate::api::karmada::work::{SHARE, binding_marks};
 use crate::api::key::ObjectKey;
 use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
@@ -15,6 +16,8 @@ use crate::controllers::dependencies::Need;
 use crate::controllers::overrides::Near;
 use crate::controllers::works::{Terms, Wanted};
 use crate::interpreter::{Interpreter, Share};
+
+const WHEN_SCALED: [&str; 3] = ["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"];
 
 /// What a binding's Works are rendered from.
 pub struct Source {
@@ -41,6 +44,10 @@ pub async fn render(
         let scheduling = spec.placement.as_ref().and_then(|placement| placement.replica_scheduling.as_ref());
         let divided = scheduling.is_some_and(|scheduling| scheduling.replica_scheduling_type == "Divided");
         interpreter.revise_replicas(&mut manifest, Share { cluster, replicas, all: &spec.clusters, divided }).await?;
+        // A member cannot tell replicas that move away from replicas that are no longer wanted.
+        if divided && spec.volume_policy == VolumePolicy::LeaveBehind && manifest.at(&WHEN_SCALED) == "Delete" {
+            manifest.set(&WHEN_SCALED, "Retain");
+        }
     }
     let applied = overrides.apply(member, &mut manifest)?;
     // An override or a script may have replaced all the annotations.

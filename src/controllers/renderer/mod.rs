@@ -187,7 +187,7 @@ impl Renderer {
         }
         let Some((template, content)) = self.content(binding).await? else { return Ok(false) };
         let is_sent = self.place_all((object, binding), &template, content, only_try).await?;
-        if !is_sent || only_try {
+        if !is_sent {
             let (wanted, works) = (spec.targets(), self.context.works.of(&object.key, Identity::of(&spec.resource)));
             for (cluster, work) in works.iter().filter(|(cluster, _)| wanted.contains(cluster.as_str())) {
                 self.keep_terms(spec, cluster, work).await?;

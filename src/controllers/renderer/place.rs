@@ -1,5 +1,6 @@
 //! Writes the Works of the clusters that a binding lists. One that cannot be rendered stays at its last good state.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::api::json::Json;
 use crate::api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
 use crate::api::karmada::identity::Identity;
 use crate::api::karmada::policy::DriftPolicy;
+use crate::api::karmada::work::{FLOOR, SHARE};
 use crate::api::key::ObjectKey;
 use crate::api::object::Object;
 use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace};
@@ -27,7 +29,7 @@ const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
 
 impl Renderer {
     /// Returns false if a Work is held at its last good state. Whatever ends that brings us back. With `only_try`, it
-    /// finds out as much, and writes no Work.
+    /// finds out as much, but starts no copy and lets none grow.
     pub(super) async fn place_all(
         &self,
         (object, binding): (&Arc<Object>, &ResourceBinding),
@@ -104,6 +106,14 @@ impl Renderer {
                 }
             };
         };
+        let mark = |key| old.as_ref()?.annotation(key)?.parse::<i32>().ok();
+        let (mut binding, mut floor) = (Cow::Borrowed(binding), Memo::of(binding).floors.get(cluster).copied());
+        if only_try && old.is_some() {
+            let target = binding.to_mut().spec.clusters.iter_mut().find(|target| target.name == cluster);
+            target.zip(mark(SHARE)).into_iter().for_each(|(it, share)| it.replicas = it.replicas.min(share));
+            floor = mark(FLOOR);
+        }
+        let binding = &*binding;
         let rendered =
             if binding.spec.drift_policy != DriftPolicy::Mend && karmada_agent::serves(registry.cache(), &work) {
                 let why =
@@ -123,10 +133,10 @@ impl Renderer {
             }
             ApiError { message: format!("cluster {cluster}: {}", error.message), ..error }
         })?;
-        if only_try {
+        if only_try && old.is_none() {
             return Ok(());
         }
-        self.autoscalers.mark(registry.cache(), &work, Memo::of(binding).floors.get(cluster).copied(), &mut wanted);
+        self.autoscalers.mark(registry.cache(), &work, floor, &mut wanted);
         sources.stamp(cluster, &mut wanted, old.as_deref());
         wanted.annotations.extend(order::annotations(
             &self.context,

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Kind, number};
 use crate::api::json::Json;
-use crate::api::karmada::work::Vitals;
+use crate::api::karmada::work::{Testimony, Vitals};
 use crate::interpreter::conditions::{find, holds};
 
 /// The names under which other kinds commonly count their ready pods.
@@ -72,17 +72,24 @@ pub fn vitals(manifest: &Value, status: &Value) -> Vitals {
         _ => (None, 0, 0),
     };
     let is_stale = status["observedGeneration"].as_i64().is_some_and(|seen| seen < count("generation"));
+    let serves = find(status, "Available").is_some() || manifest["spec"]["replicas"].is_number() || ready > Some(0);
     Vitals {
         ready: ready.map(|ready| ready.clamp(0, i32::MAX.into()) as i32),
         is_finished: match kind {
             Kind::Job => is_finished(status),
             Kind::Pod => status["phase"] == "Succeeded",
-            // As the jobs of Kubeflow, Tekton and JobSet say it.
+            // As the jobs of Kubeflow, Tekton and JobSet say it. What serves, such as an Argo Rollout, means its rollout.
+            Kind::Other if serves => false,
             Kind::Other => ["Succeeded", "Complete", "Completed"].iter().any(|end| holds(status, end)),
             _ => false,
         },
         is_autoscaled: false,
         has_old_pods: pods > updated || pods > 0 && is_stale,
+        testimony: match kind {
+            Kind::Other if ready.is_some() || find(status, "Ready").is_some() => Testimony::Readiness,
+            Kind::Other if status.as_object().is_some_and(|fields| !fields.is_empty()) => Testimony::AStatus,
+            _ => Testimony::Nothing,
+        },
     }
 }
 
@@ -96,4 +103,26 @@ pub fn may_have_finished(manifest: &Value, last_status: &Value) -> bool {
 
 pub(super) fn is_finished(job_status: &Value) -> bool {
     holds(job_status, "Complete") || holds(job_status, "Failed")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_custom_kind_has_finished_only_if_it_does_not_serve() {
+        let holding = |kinds: &[&str]| json!({"conditions": Vec::from_iter(kinds.iter().map(|kind| json!({"type": kind, "status": "True"})))});
+        for (spec, status, is_finished, testimony) in [
+            (json!({}), json!(null), false, Testimony::Nothing),
+            (json!({}), holding(&["Completed"]), true, Testimony::AStatus),
+            (json!({}), holding(&["Completed", "Available"]), false, Testimony::AStatus),
+            (json!({"replicas": 0}), holding(&["Completed"]), false, Testimony::AStatus),
+            (json!({}), holding(&["Ready"]), false, Testimony::Readiness),
+        ] {
+            let read = vitals(&json!({"apiVersion": "example.com/v1", "kind": "Thing", "spec": spec}), &status);
+            assert_eq!((read.is_finished, read.testimony), (is_finished, testimony), "{spec} {status}");
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! What ties a copy to its cluster, whatever the scheduler says: it has finished, or its data is there.
 
 use flotilla_api::karmada::binding::TargetCluster;
+use flotilla_api::karmada::eviction::LEFT_RUNNING;
 use flotilla_api::karmada::placement::Strategy;
 use flotilla_api::karmada::policy::VolumePolicy;
 use flotilla_api::karmada::work::Health;
@@ -51,6 +52,9 @@ impl Planner<'_> {
         if self.plan.pin.is_some() {
             clusters = old.iter().filter(|old| self.stays_joined(&old.name)).cloned().collect();
             clusters.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            if matches!(self.plan.pin, Some(Pin::Volume(_))) && clusters.len() == old.len() {
+                self.scale_in_place(&mut clusters);
+            }
         } else if self.is_scaled_to_zero() && old != answer {
             // With no replicas to divide it would go everywhere, and then come back up anywhere.
             let is_kept = old.iter().all(|old| share(answer, &old.name).is_some());
@@ -59,6 +63,29 @@ impl Planner<'_> {
             }
         }
         clusters
+    }
+
+    /// What stays with its data still takes the size that its template asks for.
+    fn scale_in_place(&self, clusters: &mut [TargetCluster]) {
+        let spec = &self.facts.binding.spec;
+        let mut missing = i64::from(spec.replicas) - clusters.iter().map(|it| i64::from(it.replicas)).sum::<i64>();
+        let is_whole = missing == 0 || clusters.iter().all(|target| target.replicas == spec.replicas);
+        if is_whole || spec.graceful_eviction_tasks.iter().any(|task| task.reason == LEFT_RUNNING) {
+            return;
+        }
+        if spec.placement.as_ref().is_some_and(|placement| placement.strategy() == Strategy::Duplicated) {
+            return clusters.iter_mut().for_each(|target| target.replicas = spec.replicas);
+        }
+        // More go where the data is. Fewer are taken first from where there is none.
+        let mut order = Vec::from_iter(clusters.iter_mut().map(|it| (self.tying_volume(&it.name).is_some(), it)));
+        order.retain(|(is_tied, _)| *is_tied || missing < 0);
+        order.sort_by_key(|(is_tied, target)| (*is_tied, target.replicas));
+        let count = order.len() as i64;
+        for ((is_tied, target), left) in order.into_iter().zip((1..=count).rev()) {
+            let part = if is_tied { missing / left } else { missing }.max(-i64::from(target.replicas));
+            target.replicas += part as i32;
+            missing -= part;
+        }
     }
 
     /// A rebalance is over once it has been decided on, so that it does not hold up every later change.

@@ -5,7 +5,7 @@ use flotilla_api::karmada::binding::{GracefulEvictionTask, TargetCluster};
 use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, REBALANCED, RESCHEDULED, SCALED_DOWN};
 use flotilla_api::karmada::placement::Strategy;
 use flotilla_api::karmada::policy::{DIRECTLY, GRACEFULLY, VolumePolicy};
-use flotilla_api::karmada::removal::{Hold, Standing, Unjoin};
+use flotilla_api::karmada::removal::{Fate, Hold, Standing, Unjoin};
 use flotilla_api::time;
 use flotilla_scheduler::is_rebalance_due;
 
@@ -35,7 +35,8 @@ impl Planner<'_> {
                 task = self.left_running(task);
             }
             let matters = match (left, &copy) {
-                (None, copy) => is_eviction || copy.is_some(),
+                // One whose removal was begun, and then taken back, may still be running.
+                (None, copy) => is_eviction || copy.is_some() || task.is_direct() && self.is_awaited(&old.name),
                 (Some(left), Some(copy)) => {
                     is_move && !task.is_direct() && copy.vitals.ready.map_or(copy.works(), |ready| ready > left)
                 }
@@ -60,6 +61,10 @@ impl Planner<'_> {
             }
         }
         tasks
+    }
+
+    fn is_awaited(&self, cluster: &str) -> bool {
+        self.facts.copies.copy(cluster).is_some_and(|copy| copy.ending == Some(Fate::DeleteAndAwait))
     }
 
     fn reason(&self, is_move: bool) -> &'static str {

@@ -468,3 +468,62 @@ fn a_workload_goes_back_only_if_it_opted_in_and_its_cluster_has_stayed_fit() {
         assert_eq!((world.after(0), world.binding.metadata.annotations.get(HOME)), (back.into(), None));
     }
 }
+
+#[test]
+fn a_workload_that_stays_with_its_volume_can_still_be_scaled() {
+    for (from, to, sizes) in [
+        (one_of(&["a"]), one_of(&["c"]), [(9, "a=9"), (0, "a=0"), (1, "a=1")]),
+        (divided(&["a", "b"]), divided(&["c"]), [(9, "a=6 b=3"), (5, "a=5 b=0"), (1, "a=1 b=0")]),
+    ] {
+        let mut world = World::new(from, json!(null));
+        world.volumes.push("a");
+        world.place(to);
+        for (replicas, shares) in sizes {
+            world.binding.spec.replicas = replicas;
+            assert_eq!(world.after(0), format!("{shares} VolumeBound"));
+        }
+    }
+}
+
+#[test]
+fn a_copy_of_which_no_controller_has_spoken_replaces_none_that_is_ready() {
+    use flotilla_api::karmada::work::Testimony;
+    let mut world = World::new(one_of(&["a"]), json!(null));
+    world.vitals("a").testimony = Testimony::Readiness;
+    world.place(one_of(&["b"]));
+    world.after(0);
+    world.report("b", true);
+    assert_eq!(world.after(9999), "b=6 (a) ReplacementUnhealthy");
+    world.vitals("b").testimony = Testimony::Readiness;
+    assert_eq!(world.after(0), "b=6");
+}
+
+#[test]
+fn a_copy_that_ran_before_does_not_stand_in_for_a_replacement() {
+    let mut world = World::new(duplicated(&["a", "b"]), json!(null));
+    world.binding.spec.replicas = 0;
+    world.after(0);
+    ["a", "b"].into_iter().for_each(|cluster| world.vitals(cluster).ready = Some(3));
+    world.place(duplicated(&["b", "c"]));
+    world.after(0);
+    world.report("c", false);
+    assert_eq!(world.after(9999), "b=0 c=0 (a) ReplacementUnhealthy");
+}
+
+#[test]
+fn what_must_not_run_twice_is_awaited_through_an_undo_and_by_a_new_binding() {
+    let is_barred = |world: &World| crate::removal::bars_starts(&world.binding, &world.copies, &Config::default());
+    let mut world = World::new(one_of(&["a"]), json!({"cluster": {"purgeMode": "Directly"}}));
+    world.place(one_of(&["b"]));
+    world.after(0);
+    world.copies.get_mut("a").unwrap().ending = Some(flotilla_api::karmada::removal::Fate::DeleteAndAwait);
+    for (cluster, after) in [("a", "a=6"), ("b", "b=6 (a)")] {
+        world.place(one_of(&[cluster]));
+        assert_eq!(world.after(0), after);
+    }
+    assert!(is_barred(&world));
+    world.binding.spec.graceful_eviction_tasks.clear();
+    assert!(!is_barred(&world), "a person has said that it no longer runs");
+    world.binding.metadata.labels.insert("resourcebinding.karmada.io/permanent-id".into(), "new".into());
+    assert!(is_barred(&world));
+}

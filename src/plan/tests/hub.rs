@@ -67,6 +67,7 @@ impl Sim {
             is_finished: status["finished"] == true && planted != Some(Rule::FinishedStaysFinished),
             is_autoscaled: manifest.name() == "autoscaled" && planted != Some(Rule::ReadyReplicasHold),
             has_old_pods: false,
+            ..Vitals::default()
         };
         let clock = Clock::new(Timestamp::UNIX_EPOCH, Timestamp::UNIX_EPOCH);
         let hub = Hub {

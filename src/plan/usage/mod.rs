@@ -89,8 +89,9 @@ impl Usage {
     pub fn needed_by(&self, name: &str) -> BTreeSet<&str> {
         let Some((name, _)) = self.profiles.get_key_value(name) else { return BTreeSet::new() };
         let (mut found, mut next) = (BTreeSet::from([&**name]), vec![&**name]);
+        let mut expanded = HashSet::new();
         while let Some(user) = next.pop().map(|user| &self.profiles[user]) {
-            for want in &user.wants {
+            for want in user.wants.iter().filter(|want| !want.is_shared() || expanded.insert(&want.key)) {
                 let offered = self.offered_by.get(&want.key).into_iter().flatten().map(|name| &**name);
                 let used = offered.filter(|used| user.meets(want, &self.profiles[*used]));
                 next.extend(used.filter(|used| found.insert(used)));
@@ -101,7 +102,8 @@ impl Usage {
     }
 
     fn named_by_a_peer<'a>(&'a self, name: &'a str) -> Option<Vec<&'a str>> {
-        let mut users = self.users(name).filter(|(user, tie)| *tie == Tie::Names && *user != name);
+        let mut users =
+            self.users(name, |offer| offer.tie == Tie::Names).filter(|(user, tie)| *tie == Tie::Names && *user != name);
         let is_mutual = |user: &'a str| self.search(user, |_| true, |other| other == name).is_some();
         let is_peer = |user: &str| self.profiles[user].role == self.profiles[name].role;
         users.find(|(user, _)| is_peer(user) && !is_mutual(user)).map(|(user, _)| vec![user])
@@ -115,8 +117,10 @@ impl Usage {
         is_root: impl Fn(&str) -> bool,
     ) -> Option<Vec<&'a str>> {
         let (mut seen, mut next) = (HashSet::from([name]), VecDeque::from([(name, Vec::new())]));
+        let mut expanded = HashSet::new();
         while let Some((used, below)) = next.pop_front() {
-            for (user, _) in self.users(used).filter(|(user, tie)| follows(*tie) && seen.insert(user)) {
+            let is_new = |offer: &'a Link| follows(offer.tie) && (!offer.is_shared() || expanded.insert(&offer.key));
+            for (user, _) in self.users(used, is_new).filter(|(user, tie)| follows(*tie) && seen.insert(user)) {
                 let chain = [&[user], &below[..]].concat();
                 if is_root(user) {
                     return Some(chain);
@@ -131,9 +135,13 @@ impl Usage {
     }
 
     /// Last names first: they tend to leave last, and so to be waited for only once.
-    fn users<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a str, Tie)> {
+    fn users<'a>(
+        &'a self,
+        name: &'a str,
+        mut by: impl FnMut(&'a Link) -> bool,
+    ) -> impl Iterator<Item = (&'a str, Tie)> {
         let used = &self.profiles[name];
-        used.offers.iter().flat_map(move |offer| {
+        used.offers.iter().filter(move |offer| by(offer)).flat_map(move |offer| {
             let users = self.wanted_by.get(&offer.key).into_iter().flat_map(|names| names.iter().rev());
             users.filter_map(move |name| {
                 let user = &self.profiles[name];

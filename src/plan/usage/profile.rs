@@ -39,6 +39,13 @@ pub(super) struct Link {
     selector: Option<LabelSelector>,
 }
 
+impl Link {
+    /// Whether it ties all that want it to all that offer it, so that a search need follow it only once.
+    pub fn is_shared(&self) -> bool {
+        self.key.starts_with("policy ")
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub(super) title: String,

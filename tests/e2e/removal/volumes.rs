@@ -85,3 +85,26 @@ fn a_drain_leaves_a_stateful_sets_claims_even_if_they_are_to_go_with_it() {
     run(&s, &format!("prune -n {} -C cluster-1 data-db-0 --delete-copies --yes", s.ns)).ok();
     assert!(!lives(one, &data) && lives(two, &data));
 }
+
+#[test]
+fn claims_that_were_left_behind_are_not_pruned_from_under_a_set_that_has_come_back() {
+    let s = Scene::new(Backend::Embedded);
+    let [one, two] = &*s.members;
+    let mut db = merged(s.deployment("db", 1), json!({"kind": "StatefulSet"}));
+    db["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim(&s, "")["spec"]}]);
+    let policy = s.propagate(&[&db], merged(on(&["cluster-1"]), json!({"volumePolicy": "LeaveBehind"})));
+    runs(&s, &db, 1);
+    let data = arrives(one, &claim(&s, "data-db-0"), |_| true);
+    place(&s, &policy, &["cluster-2"]);
+    leaves(one, &db);
+    place(&s, &policy, &["cluster-1"]);
+    leaves(two, &db);
+
+    s.hub.delete(&path_of(&policy));
+    arrives(&s.hub, &s.binding(&db), |it| it["metadata"]["labels"]["flotilla.io/orphaned"] == "true");
+    s.hub.delete(&path_of(&s.binding(&db)));
+    arrives(one, &db, |it| it["metadata"]["labels"]["karmada.io/managed"].is_null());
+    removals_become(&s, &["LeftBehind cluster-2 PersistentVolumeClaim/data-db-0"]);
+    run(&s, &format!("prune -n {} --delete-copies --yes", s.ns)).ok();
+    assert!(lives(one, &data) && !lives(two, &data));
+}

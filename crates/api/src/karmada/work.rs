@@ -12,6 +12,8 @@ use crate::object::ObjectMeta;
 
 /// The condition that says whether the member took the manifests.
 pub const APPLIED: &str = "Applied";
+/// The condition of a Work whose copy has run its course and has been cleared away.
+pub const ENDED: &str = "Ended";
 /// Where drift is not mended, the condition that names the fields which differ. A binding has it too.
 pub const DRIFTED: &str = "Drifted";
 /// On a Work: the replicas that it was rendered with, before any override. Its health is for that many.
@@ -92,6 +94,17 @@ pub struct Vitals {
     pub is_autoscaled: bool,
     /// Whether pods of an earlier manifest may still run.
     pub has_old_pods: bool,
+    pub testimony: Testimony,
+}
+
+/// How much its controller has said of a copy whose kind is not built in. Silence passes for health, so a copy can only
+/// take over from one that has said no more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Testimony {
+    #[default]
+    Nothing,
+    AStatus,
+    Readiness,
 }
 
 impl Work {
