@@ -11,7 +11,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flotilla::client::{Client, collection_path, load_config};
+use flotilla_client::{Client, collection_path, load_config};
 use serde_json::{Value, json};
 
 use self::common::{HOSTS, LOADS, ORIGIN_PORT, Server, binary, compare, origin, scratch, start_nginx};

@@ -5,11 +5,11 @@
 use std::sync::{Arc, LazyLock};
 
 use divan::{Bencher, black_box};
-use flotilla::api::karmada::binding::{ResourceBinding, ResourceBindingSpec};
-use flotilla::api::karmada::cluster::Cluster;
-use flotilla::api::karmada::demand::{Assumed, Demand};
-use flotilla::estimator::{Inventory, Part};
-use flotilla::scheduler::{Fleet, schedule};
+use flotilla_agent::estimator::{Inventory, Part};
+use flotilla_api::karmada::binding::{ResourceBinding, ResourceBindingSpec};
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::demand::{Assumed, Demand};
+use flotilla_scheduler::{Fleet, schedule};
 use serde_json::{Value, from_value, json};
 
 #[global_allocator]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
-use flotilla::client::load_config;
+use flotilla_client::load_config;
 use kube::client::ConfigExt;
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flotilla::client::{Event, collection_path};
+use flotilla_client::{Event, collection_path};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};

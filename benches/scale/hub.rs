@@ -8,8 +8,8 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use flotilla::api::json::Json;
-use flotilla::client::{Client, JSON, collection_path, load_config, object_path};
+use flotilla_api::json::Json;
+use flotilla_client::{Client, JSON, collection_path, load_config, object_path};
 use http::Request;
 use http::header::CONTENT_TYPE;
 use serde_json::Value;

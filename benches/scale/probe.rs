@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use flotilla::client::{MERGE_PATCH, object_path};
+use flotilla_client::{MERGE_PATCH, object_path};
 use futures::FutureExt;
 use serde_json::json;
 

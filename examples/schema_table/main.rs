@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! cargo run --example schema_table -- "$(which kube-apiserver)" > kubernetes.table
-//! mv kubernetes.table crates/api/src/schema/
+//! mv kubernetes.table src/api/schema/
 //! ```
 
 mod go;
@@ -14,9 +14,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Map, Value};
-
 use go::{Kind, Type};
+use serde_json::{Map, Value};
 
 /// The kinds to describe. The types that they contain come along.
 const KINDS: &[(&str, &str)] = &[

@@ -5,14 +5,14 @@
 
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
 use serde_json::{Value, json};
 
 use super::apply::{Outcome, Turn};
 use super::difference::{differences, summary};
 use super::mark::{self, FIELD_MANAGER};
 use super::{Agent, Hub};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
 
 /// An object that is not ours is not watched, so only asking shows when it has gone.
 pub const RECHECK_FOREIGN: Duration = Duration::from_secs(10);

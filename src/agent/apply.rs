@@ -5,6 +5,15 @@
 
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::{self, Json};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::policy::DriftPolicy;
+use flotilla_api::karmada::work::{APPLIED, Work};
+use flotilla_api::object::Object;
+use flotilla_api::well_known::CONFLICT_RESOLUTION;
+use flotilla_api::{condition, digest};
+use flotilla_client::MERGE_PATCH;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -13,15 +22,6 @@ use super::copies::{Address, Known, News, Settled, Sighting};
 use super::difference::{differences, summary};
 use super::mark::{self, KEEP, Mark};
 use super::{Agent, Hub, adopt, drift, send};
-use crate::api::error::ApiError;
-use crate::api::json::{self, Json};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::policy::DriftPolicy;
-use crate::api::karmada::work::{APPLIED, Work};
-use crate::api::object::Object;
-use crate::api::well_known::CONFLICT_RESOLUTION;
-use crate::api::{condition, digest};
-use crate::client::MERGE_PATCH;
 
 /// The same manifest will be just as invalid next time, unless the member itself changes.
 const RETRY_INVALID: Duration = Duration::from_secs(300);

@@ -7,6 +7,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use flotilla_api::error::ApiError;
+use flotilla_api::json::{self, Json};
+use flotilla_api::karmada::policy::DriftPolicy;
+use flotilla_api::well_known::MANAGED_LABEL;
+use flotilla_client::{self as client, Client, Event};
+use flotilla_interpreter::ANY_KIND;
+use flotilla_queue::Queue;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -14,13 +21,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::discovery::Api;
 use super::mark;
-use crate::api::error::ApiError;
-use crate::api::json::{self, Json};
-use crate::api::karmada::policy::DriftPolicy;
-use crate::api::well_known::MANAGED_LABEL;
-use crate::client::{self, Client, Event};
-use crate::interpreter::ANY_KIND;
-use crate::queue::Queue;
 
 /// A page is held whole until each of its copies has had its turn, and twice while it is read.
 const PAGE_SIZE: usize = 100;

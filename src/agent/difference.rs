@@ -5,16 +5,16 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::schema;
+use flotilla_api::well_known::without_control_plane_marks;
+use flotilla_interpreter::Interpreter;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::drift::covers;
 use super::mark::FIELD_MANAGER;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::schema;
-use crate::api::well_known::without_control_plane_marks;
-use crate::interpreter::Interpreter;
 
 const HIDDEN: &str = "(hidden)";
 const FIELDS_IN_SUMMARY: usize = 5;

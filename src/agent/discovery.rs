@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::{APIEnablement, APIResource};
+use flotilla_api::resource::group_and_version;
+use flotilla_client::{self as client, Client};
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, Request, StatusCode};
 use serde_json::Value;
-
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::cluster::{APIEnablement, APIResource};
-use crate::api::resource::group_and_version;
-use crate::client::{self, Client};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 /// For one version, since an aggregated server that is down must not hold up the check.
@@ -208,8 +207,9 @@ impl Root {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     #[test]
     fn a_kind_counts_as_absent_only_when_its_whole_group_has_answered() {

@@ -2,13 +2,12 @@
 //!
 //! A false alarm costs one apply that changes nothing, so the checks lean that way.
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::json::Json;
+use flotilla_api::karmada::policy::DriftPolicy;
+use flotilla_api::karmada::work::{DRIFTED, Work};
+use flotilla_api::{digest, schema};
 use serde_json::Value;
-
-use crate::api::condition::{self, Condition};
-use crate::api::json::Json;
-use crate::api::karmada::policy::DriftPolicy;
-use crate::api::karmada::work::{DRIFTED, Work};
-use crate::api::{digest, schema};
 
 /// Like [`covers`], for a whole object. An override or a script may write what a server stores differently, such as a
 /// zero that it leaves out or a quantity that it respells.
@@ -62,8 +61,9 @@ pub fn leaves_missing(work: &Work) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     #[test]
     fn what_a_member_fills_in_is_no_drift_but_a_changed_value_or_list_is() {

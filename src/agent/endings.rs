@@ -5,11 +5,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use flotilla_api::object::Object;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::copies::Address;
-use crate::api::object::Object;
 
 /// By the Work's UID, and then by the copy's path. Clones share their content, so it can outlast an agent.
 #[derive(Clone, Default)]

@@ -5,13 +5,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::{Cluster, ClusterStatus, READY};
+use flotilla_client::{self as client, within};
+
 use super::thresholds::Streak;
 use super::{Agent, Hub};
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::cluster::{Cluster, ClusterStatus, READY};
-use crate::client::{self, within};
 
 const PERIOD: Duration = Duration::from_secs(10);
 /// While the member is away, its nodes have not been counted yet, or it is about to serve a new kind.

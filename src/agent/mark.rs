@@ -1,12 +1,12 @@
 //! What a copy carries to say whose it is, and which version of its Work it holds.
 
+use flotilla_api::json::Json;
+use flotilla_api::key::{ObjectKey, Revision};
+pub use flotilla_api::well_known::WORK_NAME;
+use flotilla_api::well_known::{MANAGED_LABEL, WORK_NAMESPACE, is_control_plane_mark};
 use serde_json::{Value, json};
 
 use super::drift;
-use crate::api::json::Json;
-use crate::api::key::{ObjectKey, Revision};
-pub use crate::api::well_known::WORK_NAME;
-use crate::api::well_known::{MANAGED_LABEL, WORK_NAMESPACE, is_control_plane_mark};
 
 /// `HUB/REVISION/DIGEST`: the hub's ID, the Work's revision, and the digest of the manifest.
 pub const APPLIED: &str = "flotilla.io/applied";
@@ -68,8 +68,9 @@ pub fn preconditions(live: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::well_known::WORKS;
+
     use super::*;
-    use crate::api::well_known::WORKS;
 
     #[test]
     fn a_mark_holds_for_one_hub_and_one_work_until_it_is_removed() {

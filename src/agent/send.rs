@@ -3,14 +3,14 @@
 //! Kubernetes stores a list with a repeated key, such as an environment variable that is set twice, but refuses to
 //! merge one. Both ways are conditional: on the version of `live`, or on there being no object.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_client::{self as client, APPLY_PATCH, Client, JSON};
 use http::Method;
 use serde_json::Value;
 
 use super::copies::Address;
 use super::mark::{self, FIELD_MANAGER};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::client::{self, APPLY_PATCH, Client, JSON};
 
 const CANNOT_MERGE: &str = "duplicate entries for key";
 

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
+use flotilla_api::object::Object;
 use serde::Deserialize;
-
-use crate::api::object::Object;
 
 /// Reads only the way to the first manifest's namespace.
 pub(super) fn namespace_of(work: &Object) -> Option<Arc<str>> {

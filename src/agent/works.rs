@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::work::{APPLIED, ENDED, Health, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
+use flotilla_api::resource::group_and_version;
+use flotilla_api::time;
+use flotilla_client as client;
 use serde_json::Value;
 
 use super::apply::{Outcome, Turn};
 use super::copies::Address;
 use super::{Agent, Hub, drift, exports};
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::work::{APPLIED, ENDED, Health, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
-use crate::api::resource::group_and_version;
-use crate::api::time;
-use crate::client;
 
 const DISPATCHING: &str = "Dispatching";
 /// For so long a new Work may wait for its namespace or its CRD without that being news.
@@ -47,7 +47,7 @@ impl<H: Hub> Agent<H> {
         outcome
     }
 
-    async fn deliver(&self, object: &Arc<crate::api::object::Object>, work: &Work) -> Result<(), ApiError> {
+    async fn deliver(&self, object: &Arc<flotilla_api::object::Object>, work: &Work) -> Result<(), ApiError> {
         let (mut status, mut refusal, mut failure, mut settled) = (work.status.clone(), None, None, Vec::new());
         status.manifest_statuses.retain(|one| (one.identifier.ordinal as usize) < work.spec.workload.manifests.len());
         let mut unread = None;

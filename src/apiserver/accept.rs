@@ -1,10 +1,10 @@
 //! Content negotiation: the first form in a request's `Accept` header that the server can give.
 
+use flotilla_api::error::ApiError;
 use http::HeaderMap;
 use http::header::ACCEPT;
 
 use super::query::Query;
-use crate::api::error::ApiError;
 
 /// The API version of tables and of metadata.
 pub const META: &str = "meta.k8s.io/v1";
@@ -90,7 +90,8 @@ mod tests {
 
     #[test]
     fn the_first_form_that_is_on_offer_wins() {
-        use {Encoding::*, Form::*};
+        use Encoding::*;
+        use Form::*;
         let cases = [
             ("", Some((Json, Plain))),
             ("application/vnd.kubernetes.protobuf, */*", Some((Json, Plain))),

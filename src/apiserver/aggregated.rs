@@ -1,10 +1,11 @@
 //! API versions that other servers serve: their requests are passed on.
 
+use flotilla_api::error::ApiError;
+
 use super::ApiServer;
 use super::action::Target;
 use super::pipeline::Request;
 use super::response::{self, Response};
-use crate::api::error::ApiError;
 
 /// `None` if the request is ours to answer.
 pub(super) async fn forward(server: &ApiServer, request: &Request) -> Option<Result<Response, ApiError>> {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use flotilla_api::codec::{self, Decoded};
+use flotilla_api::error::ApiError;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
 use super::pipeline::Request;
-use crate::api::codec::{self, Decoded};
-use crate::api::error::ApiError;
 
 const LIMIT: usize = 3 << 20;
 /// The limit on writes in flight is enough to bound the bodies up to this size.

@@ -2,14 +2,14 @@
 //!
 //! The hub's RBAC decides who gets through, and the member's own what they may do there.
 
+use flotilla_api::error::ApiError;
+use flotilla_client::relay;
 use http::header::{COOKIE, SET_COOKIE, UPGRADE};
 
 use super::ApiServer;
 use super::action::{Action, ResourceTarget, Target};
 use super::pipeline::Request;
 use super::response::{self, Response};
-use crate::api::error::ApiError;
-use crate::client::relay;
 
 const CLUSTERS: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/";
 /// What exec, attach and port-forward speak. After any other upgrade, a connection might go on taking requests.

@@ -6,6 +6,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::enrolment::{
+    AGENTS, Application, Issued, REGISTER_PATH, REGISTRATION, REGISTRATION_PREFIX, RESERVATION_PREFIX, Renewal,
+    USER_PREFIX, Welcome,
+};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::object::Object;
+use flotilla_api::user::User;
+use flotilla_api::well_known::{CLUSTERS, NAMESPACES, SECRETS, execution_namespace};
+use flotilla_pki::{MASTERS, SigningRequest, Subject, Usage};
+use flotilla_store::registry::{self, Change, Registry, Target};
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -14,17 +25,6 @@ use super::ApiServer;
 use super::accept::Encoding;
 use super::pipeline::Request;
 use super::response::{self, Response};
-use crate::api::enrolment::{
-    AGENTS, Application, Issued, REGISTER_PATH, REGISTRATION, REGISTRATION_PREFIX, RESERVATION_PREFIX, Renewal,
-    USER_PREFIX, Welcome,
-};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::object::Object;
-use crate::api::user::User;
-use crate::api::well_known::{CLUSTERS, NAMESPACES, SECRETS, execution_namespace};
-use crate::pki::{MASTERS, SigningRequest, Subject, Usage};
-use crate::registry::{self, Change, Registry, Target};
 
 const LIFETIME: Duration = Duration::from_hours(365 * 24);
 const TRIES: u32 = 20;

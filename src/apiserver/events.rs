@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use flotilla_api::error::ApiError;
 use futures::stream;
 use serde_json::Value;
 
 use super::ApiServer;
 use super::query::Query;
 use super::response::{self, JSON, Response};
-use crate::api::error::ApiError;
 
 /// On the bookmark that follows the objects that existed at the start.
 pub const INITIAL_END: &str = "k8s.io/initial-events-end";

@@ -6,6 +6,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
 use http::StatusCode;
 use serde_json::json;
 
@@ -14,7 +15,6 @@ use super::accept::Encoding;
 use super::action::Target;
 use super::pipeline::Request;
 use super::response::{self, Response, TEXT};
-use crate::api::error::ApiError;
 
 /// The release of Kubernetes whose API is served.
 const MINOR_VERSION: &str = "34";

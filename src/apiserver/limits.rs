@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::user::User;
 use parking_lot::Mutex;
 
 use super::action::Action;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::user::User;
 
 const MAX_WATCHES: usize = 30_000;
 const MAX_BODY_BYTES: usize = 48 << 20;
@@ -139,7 +139,7 @@ mod tests {
     use std::collections::VecDeque;
 
     use super::*;
-    use crate::apiserver::action::ResourceTarget;
+    use crate::action::ResourceTarget;
 
     fn admit(limits: &Limits, user: &str, verb: &'static str, namespace: &str) -> Option<Slot> {
         let user = User { username: user.into(), ..User::default() };

@@ -3,6 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use flotilla_api::resource::Catalog;
+use flotilla_metrics::{self as metrics, Counted, Label, register};
+use flotilla_store::Cache;
 use http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -11,9 +14,6 @@ use prometheus_client::metrics::histogram::Histogram;
 
 use super::action::{Action, Target};
 use super::response::{self, Response};
-use crate::api::resource::Catalog;
-use crate::metrics::{self, Counted, Label, register};
-use crate::store::Cache;
 
 type Labels = [(&'static str, String); 3];
 type Code = [(&'static str, u16); 1];

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use flotilla_api::error::ApiError;
+use flotilla_api::openapi;
+use flotilla_api::resource::Catalog;
 use http::StatusCode;
 use http::header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH};
 use tokio::sync::Mutex;
 
 use super::pipeline::Request;
 use super::response::{self, JSON, Response};
-use crate::api::error::ApiError;
-use crate::api::openapi;
-use crate::api::resource::Catalog;
 
 #[derive(Default)]
 pub(super) struct Documents(Mutex<Built>);

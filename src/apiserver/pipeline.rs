@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flotilla_api::enrolment::{AGENT_PATH, REGISTER_PATH};
+use flotilla_api::error::ApiError;
+use flotilla_api::user::User;
 use http::header::HeaderName;
 use http::request::Parts;
 use hyper::body::Incoming;
@@ -16,9 +19,6 @@ use super::response::{self, Response};
 use super::{
     ApiServer, access, aggregated, backup, body, cluster_proxy, discovery, health, metrics, resources, search, tunnel,
 };
-use crate::api::enrolment::{AGENT_PATH, REGISTER_PATH};
-use crate::api::error::ApiError;
-use crate::api::user::User;
 
 /// For reading the body and making the head of the reply. The stream of a watch or a list is not cut.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use crate::api::error::ApiError;
-use crate::api::selector::FieldSelector;
+use flotilla_api::error::ApiError;
+use flotilla_api::selector::FieldSelector;
 
 #[derive(Debug, Default)]
 pub struct Query(Vec<(String, String)>);

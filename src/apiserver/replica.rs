@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_api::error::ApiError;
+use flotilla_store as store;
 use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,8 +12,6 @@ use serde_json::json;
 use super::accept::Encoding;
 use super::response::{self, Response};
 use super::{ApiServer, health};
-use crate::api::error::ApiError;
-use crate::store;
 
 pub const PATH: &str = "/flotilla/replica";
 

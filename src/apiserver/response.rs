@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::io;
 
 use bytes::Bytes;
+use flotilla_api::codec;
+use flotilla_api::error::ApiError;
 use futures::{Stream, StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
@@ -14,8 +16,6 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::accept::Encoding;
-use crate::api::codec;
-use crate::api::error::ApiError;
 
 pub type Response = http::Response<Body>;
 pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, io::Error>>;

@@ -6,6 +6,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use flotilla_api::enrolment::USER_PREFIX;
+use flotilla_api::error::ApiError;
+use flotilla_api::user::User;
+use flotilla_client::relay;
+use flotilla_client::tunnel::PROTOCOL;
+use flotilla_members::RELAY_PATH;
+use flotilla_pki::{ADMIN_USER, MASTERS};
 use http::header::UPGRADE;
 use http::{Method, StatusCode};
 use hyper::upgrade::OnUpgrade;
@@ -16,13 +23,6 @@ use super::listener::Peer;
 use super::pipeline::Request;
 use super::response::{self, Response};
 use super::{ApiServer, cluster_proxy};
-use crate::api::enrolment::USER_PREFIX;
-use crate::api::error::ApiError;
-use crate::api::user::User;
-use crate::client::relay;
-use crate::client::tunnel::PROTOCOL;
-use crate::members::RELAY_PATH;
-use crate::pki::{ADMIN_USER, MASTERS};
 
 /// `None` if the request is for something else.
 pub(super) async fn answer(server: &ApiServer, request: &Request, peer: &Peer) -> Option<Result<Response, ApiError>> {
@@ -83,6 +83,6 @@ fn switched() -> Response {
 fn own_address(peer: &Peer) -> String {
     let local = SocketAddr::new(peer.local.ip().to_canonical(), peer.local.port());
     // Unless that was a balancer on this very machine.
-    let by_name = (local.ip().is_loopback() && peer.listener.ip().is_unspecified()).then(crate::pki::host_name);
+    let by_name = (local.ip().is_loopback() && peer.listener.ip().is_unspecified()).then(flotilla_pki::host_name);
     by_name.filter(|host| !host.is_empty()).map_or_else(|| local.to_string(), |host| format!("{host}:{}", local.port()))
 }

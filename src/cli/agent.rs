@@ -4,11 +4,11 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use flotilla_agent::pull::{self, Storage};
+use flotilla_client::{Client, load_config};
 
 use super::termination;
 use super::thresholds::ThresholdFlags;
-use crate::client::{Client, load_config};
-use crate::pull::{self, Storage};
 
 /// Keep a pull-mode member in step with its hub, over outbound connections only. Run `flotilla register` first
 #[derive(clap::Args)]

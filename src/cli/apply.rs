@@ -5,24 +5,24 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_agent::Apis;
+use flotilla_api::digest;
+use flotilla_api::json::Json;
+use flotilla_api::key::Collection;
+use flotilla_api::resource::group_and_version;
+use flotilla_client::{APPLY_PATCH, Client, object_path};
+use flotilla_ops::adoption::title;
+use flotilla_ops::apply::apply_query;
+use flotilla_ops::membership::{self, CLUSTERS};
+use flotilla_ops::neat;
+use flotilla_plan::bind::claim;
+use flotilla_plan::scope;
 use serde_json::{Value, json};
 
-use super::adoption::title;
 use super::console::{note, say};
 use super::hub::HubFlags;
-use super::membership::{self, CLUSTERS};
-use super::{manifests, neat};
-use crate::agent::Apis;
-use crate::api::digest;
-use crate::api::json::Json;
-use crate::api::key::Collection;
-use crate::api::resource::group_and_version;
-use crate::client::{APPLY_PATCH, Client, object_path};
-use crate::controllers::binder::claim;
-use crate::controllers::scope;
+use super::manifests;
 
-/// kubectl's own, so that `kubectl apply --server-side` carries on from here without conflicts.
-pub const FIELD_MANAGER: &str = "kubectl";
 const POLICY_API: &str = "policy.karmada.io/v1alpha1";
 /// Other objects need these to be there, or would travel on other terms without them.
 const FIRST: [&str; 8] = [
@@ -99,13 +99,6 @@ pub async fn run(args: Args) -> Result<()> {
     }
     ensure!(failures.is_empty(), "these were not applied:{failures}");
     Ok(())
-}
-
-pub fn apply_query(dry_run: bool) -> String {
-    format!(
-        "fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{}",
-        if dry_run { "&dryRun=All" } else { "" }
-    )
 }
 
 impl Applier {

@@ -3,19 +3,19 @@
 //! It approves the removals that it has shown, and none that began later.
 
 use anyhow::{Context, Result, ensure};
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::removal::{APPROVED, RESTORED, Standing};
+use flotilla_client::{Client, MERGE_PATCH};
+use flotilla_ops::diff;
+use flotilla_ops::forecast::removals::{clusters, works};
+use flotilla_ops::membership::{self, CLUSTERS};
+use flotilla_ops::removals::{Scope, Survey, entries};
+use flotilla_ops::text::counted;
+use flotilla_plan::brake::is_sweeping;
 use serde_json::json;
 
 use super::console::{Consent, note, say};
-use super::diff;
-use super::forecast::removals::{clusters, works};
 use super::hub::HubFlags;
-use super::membership::{self, CLUSTERS};
-use super::output::counted;
-use super::removals::survey::{Scope, Survey, entries};
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::removal::{APPROVED, RESTORED, Standing};
-use crate::client::{Client, MERGE_PATCH};
-use crate::plan::brake::is_sweeping;
 
 /// Show what the brake or a restore holds back in some clusters, and let the hub go on there
 #[derive(clap::Args)]

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use flotilla_store::Backup;
 
 use super::hub::HubFlags;
-use crate::store::Backup;
 
 /// Save every object of a running hub to a file
 #[derive(clap::Args)]

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
+use flotilla_api::time;
+use flotilla_ops::text::table;
+use flotilla_pki::maintenance::{self, Change, Summary};
+use flotilla_pki::{self as pki, AltName, ServerUrl};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::duration;
-use super::output::{Format, table};
+use super::output::Format;
 use super::values::DataDir;
-use crate::api::time;
-use crate::pki::maintenance::{self, Change, Summary};
-use crate::pki::{self, AltName, ServerUrl};
 
 /// List, renew and extend this node's certificates, or replace its CA. None needs a restart
 #[derive(clap::Args)]

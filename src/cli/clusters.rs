@@ -4,19 +4,19 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::selector::is_dns_subdomain;
+use flotilla_client::{Chunks, Client, escape};
+use flotilla_ops::membership::CLUSTERS;
+use flotilla_ops::text::printable;
+use flotilla_search::{Form, Item, Listing, Missing, Reach, SOURCE, Search, Source};
 use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::get::kinds::Kind;
 use super::hub::HubFlags;
-use super::membership::CLUSTERS;
-use super::output::printable;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::selector::is_dns_subdomain;
-use crate::client::{Chunks, Client, escape};
-use crate::search::{Form, Item, Listing, Missing, Reach, SOURCE, Search, Source};
 
 /// Stands for the hub among clusters, as in karmadactl. No cluster's name has a capital.
 pub const HUB: &str = "Karmada";

@@ -3,15 +3,16 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::json::Json;
+use flotilla_api::selector;
+use flotilla_client::{Client, escape, object_path};
+use flotilla_ops::naming::selections;
+use flotilla_search::{Form, Search, Source};
 use serde_json::Value;
 
 use super::clusters::{self, Clusters, Place, cluster_of, proxied};
 use super::get::kinds;
 use super::hub::HubFlags;
-use crate::api::json::Json;
-use crate::api::selector;
-use crate::client::{Client, escape, object_path};
-use crate::search::{Form, Search, Source};
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
@@ -33,7 +34,7 @@ impl Container {
     /// The hub, and its path for a subresource of the pod. The query names the container, and can be added to.
     pub async fn locate(&self, hub: &HubFlags, subresource: &str) -> Result<(Client, String)> {
         let words = [if self.target.contains('/') { self.target.clone() } else { format!("pod/{}", self.target) }];
-        let (word, name) = kinds::selections(&words)?[0];
+        let (word, name) = selections(&words)?[0];
         let clusters = Clusters::connect(hub, self.place.namespace.as_deref()).await?;
         let wanted = self.place.cluster.as_slice();
         let kind = kinds::resolve(&clusters, word, wanted).await?.remove(0);

@@ -6,17 +6,18 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use flotilla_api::codec;
+use flotilla_api::json::Json;
+use flotilla_api::resource::{Catalog, Origin};
+use flotilla_api::well_known::ACCOUNT_NAMESPACE;
+use flotilla_client::{Client, object_path};
+use flotilla_ops::membership::{Placed, poll};
+use flotilla_ops::text::{export_line, quoted, table};
 use serde_json::Value;
 
 use super::hub::HubFlags;
-use super::membership::{MemberFlags, Placed, poll};
-use super::output::{export_line, quoted, table};
+use super::member::MemberFlags;
 use super::{dashboard, join, termination};
-use crate::api::codec;
-use crate::api::json::Json;
-use crate::api::resource::{Catalog, Origin};
-use crate::api::well_known::ACCOUNT_NAMESPACE;
-use crate::client::{Client, object_path};
 use crate::server::{Config, Server};
 
 const EXAMPLE: &str = include_str!("../../examples/shop.yaml");

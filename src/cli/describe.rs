@@ -6,16 +6,17 @@ use std::io::{self, Write};
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use flotilla_api::json::Json;
+use flotilla_api::json_path::as_text;
+use flotilla_ops::naming::selections;
+use flotilla_ops::text::{aligned, printable};
+use flotilla_search::{Form, SOURCE, Search, Source};
 use serde_json::Value;
 
 use super::clusters::{self, Clusters, HUB, Place, cluster_of};
 use super::get::kinds::{self, Kind};
 use super::get::print::pairs;
 use super::hub::HubFlags;
-use super::output::{aligned, printable};
-use crate::api::json::Json;
-use crate::api::json_path::as_text;
-use crate::search::{Form, SOURCE, Search, Source};
 
 /// It repeats the object, and for a Secret that includes the data.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -45,7 +46,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let selections = kinds::selections(&args.words)?;
+    let selections = selections(&args.words)?;
     let clusters = Clusters::connect(&args.hub, args.place.namespace.as_deref()).await?;
     let wanted = args.place.cluster.as_slice();
     let (mut missing, mut gap) = (Vec::new(), "");

@@ -7,26 +7,26 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use flotilla_api::condition;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::eviction::BLOCKED;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{Hold, LEAVE_VOLUMES};
+use flotilla_api::karmada::taint::{DRAIN, NO_EXECUTE, NO_SCHEDULE, Taint, UNSCHEDULABLE};
+use flotilla_api::karmada::work::Work;
+use flotilla_client::Client;
+use flotilla_ops::forecast::removals::{self, work_name, would};
+use flotilla_ops::text::printable;
+use flotilla_plan::forecast::forecast;
+use flotilla_plan::moves::{self, VOLUME_BOUND};
+use flotilla_plan::removal::Verdict;
+use flotilla_scheduler as scheduler;
 use tokio::time::Instant;
 
 use super::console::say;
 use super::duration;
-use super::forecast::removals::{self, work_name, would};
-use super::output::printable;
 use super::taint::{Target, apply};
-use crate::api::condition;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::eviction::BLOCKED;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{Hold, LEAVE_VOLUMES};
-use crate::api::karmada::taint::{DRAIN, NO_EXECUTE, NO_SCHEDULE, Taint, UNSCHEDULABLE};
-use crate::api::karmada::work::Work;
-use crate::client::Client;
-use crate::plan::forecast::forecast;
-use crate::plan::moves::{self, VOLUME_BOUND};
-use crate::plan::removal::Verdict;
-use crate::scheduler;
 
 const PERIOD: Duration = Duration::from_secs(1);
 

@@ -4,12 +4,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use flotilla_agent::estimator::Follower;
+use flotilla_agent::estimator::grpc::{Server, TlsFiles};
+use flotilla_client::{Client, load_config};
 use tokio::net::TcpListener;
 
 use super::{flag_file, termination};
-use crate::client::{Client, load_config};
-use crate::estimator::Follower;
-use crate::estimator::grpc::{Server, TlsFiles};
 
 /// Answer over gRPC how many replicas fit in one member, as karmada-scheduler-estimator does
 #[derive(clap::Args)]

@@ -11,12 +11,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command, ValueHint};
+use flotilla_api::codec;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
-
-use crate::api::codec;
 
 /// The id of the argument that names the file. Any command that declares it can be configured this way.
 pub const ID: &str = "flag_file";

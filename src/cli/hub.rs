@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::client::{Client, load_replicas};
+use flotilla_client::{Client, load_replicas};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Hub")]

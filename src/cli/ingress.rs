@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use flotilla_api::traffic;
+use flotilla_traffic::ingress::{self, Settings};
 use ipnet::IpNet;
 
 use super::hub::HubFlags;
 use super::{duration, termination};
-use crate::api::traffic;
-use crate::ingress::{self, Settings};
 
 const MAX_THREADS: u16 = 256;
 

@@ -5,10 +5,10 @@ use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use flotilla_ops::text::export_line;
+use flotilla_pki::{AltName, ServerUrl};
 
-use super::output::export_line;
 use crate::install::{Cluster, Init, Node, Origin, OuterEtcd, Ports};
-use crate::pki::{AltName, ServerUrl};
 
 /// Write a bundle for each node of a highly available hub: keys, config and systemd units
 #[derive(clap::Args)]

@@ -4,15 +4,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::codec::{to_yaml, yaml_documents};
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{AggregatedStatusItem, TargetCluster};
+use flotilla_api::key::Revision;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS};
+use flotilla_interpreter::{Interpreter, Operation, Share, check_customization};
 use serde_json::{Value, json};
-
-use crate::api::codec::{to_yaml, yaml_documents};
-use crate::api::json::Json;
-use crate::api::karmada::binding::{AggregatedStatusItem, TargetCluster};
-use crate::api::key::Revision;
-use crate::api::object::Object;
-use crate::api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS};
-use crate::interpreter::{Interpreter, Operation, Share, check_customization};
 
 /// Check a ResourceInterpreterCustomization's scripts, or try one on an object in a file
 ///

@@ -6,18 +6,19 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::READY;
+use flotilla_api::well_known::SYSTEM_LABEL;
+use flotilla_client::{Client, MERGE_PATCH, member_secret_data, object_path};
+use flotilla_ops::account::{Account, KarmadasAccess, OWN_ACCOUNT};
+use flotilla_ops::membership::{self, CLUSTERS, FIELD_MANAGER, Member, Placed, poll};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::account::{Account, KarmadasAccess, OWN_ACCOUNT};
 use super::console::note;
 use super::hub::HubFlags;
-use super::membership::{self, CLUSTERS, FIELD_MANAGER, Member, MemberFlags, Placed, poll};
-use crate::api::condition::{self, Condition};
-use crate::api::json::Json;
-use crate::api::karmada::cluster::READY;
-use crate::api::well_known::SYSTEM_LABEL;
-use crate::client::{Client, MERGE_PATCH, member_secret_data, object_path};
+use super::member::MemberFlags;
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 const READY_WAIT: Duration = Duration::from_secs(10);
@@ -95,7 +96,7 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
     let cluster = cluster(args, &member, &account);
     // First, so that whatever the hub would refuse leaves nothing behind in the member.
     let trial = format!("{}?dryRun=All&fieldManager={FIELD_MANAGER}&force=true", cluster.path);
-    hub.patch(&trial, crate::client::APPLY_PATCH, &cluster.object).await.context("the hub refuses the cluster")?;
+    hub.patch(&trial, flotilla_client::APPLY_PATCH, &cluster.object).await.context("the hub refuses the cluster")?;
     if args.dry_run {
         return Ok(None);
     }

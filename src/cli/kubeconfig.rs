@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::json::Json;
+use flotilla_client::{Client, collection_path, object_path};
+use flotilla_pki::{Credential, Kubeconfig, ServerUrl};
 use serde_json::json;
 
 use super::duration;
 use super::hub::HubFlags;
-use crate::api::json::Json;
-use crate::client::{Client, collection_path, object_path};
-use crate::pki::{Credential, Kubeconfig, ServerUrl};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -69,7 +69,7 @@ pub async fn run(args: Args) -> Result<()> {
         return revoke(&hub, &args).await;
     }
     let ca = config.root_cert.as_ref().context("your kubeconfig names no CA, so there is none to hand on")?;
-    let ca_pem = String::from_iter(ca.iter().map(|der| crate::pki::to_pem(der)));
+    let ca_pem = String::from_iter(ca.iter().map(|der| flotilla_pki::to_pem(der)));
     let urls = urls_to_hand_on(&args.hub, &config, &args.server).await?;
 
     let (token, expires) = issue(&hub, &args).await?;

@@ -4,10 +4,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use flotilla_api::codec;
+use flotilla_api::json::Json;
 use serde_json::Value;
-
-use crate::api::codec;
-use crate::api::json::Json;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 

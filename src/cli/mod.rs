@@ -4,7 +4,6 @@
 //! and 2 for a mistake in the arguments. Write with `writeln!(io::stdout(), ...)?`: `println!` panics on a closed pipe.
 //! A closed pipe ends a command as a success, so one with work still to do prints with `console::say`.
 
-mod account;
 mod adoption;
 mod agent;
 mod allocator;
@@ -25,7 +24,6 @@ mod estimator;
 mod exec;
 mod explain;
 mod flag_file;
-mod forecast;
 mod get;
 mod hub;
 mod ingress;
@@ -37,11 +35,8 @@ mod kubeconfig;
 mod leading_flags;
 mod logs;
 mod manifests;
-mod membership;
+mod member;
 mod migrate;
-mod naming;
-mod neat;
-mod orphans;
 mod output;
 mod plan;
 mod promote;

@@ -3,17 +3,19 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
+use flotilla_api::codec::to_yaml;
+use flotilla_api::digest;
+use flotilla_api::json::Json;
+use flotilla_interpreter::Interpreter;
+use flotilla_ops::adoption::{Adoption, Plan, skip};
+use flotilla_ops::naming::resolve;
+use flotilla_ops::text::title;
+use flotilla_ops::{membership, neat};
 use serde_json::{Value, json};
 
-use super::adoption::{Adoption, Flags, Plan, skip};
+use super::adoption::Flags;
 use super::console::{note, say};
-use super::naming::{kind_and_name, resolve};
-use super::output::title;
-use super::{membership, neat};
-use crate::api::codec::to_yaml;
-use crate::api::digest;
-use crate::api::json::Json;
-use crate::interpreter::Interpreter;
+use super::values::kind_and_name;
 
 /// Put one object that runs in a member under the hub, with no pod restarted
 #[derive(clap::Args)]
@@ -57,7 +59,7 @@ enum Format {
 
 pub async fn run(args: Args) -> Result<()> {
     let (kind, name) = kind_and_name(&args.object, args.name.as_deref())?;
-    let mut adoption = Adoption::connect(&args.flags, &args.cluster).await?;
+    let mut adoption = args.flags.connect(&args.cluster).await?;
     let resource = resolve(&adoption.hub.catalog, kind)
         .with_context(|| format!("the hub has no kind {kind:?}: if it is a custom one, promote its CRD first"))?;
     let namespace = if resource.namespaced { adoption.hub.namespace.clone() } else { String::new() };
@@ -88,7 +90,7 @@ pub async fn run(args: Args) -> Result<()> {
         say("Nothing was changed (dry run).");
         return Ok(());
     }
-    adoption.carry_out(&plan, &objects).await
+    adoption.carry_out(&plan, &objects, say).await
 }
 
 async fn dependencies(adoption: &Adoption, object: &Value) -> Result<Vec<Value>> {

@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::proxy;
+use flotilla_traffic::proxy;
 
 /// Balance TCP connections, over the replicas or over the members' ingresses
 #[derive(clap::Args)]

@@ -4,15 +4,16 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use flotilla_agent::pull::{self, Pin, Storage};
+use flotilla_api::enrolment::Application;
+use flotilla_api::well_known::{ACCOUNT_NAMESPACE, SYSTEM_NAMESPACE};
+use flotilla_ops::membership;
+use flotilla_ops::text::quoted;
+use flotilla_pki::ServerUrl;
 use kube::config::Kubeconfig;
 
 use super::join::{Place, ensure_namespace};
-use super::membership::{self, MemberFlags};
-use super::output::quoted;
-use crate::api::enrolment::Application;
-use crate::api::well_known::{ACCOUNT_NAMESPACE, SYSTEM_NAMESPACE};
-use crate::pki::ServerUrl;
-use crate::pull::{self, Pin, Storage};
+use super::member::MemberFlags;
 
 /// Join a cluster in pull mode: its agent connects to the hub. `flotilla token create` prints this command
 #[derive(clap::Args)]

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use flotilla_ops::text::counted;
+use flotilla_store::{Backup, Restore};
 
 use super::flag_file;
-use super::output::counted;
 use super::storage::Storage;
-use crate::store::{Backup, Restore};
 
 /// Load a backup into the embedded store or etcd, while no replica is serving
 #[derive(clap::Args)]

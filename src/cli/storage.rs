@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use flotilla_store::{self as store, EtcdOptions};
 
 use super::values::{DataDir, duration};
-use crate::store::{self, EtcdOptions};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Storage")]

@@ -1,16 +1,16 @@
 //! `flotilla taint`, `cordon` and `uncordon`: change a Cluster's taints, and never overwrite someone else's change.
 
 use anyhow::{Context, Result, bail};
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::removal::LEAVE_VOLUMES;
+use flotilla_api::karmada::taint::{DRAIN, NO_EXECUTE, NO_SCHEDULE, Taint, UNSCHEDULABLE};
+use flotilla_api::selector::{is_label_key, is_label_value};
+use flotilla_client::{Client, MERGE_PATCH};
+use flotilla_ops::membership::{self, CLUSTERS};
 use serde_json::json;
 
 use super::console::{Mistake, say};
 use super::hub::HubFlags;
-use super::membership::{self, CLUSTERS};
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::removal::LEAVE_VOLUMES;
-use crate::api::karmada::taint::{DRAIN, NO_EXECUTE, NO_SCHEDULE, Taint, UNSCHEDULABLE};
-use crate::api::selector::{is_label_key, is_label_value};
-use crate::client::{Client, MERGE_PATCH};
 
 /// The cluster's agent writes to the same object.
 const TRIES: usize = 5;

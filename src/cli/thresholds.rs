@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::agent::Thresholds;
+use flotilla_agent::Thresholds;
 
 #[derive(clap::Args)]
 pub struct ThresholdFlags {

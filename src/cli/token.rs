@@ -4,19 +4,20 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use flotilla_agent::pull::Pin;
+use flotilla_api::enrolment::{REGISTRARS, RESERVATION_PREFIX};
+use flotilla_api::json::Json;
+use flotilla_api::secret::{self, BOOTSTRAP_TOKEN};
+use flotilla_api::time;
+use flotilla_client::{Client, escape};
+use flotilla_ops::membership;
+use flotilla_ops::text::table;
+use flotilla_pki::{AltName, ServerUrl};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::hub::HubFlags;
-use super::output::table;
-use super::{duration, kubeconfig, membership};
-use crate::api::enrolment::{REGISTRARS, RESERVATION_PREFIX};
-use crate::api::json::Json;
-use crate::api::secret::{self, BOOTSTRAP_TOKEN};
-use crate::api::time;
-use crate::client::{Client, escape};
-use crate::pki::{AltName, ServerUrl};
-use crate::pull::Pin;
+use super::{duration, kubeconfig};
 
 const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 

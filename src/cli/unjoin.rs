@@ -4,26 +4,27 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use flotilla_agent::pull;
+use flotilla_api::enrolment::REGISTRATION;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{Fate, RESTORED, Reason, Removal};
+use flotilla_api::karmada::work::is_the_hubs_own;
+use flotilla_api::time;
+use flotilla_api::well_known::{ACCOUNT_NAMESPACE, IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
+use flotilla_client::{Client, MERGE_PATCH, object_path};
+use flotilla_ops::account::Account;
+use flotilla_ops::forecast::removals;
+use flotilla_ops::membership::{self, CLUSTERS, Member, RBAC, poll};
+use flotilla_ops::text::printable;
+use flotilla_plan::forecast::forecast;
+use flotilla_plan::removal::Verdict;
 use serde_json::{Value, json};
 
-use super::account::Account;
 use super::console::say;
 use super::duration;
-use super::forecast::removals;
 use super::hub::HubFlags;
-use super::membership::{self, CLUSTERS, Member, MemberFlags, RBAC, poll};
-use super::output::printable;
-use crate::api::enrolment::REGISTRATION;
-use crate::api::json::Json;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{Fate, RESTORED, Reason, Removal};
-use crate::api::time;
-use crate::api::well_known::{ACCOUNT_NAMESPACE, IMPERSONATOR_ROLE, ON_UNJOIN, SYSTEM_NAMESPACE};
-use crate::client::{Client, MERGE_PATCH, object_path};
-use crate::controllers::is_the_hubs_own;
-use crate::plan::forecast::forecast;
-use crate::plan::removal::Verdict;
-use crate::pull;
+use super::member::MemberFlags;
 
 /// Once the hub has given up on the member, only its own store is left to clear.
 const ABANDON_WAIT: Duration = Duration::from_secs(60);

@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::{Span, SpanRelativeTo};
 
+use super::console::Mistake;
+
 #[derive(clap::Args)]
 pub struct DataDir {
     /// Where keys, admin.kubeconfig and the embedded store live [default: $XDG_DATA_HOME/flotilla]
@@ -26,6 +28,15 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let span = if text == "0" { Some(Span::new()) } else { text.parse::<Span>().ok() };
     let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
     duration.and_then(|duration| duration.try_into().ok()).ok_or("expected a duration such as 90s, 1h30m or 30d")
+}
+
+/// From `KIND/NAME`, or `KIND NAME`.
+pub fn kind_and_name<'a>(first: &'a str, second: Option<&'a str>) -> Result<(&'a str, &'a str), Mistake> {
+    match (first.split_once('/'), second) {
+        (Some((kind, name)), None) if !name.is_empty() => Ok((kind, name)),
+        (None, Some(name)) if !name.is_empty() => Ok((first, name)),
+        _ => Err(Mistake("name one object, as in `deployment/web`".into())),
+    }
 }
 
 #[cfg(test)]

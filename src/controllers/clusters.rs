@@ -6,20 +6,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
-use serde_json::json;
-
-use super::{Context, WORKERS, links, removal, termination};
-use crate::api::error::ApiError;
-use crate::api::karmada::removal::{Fate, KEPT, Reason, Removal, Unjoin};
-use crate::api::karmada::work::CARRIES_NAMESPACE;
-use crate::api::object::Object;
-use crate::api::selector::Labels;
-use crate::api::well_known::{
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::removal::{Fate, KEPT, Reason, Removal, Unjoin};
+use flotilla_api::karmada::work::{CARRIES_NAMESPACE, is_the_hubs_own};
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
+use flotilla_api::well_known::{
     CLUSTER_NAMESPACE, CLUSTERS, LEASES, NAMESPACES, SYSTEM_LABEL, WORK_FINALIZER, WORKS, cluster_of_namespace,
     execution_namespace,
 };
-use crate::queue::Queue;
+use flotilla_queue::Queue;
+use futures::future::try_join_all;
+use serde_json::json;
+
+use super::{Context, WORKERS, links, removal};
 
 const FINALIZER: &str = "karmada.io/cluster-controller";
 /// Each turn reads all of a cluster's Works, so their changes are gathered for this long.
@@ -89,9 +89,7 @@ async fn empty(context: &Context, space: &Object) -> Result<bool, ApiError> {
             continue;
         } else if links::binding_of(work).is_some_and(is_planned) {
             is_done = false;
-        } else if !termination::is_the_hubs_own(&work.meta.labels)
-            && work.meta.labels.value_of(CARRIES_NAMESPACE).is_none()
-        {
+        } else if !is_the_hubs_own(&work.meta.labels) && work.meta.labels.value_of(CARRIES_NAMESPACE).is_none() {
             removal::remove(context, work, Removal { reason: Reason::Unjoined, fate: Fate::Release }).await?;
         }
     }

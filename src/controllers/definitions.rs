@@ -3,21 +3,21 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::extension::crd::{self, CLEANUP_FINALIZER, Names, Status};
+use flotilla_api::karmada::binding::BINDING_FINALIZER;
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::object::{Object, OwnerReference};
+use flotilla_api::resource::group_and_version;
+use flotilla_api::well_known::{BINDINGS, CLUSTER_BINDINGS, CRDS};
+use flotilla_queue::Queue;
+use flotilla_store::registry::Registry;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Context, WORKERS};
-use crate::api::error::ApiError;
-use crate::api::extension::crd::{self, CLEANUP_FINALIZER, Names, Status};
-use crate::api::karmada::binding::BINDING_FINALIZER;
-use crate::api::key::{Collection, ObjectKey};
-use crate::api::object::{Object, OwnerReference};
-use crate::api::resource::group_and_version;
-use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, CRDS};
-use crate::queue::Queue;
-use crate::registry::Registry;
 
 /// The definitions that want a name which another one has.
 type Waiting = Mutex<HashSet<ObjectKey>>;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::json::Json;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::time;
+use flotilla_api::well_known::EVENTS;
+use flotilla_queue::Queue;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Context, WORKERS};
-use crate::api::json::Json;
-use crate::api::key::ObjectKey;
-use crate::api::time;
-use crate::api::well_known::EVENTS;
-use crate::queue::Queue;
 
 const TIME_TO_LIVE: Duration = Duration::from_secs(3600);
 
@@ -46,11 +46,11 @@ fn age(event: &Value, now: Timestamp) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_store::Write;
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::testing::Running;
-    use crate::store::Write;
+    use crate::testing::Running;
 
     #[tokio::test(start_paused = true)]
     async fn an_event_goes_an_hour_after_it_last_happened() {

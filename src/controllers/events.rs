@@ -1,13 +1,12 @@
 //! Events that the loops record. A repeat raises the count of one Event, so a lasting fault cannot fill the store.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::EVENTS;
+use flotilla_api::{digest, time};
+use flotilla_store::registry::Registry;
 use serde_json::json;
-
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::object::Object;
-use crate::api::well_known::EVENTS;
-use crate::api::{digest, time};
-use crate::registry::Registry;
 
 const MAX_MESSAGE: usize = 1024;
 

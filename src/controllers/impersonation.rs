@@ -5,20 +5,20 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{Fate, Reason, Removal};
+use flotilla_api::well_known::{
+    CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CONFLICT_RESOLUTION, IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE,
+    NAMESPACES, SYSTEM_LABEL, WORKS, cluster_of_namespace, execution_namespace,
+};
+use flotilla_members::{Grants, Subjects};
+use flotilla_queue::Queue;
 use serde_json::{Value, json};
 
 use super::works::{self, Wanted};
 use super::{Context, WORKERS, removal};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{Fate, Reason, Removal};
-use crate::api::well_known::{
-    CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CONFLICT_RESOLUTION, IMPERSONATOR_ACCOUNT, IMPERSONATOR_ROLE,
-    NAMESPACES, SYSTEM_LABEL, WORKS, cluster_of_namespace, execution_namespace,
-};
-use crate::members::{Grants, Subjects};
-use crate::queue::Queue;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const KINDS: [&str; 2] = ["ClusterRole", "ClusterRoleBinding"];

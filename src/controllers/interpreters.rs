@@ -1,23 +1,20 @@
 //! Keeps the interpreter in step with the hub's scripts, webhooks and CRDs, and admits only scripts that can run.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS};
+use flotilla_interpreter::{self as interpreter, Interpreter};
+use flotilla_store::registry::{Admission, Attempt};
+use flotilla_store::{Cache, Observer};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-use crate::api::error::ApiError;
-use crate::api::extension::endpoint::Endpoint;
-use crate::api::json::Json;
-use crate::api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS};
-use crate::extension::Client;
-use crate::interpreter::{self, Interpreter, Transport};
-use crate::registry::{Admission, Attempt};
-use crate::store::{Cache, Observer};
-
 /// An interpreter that knows all that is in the cache, for as long as the observer is kept.
 pub fn follow(cache: &Cache) -> (Arc<Interpreter>, Observer) {
-    let interpreter = Arc::new(Interpreter::new(Https { client: Client::default(), cache: cache.clone() }));
+    let services = cache.clone();
+    let interpreter = Arc::new(Interpreter::new(move |endpoint| services.address_of(endpoint)));
     let learning = interpreter.clone();
     let observer = cache.observe(move |change| {
         if [INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, CRDS].contains(&change.key().collection) {
@@ -25,17 +22,6 @@ pub fn follow(cache: &Cache) -> (Arc<Interpreter>, Observer) {
         }
     });
     (interpreter, observer)
-}
-
-struct Https {
-    client: Client,
-    cache: Cache,
-}
-
-impl Transport for Https {
-    fn post<'a>(&'a self, to: &'a Endpoint, body: &'a Value, limit: Duration) -> BoxFuture<'a, Result<Value, String>> {
-        Box::pin(self.client.post(&self.cache, to, body, limit))
-    }
 }
 
 /// Refuses a script that does not compile, or whose kind and operation already have one.

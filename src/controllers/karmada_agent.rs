@@ -3,16 +3,16 @@
 
 use std::sync::Arc;
 
+use flotilla_api::enrolment::REGISTRATION;
+use flotilla_api::json::Json;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{CLUSTERS, MANAGED_LABEL, WORK_NAME, WORK_NAMESPACE, WORKS, cluster_of_namespace};
+use flotilla_queue::Queue;
+use flotilla_store::Cache;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Context, WORKERS};
-use crate::api::enrolment::REGISTRATION;
-use crate::api::json::Json;
-use crate::api::key::ObjectKey;
-use crate::api::well_known::{CLUSTERS, MANAGED_LABEL, WORK_NAME, WORK_NAMESPACE, WORKS, cluster_of_namespace};
-use crate::queue::Queue;
-use crate::store::Cache;
 
 /// The keys that the hub has set, by which the agent tells one that was removed from one that the member added.
 const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";

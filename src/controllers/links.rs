@@ -3,23 +3,22 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
+use flotilla_api::digest;
+use flotilla_api::karmada::binding::{ObjectReference, binding_key};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{KEPT, State, named};
+use flotilla_api::karmada::work::{SHARE, binding_in};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::selector::{Labels, is_dns_subdomain};
+use flotilla_api::well_known::{BINDINGS, CLUSTER_BINDINGS, WORKS, cluster_of_namespace};
+use flotilla_metrics as metrics;
+use flotilla_plan::brake::{Count, Sizes};
+use flotilla_store::{Cache, Change, Observer};
 use parking_lot::RwLock;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde::Deserialize;
-
-use crate::api::digest;
-use crate::api::karmada::binding::{ObjectReference, binding_key};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{KEPT, State, named};
-use crate::api::karmada::work::{SHARE, binding_in};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::selector::{Labels, is_dns_subdomain};
-use crate::api::well_known::{BINDINGS, CLUSTER_BINDINGS, WORKS, cluster_of_namespace};
-use crate::metrics;
-use crate::plan::brake::{Count, Sizes};
-use crate::store::{Cache, Change, Observer};
 
 static KEPT_COPIES: LazyLock<Family<[(&str, String); 1], Gauge>> =
     LazyLock::new(|| metrics::register("flotilla_kept_copies", "Copies that are to leave a cluster and have not"));

@@ -6,23 +6,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::endpoints::NAMESPACE_LABEL;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{Fate, Reason, Removal};
+use flotilla_api::karmada::work::CARRIES_NAMESPACE;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
+use flotilla_api::well_known::{CLUSTERS, NAMESPACES, WORKS, cluster_of_namespace, execution_namespace};
+use flotilla_interpreter::ANY_KIND;
+use flotilla_plan::bind;
+use flotilla_queue::Queue;
+use flotilla_store::Change;
+
 use super::binder::index::Reach;
-use super::binder::plan;
 use super::events::{self, Severity};
 use super::works::{self, Wanted};
 use super::{Context, WORKERS, links, overrides, removal};
-use crate::api::error::ApiError;
-use crate::api::karmada::endpoints::NAMESPACE_LABEL;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{Fate, Reason, Removal};
-use crate::api::karmada::work::CARRIES_NAMESPACE;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::selector::Labels;
-use crate::api::well_known::{CLUSTERS, NAMESPACES, WORKS, cluster_of_namespace, execution_namespace};
-use crate::interpreter::ANY_KIND;
-use crate::queue::Queue;
-use crate::store::Change;
 
 const RECHECK_CONTENTS: Duration = Duration::from_secs(1);
 
@@ -138,7 +139,7 @@ async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> 
     if old.as_ref().is_some_and(|old| pause.is_some() || links::binding_of(old).is_some()) {
         return Ok(());
     }
-    let mut manifest = plan::content(namespace.value());
+    let mut manifest = bind::content(namespace.value());
     interpreter.strip(&mut manifest);
     let annotations = match near.apply(&member, &mut manifest) {
         Ok(applied) => applied.into(),

@@ -7,21 +7,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::overrides::OverridePolicy;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTER_OVERRIDES, CLUSTERS, OVERRIDES};
+use flotilla_interpreter::ANY_KIND;
+use flotilla_plan::overrides::{self, Applied};
+use flotilla_store::{Cache, Change, Observer};
 use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::binder::index::{Index, Reach};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::overrides::OverridePolicy;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTER_OVERRIDES, CLUSTERS, OVERRIDES};
-use crate::interpreter::ANY_KIND;
-use crate::overrides::{self, Applied};
-use crate::store::{Cache, Change, Observer};
 
 /// The reason of the error that a failed override gives.
 pub const FAILED: &str = "ApplyOverridePolicyFailed";

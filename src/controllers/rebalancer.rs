@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::rebalancer::{ObservedWorkload, WorkloadRebalancer};
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::object::Object;
+use flotilla_api::time;
+use flotilla_queue::Queue;
+use flotilla_store::registry::Registry;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Context;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::rebalancer::{ObservedWorkload, WorkloadRebalancer};
-use crate::api::key::{Collection, ObjectKey};
-use crate::api::object::Object;
-use crate::api::time;
-use crate::queue::Queue;
-use crate::registry::Registry;
 
 pub(super) const REBALANCERS: Collection = Collection::built_in("workloadrebalancers.apps.karmada.io");
 const SUCCESSFUL: &str = "Successful";

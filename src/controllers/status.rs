@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::policy::DriftPolicy;
+use flotilla_api::karmada::work::{APPLIED, DRIFTED, WorkStatus, is_applied};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::WORKS;
+use flotilla_queue::Queue;
 use serde_json::json;
 
 use super::binder::index::Reach;
 use super::events::{self, Severity};
 use super::{Context, WORKERS, links};
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::policy::DriftPolicy;
-use crate::api::karmada::work::{APPLIED, DRIFTED, WorkStatus, is_applied};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::WORKS;
-use crate::queue::Queue;
 
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::new("status");

@@ -6,24 +6,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{Fate, Reason, Removal};
+use flotilla_api::karmada::work::is_the_hubs_own;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{NAMESPACES, WORKS, cluster_of_namespace};
+use flotilla_queue::Queue;
+use flotilla_store::Cache;
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::services::CARRIES_LABEL;
 use super::{Context, WORKERS, links, removal};
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::endpoints::COLLECT_LABEL;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{Fate, Reason, Removal};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::selector::Labels;
-use crate::api::well_known::{NAMESPACES, SYSTEM_LABEL, WORKS, cluster_of_namespace};
-use crate::queue::Queue;
-use crate::store::Cache;
 
 const FINALIZER: &str = "kubernetes";
 const FINALIZERS: &[&str] = &["spec", "finalizers"];
@@ -56,11 +54,6 @@ pub async fn run(context: Arc<Context>) {
 
 fn namespace_of(key: &ObjectKey) -> ObjectKey {
     ObjectKey { name: key.namespace.clone(), ..NAMESPACES.key("", "") }
-}
-
-/// Whether a Work with these labels is the hub's own plumbing, which is of no use without it.
-pub fn is_the_hubs_own(labels: &impl Labels) -> bool {
-    [SYSTEM_LABEL, CARRIES_LABEL, COLLECT_LABEL].iter().any(|label| labels.value_of(label).is_some())
 }
 
 async fn delete(context: &Context, object: &Arc<Object>) -> Result<(), ApiError> {
@@ -162,10 +155,11 @@ fn tally<'a>(names: impl Iterator<Item = &'a str>, verb: &str) -> Option<String>
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::well_known::CONFIG_MAPS;
+    use flotilla_store::Write;
+
     use super::*;
-    use crate::api::well_known::CONFIG_MAPS;
-    use crate::controllers::testing::Running;
-    use crate::store::Write;
+    use crate::testing::Running;
 
     #[tokio::test(start_paused = true)]
     async fn a_write_that_lands_after_its_namespace_has_gone_is_removed() {

@@ -4,9 +4,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_store::Store;
+use flotilla_store::registry::Registry;
+
 use super::{Config, Context};
-use crate::registry::Registry;
-use crate::store::Store;
 
 pub struct Running {
     pub store: Store,

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::{self, Json};
+use flotilla_api::karmada::binding::ResourceBindingSpec;
+use flotilla_api::karmada::endpoints::NAMESPACE_LABEL;
+use flotilla_api::karmada::policy::DriftPolicy;
+use flotilla_api::karmada::removal::RESTORED;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTERS, WORK_FINALIZER, cluster_of_namespace};
+use flotilla_plan::restore;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Context, karmada_agent, removal};
-use crate::api::error::ApiError;
-use crate::api::json::{self, Json};
-use crate::api::karmada::binding::ResourceBindingSpec;
-use crate::api::karmada::endpoints::NAMESPACE_LABEL;
-use crate::api::karmada::policy::DriftPolicy;
-use crate::api::karmada::removal::RESTORED;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, WORK_FINALIZER, cluster_of_namespace};
-use crate::plan::restore;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wanted {

@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use flotilla_pki::{self as pki, AltName, Pki, ServerUrl};
 
 use super::files::{self, PRIVATE, PUBLIC, under};
 use super::{CLUSTER_FILE, Cluster, DATA_DIR, Node, Origin, keys, render};
-use crate::pki::{self, AltName, Pki, ServerUrl};
 
 /// With a dot, which no node's name has.
 const KEYS: &str = "shared.keys";

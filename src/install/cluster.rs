@@ -7,9 +7,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use flotilla_api::codec;
 use serde::{Deserialize, Serialize};
-
-use crate::api::codec;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]

@@ -5,10 +5,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_pki::{self as pki, Pki};
+use flotilla_store as store;
 
 use super::files::{self, PRIVATE};
-use crate::pki::{self, Pki};
-use crate::store;
 
 /// Never changes in a hub's life, so it tells one hub from another.
 pub const IDENTITY: &str = "pki/sa.key";

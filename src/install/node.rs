@@ -18,7 +18,7 @@ use super::{
 /// The units' sandbox hides these.
 const HIDDEN: [&str; 4] = ["/home", "/root", "/tmp", "/var/tmp"];
 const KEY_FILES: [&str; 4] =
-    ["pki/ca.key", "pki/front-proxy-ca.key", "pki/apiserver.crt", crate::store::ENCRYPTION_FILE];
+    ["pki/ca.key", "pki/front-proxy-ca.key", "pki/apiserver.crt", flotilla_store::ENCRYPTION_FILE];
 
 pub struct Install {
     pub bundle: PathBuf,

@@ -97,10 +97,10 @@ pub fn data_dir(installed: &Path, bundled: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_pki::Pki;
     use jiff::SignedDuration;
 
     use super::*;
-    use crate::pki::Pki;
 
     #[test]
     fn a_clock_that_would_refuse_the_certificates_is_caught() {

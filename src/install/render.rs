@@ -1,9 +1,9 @@
 //! The text of a node's config files and systemd units.
 
+use flotilla_api::codec::to_yaml;
 use serde_json::{Value, json};
 
 use super::{CONFIG_DIR, Cluster, DATA_DIR, ETCD_CONFIG, ETCD_DATA_DIR, Init, Node, UNIT_DIR};
-use crate::api::codec::to_yaml;
 
 const SANDBOX: &str = include_str!("units/sandbox.conf");
 const HEADING: &str = "# Written by `flotilla init`.\n";

@@ -3,11 +3,11 @@
 //! An autoscaler writes through the `scale` subresource, and so leaves its name and the field's path in
 //! `managedFields`. That trace outlives the autoscaler, so it yields whenever the hub asks for a new count.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::work::AT_LEAST;
 use serde_json::Value;
 
 use super::ownership;
-use crate::api::json::Json;
-use crate::api::karmada::work::AT_LEAST;
 
 /// The annotation on a manifest whose HorizontalPodAutoscaler goes to the same cluster.
 pub const AUTOSCALED: &str = "flotilla.io/autoscaled";
@@ -80,8 +80,9 @@ fn is_autoscaler(entry: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     #[test]
     fn an_autoscalers_count_stays_until_the_hub_asks_for_another() {

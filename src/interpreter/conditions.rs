@@ -1,10 +1,9 @@
 //! Folds the members' conditions into one for the template. Its time moves only when its status does.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::AggregatedStatusItem;
+use flotilla_api::time;
 use serde_json::{Value, json};
-
-use crate::api::json::Json;
-use crate::api::karmada::binding::AggregatedStatusItem;
-use crate::api::time;
 
 pub fn find<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
     status.items(&["conditions"]).iter().find(|condition| condition["type"] == kind)

@@ -1,12 +1,12 @@
 //! Tells whether a member's status is about the template's present spec, by way of two generations: the template's
 //! that the copy was made from, and the copy's own that its controller has seen.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::AggregatedStatusItem;
+use flotilla_api::well_known::TEMPLATE_GENERATION;
 use serde_json::Value;
 
 use super::conditions;
-use crate::api::json::Json;
-use crate::api::karmada::binding::AggregatedStatusItem;
-use crate::api::well_known::TEMPLATE_GENERATION;
 
 /// Adds both to the status that is reported of a copy.
 pub fn stamp(status: &mut Value, live: &Value) {

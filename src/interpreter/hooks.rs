@@ -3,6 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use flotilla_api::error::FieldError;
+use flotilla_api::json::Json;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,11 +15,6 @@ use super::lua::Script;
 use super::question::Operation;
 use super::scalable::Definition;
 use super::webhook::Webhook;
-use crate::api::error::FieldError;
-use crate::api::json::Json;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS};
 
 /// Each by the name of its object, which is also the order in which they are tried.
 #[derive(Default)]

@@ -1,8 +1,7 @@
 //! Who, besides this control plane, has written a copy's fields, as its `managedFields` tell.
 
+use flotilla_api::json::Json;
 use serde_json::Value;
-
-use crate::api::json::Json;
 
 const OUR_MANAGER: &str = "flotilla";
 

@@ -1,10 +1,10 @@
 //! What a script or a webhook is asked, and what it answers. Both take the shape of Karmada's webhook protocol.
 
+use flotilla_api::karmada::binding::{AggregatedStatusItem, Component, ReplicaRequirements};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Dependency;
-use crate::api::karmada::binding::{AggregatedStatusItem, Component, ReplicaRequirements};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[value(rename_all = "PascalCase")]

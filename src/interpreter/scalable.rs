@@ -1,13 +1,13 @@
 //! What a custom kind means when no script or webhook says: its CRD's `scale` subresource tells where its replicas
 //! are, and its `Ready` condition how it is doing.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{AggregatedStatusItem, ReplicaRequirements};
+use flotilla_api::object::Object;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Replicas, conditions, generations};
-use crate::api::json::Json;
-use crate::api::karmada::binding::{AggregatedStatusItem, ReplicaRequirements};
-use crate::api::object::Object;
 
 /// Counts that scalable kinds commonly have beside the one that their CRD names.
 const USUAL_COUNTS: [&str; 3] = ["readyReplicas", "availableReplicas", "updatedReplicas"];

@@ -3,20 +3,24 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::future::BoxFuture;
+use flotilla_api::extension::endpoint::Endpoint;
+use flotilla_api::json::Json;
+use flotilla_api::patch;
+use flotilla_api::resource::group_and_version;
+use flotilla_client::webhook::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::question::{Answer, Operation, Question};
-use crate::api::extension::endpoint::Endpoint;
-use crate::api::json::Json;
-use crate::api::patch;
-use crate::api::resource::group_and_version;
 
-/// How a webhook is reached. It returns the reply, or why there is none.
-pub trait Transport: Send + Sync {
-    fn post<'a>(&'a self, to: &'a Endpoint, body: &'a Value, limit: Duration) -> BoxFuture<'a, Result<Value, String>>;
+/// How webhooks are reached.
+pub struct Transport {
+    pub client: Client,
+    pub locate: Box<Locate>,
 }
+
+/// Where an endpoint's Service leads. `None` leaves its name to DNS.
+type Locate = dyn Fn(&Endpoint) -> Option<String> + Send + Sync;
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -53,7 +57,7 @@ impl Webhook {
         self.rules.iter().flat_map(|rule| &rule.kinds)
     }
 
-    pub async fn answer(&self, transport: &dyn Transport, question: &Question<'_>) -> Result<Answer, String> {
+    pub async fn answer(&self, transport: &Transport, question: &Question<'_>) -> Result<Answer, String> {
         let (object, uid) = (question.object, uuid::Uuid::new_v4().to_string());
         let (group, version) = group_and_version(object.text(&["apiVersion"]));
         let mut request = json!(question);
@@ -63,7 +67,8 @@ impl Webhook {
         request.set(&["namespace"], object["metadata"]["namespace"].clone());
         let body = json!({"apiVersion": "config.karmada.io/v1alpha1", "kind": "ResourceInterpreterContext", "request": request});
         let limit = Duration::from_secs(self.timeout_seconds.unwrap_or(10));
-        let response = &transport.post(&self.client_config, &body, limit).await?["response"];
+        let address = (transport.locate)(&self.client_config);
+        let response = &transport.client.post(address, &self.client_config, &body, limit).await?["response"];
         if response["uid"] != uid {
             return Err("its reply lacks a response with the request's uid".into());
         }

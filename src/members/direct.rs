@@ -4,16 +4,15 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::{ClusterSpec, LocalSecretReference};
+use flotilla_api::object::Object;
+use flotilla_api::well_known::SECRETS;
+use flotilla_client::{Client, member_client, member_digest};
+use flotilla_store::Cache;
 use parking_lot::Mutex;
 use serde_json::Value;
-
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::cluster::{ClusterSpec, LocalSecretReference};
-use crate::api::object::Object;
-use crate::api::well_known::SECRETS;
-use crate::client::{Client, member_client, member_digest};
-use crate::store::Cache;
 
 /// A client, with the digest of what went into it.
 #[derive(Default)]

@@ -5,16 +5,15 @@
 
 use std::collections::BTreeSet;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::user::User;
+use flotilla_api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
+use flotilla_client::relay;
+use flotilla_pki::{ADMIN_USER, MASTERS};
+use flotilla_store::{Cache, Mirror};
 use http::HeaderMap;
 use serde_json::{Value, json};
-
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::user::User;
-use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
-use crate::client::relay;
-use crate::pki::{ADMIN_USER, MASTERS};
-use crate::store::{Cache, Mirror};
 
 const AUTHENTICATED: &str = "system:authenticated";
 const ACCOUNT_PREFIX: &str = "system:serviceaccount:";

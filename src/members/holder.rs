@@ -5,14 +5,13 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTERS, LEASES, SYSTEM_NAMESPACE};
+use flotilla_store::registry::Registry;
 use serde_json::json;
-
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, LEASES, SYSTEM_NAMESPACE};
-use crate::registry::Registry;
 
 pub struct Holder {
     /// The replica's `HOST:PORT`.

@@ -8,6 +8,11 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use flotilla_api::error::ApiError;
+use flotilla_client::tunnel::{self, MAX_STREAMS};
+use flotilla_client::{self as client, Client};
+use flotilla_pki::Pki;
+use flotilla_store::registry::Registry;
 use http::{Request, Response};
 use http_body_util::{Empty, Full};
 use hyper::body::Incoming;
@@ -19,11 +24,6 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::holder::Holder;
-use crate::api::error::ApiError;
-use crate::client::tunnel::{self, MAX_STREAMS};
-use crate::client::{self, Client};
-use crate::pki::Pki;
-use crate::registry::Registry;
 
 /// With a cluster's name after it, where one replica asks another for a stream.
 pub const RELAY_PATH: &str = "/flotilla/tunnels/";

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla_api::well_known::REPLICAS_EXTENSION;
 use serde_json::{Value, json};
 
 use super::{Error, Leaf, ServerUrl, files};
-use crate::api::well_known::REPLICAS_EXTENSION;
 
 pub struct Kubeconfig<'a> {
     /// Each gets a context. The first is `flotilla`, and the current one; the next is `flotilla-2`.

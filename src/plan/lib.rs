@@ -1,4 +1,5 @@
-//! When a copy moves, and whether it may be removed. No I/O and no clock: callers bring the facts and the time.
+//! Every decision but placement: which policy binds a template, what each cluster is sent and when, when a copy moves,
+//! and whether it may be removed. No I/O and no clock: callers bring the facts and the time.
 //!
 //! ```text
 //! moves ─► spec.clusters and tasks ─► removal ─► brake ─► the hub deletes a Work ─► fate ─► the member
@@ -7,6 +8,7 @@
 //! A removal is refused unless a rule allows it, so a case that nobody thought of keeps the copy. Planning again from
 //! a plan's result changes nothing.
 
+pub mod bind;
 pub mod brake;
 mod clock;
 mod copy;
@@ -14,8 +16,11 @@ pub mod fate;
 pub mod forecast;
 mod handover;
 pub mod moves;
+pub mod overrides;
 pub mod removal;
 pub mod restore;
+pub mod rollout;
+pub mod scope;
 #[cfg(test)]
 mod tests;
 pub mod usage;

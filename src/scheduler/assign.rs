@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
+use flotilla_api::karmada::placement::{ClusterAffinity, Strategy};
+
 use super::Request;
 use super::decision::{Failure, Split};
 use super::score::{Candidate, total};
 use super::webster::{self, Party};
-use flotilla_api::karmada::placement::{ClusterAffinity, Strategy};
 
 /// Gives each candidate, which must still be in name order, its static weight and its bounds. Where several rules
 /// match, the greatest weight and the tightest bounds win, and a maximum wins over a minimum.

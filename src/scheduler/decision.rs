@@ -1,10 +1,11 @@
 //! What the scheduler decided, with its reasons as plain values. They become text only when someone asks.
 
-use super::score::Candidate;
-use super::{Member, Request};
 use flotilla_api::karmada::binding::TargetCluster;
 use flotilla_api::karmada::placement::{ClusterAffinityTerm, SpreadConstraint};
 use flotilla_api::karmada::taint::Taint;
+
+use super::score::Candidate;
+use super::{Member, Request};
 
 pub struct Decision<'a> {
     pub(super) request: Request<'a>,

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use flotilla_api::karmada::placement::{ClusterAffinity, Mismatch, SpreadConstraint, Strategy};
 use serde::Serialize;
 
 use super::Member;
 use super::decision::{Attempt, Decision, Dropped, Failure, Split};
 use super::score::{Candidate, Room, total};
-use flotilla_api::karmada::placement::{ClusterAffinity, Mismatch, SpreadConstraint, Strategy};
 
 /// Kubernetes allows a condition's message twice this.
 const MAX_MESSAGE_BYTES: usize = 16 * 1024;

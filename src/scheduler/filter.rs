@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_api::karmada::binding::TargetCluster;
+use flotilla_api::karmada::placement::ClusterAffinityTerm;
+use flotilla_api::karmada::taint;
+
 use super::decision::Dropped;
 use super::score::Candidate;
 use super::select::group_names;
 use super::{Member, Request};
-use flotilla_api::karmada::binding::TargetCluster;
-use flotilla_api::karmada::placement::ClusterAffinityTerm;
-use flotilla_api::karmada::taint;
 
 /// Splits the clusters that the affinity matches into those that pass and those that don't, both in name order.
 pub(super) fn filter<'a>(

@@ -5,9 +5,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use super::Member;
 use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::placement::ClusterAffinity;
+
+use super::Member;
 
 #[derive(Clone, Default)]
 pub struct Fleet {

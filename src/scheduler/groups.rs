@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use flotilla_api::karmada::placement::{SpreadConstraint, Strategy};
+
 use super::Request;
 use super::decision::Failure;
 use super::score::Candidate;
 use super::select::{Limits, group_names};
-use flotilla_api::karmada::placement::{SpreadConstraint, Strategy};
 
 struct Group<'a> {
     name: &'a str,

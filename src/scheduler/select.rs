@@ -1,9 +1,10 @@
 //! Select: which of the candidates to use, so that every spread constraint holds.
 
+use flotilla_api::karmada::placement::{Placement, SpreadConstraint, Strategy};
+
 use super::decision::Failure;
 use super::score::{self, Candidate, total};
 use super::{Member, Request, groups, search};
-use flotilla_api::karmada::placement::{Placement, SpreadConstraint, Strategy};
 
 /// A placement's spread constraints: how many clusters, and how many groups of each other sort.
 pub(super) struct Spread<'a> {

@@ -105,9 +105,10 @@ impl PartialOrd for Claim {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+
+    use super::*;
 
     fn shares(weights: &[u64], total: u32, uid: &str) -> Vec<u32> {
         let party = |(order, weight): (usize, &u64)| Party { weight: *weight, seats: 0, max: u32::MAX, held: 0, order };

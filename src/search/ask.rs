@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_client::{self as client, Chunks, JSON, within};
 use futures::StreamExt;
 
 use super::{Form, Search, Source};
-use crate::api::error::ApiError;
-use crate::client::{self, Chunks, JSON, within};
 
 /// How long a reply may take before the member is probed.
 const GRACE: Duration = Duration::from_secs(1);

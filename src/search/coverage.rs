@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::search::ResourceRegistry;
+
 use super::Source;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::search::ResourceRegistry;
 
 /// The sources of a search, in the order of `clusters`.
 ///

@@ -2,14 +2,13 @@
 //!
 //! No error here quotes anything, since the text may be a Secret.
 
+use flotilla_api::codec;
+use flotilla_api::error::ApiError;
+use flotilla_client::JSON;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use crate::api::codec;
-use crate::api::error::ApiError;
-use crate::client::JSON;
 
 pub(super) const MAX_ITEM_BYTES: usize = 16 << 20;
 /// For a server that ignores `limit`, as a metrics server does. Kubernetes allows a cluster 150,000 pods.

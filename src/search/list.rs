@@ -5,13 +5,13 @@
 
 use std::collections::VecDeque;
 
+use flotilla_api::error::ApiError;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::page::Page;
 use super::{Item, Missing, Position, Search, Source, position};
-use crate::api::error::ApiError;
 
 pub(super) const PAGE_SIZE: usize = 500;
 /// Shared among the first pages of all sources.

@@ -1,13 +1,13 @@
 //! One reply or event of one member, and how its items are made to fit among those of the others.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::item::{self, Item};
 use super::{Form, SOURCE, Search, Source};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
 
 #[derive(Debug, Default)]
 pub(super) struct Page {

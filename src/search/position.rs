@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use flotilla_api::error::ApiError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Source;
-use crate::api::error::ApiError;
 
 /// Comes before an object's own version while a watch is still sending what its cluster had at the start.
 const UNFINISHED: char = '~';

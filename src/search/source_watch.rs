@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_client::within;
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -13,8 +15,6 @@ use super::item::{self, MAX_ITEM_BYTES};
 use super::list::PAGE_SIZE;
 use super::page::Page;
 use super::{Search, Source};
-use crate::api::error::ApiError;
-use crate::client::within;
 
 /// After this much silence the member is probed.
 const SILENCE: Duration = Duration::from_secs(10);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flotilla_api::json::Json;
 use futures::{StreamExt, future, stream};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -11,7 +12,6 @@ use serde_json::json;
 
 use super::page::Page;
 use super::*;
-use crate::api::json::Json;
 
 /// A cluster called `a7` has seven objects, at version 100. `dead` never answers, and `slow` takes 20 s over a list.
 /// The objects of a cluster whose name starts with `m` have 1 MiB each.

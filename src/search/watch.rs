@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -10,8 +12,6 @@ use tokio::task::JoinSet;
 use super::page::Page;
 use super::source_watch::{Note, SourceWatch};
 use super::{Item, Missing, Position, Search, Source};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
 
 /// A client that reads slowly holds up the members' streams, rather than filling memory.
 const BACKLOG: usize = 4;

@@ -4,9 +4,8 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Result, anyhow};
+use flotilla_pki::{AltName, ServerUrl, host_name};
 use tokio::net::{TcpListener, TcpSocket};
-
-use crate::pki::{AltName, ServerUrl, host_name};
 
 /// The default of 128 would drop connections when a fleet of agents comes back at once.
 const BACKLOG: u32 = 1024;

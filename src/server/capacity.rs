@@ -4,17 +4,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_agent::estimator::Estimators;
+use flotilla_agent::estimator::grpc::Remotes;
+use flotilla_api::karmada::binding::ObjectReference;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::demand::{Assumed, Demand};
+use flotilla_api::well_known::SERVICES;
+use flotilla_controllers::scheduling::Capacity;
+use flotilla_store::Cache;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-
-use crate::api::karmada::binding::ObjectReference;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::demand::{Assumed, Demand};
-use crate::api::well_known::SERVICES;
-use crate::controllers::scheduling::Capacity;
-use crate::estimator::Estimators;
-use crate::estimator::grpc::Remotes;
-use crate::store::Cache;
 
 pub struct Sources {
     pub local: Arc<Estimators>,

@@ -7,23 +7,23 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_agent::estimator::Estimators;
+use flotilla_agent::{self as agent, Agent};
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::well_known::{CLUSTERS, SECRETS, WORKS, cluster_of_namespace, execution_namespace};
+use flotilla_api::{condition, digest};
+use flotilla_client::{member_client, member_digest};
+use flotilla_controllers::{Context, WORKERS};
+use flotilla_queue::Queue;
+use flotilla_store::Change;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::in_process::InProcess;
 use super::open_files;
-use crate::agent::{self, Agent};
-use crate::api::error::ApiError;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::key::{ObjectKey, Revision};
-use crate::api::well_known::{CLUSTERS, SECRETS, WORKS, cluster_of_namespace, execution_namespace};
-use crate::api::{condition, digest};
-use crate::client::{member_client, member_digest};
-use crate::controllers::{Context, WORKERS};
-use crate::estimator::Estimators;
-use crate::queue::Queue;
-use crate::store::Change;
 
 /// Between two starts. A sleep ends only after the tasks that are ready have run, so a busy process sleeps longer.
 const PACE: Duration = Duration::from_millis(1);

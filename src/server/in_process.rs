@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
+use flotilla_agent::Hub;
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::cluster::ClusterStatus;
+use flotilla_api::karmada::work::WorkStatus;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTERS, WORK_FINALIZER, WORKS, execution_namespace};
+use flotilla_store::registry::Registry;
 use serde_json::json;
-
-use crate::agent::Hub;
-use crate::api::error::ApiError;
-use crate::api::karmada::cluster::ClusterStatus;
-use crate::api::karmada::work::WorkStatus;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, WORK_FINALIZER, WORKS, execution_namespace};
-use crate::registry::Registry;
 
 pub struct InProcess {
     registry: Registry,

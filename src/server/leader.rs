@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use flotilla_agent::estimator::Estimators;
+use flotilla_controllers as controllers;
+use flotilla_pki::Keyring;
+use flotilla_store::Store;
+use flotilla_store::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use super::fleet;
-use crate::controllers;
-use crate::estimator::Estimators;
-use crate::pki::Keyring;
-use crate::registry::Registry;
-use crate::store::Store;
 
 /// Returns when told to stop, or if a controller has died.
 pub async fn run(

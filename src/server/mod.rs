@@ -17,16 +17,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use flotilla_agent::estimator::grpc::Remotes;
+use flotilla_agent::estimator::{self, Estimators};
+use flotilla_apiserver::{self as apiserver, ApiServer};
+use flotilla_controllers as controllers;
+use flotilla_pki::{self as pki, AltName, Keyring, ServerUrl};
+use flotilla_store::registry::{PlacementWarnings, Registry};
+use flotilla_store::{self as store, Store};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::part::Part;
-use crate::apiserver::{self, ApiServer};
-use crate::controllers;
-use crate::estimator::{self, Estimators, grpc::Remotes};
-use crate::pki::{self, AltName, Keyring, ServerUrl};
-use crate::registry::{PlacementWarnings, Registry};
-use crate::store::{self, Store};
 
 pub struct Config {
     /// Port 0 takes any free one.

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_pki::{Keyring, ServerUrl};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-
-use crate::pki::{Keyring, ServerUrl};
 
 /// Renewal starts months before expiry, so there are many more tries if one fails.
 const CHECK_EVERY: Duration = Duration::from_hours(1);

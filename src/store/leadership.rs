@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use flotilla_metrics::{self as metrics, Counted};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::task::JoinHandle;
@@ -9,7 +10,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Store;
-use crate::metrics::{self, Counted};
 
 pub(super) static LEADING: LazyLock<Gauge> =
     LazyLock::new(|| metrics::register("flotilla_leader", "1 while this replica runs the controllers"));

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::object::Object;
 use imbl::OrdMap;
 use parking_lot::RwLock;
 
 use super::{Cache, Observer};
-use crate::api::key::{Collection, ObjectKey};
-use crate::api::object::Object;
 
 /// Observers registered after a mirror find each change already in it.
 pub struct Mirror<T> {

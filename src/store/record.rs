@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use flotilla_api::key::{Collection, ObjectKey, Revision};
+use flotilla_api::object::Object;
 
 use super::encryption::Keyring;
 use super::{StoreError, Write};
-use crate::api::key::{Collection, ObjectKey, Revision};
-use crate::api::object::Object;
 
 /// The version of everything that this module and the back ends write.
 pub(super) const FORMAT: u64 = 1;

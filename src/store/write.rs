@@ -1,8 +1,7 @@
 //! One write to the log, and the ways in which it can fail.
 
 use bytes::Bytes;
-
-use crate::api::key::{ObjectKey, Revision};
+use flotilla_api::key::{ObjectKey, Revision};
 
 /// The largest value on either back end: etcd's default request limit of 1.5 MiB, less room for
 /// the keys and the encryption envelope.

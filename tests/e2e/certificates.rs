@@ -70,7 +70,7 @@ fn a_new_ca_cuts_off_nobody_until_the_old_one_is_dropped() {
 fn a_renewal_is_served_at_once_by_the_hub_and_by_etcd() {
     let data_dir = scratch("hub").join("data");
     let file = |name: &str| format!("{}/pki/{name}", data_dir.display());
-    flotilla::pki::open_etcd(file("etcd").as_ref(), &["127.0.0.1".parse().unwrap()]).unwrap();
+    flotilla_pki::open_etcd(file("etcd").as_ref(), &["127.0.0.1".parse().unwrap()]).unwrap();
     let [ca, ca_key, cert, key] = ["etcd/ca.crt", "etcd/ca.key", "etcd/member.crt", "etcd/member.key"].map(file);
     let mut etcd = Etcd::with_mtls(&Pki { ca, ca_key, cert, key });
     let flags = [("cafile", "etcd/ca.crt"), ("certfile", "etcd/client.crt"), ("keyfile", "etcd/client.key")];

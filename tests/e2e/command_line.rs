@@ -162,7 +162,7 @@ fn results_go_to_a_closed_pipe_quietly_and_work_goes_on_without_a_reader() {
         assert!(code == Some(0) && !error.contains("error") && !error.contains("panic"), "{line}: {code:?} {error}");
     }
     let report = |format| {
-        flotilla::api::codec::yaml_documents(hub.flotilla(&["explain", "cm/two", "-o", format]).ok().as_bytes())
+        flotilla_api::codec::yaml_documents(hub.flotilla(&["explain", "cm/two", "-o", format]).ok().as_bytes())
     };
     let reports: [Vec<Value>; 2] =
         ["json", "yaml"].map(|format| report(format).unwrap().iter().map(|one| one["policies"].clone()).collect());

@@ -1,6 +1,6 @@
 //! The schema table and the protobuf reader, held against a real kube-apiserver's own encodings of the same objects.
 
-use flotilla::api::{codec, schema};
+use flotilla_api::{codec, schema};
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 

@@ -84,8 +84,7 @@ fn manifests_and_kubeconfigs() {
 fn an_encryption_configuration_that_was_copied_from_a_web_page() {
     let directory = scratch("variant");
     let [file, data] = ["keys.yaml", "hub"].map(|name| directory.join(name).display().to_string());
-    fs::write(&file, flotilla::store::new_encryption_config().replacen("apiVersion: ", "apiVersion:\u{a0}", 1))
-        .unwrap();
+    fs::write(&file, flotilla_store::new_encryption_config().replacen("apiVersion: ", "apiVersion:\u{a0}", 1)).unwrap();
     let flags = ["serve", "--listen", "127.0.0.1:0", "--data-dir", &data, "--encryption-provider-config", &file];
     let error = flotilla(&flags).err();
     assert!(error.contains("keys.yaml") && error.contains("line 2 has a no-break space"), "{error}");

@@ -1,12 +1,13 @@
 //! What both back ends promise, checked through the store's own interface.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use flotilla::api::key::{ObjectKey, Revision};
-use flotilla::api::well_known::{CONFIG_MAPS, SECRETS};
-use flotilla::store::{Change, EtcdOptions, MAX_VALUE_BYTES, Options, Store, StoreError, Write};
+use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::well_known::{CONFIG_MAPS, SECRETS};
+use flotilla_store::{Change, EtcdOptions, MAX_VALUE_BYTES, Options, Store, StoreError, Write};
 use futures::future::join_all;
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use flotilla::api::well_known::CONFIG_MAPS;
-use flotilla::store::{EtcdOptions, Options, Store, StoreError, Write};
+use flotilla_api::well_known::CONFIG_MAPS;
+use flotilla_store::{EtcdOptions, Options, Store, StoreError, Write};
 use futures::FutureExt;
 
 use crate::harness::{Backend, Cable, Etcd, Fault, block_on, eventually, holds, scratch};

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flotilla::client::{APPLY_PATCH, JSON};
+use flotilla_client::{APPLY_PATCH, JSON};
 use futures::stream;
 use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use http::request::Parts;

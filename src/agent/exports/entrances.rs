@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::endpoints::{Endpoint, Group, Port, Via};
 use serde_json::Value;
-
-use crate::api::json::Json;
-use crate::api::karmada::endpoints::{Endpoint, Group, Port, Via};
 
 /// For each Service. Any node leads to every pod, so more would only add checks and writes.
 const MAX_NODES: usize = 64;

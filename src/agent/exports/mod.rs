@@ -8,21 +8,21 @@ mod watches;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::endpoints::{COLLECT_LABEL, Group, NAMESPACE_LABEL, Report, Via};
+use flotilla_api::karmada::service::{BACKS_LABEL, COLLECTOR, DISPATCHER, MANAGER_LABEL};
+use flotilla_api::karmada::work::{APPLIED, Work};
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
+use flotilla_client::{collection_path, escape, object_path};
 use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::watches::Watches;
 use super::works::{is_about_the_member, not_applied};
 use super::{Agent, Hub};
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::endpoints::{COLLECT_LABEL, Group, NAMESPACE_LABEL, Report, Via};
-use crate::api::karmada::service::{BACKS_LABEL, COLLECTOR, DISPATCHER, MANAGER_LABEL};
-use crate::api::karmada::work::{APPLIED, Work};
-use crate::api::object::Object;
-use crate::api::selector::Labels;
-use crate::client::{collection_path, escape, object_path};
 
 /// The pause after a report, for each endpoint in it: a large Service that rolls must not flood the hub.
 const PACE: Duration = Duration::from_micros(200);

@@ -6,16 +6,16 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::service::BACKS_LABEL;
+use flotilla_client::{Client, Event, Follow};
+use flotilla_queue::Queue;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::entrances::{self, Nodes};
-use crate::api::json::Json;
-use crate::api::karmada::service::BACKS_LABEL;
-use crate::client::{Client, Event, Follow};
-use crate::queue::Queue;
 
 pub struct Watches {
     member: Client,

@@ -1,16 +1,15 @@
 //! The claims that a StatefulSet or an operator has made for a copy. They outlast it, and are marked as left behind.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::removal::{LEFT_BEHIND, LEFT_BY};
+use flotilla_api::object::Object;
+use flotilla_api::references::CLAIM;
+use flotilla_client::{self as client, MERGE_PATCH};
 use serde_json::{Value, json};
 
-use crate::agent::copies::Address;
-use crate::agent::mark;
-use crate::agent::{Agent, Hub};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::removal::{LEFT_BEHIND, LEFT_BY};
-use crate::api::object::Object;
-use crate::api::references::CLAIM;
-use crate::client::{self, MERGE_PATCH};
+use crate::copies::Address;
+use crate::{Agent, Hub, mark};
 
 const WHEN_DELETED: [&str; 3] = ["spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted"];
 /// An operator's object may own a StatefulSet, and that the claims.

@@ -1,20 +1,20 @@
 //! A namespace or a CRD takes all that it holds along, so the member itself is asked what that is.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::object::Object;
+use flotilla_api::resource::group_and_version;
+use flotilla_api::well_known::WORK_FINALIZER;
+use flotilla_client::{self as client, MERGE_PATCH};
+use flotilla_plan::fate;
 use serde_json::{Value, json};
 
 use super::is_absent;
-use crate::agent::copies::Address;
-use crate::agent::discovery::Api;
-use crate::agent::mark::{self, KEEP};
-use crate::agent::works::is_about_the_member;
-use crate::agent::{Agent, Hub};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::object::Object;
-use crate::api::resource::group_and_version;
-use crate::api::well_known::WORK_FINALIZER;
-use crate::client::{self, MERGE_PATCH};
-use crate::plan::fate;
+use crate::copies::Address;
+use crate::discovery::Api;
+use crate::mark::{self, KEEP};
+use crate::works::is_about_the_member;
+use crate::{Agent, Hub};
 
 #[derive(PartialEq)]
 pub(super) enum Contents {

@@ -6,6 +6,14 @@ mod containers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{Standing, Unjoin};
+use flotilla_api::karmada::work::Work;
+use flotilla_api::object::Object;
+use flotilla_client::{JSON, MERGE_PATCH};
+use flotilla_plan::fate::{self, Otherwise, Step};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -13,14 +21,6 @@ use self::containers::Contents;
 use super::copies::Address;
 use super::mark::{self, KEEP};
 use super::{Agent, Hub};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{Standing, Unjoin};
-use crate::api::karmada::work::Work;
-use crate::api::object::Object;
-use crate::client::{JSON, MERGE_PATCH};
-use crate::plan::fate::{self, Otherwise, Step};
 
 /// How often to look whether what is waited for has gone.
 const RECHECK: Duration = Duration::from_millis(250);

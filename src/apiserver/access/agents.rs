@@ -2,13 +2,13 @@
 //!
 //! The loops act on a Work's labels, annotations and owners, so with those an agent could reach other clusters' bindings.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::well_known::{WORK_FINALIZER, WORKS};
+use flotilla_store::registry::Attempt;
 use serde_json::Value;
 
 use super::rbac::Rbac;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::well_known::{WORK_FINALIZER, WORKS};
-use crate::registry::Attempt;
 
 const FINALIZERS: &[&str] = &["metadata", "finalizers"];
 

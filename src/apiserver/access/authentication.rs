@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::user::User;
+use flotilla_pki::{ISSUER, Subject};
+use flotilla_store::registry::Registry;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use jiff::Timestamp;
 
 use super::{AUTHENTICATED, Access, bootstrap_token};
-use crate::api::error::ApiError;
-use crate::api::user::User;
-use crate::pki::{ISSUER, Subject};
-use crate::registry::Registry;
 
 /// What a connection's certificate proved. Its chain is checked once, and its expiry on each request.
 pub enum ClientCertificate {

@@ -1,13 +1,12 @@
 //! Bootstrap tokens, `ID.SECRET`: short enough to paste, and valid while a Secret in `kube-system` says so.
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
+use flotilla_api::secret::{self, BOOTSTRAP_TOKEN};
+use flotilla_api::user::User;
+use flotilla_api::well_known::SECRETS;
+use flotilla_store::Cache;
 use jiff::Timestamp;
 use serde_json::Value;
-
-use crate::api::secret::{self, BOOTSTRAP_TOKEN};
-use crate::api::user::User;
-use crate::api::well_known::SECRETS;
-use crate::store::Cache;
 
 const GROUP: &str = "system:bootstrappers";
 

@@ -4,15 +4,15 @@
 //! Work must be able to read and to create, on the hub, everything that it can send. Whoever could not would only have
 //! to aim it at a member that they control.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::resource::{Catalog, group_and_version};
+use flotilla_api::well_known::{self, PROPAGATE_SERVICES};
+use flotilla_store::registry::Attempt;
 use serde_json::Value;
 
 use super::rbac::{self, Rbac};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::resource::{Catalog, group_and_version};
-use crate::api::well_known::{self, PROPAGATE_SERVICES};
-use crate::apiserver::action::{Action, ResourceTarget};
-use crate::registry::Attempt;
+use crate::action::{Action, ResourceTarget};
 
 /// Allows sending objects without the right to read or write them.
 const PROPAGATE: &str = "propagate";
@@ -179,7 +179,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::apiserver::action::Target;
+    use crate::action::Target;
 
     #[test]
     fn an_author_needs_the_rights_over_all_that_an_object_reaches() {

@@ -1,14 +1,13 @@
 //! The `Impersonate-*` headers. The sender needs the `impersonate` verb for each part of the identity that it asks for.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::user::User;
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
 use super::rbac::Rbac;
-use super::service_account;
-use super::{ANONYMOUS, AUTHENTICATED, UNAUTHENTICATED};
-use crate::api::error::ApiError;
-use crate::api::user::User;
-use crate::apiserver::action::{Action, ResourceTarget};
+use super::{ANONYMOUS, AUTHENTICATED, UNAUTHENTICATED, service_account};
+use crate::action::{Action, ResourceTarget};
 
 const GROUP: &str = "authentication.k8s.io";
 

@@ -14,16 +14,16 @@ mod token_request;
 use std::sync::{Arc, LazyLock};
 
 pub(super) use authentication::ClientCertificate;
+use flotilla_api::error::ApiError;
+use flotilla_api::user::User;
+use flotilla_pki::Pki;
+use flotilla_store::registry::{Admission, Attempt, Operation, Registry};
 use futures::future::{self, BoxFuture};
 pub(super) use impersonation::impersonate;
 pub(super) use rbac::Rbac;
 use serde_json::Value;
 
 use super::action::{Action, ResourceTarget};
-use crate::api::error::ApiError;
-use crate::api::user::User;
-use crate::pki::Pki;
-use crate::registry::{Admission, Attempt, Operation, Registry};
 
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATED: &str = "system:authenticated";

@@ -1,20 +1,20 @@
 //! The kinds that ask a question about access, behind `kubectl auth`. They are answered and never stored.
 
+use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::json::Json;
+use flotilla_api::schema;
+use flotilla_api::user::User;
+use flotilla_pki::ISSUER;
+use flotilla_store::registry::{Registry, Target};
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Access;
-use crate::api::error::{ApiError, FieldError};
-use crate::api::json::Json;
-use crate::api::schema;
-use crate::api::user::User;
-use crate::apiserver::accept::Accepted;
-use crate::apiserver::action::{self, Action, ResourceTarget};
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::{self, Response};
-use crate::pki::ISSUER;
-use crate::registry::{Registry, Target};
+use crate::accept::Accepted;
+use crate::action::{self, Action, ResourceTarget};
+use crate::pipeline::Request;
+use crate::response::{self, Response};
 
 impl Access {
     pub async fn review(&self, registry: &Registry, request: &Request, target: &Target) -> Result<Response, ApiError> {

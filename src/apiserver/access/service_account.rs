@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use flotilla_api::key::Collection;
+use flotilla_api::object::Object;
+use flotilla_api::secret;
+use flotilla_api::user::User;
+use flotilla_api::well_known::{SECRETS, SERVICE_ACCOUNTS};
+use flotilla_pki::{Claims, Holder, Pki, Reference};
+use flotilla_store::Cache;
+use flotilla_store::registry::Registry;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
 use super::authentication::Bearer;
-use crate::api::key::Collection;
-use crate::api::object::Object;
-use crate::api::secret;
-use crate::api::user::User;
-use crate::api::well_known::{SECRETS, SERVICE_ACCOUNTS};
-use crate::pki::{Claims, Holder, Pki, Reference};
-use crate::registry::Registry;
-use crate::store::Cache;
 
 pub(super) const PODS: Collection = Collection::built_in("pods");
 pub(super) const NODES: Collection = Collection::built_in("nodes");
@@ -109,12 +109,12 @@ pub fn of_user(username: &str) -> Option<(&str, &str)> {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::well_known::NAMESPACES;
+    use flotilla_pki::ISSUER;
+    use flotilla_store::Store;
     use serde_json::json;
 
     use super::*;
-    use crate::api::well_known::NAMESPACES;
-    use crate::pki::ISSUER;
-    use crate::store::Store;
 
     #[tokio::test]
     async fn a_token_ends_with_its_time_its_audience_or_its_account() {

@@ -2,15 +2,15 @@
 //! once, by someone who may approve for its signer.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::json::Json;
+use flotilla_api::time;
+use flotilla_pki::{CLIENT_SIGNER, MASTERS, SigningRequest};
+use flotilla_store::registry::Attempt;
 use serde_json::Value;
 
 use super::rbac::Rbac;
-use crate::api::error::{ApiError, FieldError};
-use crate::api::json::Json;
-use crate::api::time;
-use crate::apiserver::action::{Action, ResourceTarget};
-use crate::pki::{CLIENT_SIGNER, MASTERS, SigningRequest};
-use crate::registry::Attempt;
+use crate::action::{Action, ResourceTarget};
 
 pub const GROUP: &str = "certificates.k8s.io";
 const KIND: &str = "CertificateSigningRequest";

@@ -1,21 +1,21 @@
 //! Issues service-account tokens. Each has an end, and can be bound to an object that it must not outlive.
 
+use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::json::Json;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::time;
+use flotilla_api::well_known::SECRETS;
+use flotilla_pki::{Claims, Holder, Reference};
+use flotilla_store::Cache;
+use flotilla_store::registry::{Registry, Target};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Access;
 use super::reviews::{answer, question};
 use super::service_account::{NODES, PODS};
-use crate::api::error::{ApiError, FieldError};
-use crate::api::json::Json;
-use crate::api::key::ObjectKey;
-use crate::api::time;
-use crate::api::well_known::SECRETS;
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::Response;
-use crate::pki::{Claims, Holder, Reference};
-use crate::registry::{Registry, Target};
-use crate::store::Cache;
+use crate::pipeline::Request;
+use crate::response::Response;
 
 const DEFAULT_SECONDS: i64 = 3600;
 const ALLOWED_SECONDS: std::ops::RangeInclusive<i64> = 600..=1 << 32;

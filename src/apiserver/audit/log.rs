@@ -9,6 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use flotilla_metrics::register;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -16,7 +17,6 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 
 use super::AuditOptions;
-use crate::metrics::register;
 
 const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
 

@@ -1,14 +1,14 @@
 //! A Kubernetes audit policy. The first rule that matches a request decides what is logged of it.
 
 use anyhow::{Context, bail, ensure};
+use flotilla_api::codec;
+use flotilla_api::json::Json;
+use flotilla_api::user::User;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::codec;
-use crate::api::json::Json;
-use crate::api::user::User;
-use crate::apiserver::action::{Action, ResourceTarget, Target};
+use crate::action::{Action, ResourceTarget, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Level {
@@ -195,7 +195,7 @@ fn drop_nulls(value: &mut Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::apiserver::query::Query;
+    use crate::query::Query;
 
     fn policy(rules: &str) -> Result<Policy, String> {
         let text = format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStages:\nrules: [{rules}]");

@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use flotilla_api::json::Json;
+use flotilla_api::user::User;
 use http::HeaderValue;
 use http::header::{HeaderName, USER_AGENT};
 use http_body_util::Either;
@@ -11,12 +13,10 @@ use serde_json::{Value, json};
 
 use super::log::Log;
 use super::policy::{Level, Stage, Verdict};
-use crate::api::json::Json;
-use crate::api::user::User;
-use crate::apiserver::action::Target;
-use crate::apiserver::listener::Peer;
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::{self, Response};
+use crate::action::Target;
+use crate::listener::Peer;
+use crate::pipeline::Request;
+use crate::response::{self, Response};
 
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 /// The most that is logged of a header that the client chose.

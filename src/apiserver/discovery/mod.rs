@@ -4,6 +4,9 @@ mod remote;
 
 use std::cmp::Reverse;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::resource::{Catalog, Resource, group_and_version};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -11,9 +14,6 @@ use super::accept::{Accepted, Form};
 use super::pipeline::Request;
 use super::resources::{self, Subresource};
 use super::response::{self, Response};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::resource::{Catalog, Resource, group_and_version};
 use crate::extension::Aggregator;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";

@@ -1,9 +1,9 @@
 //! The entries of discovery for API versions that other servers serve.
 
+use flotilla_api::extension::api_service::{ApiService, Spec};
+use flotilla_api::json::Json;
 use serde_json::{Value, json};
 
-use crate::api::extension::api_service::{ApiService, Spec};
-use crate::api::json::Json;
 use crate::extension::Aggregator;
 
 /// Adds to the `groups` of an APIGroupList.

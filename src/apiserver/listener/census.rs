@@ -4,10 +4,13 @@
 //! for few, and the oldest gives way to a new one.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_metrics::{Label, register};
 use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -16,9 +19,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::error::ApiError;
-use crate::apiserver::limits;
-use crate::metrics::{Label, register};
+use crate::limits;
 
 const MAX_STRANGERS: usize = 512;
 /// No stranger is closed sooner, or a crowd of honest clients would push each other out before any had got in.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
 use http::header::CONNECTION;
 use http::{HeaderValue, Method, Request, Response, Version};
 use hyper::body::Incoming;
@@ -20,11 +21,10 @@ use tokio_util::sync::CancellationToken;
 use super::census::Entry;
 use super::cork::Corked;
 use super::stall::{self, Outgoing};
-use crate::api::error::ApiError;
-use crate::apiserver::ApiServer;
-use crate::apiserver::access::ClientCertificate;
-use crate::apiserver::response::Body;
-use crate::apiserver::tls::HTTP2;
+use crate::ApiServer;
+use crate::access::ClientCertificate;
+use crate::response::Body;
+use crate::tls::HTTP2;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);

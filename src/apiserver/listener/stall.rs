@@ -12,14 +12,14 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use flotilla_metrics::register;
 use futures::FutureExt;
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::apiserver::limits::Slot;
-use crate::apiserver::response::{Body, Relayed, Response};
-use crate::metrics::register;
+use crate::limits::Slot;
+use crate::response::{Body, Relayed, Response};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The most that is handed over at a time.
@@ -132,7 +132,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::apiserver::response::{self, TEXT};
+    use crate::response::{self, TEXT};
 
     /// How many bytes a client gets that pauses after each slice.
     async fn read(response: Response, pause: Duration) -> usize {

@@ -6,15 +6,16 @@ mod view;
 mod watch;
 mod write;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::extension::crd::Custom;
+use flotilla_api::resource::{Catalog, Resource};
+use flotilla_api::well_known::{CLUSTERS, NAMESPACES};
+use flotilla_store::registry::Target;
+
 use super::ApiServer;
 use super::action::ResourceTarget;
 use super::pipeline::Request;
 use super::response::{Response, no_such_method, no_such_path, warn};
-use crate::api::error::ApiError;
-use crate::api::extension::crd::Custom;
-use crate::api::resource::{Catalog, Resource};
-use crate::api::well_known::{CLUSTERS, NAMESPACES};
-use crate::registry::Target;
 
 pub(super) async fn serve(server: &ApiServer, request: &Request, asked: &ResourceTarget) -> Result<Response, ApiError> {
     let (registry, verb) = (&server.registry, &*request.action.verb);
@@ -98,8 +99,8 @@ impl Subresource {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::apiserver::action::{self, Action};
-    use crate::apiserver::query::Query;
+    use crate::action::{self, Action};
+    use crate::query::Query;
 
     #[test]
     fn a_url_must_fit_its_resource() {

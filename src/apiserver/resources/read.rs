@@ -1,14 +1,14 @@
 //! Get and list, and what their `resourceVersion` parameters mean.
 
+use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::key::Revision;
+use flotilla_store::registry::{Filter, Freshness, ListOptions, Registry, Target};
 use http::StatusCode;
 
 use super::view::View;
-use crate::api::error::{ApiError, FieldError};
-use crate::api::key::Revision;
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::query::Query;
-use crate::apiserver::response::Response;
-use crate::registry::{Filter, Freshness, ListOptions, Registry, Target};
+use crate::pipeline::Request;
+use crate::query::Query;
+use crate::response::Response;
 
 pub(super) const MATCH: &str = "resourceVersionMatch";
 

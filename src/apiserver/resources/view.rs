@@ -4,22 +4,22 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::key::Revision;
+use flotilla_api::object::Object;
+use flotilla_api::resource::Resource;
+use flotilla_api::{codec, table};
+use flotilla_store::registry::{Page, Target};
 use futures::stream;
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::chunks::Chunks;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::key::Revision;
-use crate::api::object::Object;
-use crate::api::resource::Resource;
-use crate::api::{codec, table};
-use crate::apiserver::accept::{self, Accepted, Encoding, Form, META};
-use crate::apiserver::events::INITIAL_END;
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::{self, JSON, Response, YAML};
-use crate::registry::{Page, Target};
+use crate::accept::{self, Accepted, Encoding, Form, META};
+use crate::events::INITIAL_END;
+use crate::pipeline::Request;
+use crate::response::{self, JSON, Response, YAML};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 

@@ -6,6 +6,10 @@ use std::time::Duration;
 use std::{mem, vec};
 
 use bytes::Bytes;
+use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::key::Revision;
+use flotilla_api::object::Object;
+use flotilla_store::registry::{EventType, Freshness, Target, WatchStart, Watcher};
 use futures::future::BoxFuture;
 use futures::stream;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -13,14 +17,10 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::chunks::Chunks;
 use super::read::{self, MATCH, invalid};
 use super::view::View;
-use crate::api::error::{ApiError, FieldError};
-use crate::api::key::Revision;
-use crate::api::object::Object;
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::query::Query;
-use crate::apiserver::response::{self, JSON, Response};
-use crate::apiserver::{ApiServer, events};
-use crate::registry::{EventType, Freshness, Target, WatchStart, Watcher};
+use crate::pipeline::Request;
+use crate::query::Query;
+use crate::response::{self, JSON, Response};
+use crate::{ApiServer, events};
 
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 /// Less than a list's, since there are many more watches.

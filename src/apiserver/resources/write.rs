@@ -1,17 +1,17 @@
 //! Create, update, patch and delete: turns a request's body and parameters into a call of the registry.
 
+use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::json::Json;
+use flotilla_api::patch::PatchType;
+use flotilla_store::registry::{self, Change, DeleteOptions, Deleted, FieldValidation, Registry, Target};
 use http::StatusCode;
 use http::header::USER_AGENT;
 use serde_json::Value;
 
 use super::read;
 use super::view::View;
-use crate::api::error::{ApiError, FieldError};
-use crate::api::json::Json;
-use crate::api::patch::PatchType;
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::{self, Response};
-use crate::registry::{self, Change, DeleteOptions, Deleted, FieldValidation, Registry, Target};
+use crate::pipeline::Request;
+use crate::response::{self, Response};
 
 const MAX_MANAGER_BYTES: usize = 128;
 const APPLY: &str = "application/apply-patch+yaml";

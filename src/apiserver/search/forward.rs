@@ -2,19 +2,19 @@
 //!
 //! While a cluster is silent nobody can tell that there is only one, so then nothing is changed or run.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_search::{Form, Listing, Missing, Position, SOURCE, Source};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, UPGRADE};
 use http::{HeaderValue, Method};
 use serde_json::Value;
 
 use super::read;
 use super::scope::{Scope, proxying};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::apiserver::action::{Action, ResourceTarget};
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::{JSON, Response};
-use crate::apiserver::{ApiServer, cluster_proxy};
-use crate::search::{Form, Listing, Missing, Position, SOURCE, Source};
+use crate::action::{Action, ResourceTarget};
+use crate::pipeline::Request;
+use crate::response::{JSON, Response};
+use crate::{ApiServer, cluster_proxy};
 
 pub(super) async fn forward(
     server: &ApiServer,

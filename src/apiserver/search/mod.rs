@@ -8,12 +8,13 @@ mod read;
 mod scope;
 mod watch;
 
+use flotilla_api::error::ApiError;
+
 use self::scope::Scope;
 use super::ApiServer;
 use super::action::{Action, Target};
 use super::pipeline::Request;
 use super::response::{self, Response, no_such_method, no_such_path};
-use crate::api::error::ApiError;
 
 const CACHE: &str = "/apis/search.karmada.io/v1alpha1/search/cache";
 const PROXY: &str = "/apis/search.karmada.io/v1alpha1/proxying/karmada/proxy";

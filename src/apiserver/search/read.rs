@@ -1,19 +1,19 @@
 //! Lists and gets across clusters. An answer that lacks a cluster says so in a warning, and a list in its metadata too.
 
 use bytes::Bytes;
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_search::{Form, Item, Listing, Missing, Position, Search, Source};
 use futures::{StreamExt, stream};
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::scope::Scope;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::key::{Collection, ObjectKey};
-use crate::apiserver::accept::{self, Accepted, Encoding};
-use crate::apiserver::action::ResourceTarget;
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::{self, JSON, Response};
-use crate::search::{Form, Item, Listing, Missing, Position, Search, Source};
+use crate::accept::{self, Accepted, Encoding};
+use crate::action::ResourceTarget;
+use crate::pipeline::Request;
+use crate::response::{self, JSON, Response};
 
 const META: &str = "meta.k8s.io/v1";
 /// A page is made whole before it is sent. A client that asks for more gets a `continue` token.

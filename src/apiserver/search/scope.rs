@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::key::Collection;
+use flotilla_api::user::User;
+use flotilla_api::well_known::{CLUSTERS, RESOURCE_REGISTRIES};
+use flotilla_client::Chunks;
+use flotilla_members::Members;
+use flotilla_search::{self as search, Form, Reach, Search, Source, Wanted};
+use flotilla_store::Cache;
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
-use crate::api::error::ApiError;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::key::Collection;
-use crate::api::user::User;
-use crate::api::well_known::{CLUSTERS, RESOURCE_REGISTRIES};
-use crate::apiserver::ApiServer;
-use crate::apiserver::access::Rbac;
-use crate::apiserver::action::{Action, ResourceTarget};
-use crate::apiserver::pipeline::Request;
-use crate::client::Chunks;
-use crate::members::Members;
-use crate::search::{self, Form, Reach, Search, Source, Wanted};
-use crate::store::Cache;
+use crate::ApiServer;
+use crate::access::Rbac;
+use crate::action::{Action, ResourceTarget};
+use crate::pipeline::Request;
 
 pub(super) struct Scope {
     cache: Cache,

@@ -4,20 +4,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_search::{Form, Listing, Missing, Position, Source, Update, Watch};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
 use super::read;
 use super::scope::Scope;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::apiserver::accept::META;
-use crate::apiserver::events::{self, INITIAL_END, failure, line};
-use crate::apiserver::pipeline::Request;
-use crate::apiserver::response::{self, JSON, Response};
-use crate::apiserver::{ApiServer, accept};
-use crate::search::{Form, Listing, Missing, Position, Source, Update, Watch};
+use crate::accept::META;
+use crate::events::{self, INITIAL_END, failure, line};
+use crate::pipeline::Request;
+use crate::response::{self, JSON, Response};
+use crate::{ApiServer, accept};
 
 /// On a bookmark, the clusters that the watch does not hear from, with commas.
 const MISSING: &str = "flotilla.io/missing-clusters";

@@ -7,6 +7,7 @@ mod version1;
 
 use std::sync::Arc;
 
+use flotilla_pki::{Keyring, Pki, Subject};
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -22,7 +23,6 @@ use tokio_util::sync::CancellationToken;
 
 use self::version1::Version1;
 use super::access::ClientCertificate;
-use crate::pki::{Keyring, Pki, Subject};
 
 pub(super) const HTTP2: &[u8] = b"h2";
 

@@ -3,6 +3,7 @@
 //!
 //! One has no extensions, so there is little to check: it is trusted if a CA signed it directly and its time is now.
 
+use flotilla_pki::Authority;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::CertificateDer;
@@ -10,8 +11,6 @@ use rustls::{CertificateError, DigitallySignedStruct, Error};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::time::ASN1Time;
 use x509_parser::x509::X509Version;
-
-use crate::pki::Authority;
 
 pub(super) struct Version1<'a>(X509Certificate<'a>);
 

@@ -8,6 +8,8 @@ mod websocket;
 use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::json::Json;
+use flotilla_client::escape;
 use http::header::SEC_WEBSOCKET_PROTOCOL;
 use serde_json::Value;
 use tokio::io::AsyncRead;
@@ -16,8 +18,6 @@ use tokio::sync::mpsc::{self, Sender};
 use self::websocket::{BINARY, Message, PING, PONG, Reader};
 use super::container::Container;
 use super::hub::HubFlags;
-use crate::api::json::Json;
-use crate::client::escape;
 
 /// Only the newer, which came with Kubernetes 1.30, can tell a command that its input has ended.
 const V5: &str = "v5.channel.k8s.io";

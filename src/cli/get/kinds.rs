@@ -1,13 +1,13 @@
 //! What the words of a command name: `pods`, `po,svc`, `deploy web api`, `deployment.apps/web`, `all`.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
+use flotilla_api::json::Json;
+use flotilla_api::resource::{Catalog, Origin, Resource, group_and_version};
+use flotilla_client::within;
 use futures::future::join_all;
 use serde_json::Value;
 
-use crate::api::json::Json;
-use crate::api::resource::{Catalog, Origin, Resource, group_and_version};
 use crate::cli::clusters::{Clusters, HUB, proxied};
-use crate::client::within;
 
 const DISCOVERY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
@@ -21,24 +21,6 @@ pub struct Kind {
     pub is_the_hubs: bool,
     short_names: Vec<String>,
     categories: Vec<String>,
-}
-
-/// Each word for a type, with the name of an object or else `""`.
-pub fn selections(words: &[String]) -> Result<Vec<(&str, &str)>> {
-    let Some((types, names)) = words.split_first() else { bail!("name a type, such as pods") };
-    let selections: Vec<_> = if words.iter().any(|word| word.contains('/')) {
-        let pairs = words.iter().map(|word| word.split_once('/').filter(|(_, name)| !name.contains('/')));
-        let Some(pairs) = pairs.collect() else { bail!("write each object as TYPE/NAME, or all as TYPE NAME...") };
-        pairs
-    } else if names.is_empty() {
-        return Ok(types.split(',').map(|word| (word, "")).collect());
-    } else {
-        types.split(',').flat_map(|word| names.iter().map(move |name| (word, name.as_str()))).collect()
-    };
-    for (_, name) in &selections {
-        ensure!(!["", ".", ".."].contains(name), "{name:?} is not the name of an object");
-    }
-    Ok(selections)
 }
 
 /// The kind that a word names, or the kinds of a category. Those that only members serve are found there.
@@ -148,23 +130,5 @@ mod tests {
         }
         let all = choose(built_in(), "all").unwrap();
         assert_eq!(all.iter().filter(|kind| kind.kind == "HorizontalPodAutoscaler").count(), 1);
-    }
-
-    #[test]
-    fn objects_are_named_in_either_of_kubectls_forms() {
-        let cases = [
-            ("po,svc", Some("po: svc:")),
-            ("po a b", Some("po:a po:b")),
-            ("po/a svc/b", Some("po:a svc:b")),
-            ("po svc/b", None),
-            ("po/", None),
-            ("po/a/log", None),
-            ("po ..", None),
-        ];
-        for (line, expected) in cases {
-            let words = Vec::from_iter(line.split(' ').map(String::from));
-            let show = |all: Vec<(&str, &str)>| Vec::from_iter(all.iter().map(|(a, b)| format!("{a}:{b}"))).join(" ");
-            assert_eq!(selections(&words).ok().map(show).as_deref(), expected, "{line}");
-        }
     }
 }

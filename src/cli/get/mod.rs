@@ -7,13 +7,14 @@ pub mod print;
 use std::io::{self, Write};
 
 use anyhow::{Result, bail, ensure};
+use flotilla_ops::naming::selections;
+use flotilla_ops::text::printable;
+use flotilla_search::{Missing, Position, Search, Update, Watch};
 
 use self::kinds::Kind;
 use self::print::{Output, Printer};
 use super::clusters::{self, Clusters, HUB};
 use super::hub::HubFlags;
-use super::output::printable;
-use crate::search::{Missing, Position, Search, Update, Watch};
 
 /// List objects across the member clusters
 #[derive(clap::Args)]
@@ -90,7 +91,7 @@ pub async fn run(args: Args) -> Result<()> {
     if orphans::is_asked_for(&args) {
         return orphans::run(args).await;
     }
-    let selections = kinds::selections(&args.words)?;
+    let selections = selections(&args.words)?;
     let by_name = selections.iter().any(|(_, name)| !name.is_empty());
     ensure!(
         !by_name || args.selector.is_none() && args.field_selector.is_none(),

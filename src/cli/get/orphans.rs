@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use flotilla_api::json::Json;
+use flotilla_ops::orphans::{self, Table};
 
 use super::print::{Output, Printer};
 use super::{Args, Scope};
-use crate::api::json::Json;
 use crate::cli::console::Mistake;
-use crate::cli::orphans::{self, Table};
 
 pub fn is_asked_for(args: &Args) -> bool {
     args.words.first().is_some_and(|word| matches!(word.split('/').next(), Some("orphans" | "orphan")))

@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
+use flotilla_api::codec;
+use flotilla_api::json::Json;
+use flotilla_api::json_path::as_text;
+use flotilla_ops::text::{aligned, printable};
+use flotilla_search::{Form, SOURCE};
 use serde_json::{Value, json};
 
 use super::kinds::Kind;
-use crate::api::codec;
-use crate::api::json::Json;
-use crate::api::json_path::as_text;
 use crate::cli::clusters::{HUB, cluster_of};
-use crate::cli::output::{aligned, printable};
-use crate::search::{Form, SOURCE};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Output {

@@ -7,16 +7,16 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use flotilla_api::codec::to_yaml;
+use flotilla_api::digest;
+use flotilla_api::json::Json;
+use flotilla_api::resource::{Origin, Resource};
+use flotilla_client::escape;
+use flotilla_ops::adoption::Plan;
+use flotilla_ops::neat;
+use flotilla_ops::text::quoted;
 
-use crate::api::codec::to_yaml;
-use crate::api::digest;
-use crate::api::json::Json;
-use crate::api::resource::{Origin, Resource};
-use crate::cli::adoption::Plan;
 use crate::cli::console::{note, say};
-use crate::cli::neat;
-use crate::cli::output::quoted;
-use crate::client::escape;
 
 const SECRETS: &str = "secrets";
 /// With its ending, a file's name must fit in 255 bytes.

@@ -6,15 +6,17 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use flotilla_api::json::Json;
+use flotilla_api::resource::{Catalog, Resource};
+use flotilla_ops::adoption::{Adoption, skip, title};
+use flotilla_ops::membership;
+use flotilla_ops::naming::resolve;
+use flotilla_ops::text::counted;
 use serde_json::Value;
 
-use super::adoption::{Adoption, Flags, skip, title};
+use super::adoption::Flags;
 use super::console::{Consent, note, say};
-use super::naming::resolve;
-use super::output::counted;
-use super::{manifests, membership};
-use crate::api::json::Json;
-use crate::api::resource::{Catalog, Resource};
+use super::manifests;
 
 /// Put all that runs in one namespace of a member under the hub, with no pod restarted
 #[derive(clap::Args)]
@@ -60,7 +62,7 @@ struct Exclusion<'a>(&'a Resource, Option<&'a str>);
 pub async fn run(args: Args) -> Result<()> {
     let exported = (!args.files.is_empty()).then(|| manifests::read(&args.files)).transpose()?;
     let exported = exported.map(|all| all.into_iter().map(|(_, object)| object).collect::<Vec<_>>());
-    let mut adoption = Adoption::connect(&args.flags, &args.from).await?;
+    let mut adoption = args.flags.connect(&args.from).await?;
     let named = exported.as_deref().filter(|_| args.flags.namespace.is_none()).map(only_namespace).transpose()?;
     let namespace = named.flatten().unwrap_or_else(|| adoption.hub.namespace.clone());
     ensure!(!namespace.is_empty(), "name a namespace with -n");
@@ -77,7 +79,7 @@ pub async fn run(args: Args) -> Result<()> {
         return export::write(&plan, directory);
     }
     if args.consent.ask(&format!("Put {} under the hub?", counted(plan.steps.len(), "object", "objects")))? {
-        adoption.carry_out(&plan, &objects).await?;
+        adoption.carry_out(&plan, &objects, say).await?;
         say(format_args!("{namespace} is migrated. Deploy it to the hub from now on: changes in a member are undone."));
     }
     Ok(())
@@ -102,7 +104,7 @@ async fn gather(
     let wanted = |group: &str, kind: &str| !exclusions.iter().any(|one| one.1.is_none() && one.0.is(group, kind));
     let mut all = match exported {
         Some(objects) => objects,
-        None => adoption.source.contents(namespace, catalog, wanted).await?,
+        None => adoption.source.contents(namespace, catalog, wanted, note).await?,
     };
     let is_cluster_wide = |object: &Value| {
         catalog.by_kind(object.text(&["apiVersion"]), object.text(&["kind"])).is_some_and(|kind| !kind.namespaced)

@@ -6,14 +6,14 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::rollout::{NOT_TAKEN_IN, Phase, RolloutStatus, UNRECORDED};
+use flotilla_ops::forecast::bindings::{self, Bindings, subject};
 use serde_json::json;
 
 use self::status::{Report, Reports};
 use super::console::Consent;
-use super::forecast::Options;
-use super::forecast::bindings::{self, Bindings, subject};
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::rollout::{NOT_TAKEN_IN, Phase, RolloutStatus, UNRECORDED};
+use super::output::Options;
 
 /// How long to wait for the hub to take in an edit of the template, which would otherwise overtake the command.
 const CATCH_UP: Duration = Duration::from_secs(3);
@@ -185,7 +185,7 @@ impl Target {
         question: Option<&str>,
         command: impl Fn(&ResourceBinding, &mut RolloutStatus, Sight) -> Result<String>,
     ) -> Result<()> {
-        let (mut hub, mut reports, mut outcome) = (Bindings::connect(&self.options).await?, Vec::new(), Ok(()));
+        let (mut hub, mut reports, mut outcome) = (self.options.bindings().await?, Vec::new(), Ok(()));
         for binding in status::staged(hub.named(&self.objects).await?)? {
             let steered = match ask(question, &binding) {
                 Ok(()) => steer_one(&mut hub, &binding, &command).await,

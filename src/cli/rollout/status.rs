@@ -5,17 +5,17 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use flotilla_api::condition;
+use flotilla_api::karmada::binding::{ORPHANED, ResourceBinding};
+use flotilla_api::karmada::rollout::{ClusterProgress, Phase, RolloutStatus, UNRECORDED};
+use flotilla_ops::forecast::bindings::{Bindings, subject};
+use flotilla_ops::text::{columns, title};
+use flotilla_plan::bind::content_digest;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::api::condition;
-use crate::api::karmada::binding::{ORPHANED, ResourceBinding};
-use crate::api::karmada::rollout::{ClusterProgress, Phase, RolloutStatus, UNRECORDED};
 use crate::cli::duration;
-use crate::cli::forecast::Options;
-use crate::cli::forecast::bindings::{Bindings, subject};
-use crate::cli::output::{columns, title};
-use crate::controllers::binder::plan::content_digest;
+use crate::cli::output::Options;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -68,7 +68,7 @@ pub enum Reports {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut hub = Bindings::connect(&args.options).await?;
+    let mut hub = args.options.bindings().await?;
     if args.objects.is_empty() {
         let all = hub.all(args.all_namespaces).await?;
         let staged = all.iter().filter(|binding| binding.spec.rollout.is_some());

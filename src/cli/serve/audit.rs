@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::apiserver::AuditOptions;
+use flotilla_apiserver::AuditOptions;
 
 const DEFAULT_MAX_MEBIBYTES: u32 = 100;
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use flotilla_api::karmada::policy::{DIRECTLY, GRACEFULLY};
+use flotilla_controllers::health;
+use flotilla_plan::{self as plan, brake};
+
 use super::scheduling::positive_duration;
-use crate::api::karmada::policy::{DIRECTLY, GRACEFULLY};
 use crate::cli::thresholds::ThresholdFlags;
-use crate::controllers::health;
-use crate::plan::{self, brake};
 
 #[derive(clap::Args)]
 pub struct Failover {

@@ -10,16 +10,17 @@ use std::path::PathBuf;
 use std::pin::pin;
 
 use anyhow::{Context, Result};
+use flotilla_apiserver as apiserver;
+use flotilla_controllers as controllers;
+use flotilla_ops::text::export_line;
+use flotilla_pki::{AltName, ServerUrl};
+use flotilla_plan::scope::Scope;
 use futures::FutureExt;
 use sd_notify::NotifyState;
 
-use super::output::export_line;
 use super::storage::Storage;
 use super::{duration, flag_file, termination};
-use crate::controllers::scope::Scope;
-use crate::pki::{AltName, ServerUrl};
 use crate::server::{Config, Server};
-use crate::{apiserver, controllers};
 
 /// Run the control plane: API server, scheduler, controllers and push agents
 #[derive(clap::Args)]

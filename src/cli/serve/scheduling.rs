@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::controllers::scheduling;
-use crate::estimator::grpc::{ServiceLookup, Settings, TlsFiles};
+use flotilla_agent::estimator::grpc::{ServiceLookup, Settings, TlsFiles};
+use flotilla_controllers::scheduling;
 
 #[derive(clap::Args)]
 pub struct Scheduling {

@@ -8,18 +8,19 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
+use flotilla_api::error::ApiError;
+use flotilla_apiserver as apiserver;
+use flotilla_client::{Client, within};
+use flotilla_ops::membership::CLUSTERS;
+use flotilla_pki as pki;
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use self::verdict::{Replica, Survey};
 use super::hub::HubFlags;
-use super::membership::CLUSTERS;
 use super::output::Format;
-use crate::api::error::ApiError;
-use crate::client::{Client, within};
 use crate::install::{CLUSTER_FILE, Cluster, DATA_DIR};
-use crate::{apiserver, pki};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
+use flotilla_ops::text::table;
 use jiff::Timestamp;
 use serde::Serialize;
-
-use crate::cli::output::table;
 
 #[derive(Serialize)]
 pub struct Report {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_api::json::Json;
+use flotilla_apiserver::ReplicaReport;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::report::{CertificateRow, EtcdRow, MemberRow, ReplicaRow, Report};
-use crate::api::json::Json;
-use crate::apiserver::ReplicaReport;
 
 /// Leaves are renewed months before this, so it means that renewal fails or that a CA is near its end.
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);

@@ -5,15 +5,14 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::selector::LabelSelector;
+use flotilla_api::well_known::CLUSTER_ROLES;
+use flotilla_queue::Queue;
+use flotilla_store::registry::Registry;
 use serde::Deserialize;
 use serde_json::Value;
-
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::selector::LabelSelector;
-use crate::api::well_known::CLUSTER_ROLES;
-use crate::queue::Queue;
-use crate::registry::Registry;
 
 pub async fn run(registry: &Registry) {
     let queue = Queue::new("role-aggregation");

@@ -6,8 +6,8 @@ mod token_secrets;
 
 use std::sync::Arc;
 
-use crate::pki::{Keyring, Pki};
-use crate::registry::Registry;
+use flotilla_pki::{Keyring, Pki};
+use flotilla_store::registry::Registry;
 
 /// Runs every loop until it is dropped.
 pub async fn run(registry: Registry, keyring: Arc<Keyring>) {

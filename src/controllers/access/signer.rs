@@ -5,17 +5,17 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::time;
+use flotilla_pki::{Authority, CLIENT_SIGNER, MASTERS, SigningRequest, Usage};
+use flotilla_queue::Queue;
+use flotilla_store::registry::Registry;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::key::{Collection, ObjectKey};
-use crate::api::time;
-use crate::controllers::WORKERS;
-use crate::pki::{Authority, CLIENT_SIGNER, MASTERS, SigningRequest, Usage};
-use crate::queue::Queue;
-use crate::registry::Registry;
+use crate::WORKERS;
 
 const REQUESTS: Collection = Collection::built_in("certificatesigningrequests.certificates.k8s.io");
 const CONDITIONS: &[&str] = &["status", "conditions"];
@@ -101,10 +101,10 @@ fn has(request: &Value, kind: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_pki::Pki;
     use rcgen::{CertificateParams, DnType, KeyPair};
 
     use super::*;
-    use crate::pki::Pki;
 
     #[test]
     fn only_plain_client_certificates_are_signed() {

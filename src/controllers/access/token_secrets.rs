@@ -5,21 +5,21 @@
 
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::secret::{self, BOOTSTRAP_TOKEN, SERVICE_ACCOUNT_TOKEN};
+use flotilla_api::well_known::{SECRETS, SERVICE_ACCOUNTS};
+use flotilla_pki::{Claims, Holder, Pki, Reference};
+use flotilla_queue::Queue;
+use flotilla_store::Mirror;
+use flotilla_store::registry::Registry;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::secret::{self, BOOTSTRAP_TOKEN, SERVICE_ACCOUNT_TOKEN};
-use crate::api::well_known::{SECRETS, SERVICE_ACCOUNTS};
-use crate::controllers::WORKERS;
-use crate::pki::{Claims, Holder, Pki, Reference};
-use crate::queue::Queue;
-use crate::registry::Registry;
-use crate::store::Mirror;
+use crate::WORKERS;
 
 const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";

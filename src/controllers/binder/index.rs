@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::policy::ResourceSelector;
-use crate::api::key::ObjectKey;
-use crate::controllers::{links, scope};
-use crate::interpreter::ANY_KIND;
-use crate::registry::Registry;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::policy::ResourceSelector;
+use flotilla_api::key::ObjectKey;
+use flotilla_interpreter::ANY_KIND;
+use flotilla_plan::scope;
+use flotilla_store::registry::Registry;
+
+use crate::links;
 
 /// Templates of one kind. An empty namespace or name stands for any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -2,35 +2,32 @@
 //!
 //! It deletes nothing. A binding goes with its template, through its owner reference.
 
-pub mod claim;
 pub(super) mod index;
-pub mod plan;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::dependencies::{self, DEPENDENCIES, Need, ROLLOUT_DEPENDENCIES};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::policy::PropagationPolicy;
+use flotilla_api::karmada::service::MultiClusterService;
+use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTER_POLICIES, MULTI_CLUSTER_SERVICES, POLICIES};
+use flotilla_plan::bind::{self, Claim, DEFERRED, Dependent, Step, claim};
+use flotilla_plan::scope;
+use flotilla_queue::Queue;
+use flotilla_store::Change;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
 use self::index::{Index, Reach};
-use self::plan::{Claim, DEFERRED, Dependent};
-use super::dependencies::{self, DEPENDENCIES, Need, ROLLOUT_DEPENDENCIES};
 use super::events::{self, Severity};
-use super::links;
-use super::{Context, WORKERS, scope};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::binding::TEMPLATE_DIGEST;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::policy::PropagationPolicy;
-use crate::api::karmada::service::MultiClusterService;
-use crate::api::key::{ObjectKey, Revision};
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTER_POLICIES, MULTI_CLUSTER_SERVICES, POLICIES};
-use crate::queue::Queue;
-use crate::store::Change;
+use super::{Context, WORKERS, links};
 
 struct Binder {
     context: Arc<Context>,
@@ -118,37 +115,28 @@ impl Binder {
         dependents
             .retain(|_, dependent| admitted && dependent.needs.iter().any(|need| need.is_met_by(resource, &template)));
         let candidates = claim::candidates(policies.values().map(|policy| &**policy), &catalog, resource, &template);
-        let policy = claim::winner(&candidates, &[&template, &held_value]).map(|winner| winner.policy);
+        let choice = bind::choose(&candidates, (&template, object.revision), &held_value, !dependents.is_empty());
 
-        let digest = plan::content_digest(&template);
-        let deferred = policy.is_some_and(|policy| is_deferred(policy, &object, &template, &held_value, &digest));
-        let wanted = policy.is_some() && !deferred || !dependents.is_empty();
-        // A binding without our digest was written by hand, and is left alone until a policy claims its template.
-        if wanted || held_value.annotation(TEMPLATE_DIGEST).is_some() {
-            let old: Option<ResourceBinding> = held.map(|held| held.parse()).transpose().map_err(ApiError::internal)?;
-            let dependents: Vec<_> = dependents.values().map(|dependent| &**dependent).collect();
-            let new = match policy {
-                Some(_) if deferred && claim::holder(&held_value).is_some() => {
-                    let mut waiting = plan::required_by(held_value.clone(), &dependents);
-                    claim::mark(&mut waiting, policy);
-                    waiting
-                }
-                Some(policy) if !deferred => plan::binding(
-                    old.as_ref(),
-                    &template,
-                    &digest,
-                    Some(self.claim(policy, &object, &template).await?),
-                    &dependents,
-                ),
-                _ => plan::binding(old.as_ref(), &template, &digest, None, &dependents),
-            };
-            match &place {
-                Ok(held) => registry.replace(held, new).await?,
-                Err(free) => registry.insert(free, new).await?,
-            };
+        let dependents: Vec<_> = dependents.values().map(|dependent| &**dependent).collect();
+        let new = match choice.step {
+            Step::Leave => None,
+            Step::Wait => Some(bind::waiting(held_value, choice.policy, &dependents)),
+            Step::Bind(policy) => {
+                let old: Option<ResourceBinding> =
+                    held.map(|held| held.parse()).transpose().map_err(ApiError::internal)?;
+                let claim = match policy {
+                    Some(policy) => Some(self.claim(policy, &object, &template).await?),
+                    None => None,
+                };
+                Some(bind::binding(old.as_ref(), &template, &choice.digest, claim, &dependents))
+            }
+        };
+        match (new, &place) {
+            (Some(new), Ok(held)) => drop(registry.replace(held, new).await?),
+            (Some(new), Err(free)) => drop(registry.insert(free, new).await?),
+            (None, _) => {}
         }
-        let deferred_at = deferred.then_some(digest).filter(|_| claim::holder(&held_value).is_none());
-        self.mark(&object, template, policy, deferred_at).await
+        self.mark(&object, template, choice.policy, choice.deferred_at).await
     }
 
     async fn claim<'a>(
@@ -158,10 +146,7 @@ impl Binder {
         template: &Value,
     ) -> Result<Claim<'a>, ApiError> {
         let Context { registry, interpreter, .. } = &*self.context;
-        let read = futures::try_join!(
-            interpreter.replicas(template),
-            dependencies::of_template(interpreter, policy, template)
-        );
+        let read = futures::try_join!(interpreter.replicas(template), interpreter.needs(policy, template));
         if let Err(error) = &read {
             events::record(registry, object, Severity::Warning, "ApplyPolicyFailed", &error.message).await;
         }
@@ -193,21 +178,6 @@ impl Binder {
     }
 }
 
-/// Whether a lazy policy is still waiting for the template to change.
-pub fn is_deferred(
-    policy: &PropagationPolicy,
-    object: &Object,
-    template: &Value,
-    binding: &Value,
-    digest: &str,
-) -> bool {
-    let seen_at = template.annotation(DEFERRED).or(binding.annotation(TEMPLATE_DIGEST));
-    let policy_came_last =
-        policy.metadata.resource_version.parse().is_ok_and(|written: Revision| written > object.revision);
-    let was_bound = claim::holder(template) == Some((&policy.metadata.namespace, &policy.metadata.name));
-    policy.spec.activation_preference == "Lazy" && seen_at.map_or(policy_came_last && !was_bound, |seen| seen == digest)
-}
-
 fn with_reaches(policy: PropagationPolicy) -> (PropagationPolicy, Vec<Reach>) {
     let reaches =
         policy.spec.resource_selectors.iter().map(|selector| Reach::of(selector, &policy.metadata.namespace)).collect();
@@ -222,6 +192,11 @@ fn indexed_dependent(object: &Object) -> Option<(Dependent, Vec<Reach>)> {
     if needs.is_empty() {
         return None;
     }
-    let reaches = needs.iter().map(Need::reach).collect();
+    let reach = |Need { kind, namespace, name, .. }: &Need| Reach {
+        kind: kind.clone(),
+        namespace: namespace.clone(),
+        name: name.clone(),
+    };
+    let reaches = needs.iter().map(reach).collect();
     Some((Dependent::new(object.parse().ok()?, needs), reaches))
 }

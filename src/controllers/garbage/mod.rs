@@ -10,21 +10,21 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::removal::{Fate, Reason, Removal};
+use flotilla_api::karmada::work::Work;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::{Object, OwnerReference};
+use flotilla_api::well_known::WORKS;
+use flotilla_queue::Queue;
+use flotilla_store::Change;
+use flotilla_store::registry::{Propagation, Registry};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use self::owners::{Owner, Owners};
 use super::{Context, WORKERS, removal};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::removal::{Fate, Reason, Removal};
-use crate::api::karmada::work::Work;
-use crate::api::key::ObjectKey;
-use crate::api::object::{Object, OwnerReference};
-use crate::api::well_known::WORKS;
-use crate::queue::Queue;
-use crate::registry::{Propagation, Registry};
-use crate::store::Change;
 
 /// How often an owner of an unknown kind is looked for again, in case its CRD has come.
 const UNKNOWN_OWNER_RECHECK: Duration = Duration::from_secs(60);

@@ -5,11 +5,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Bound;
 use std::sync::Arc;
 
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::object::{Object, OwnerReference};
+use flotilla_store::registry::{Propagation, Registry};
 use parking_lot::Mutex;
-
-use crate::api::key::{Collection, ObjectKey};
-use crate::api::object::{Object, OwnerReference};
-use crate::registry::{Propagation, Registry};
 
 #[derive(PartialEq)]
 pub enum Owner {

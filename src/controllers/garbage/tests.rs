@@ -1,8 +1,8 @@
+use flotilla_api::well_known::{CLUSTER_ROLES, CONFIG_MAPS};
 use serde_json::Value;
 
 use super::*;
-use crate::api::well_known::{CLUSTER_ROLES, CONFIG_MAPS};
-use crate::controllers::testing::Running;
+use crate::testing::Running;
 
 const HOLD: &str = "example.com/hold";
 

@@ -6,17 +6,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, LEASES};
+use flotilla_queue::Queue;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::cluster::{Cluster, READY};
-use crate::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, LEASES};
-use crate::controllers::{Context, WORKERS};
-use crate::queue::Queue;
+use crate::{Context, WORKERS};
 
 struct Monitor {
     context: Arc<Context>,
@@ -82,7 +82,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::controllers::testing::Running;
+    use crate::testing::Running;
 
     #[tokio::test(start_paused = true)]
     async fn a_pull_cluster_is_unknown_once_its_lease_has_been_left_alone_for_the_grace_period() {

@@ -7,8 +7,9 @@ mod taints;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::karmada::cluster::Thresholds;
+
 use super::Context;
-use crate::api::karmada::cluster::Thresholds;
 
 #[derive(Clone, Debug)]
 pub struct Config {

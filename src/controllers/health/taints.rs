@@ -4,20 +4,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::karmada::taint::{NO_SCHEDULE, NOT_READY, Taint, UNREACHABLE};
+use flotilla_api::karmada::taint_policy::{ClusterTaintPolicy, all_match};
+use flotilla_api::key::Collection;
+use flotilla_api::well_known::CLUSTERS;
+use flotilla_api::{condition, time};
+use flotilla_queue::Queue;
+use flotilla_store::Mirror;
 use serde_json::json;
 
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::cluster::{Cluster, READY};
-use crate::api::karmada::taint::{NO_SCHEDULE, NOT_READY, Taint, UNREACHABLE};
-use crate::api::karmada::taint_policy::{ClusterTaintPolicy, all_match};
-use crate::api::key::Collection;
-use crate::api::well_known::CLUSTERS;
-use crate::api::{condition, time};
-use crate::controllers::events::{self, Severity};
-use crate::controllers::{Context, WORKERS};
-use crate::queue::Queue;
-use crate::store::Mirror;
+use crate::events::{self, Severity};
+use crate::{Context, WORKERS};
 
 const POLICIES: Collection = Collection::built_in("clustertaintpolicies.policy.karmada.io");
 

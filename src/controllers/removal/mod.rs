@@ -7,6 +7,21 @@ mod watchman;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{
+    Fate, KEPT, KEPT_BECAUSE, Kept, PRUNE, REASON, Removal, Standing, USED_BY_RELEASED, Unjoin,
+};
+use flotilla_api::karmada::work::Work;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{AWAIT_REMOVAL, CLUSTERS, WORKS, cluster_of_namespace};
+use flotilla_metrics as metrics;
+use flotilla_plan::MemberCopy;
+use flotilla_plan::brake::{Brake, Case, Limits};
+use flotilla_plan::removal::{Verdict, wait_for_approval};
+use flotilla_store::Cache;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -20,21 +35,6 @@ use self::usages::Usages;
 pub use self::watchman::run;
 use super::events::{self, Severity};
 use super::{Context, karmada_agent};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{
-    Fate, KEPT, KEPT_BECAUSE, Kept, PRUNE, REASON, Removal, Standing, USED_BY_RELEASED, Unjoin,
-};
-use crate::api::karmada::work::Work;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{AWAIT_REMOVAL, CLUSTERS, WORKS, cluster_of_namespace};
-use crate::metrics;
-use crate::plan::MemberCopy;
-use crate::plan::brake::{Brake, Case, Limits};
-use crate::plan::removal::{Verdict, wait_for_approval};
-use crate::store::Cache;
 
 static REMOVALS: LazyLock<Family<[(&str, String); 2], Counter>> =
     LazyLock::new(|| metrics::register("flotilla_removals", "Works that the hub has removed"));
@@ -155,7 +155,7 @@ async fn withdraw(
         work.set(&["metadata", "annotations", REASON], reason.to_string());
         work.set(&["metadata", "annotations", AWAIT_REMOVAL], (fate == Fate::DeleteAndAwait).then_some("true"));
         work.set(&["spec", "preserveResourcesOnDeletion"], fate == Fate::Release);
-        crate::plan::restore::resume(work);
+        flotilla_plan::restore::resume(work);
     };
     registry.remove(&registry.edit(work, last_word).await?).await?;
     tell(context, work, Removal { reason, fate }).await;

@@ -5,17 +5,17 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::work::Work;
+use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::well_known::{NAMESPACES, TEMPLATE_GENERATION, WORKS};
+use flotilla_plan::usage::{Cause, Lag, Profile, Usage};
+use flotilla_store::{Cache, Observer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::api::json::Json;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::work::Work;
-use crate::api::key::{ObjectKey, Revision};
-use crate::api::well_known::{NAMESPACES, TEMPLATE_GENERATION, WORKS};
-use crate::controllers::Context;
-use crate::plan::usage::{Cause, Lag, Profile, Usage};
-use crate::store::{Cache, Observer};
+use crate::Context;
 
 const IDLE: Duration = Duration::from_secs(30);
 

@@ -5,22 +5,22 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::removal::{HELD, KEPT, RESTORED, Standing};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
+use flotilla_api::well_known::{CLUSTERS, WORKS, cluster_of_namespace, execution_namespace};
+use flotilla_plan::restore;
+use flotilla_queue::Queue;
+use flotilla_store::Change;
 use serde_json::json;
 
 use super::mark_kept;
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::removal::{HELD, KEPT, RESTORED, Standing};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::selector::Labels;
-use crate::api::well_known::{CLUSTERS, WORKS, cluster_of_namespace, execution_namespace};
-use crate::controllers::events::{self, Severity};
-use crate::controllers::{Context, WORKERS, links};
-use crate::plan::restore;
-use crate::queue::Queue;
-use crate::store::Change;
+use crate::events::{self, Severity};
+use crate::{Context, WORKERS, links};
 
 const TICK: Duration = Duration::from_millis(500);
 /// A new leader's brake learns within this time what the last one held.

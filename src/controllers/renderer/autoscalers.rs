@@ -3,18 +3,18 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::work::{AT_LEAST, FLOOR, SHARE, Work};
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::object::Object;
+use flotilla_api::resource::group_and_version;
+use flotilla_api::well_known::WORKS;
+use flotilla_interpreter::{AUTOSCALED, is_autoscaled};
+use flotilla_store::{Cache, Change};
 use parking_lot::RwLock;
 
-use crate::api::json::Json;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::work::{AT_LEAST, FLOOR, SHARE, Work};
-use crate::api::key::{Collection, ObjectKey};
-use crate::api::object::Object;
-use crate::api::resource::group_and_version;
-use crate::api::well_known::WORKS;
-use crate::controllers::works::Wanted;
-use crate::interpreter::{AUTOSCALED, is_autoscaled};
-use crate::store::{Cache, Change};
+use crate::works::Wanted;
 
 const AUTOSCALERS: Collection = Collection::built_in("horizontalpodautoscalers.autoscaling");
 

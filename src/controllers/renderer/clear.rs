@@ -4,26 +4,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::{KEPT, Reason, Standing};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
+use flotilla_api::well_known::{CLUSTERS, NAMESPACES, WORKS, execution_namespace};
+use flotilla_plan::bind::claim;
+use flotilla_plan::removal::{self as planner, Facts, Surroundings, Template};
+use flotilla_plan::usage::Cause;
+use flotilla_plan::{Clock, MemberCopy, brake};
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Renderer;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::{KEPT, Reason, Standing};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::selector::Labels;
-use crate::api::well_known::{CLUSTERS, NAMESPACES, WORKS, execution_namespace};
-use crate::controllers::binder::claim;
-use crate::controllers::removal::{self, Keepers};
-use crate::controllers::{Context, works};
-use crate::plan::removal::{self as planner, Facts, Surroundings, Template};
-use crate::plan::usage::Cause;
-use crate::plan::{Clock, MemberCopy, brake};
+use crate::removal::{self, Keepers};
+use crate::{Context, works};
 
 /// By cluster.
 pub(super) type Works = BTreeMap<String, Arc<Object>>;

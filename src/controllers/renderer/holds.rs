@@ -5,23 +5,23 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::policy::PropagationPolicy;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
+use flotilla_interpreter as interpreter;
+use flotilla_store::Cache;
+use flotilla_store::registry::Registry;
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::rollout;
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::policy::PropagationPolicy;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
-use crate::controllers::events::{self, Severity};
-use crate::controllers::{Context, overrides};
-use crate::interpreter;
-use crate::registry::Registry;
-use crate::store::Cache;
+use crate::events::{self, Severity};
+use crate::{Context, overrides};
 
 const RENDERED: &str = "Rendered";
 const OVERRIDE_MISSING: &str = "DependentOverrideMissing";

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::dependencies::Need;
+use flotilla_api::karmada::policy::VolumePolicy;
+use flotilla_api::karmada::work::{SHARE, binding_marks};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
+use flotilla_interpreter::{Interpreter, Share};
 use serde_json::Value;
 
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::policy::VolumePolicy;
-use crate::api::karmada::work::{SHARE, binding_marks};
-use crate::api::key::ObjectKey;
-use crate::api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
-use crate::controllers::dependencies::Need;
-use crate::controllers::overrides::Near;
-use crate::controllers::works::{Terms, Wanted};
-use crate::interpreter::{Interpreter, Share};
+use crate::overrides::Near;
+use crate::works::{Terms, Wanted};
 
 const WHEN_SCALED: [&str; 3] = ["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"];
 

@@ -13,6 +13,22 @@ mod rollout;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::digest;
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::binding::{
+    BINDING_FINALIZER, ResourceBinding, ResourceBindingSpec, SCHEDULED, TEMPLATE_DIGEST,
+};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::Standing;
+use flotilla_api::karmada::rollout::RolloutStatus;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
+use flotilla_plan::bind;
+use flotilla_plan::removal::bars_starts;
+use flotilla_queue::Queue;
+use flotilla_store::Change;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,24 +39,8 @@ use self::order::Order;
 use self::rollout::revisions::{self, Revisions};
 pub use self::rollout::undo::UndoChecks;
 use super::binder::index::Reach;
-use super::binder::plan;
 use super::works::Terms;
 use super::{Context, WORKERS, links, overrides};
-use crate::api::condition::{self, Condition};
-use crate::api::digest;
-use crate::api::error::ApiError;
-use crate::api::karmada::binding::{
-    BINDING_FINALIZER, ResourceBinding, ResourceBindingSpec, SCHEDULED, TEMPLATE_DIGEST,
-};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::Standing;
-use crate::api::karmada::rollout::RolloutStatus;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace};
-use crate::plan::removal::bars_starts;
-use crate::queue::Queue;
-use crate::store::Change;
 
 struct Renderer {
     context: Arc<Context>,
@@ -217,7 +217,7 @@ impl Renderer {
         else {
             return Ok(None);
         };
-        let mut content = plan::content(registry.view(resource, &object).await?);
+        let mut content = bind::content(registry.view(resource, &object).await?);
         if binding.metadata.annotations.get(TEMPLATE_DIGEST).is_some_and(|bound| *bound != digest::of(&content)) {
             return Ok(None);
         }

@@ -4,19 +4,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use flotilla_api::condition;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
+use flotilla_api::karmada::work::{APPLIED, NEEDED_BEFORE, NEEDS, NEEDS_SELECTED, Work};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::WORKS;
+use flotilla_plan::usage::Profile;
+use flotilla_store::Change;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api::condition;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::work::{APPLIED, NEEDED_BEFORE, NEEDS, NEEDS_SELECTED, Work};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::WORKS;
-use crate::controllers::dependencies::{DEPENDENCIES, Need};
-use crate::controllers::{Context, karmada_agent, links};
-use crate::plan::usage::Profile;
-use crate::store::Change;
+use crate::{Context, karmada_agent, links};
 
 /// The bindings to look at again when a Work changes.
 #[derive(Default)]

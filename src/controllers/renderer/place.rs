@@ -4,26 +4,26 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
+use flotilla_api::karmada::dependencies::{self, DEPENDENCIES};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::policy::DriftPolicy;
+use flotilla_api::karmada::work::{FLOOR, SHARE};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
+use flotilla_interpreter as interpreter;
+use flotilla_plan::bind::claim;
+use flotilla_plan::moves::Memo;
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::manifest::Source;
 use super::rollout::{self, Sources};
 use super::{Renderer, holds, order};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::policy::DriftPolicy;
-use crate::api::karmada::work::{FLOOR, SHARE};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, WORKS, execution_namespace};
-use crate::controllers::binder::claim;
-use crate::controllers::dependencies::{self, DEPENDENCIES};
-use crate::controllers::{Context, karmada_agent, links, works};
-use crate::interpreter;
-use crate::plan::moves::Memo;
+use crate::{Context, karmada_agent, links, works};
 
 const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
 

@@ -4,13 +4,14 @@
 
 use std::time::Duration;
 
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::placement::Strategy;
-use crate::api::resource::Origin;
-use crate::api::time;
-use crate::controllers::{Context, links};
-use crate::scheduler::Fleet;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::placement::Strategy;
+use flotilla_api::resource::Origin;
+use flotilla_api::time;
+use flotilla_scheduler::Fleet;
+
+use crate::{Context, links};
 
 /// After so long, the members that serve the kind are taken to be all that will.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -7,11 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::karmada::binding::{ResourceBinding, TargetCluster};
+use flotilla_api::karmada::demand::{Assumed, Demand};
+use flotilla_api::key::ObjectKey;
 use tokio::time::Instant;
-
-use crate::api::karmada::binding::{ResourceBinding, TargetCluster};
-use crate::api::karmada::demand::{Assumed, Demand};
-use crate::api::key::ObjectKey;
 
 const LIFETIME: Duration = Duration::from_secs(300);
 

@@ -6,9 +6,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::api::karmada::placement::{ClusterAffinity, Placement};
-use crate::api::key::ObjectKey;
-use crate::scheduler::Member;
+use flotilla_api::karmada::placement::{ClusterAffinity, Placement};
+use flotilla_api::key::ObjectKey;
+use flotilla_scheduler::Member;
 
 /// With more clusters than this, it is quicker to wake every binding than to work out which.
 const MOST_MATCHED: usize = 64;
@@ -88,10 +88,10 @@ fn affinities(placement: &Placement) -> impl Iterator<Item = &ClusterAffinity> {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::well_known::BINDINGS;
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::api::well_known::BINDINGS;
 
     #[test]
     fn a_cluster_wakes_those_that_may_use_it_and_the_unsettled() {

@@ -18,23 +18,23 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use assumed::Ledger;
+use audience::Audience;
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::binding::{ResourceBinding, TargetCluster};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::CLUSTERS;
+use flotilla_plan::moves::Suspicion;
+use flotilla_queue::Queue;
+use flotilla_scheduler::{self as scheduler, Fleet};
+use moves::RoomTurn;
 use parking_lot::Mutex;
+use record::Outcome;
+pub use room::Capacity;
 
 use super::events::{self, Severity};
 use super::{Context, WORKERS};
-use crate::api::error::ApiError;
-use crate::api::karmada::binding::{ResourceBinding, TargetCluster};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::CLUSTERS;
-use crate::plan::moves::Suspicion;
-use crate::queue::Queue;
-use crate::scheduler::{self, Fleet};
-use assumed::Ledger;
-use audience::Audience;
-use moves::RoomTurn;
-use record::Outcome;
-pub use room::Capacity;
 
 /// Room can appear with no change on the hub: in a remote estimator's answer, or as an assumption lapses.
 const RETRY_FOR_ROOM: Duration = Duration::from_secs(15);

@@ -3,6 +3,15 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use flotilla_api::karmada::binding::{ResourceBinding, TargetCluster};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::removal::Hold;
+use flotilla_api::karmada::work::Work;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{WORKS, execution_namespace};
+use flotilla_plan::moves::{Copies, Facts, Planner, Purpose, Trial};
+use flotilla_plan::{Clock, MemberCopy, volume_of};
+use flotilla_scheduler::{self as scheduler, Fleet};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
@@ -10,15 +19,6 @@ use tokio::sync::MutexGuard;
 use super::Scheduling;
 use super::record::Outcome;
 use super::room::Estimates;
-use crate::api::karmada::binding::{ResourceBinding, TargetCluster};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::removal::Hold;
-use crate::api::karmada::work::Work;
-use crate::api::key::ObjectKey;
-use crate::api::well_known::{WORKS, execution_namespace};
-use crate::plan::moves::{Copies, Facts, Planner, Purpose, Trial};
-use crate::plan::{Clock, MemberCopy, volume_of};
-use crate::scheduler::{self, Fleet};
 
 /// The right to count on room, if a decision needed it.
 pub(super) type RoomTurn<'a> = Option<MutexGuard<'a, ()>>;

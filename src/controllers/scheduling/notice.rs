@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{CLUSTERS, WORKS};
+use flotilla_scheduler::Member;
+use flotilla_store::Change;
+
 use super::{Scheduling, State};
-use crate::api::error::ApiError;
-use crate::api::key::ObjectKey;
-use crate::api::well_known::{CLUSTERS, WORKS};
-use crate::controllers::links;
-use crate::scheduler::Member;
-use crate::store::Change;
+use crate::links;
 
 /// The keys of `Scheduling::news`.
 const FILTERS: &str = "changed clusters";

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use flotilla_api::key::ObjectKey;
 use tokio::time::Instant;
-
-use crate::api::key::ObjectKey;
 
 /// After a quiet time, this long's worth of evictions go at once.
 const BURST: Duration = Duration::from_secs(2);
@@ -40,8 +39,9 @@ impl Pace {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::well_known::BINDINGS;
+
     use super::*;
-    use crate::api::well_known::BINDINGS;
 
     #[tokio::test(start_paused = true)]
     async fn after_a_burst_each_gets_a_time_and_keeps_it() {

@@ -1,14 +1,14 @@
 //! Puts a decision into its binding. Recording the same decision again changes nothing.
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::karmada::binding::{APPLIED_PLACEMENT, ResourceBinding, SCHEDULED, TargetCluster};
+use flotilla_api::karmada::eviction::BLOCKED;
+use flotilla_api::time;
+use flotilla_plan::moves::{Answer, Pin, Plan, VOLUME_BOUND};
+use flotilla_scheduler::{self as scheduler, Decision};
 use jiff::Timestamp;
 
-use crate::api::condition::{self, Condition};
-use crate::api::karmada::binding::{APPLIED_PLACEMENT, ResourceBinding, SCHEDULED, TargetCluster};
-use crate::api::karmada::eviction::BLOCKED;
-use crate::api::time;
-use crate::controllers::events::Severity;
-use crate::plan::moves::{Answer, Pin, Plan, VOLUME_BOUND};
-use crate::scheduler::{self, Decision};
+use crate::events::Severity;
 
 /// What is kept of a decision.
 pub(super) struct Outcome {

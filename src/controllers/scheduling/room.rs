@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use flotilla_api::karmada::binding::{ObjectReference, ResourceBinding};
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::demand::{Assumed, Demand};
+use flotilla_scheduler::{self as scheduler, Fleet};
 use futures::future::{BoxFuture, join_all};
 
 use super::Scheduling;
 use super::record::Outcome;
-use crate::api::karmada::binding::{ObjectReference, ResourceBinding};
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::demand::{Assumed, Demand};
-use crate::scheduler::{self, Fleet};
 
 /// What is known of a member's nodes. `None` means that nothing is, and then its summary has to do.
 pub trait Capacity: Send + Sync {

@@ -4,16 +4,16 @@
 
 use std::collections::HashMap;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::key::ObjectKey;
+use flotilla_plan::moves::{Purpose, Trial};
 use futures::future::join_all;
 
 use super::Scheduling;
 use super::moves::Reader;
 use super::room::Estimates;
-use crate::api::error::ApiError;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::key::ObjectKey;
-use crate::controllers::events::{self, Severity};
-use crate::plan::moves::{Purpose, Trial};
+use crate::events::{self, Severity};
 
 /// Where a user fixed the shares, they stay. And only a ReplicaSet is sure to drop its pending pods first.
 pub(super) fn is_movable(binding: &ResourceBinding) -> bool {

@@ -1,19 +1,19 @@
 //! The scheduling loops on an in-memory store, with a paused clock and members whose room is made up.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ObjectReference;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::demand::{Assumed, Demand};
+use flotilla_api::well_known::{BINDINGS, EVENTS};
+use flotilla_store::Store;
+use flotilla_store::registry::Registry;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::*;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ObjectReference;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::karmada::demand::{Assumed, Demand};
-use crate::api::well_known::{BINDINGS, EVENTS};
-use crate::controllers::rebalancer::{self, REBALANCERS};
-use crate::registry::Registry;
-use crate::store::Store;
+use crate::rebalancer::{self, REBALANCERS};
 
 /// Reads a cluster's room, and its stuck pods, from its annotations.
 struct MadeUp;
@@ -59,7 +59,7 @@ impl Hub {
 
     fn restart(&mut self) {
         self.loops.abort_all();
-        let mut config = crate::controllers::Config::default();
+        let mut config = crate::Config::default();
         config.scheduling.capacity = Arc::new(MadeUp);
         let context = Arc::new(Context::new(self.registry.clone(), config));
         self.loops.spawn(run(context.clone()));

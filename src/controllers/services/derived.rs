@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::service::DERIVED_PREFIX;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{SERVICE_IMPORTS, SERVICES};
+use flotilla_api::{defaults, validation};
+use flotilla_store::Cache;
+use flotilla_store::registry::Registry;
 use serde_json::{Value, json};
 
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::service::DERIVED_PREFIX;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{SERVICE_IMPORTS, SERVICES};
-use crate::api::{defaults, validation};
-use crate::controllers::events::{self, Severity};
-use crate::registry::Registry;
-use crate::store::Cache;
+use crate::events::{self, Severity};
 
 const FAILED: &str = "SyncDerivedServiceFailed";
 

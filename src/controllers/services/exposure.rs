@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use flotilla_api::condition;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::karmada::endpoints::is_dns_label;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::service::{ExposurePort, GROUP, MultiClusterService};
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICES, execution_namespace};
+use flotilla_store::Cache;
 use serde_json::Value;
 
 use super::derived;
-use crate::api::condition;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::cluster::{Cluster, READY};
-use crate::api::karmada::endpoints::is_dns_label;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::service::{ExposurePort, GROUP, MultiClusterService};
-use crate::api::key::{Collection, ObjectKey};
-use crate::api::object::Object;
-use crate::api::well_known::{MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICES, execution_namespace};
-use crate::controllers::{Context, links};
-use crate::store::Cache;
+use crate::{Context, links};
 
 /// Each set holds only clusters that are joined.
 #[derive(Default)]

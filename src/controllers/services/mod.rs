@@ -13,6 +13,16 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::endpoints::{CARRIES_LABEL, COLLECT_LABEL, NAMESPACE_LABEL, Report};
+use flotilla_api::karmada::removal::{Fate, Reason, Removal};
+use flotilla_api::karmada::work::{Work, WorkStatus};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{WORK_FINALIZER, WORKS, cluster_of_namespace};
+use flotilla_queue::Queue;
+use flotilla_store::registry::Registry;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -20,19 +30,6 @@ use self::exposure::Exposure;
 use self::notice::Written;
 use self::plan::Plan;
 use super::{Context, WORKERS, removal, works};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL, Report};
-use crate::api::karmada::removal::{Fate, Reason, Removal};
-use crate::api::karmada::work::{Work, WorkStatus};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{WORK_FINALIZER, WORKS, cluster_of_namespace};
-use crate::queue::Queue;
-use crate::registry::Registry;
-
-/// A label on a Work: the Service whose endpoints it carries.
-pub(super) const CARRIES_LABEL: &str = "flotilla.io/endpoints-of";
 
 pub async fn run(context: Arc<Context>) {
     // Both hold the keys of Services, whether or not the hub has them.

@@ -3,22 +3,22 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use flotilla_api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL};
+use flotilla_api::karmada::service::{COLLECTOR, DERIVED_PREFIX, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
+use flotilla_api::well_known::{
+    BINDINGS, CLUSTERS, ENDPOINT_SLICES, MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICE_IMPORTS,
+    SERVICES, WORKS, cluster_of_namespace,
+};
+use flotilla_queue::Queue;
+use flotilla_store::{Change, Observer};
 use parking_lot::Mutex;
 
 use super::CARRIES_LABEL;
 use super::exposure::{is_joined, is_live};
-use crate::api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL};
-use crate::api::karmada::service::{COLLECTOR, DERIVED_PREFIX, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::selector::Labels;
-use crate::api::well_known::{
-    BINDINGS, CLUSTERS, ENDPOINT_SLICES, MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICE_IMPORTS,
-    SERVICES, WORKS, cluster_of_namespace,
-};
-use crate::controllers::Context;
-use crate::queue::Queue;
-use crate::store::{Change, Observer};
+use crate::Context;
 
 /// The keys of the Works and EndpointSlices of each Service.
 #[derive(Default)]

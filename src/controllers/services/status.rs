@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_api::condition::{self, Condition};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{FULLY_APPLIED, SCHEDULED};
+use flotilla_api::karmada::endpoints::{MAX_ENDPOINTS, Report};
+use flotilla_api::karmada::work::{APPLIED, WorkStatus};
+use flotilla_api::object::Object;
+use flotilla_store::registry::Registry;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::exposure::{Exposure, Multi, port_names};
-use crate::api::condition::{self, Condition};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::{FULLY_APPLIED, SCHEDULED};
-use crate::api::karmada::endpoints::{MAX_ENDPOINTS, Report};
-use crate::api::karmada::work::{APPLIED, WorkStatus};
-use crate::api::object::Object;
-use crate::controllers::events::{self, Severity};
-use crate::registry::Registry;
+use crate::events::{self, Severity};
 
 /// The statuses of the Works that ask, and the reports in them, by cluster.
 pub type Answers<'a> = (&'a BTreeMap<String, WorkStatus>, &'a BTreeMap<String, Report>);

@@ -1,15 +1,15 @@
 //! Sums the members' statuses into one for the template, such that `kubectl wait` and `kubectl rollout status` on the
 //! hub succeed only when they would in every member.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::AggregatedStatusItem;
+use flotilla_api::karmada::work::Health;
 use serde_json::{Value, json};
 
 use super::health::{is_finished, is_rolled_out};
 use super::{Kind, number};
-use crate::api::json::Json;
-use crate::api::karmada::binding::AggregatedStatusItem;
-use crate::api::karmada::work::Health;
-use crate::interpreter::conditions::{self, in_all, in_any};
-use crate::interpreter::generations;
+use crate::conditions::{self, in_all, in_any};
+use crate::generations;
 
 type Items<'a> = &'a [AggregatedStatusItem];
 

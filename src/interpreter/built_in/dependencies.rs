@@ -1,12 +1,12 @@
 //! What a template names, and an import's derived Service.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::service::DERIVED_PREFIX;
+use flotilla_api::references;
 use serde_json::Value;
 
 use super::Kind;
-use crate::api::json::Json;
-use crate::api::karmada::service::DERIVED_PREFIX;
-use crate::api::references;
-use crate::interpreter::Dependency;
+use crate::Dependency;
 
 pub fn dependencies(template: &Value) -> Vec<Dependency> {
     let reference = |(kind, name): (&str, &str)| Dependency {

@@ -1,11 +1,11 @@
 //! Whether a copy does what its spec asks, and whether it has run to its end.
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::work::{Testimony, Vitals};
 use serde_json::Value;
 
 use super::{Kind, number};
-use crate::api::json::Json;
-use crate::api::karmada::work::{Testimony, Vitals};
-use crate::interpreter::conditions::{find, holds};
+use crate::conditions::{find, holds};
 
 /// The names under which other kinds commonly count their ready pods.
 const READY_COUNTS: [&str; 5] = ["readyReplicas", "availableReplicas", "numberReady", "readyInstances", "ready"];

@@ -11,17 +11,15 @@ mod strip;
 #[cfg(test)]
 mod tests;
 
-use serde_json::Value;
-
 pub use aggregate::aggregate;
 pub use dependencies::dependencies;
+use flotilla_api::json::Json;
 pub use health::{is_healthy, may_have_finished, vitals};
 pub use reflect::reflect;
 pub use replicas::{replicas, revise_replicas};
 pub use retain::retain;
+use serde_json::Value;
 pub use strip::strip;
-
-use crate::api::json::Json;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

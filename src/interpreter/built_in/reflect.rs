@@ -1,10 +1,10 @@
 //! The part of a copy's status that the hub needs. What changes often and says little stays in the member.
 
+use flotilla_api::json::Json;
 use serde_json::{Value, json};
 
 use super::Kind;
-use crate::api::json::Json;
-use crate::interpreter::generations;
+use crate::generations;
 
 pub fn reflect(live: &Value) -> Option<Value> {
     let (kind, status) = (Kind::of(live), live.get("status").filter(|status| status.is_object())?);

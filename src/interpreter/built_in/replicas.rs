@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{ReplicaRequirements, TargetCluster};
 use serde_json::Value;
 
 use super::Kind;
-use crate::api::json::Json;
-use crate::api::karmada::binding::{ReplicaRequirements, TargetCluster};
-use crate::interpreter::{Replicas, Share};
+use crate::{Replicas, Share};
 
 pub fn replicas(template: &Value) -> Option<Replicas> {
     let (kind, spec) = (Kind::of(template), &template["spec"]);

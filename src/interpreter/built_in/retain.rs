@@ -2,12 +2,12 @@
 //!
 //! A Service needs nothing here: a member's API server keeps the IPs and node ports that an update leaves out.
 
+use flotilla_api::json::Json;
+use flotilla_api::time;
 use serde_json::Value;
 
 use super::{JOB_LABELS, Kind, TOKEN_OWNER, TOKEN_TYPE};
-use crate::api::json::Json;
-use crate::api::time;
-use crate::interpreter::ownership;
+use crate::ownership;
 
 const RESTARTED_AT: [&str; 5] = ["spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
 /// On a ServiceAccount that a member has added pull secrets to, those that came from the hub.

@@ -1,10 +1,10 @@
 //! Takes out of a template what one cluster chose, and each member must choose for itself.
 
+use flotilla_api::json::Json;
+use flotilla_api::well_known::ALLOCATED_NODE_PORTS;
 use serde_json::{Value, json};
 
 use super::{JOB_LABELS, Kind, TOKEN_OWNER, TOKEN_TYPE};
-use crate::api::json::Json;
-use crate::api::well_known::ALLOCATED_NODE_PORTS;
 
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 

@@ -1,9 +1,9 @@
+use flotilla_api::karmada::binding::{AggregatedStatusItem, TargetCluster};
+use flotilla_api::karmada::work::Health;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::karmada::binding::{AggregatedStatusItem, TargetCluster};
-use crate::api::karmada::work::Health;
-use crate::interpreter::{Share, conditions};
+use crate::{Share, conditions};
 
 fn object(api_version: &str, kind: &str, mut rest: Value) -> Value {
     rest["apiVersion"] = api_version.into();

@@ -3,12 +3,12 @@
 //! Lua has one empty table for both `{}` and `[]`. It becomes whichever the script's inputs had at that path, and
 //! where they had neither it is left out.
 
+use flotilla_api::json::MAX_DEPTH;
 use mlua::{Error, Lua, Result, Table};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::sandbox::in_time;
-use crate::api::json::MAX_DEPTH;
 
 /// Tables can share their parts, so a small state may stand for a huge document. Each value counts as 32 bytes more.
 const MAX_BYTES: usize = 16 << 20;

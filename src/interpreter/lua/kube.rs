@@ -1,12 +1,12 @@
 //! The `kube` module that Karmada gives its scripts.
 
+use flotilla_api::karmada::binding::ReplicaRequirements;
+use flotilla_api::quantity::Quantity;
 use mlua::{Error, Lua, Result, Table, Variadic};
 use serde_json::json;
 
 use super::convert::{to_json, to_lua};
-use crate::api::karmada::binding::ReplicaRequirements;
-use crate::api::quantity::Quantity;
-use crate::interpreter::built_in;
+use crate::built_in;
 
 pub fn library(lua: &Lua) -> Result<Table> {
     lua.create_table_from([

@@ -1,16 +1,16 @@
 //! Which clusters a binding must leave, and whether it has anywhere better to be.
 
-use jiff::{SignedDuration, Timestamp};
-
-use super::{Answer, Pin, Planner, Purpose, Suspicion, Trial, VOLUME_BOUND, state};
-use crate::Role;
-use crate::handover::LISTEN;
 use flotilla_api::karmada::binding::{GracefulEvictionTask, TargetCluster};
 use flotilla_api::karmada::eviction::{APPLICATION_FAILURE, TAINT_UNTOLERATED};
 use flotilla_api::karmada::policy::StatePreservation;
 use flotilla_api::karmada::taint::{DRAIN, Taint};
 use flotilla_api::karmada::work::Health;
 use flotilla_api::time;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Answer, Pin, Planner, Purpose, Suspicion, Trial, VOLUME_BOUND, state};
+use crate::Role;
+use crate::handover::LISTEN;
 
 const DEFAULT_TOLERATION: i32 = 300;
 /// How long a new leader gives a member to show that it recovered while nobody was there to lift its taint.

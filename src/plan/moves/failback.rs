@@ -1,14 +1,14 @@
 //! Takes a binding back to where it was before a taint evicted it, if its policy asks for that.
 
-use crate::handover::LISTEN;
-use jiff::SignedDuration;
-use serde::{Deserialize, Serialize};
-
-use super::{Planner, Purpose, Trial, share};
 use flotilla_api::karmada::binding::TargetCluster;
 use flotilla_api::karmada::eviction::TAINT_UNTOLERATED;
 use flotilla_api::karmada::taint;
 use flotilla_scheduler as scheduler;
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use super::{Planner, Purpose, Trial, share};
+use crate::handover::LISTEN;
 
 /// On a binding: its clusters before the first eviction that it has not come back from, as JSON.
 pub const HOME: &str = "flotilla.io/failback-to";

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use flotilla_api::json_path;
 use flotilla_api::karmada::policy::{StatePreservation, StatePreservationRule};
 use flotilla_api::selector::is_label_value;
+use serde_json::Value;
 
 /// All of them or none: an application that started with part of its state could do more harm than one that waits.
 pub fn labels(preservation: &StatePreservation, status: &Value) -> Result<BTreeMap<String, String>, String> {

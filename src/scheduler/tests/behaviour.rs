@@ -1,7 +1,8 @@
 //! What the recorded decisions do not cover: changes to the fleet, and our differences from Karmada.
 
-use super::*;
 use flotilla_api::condition::Condition;
+
+use super::*;
 
 fn plain(rooms: &[(&str, u32)]) -> Vec<Cluster> {
     rooms.iter().map(|(name, room)| cluster(name, *room, json!({}))).collect()

@@ -5,10 +5,10 @@ mod properties;
 
 use std::collections::BTreeMap;
 
+use flotilla_api::karmada::cluster::Cluster;
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use flotilla_api::karmada::cluster::Cluster;
 
 type Shares = BTreeMap<String, i32>;
 

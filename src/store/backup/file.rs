@@ -9,10 +9,10 @@
 use anyhow::{Context as _, bail, ensure};
 use aws_lc_rs::digest::{self, Context, SHA256, SHA256_OUTPUT_LEN};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use flotilla_api::key::Revision;
 use jiff::Timestamp;
 
-use crate::api::key::Revision;
-use crate::store::record;
+use crate::record;
 
 const MAGIC: &[u8] = b"flotilla backup\n";
 

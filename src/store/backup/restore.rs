@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::time;
+use flotilla_api::well_known::CLUSTERS;
+use flotilla_plan::restore::{self, Treatment};
 
 use super::Backup;
-use crate::api::key::{ObjectKey, Revision};
-use crate::api::time;
-use crate::api::well_known::CLUSTERS;
-use crate::plan::restore::{self, Treatment};
-use crate::store::data_dir::DataDir;
-use crate::store::encryption::Keyring;
-use crate::store::record::{self, Reader, Row};
-use crate::store::{Options, embedded, etcd};
+use crate::data_dir::DataDir;
+use crate::encryption::Keyring;
+use crate::record::{self, Reader, Row};
+use crate::{Options, embedded, etcd};
 
 /// The least that revisions jump by, in case the clock is wrong.
 const MIN_JUMP: u64 = 1_000_000_000;

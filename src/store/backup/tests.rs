@@ -1,7 +1,8 @@
+use flotilla_api::key::Revision;
+use flotilla_api::well_known::WORKS;
+
 use super::*;
-use crate::api::key::Revision;
-use crate::api::well_known::WORKS;
-use crate::store::{Options, Write};
+use crate::{Options, Write};
 
 async fn backup_of(works: &[(&str, &'static str)]) -> Vec<u8> {
     let store = Store::temporary();

@@ -5,10 +5,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use flotilla_api::key::{ObjectKey, Revision};
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
-
-use crate::api::key::{ObjectKey, Revision};
 
 /// The part of a collection that is watched. `None` stands for any.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]

@@ -4,6 +4,7 @@
 //! later changes do not touch, and never hold the publisher up.
 
 mod bells;
+mod services;
 mod shelf;
 #[cfg(test)]
 mod tests;
@@ -14,14 +15,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use flotilla_api::key::{Collection, ObjectKey, Revision};
+use flotilla_api::object::Object;
 use parking_lot::{Mutex, RwLock};
 
 pub(super) use self::shelf::SWEEP_INTERVAL;
 use self::shelf::Shelf;
 pub use self::shelf::Snapshot;
 pub use self::watch::Watch;
-use crate::api::key::{Collection, ObjectKey, Revision};
-use crate::api::object::Object;
 
 /// A creation has no `old`, and a deletion no `new`.
 #[derive(Clone, Debug)]

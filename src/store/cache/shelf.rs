@@ -5,12 +5,12 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use flotilla_api::key::{Collection, ObjectKey, Revision};
+use flotilla_api::object::Object;
 use imbl::OrdMap;
 
 use super::Change;
 use super::bells::Bells;
-use crate::api::key::{Collection, ObjectKey, Revision};
-use crate::api::object::Object;
 
 /// How often a back end should call `Cache::sweep`.
 pub const SWEEP_INTERVAL: Duration = Duration::from_secs(60);

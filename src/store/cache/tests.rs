@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::shelf::{HISTORY_AGE, HISTORY_BYTES, HISTORY_CHANGES, UNFOLLOWED_HISTORY_BYTES};
 use super::*;
-use crate::store::Mirror;
+use crate::Mirror;
 
 fn maps() -> Collection {
     Collection::new("configmaps")

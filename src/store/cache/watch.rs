@@ -4,11 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::key::{Collection, Revision};
 use tokio::time::{Instant, sleep_until};
 
 use super::bells::{Bell, Scope};
 use super::{Cache, Change, Compacted, State};
-use crate::api::key::{Collection, Revision};
 
 const BATCH_CHANGES: usize = 128;
 /// A batch ends with the change that takes it past this size.

@@ -8,12 +8,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+use flotilla_api::key::Revision;
+use flotilla_api::object::Object;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::overlay::Overlay;
-use crate::api::key::Revision;
-use crate::api::object::Object;
-use crate::store::record::{self, Reader};
+use crate::record::{self, Reader};
 
 /// From an object's path to its revision and stored value.
 const OBJECTS: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("objects");

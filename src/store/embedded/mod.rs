@@ -16,6 +16,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::Context;
+use flotilla_api::key::Revision;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -25,7 +26,6 @@ use super::data_dir::{DataDir, Identity};
 use super::encryption::Keyring;
 use super::record::{Reader, Row};
 use super::{Backend, Cache, Change, Opened, StoreError, Write};
-use crate::api::key::Revision;
 
 pub(super) const FILE_NAME: &str = "store.redb";
 /// A group ends with the write that takes it past either of these.

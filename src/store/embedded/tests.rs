@@ -1,13 +1,14 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, io};
 
+use flotilla_api::key::{Collection, Revision};
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::*;
-use crate::api::key::{Collection, Revision};
-use crate::store::{Options, Store, record};
+use crate::{Options, Store, record};
 
 fn put(name: &str, expected: Option<u64>) -> Write {
     let json = format!(r#"{{"metadata":{{"name":"{name}"}},"data":"{}"}}"#, name.repeat(100));

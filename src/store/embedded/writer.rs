@@ -7,13 +7,13 @@ use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::object::Object;
 use redb::Database;
 
 use super::file;
-use crate::api::key::{ObjectKey, Revision};
-use crate::api::object::Object;
-use crate::store::encryption::Keyring;
-use crate::store::{Cache, Change, StoreError, Write, record};
+use crate::encryption::Keyring;
+use crate::{Cache, Change, StoreError, Write, record};
 
 type Outcome = Result<Change, StoreError>;
 
@@ -28,7 +28,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub(in crate::store) fn new(
+    pub(crate) fn new(
         database: Database,
         reopen: impl Fn() -> Result<Database, redb::Error> + Send + 'static,
         keyring: Arc<Keyring>,

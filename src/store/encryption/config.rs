@@ -3,13 +3,13 @@
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use flotilla_api::key::Collection;
 use regex::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_saphyr::UserMessageFormatter;
 
 use super::cipher::{Key, Mode};
-use crate::api::key::Collection;
 
 /// Names are stored with each value, in the room that `MAX_VALUE_BYTES` leaves.
 const MAX_NAME_BYTES: usize = 253;

@@ -14,14 +14,14 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use flotilla_api::codec;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{SECRETS, WORKS};
 
 use self::cipher::Key;
 use self::config::Rule;
 pub use self::config::generate;
 use super::data_dir::DataDir;
-use crate::api::codec;
-use crate::api::key::ObjectKey;
-use crate::api::well_known::{SECRETS, WORKS};
 
 pub const FILE_NAME: &str = "encryption.yaml";
 

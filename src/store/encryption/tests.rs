@@ -2,7 +2,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::*;
-use crate::store::record;
+use crate::record;
 
 const SECRET: &str = "secrets/shop/db";
 const JSON: &str = r#"{"kind":"Secret","data":{"password":"aHVudGVyMg=="}}"#;

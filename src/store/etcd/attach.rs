@@ -10,9 +10,9 @@ use super::client::Client;
 use super::layout::Layout;
 use super::stamp::Stamp;
 use super::wire::{Compare, Operation, TxnRequest};
-use crate::store::data_dir::{DataDir, Identity};
-use crate::store::embedded;
-use crate::store::encryption::{self, Keyring};
+use crate::data_dir::{DataDir, Identity};
+use crate::embedded;
+use crate::encryption::{self, Keyring};
 
 impl Layout {
     /// Finds the data that `data_dir` belongs with, or starts a new hub.

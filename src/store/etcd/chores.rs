@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Link;
-use crate::store::cache::SWEEP_INTERVAL;
+use crate::cache::SWEEP_INTERVAL;
 
 /// History goes early once so much has been written. By age alone, 4 MiB a second would fill etcd's default quota.
 const COMPACTION_BYTES: usize = 256 << 20;

@@ -4,7 +4,8 @@
 //! was never sent.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -23,7 +24,7 @@ use super::wire::lease_client::LeaseClient;
 use super::wire::maintenance_client::MaintenanceClient;
 use super::wire::watch_client::WatchClient;
 use super::wire::*;
-use crate::store::{EtcdMember, StoreError};
+use crate::{EtcdMember, StoreError};
 
 /// Longer than etcd's own limit of 7 s, whose error says more.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Link;
 use super::wire::{Compare, Operation, TxnRequest};
-use crate::store::StoreError;
-use crate::store::leadership::Fence;
+use crate::StoreError;
+use crate::leadership::Fence;
 
 /// If etcd's own leader dies too, its successor starts this again, after an election.
 const LEASE_TTL: Duration = Duration::from_secs(2);

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use flotilla_api::codec;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use super::EtcdOptions;
-use crate::api::codec;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// etcd hangs up on clients that ping more often than every 5 s.

@@ -5,7 +5,7 @@ use std::error::Error;
 
 use tonic::Status;
 
-use crate::store::StoreError;
+use crate::StoreError;
 
 const NO_LEADER: &str = "etcdserver: no leader";
 const LEADER_CHANGED: &str = "etcdserver: leader changed";

@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::client::Client;
 use super::wire::{KeyValue, TxnResponse};
-use crate::store::StoreError;
+use crate::StoreError;
 
 pub struct Layout {
     /// The start and the end of the range that holds all of the keys.

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use flotilla_api::key::Revision;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -14,10 +15,9 @@ use super::client::Client;
 use super::layout::{Layout, State};
 use super::stamp::Stamp;
 use super::wire::{Compare, Operation, TxnRequest};
-use crate::api::key::Revision;
-use crate::store::encryption::Keyring;
-use crate::store::leadership::Fence;
-use crate::store::{Cache, StoreError, Write, record};
+use crate::encryption::Keyring;
+use crate::leadership::Fence;
+use crate::{Cache, StoreError, Write, record};
 
 /// How long a caller waits for the cache to show what etcd has confirmed.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);

@@ -19,10 +19,12 @@ mod wire;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::Context;
+use flotilla_api::key::Revision;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +36,6 @@ use self::tailer::Tailer;
 use super::data_dir::{DataDir, Identity};
 use super::leadership::Fence;
 use super::{Backend, Cache, Change, EtcdMember, Opened, StoreError, Write, record};
-use crate::api::key::Revision;
 
 #[derive(Clone, Debug)]
 pub struct EtcdOptions {

@@ -3,21 +3,21 @@
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use flotilla_api::key::Revision;
 
 use super::EtcdOptions;
 use super::client::Client;
 use super::layout::Layout;
 use super::stamp::Stamp;
 use super::wire::{Compare, Operation, TxnRequest};
-use crate::api::key::Revision;
-use crate::store::MAX_VALUE_BYTES;
-use crate::store::data_dir::{DataDir, Identity};
-use crate::store::record::Row;
+use crate::MAX_VALUE_BYTES;
+use crate::data_dir::{DataDir, Identity};
+use crate::record::Row;
 
 /// etcd takes up to 128 operations in a transaction.
 const BATCH_ROWS: usize = 100;
 
-pub(in crate::store) struct Target {
+pub(crate) struct Target {
     client: Client,
     layout: Layout,
     found: Option<Stamp>,

@@ -5,9 +5,9 @@
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use flotilla_api::key::Revision;
 
-use crate::api::key::Revision;
-use crate::store::record;
+use crate::record;
 
 const RESTORING: &str = "restoring";
 

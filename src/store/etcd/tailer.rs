@@ -9,15 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use flotilla_api::object::Object;
 use tokio::time::timeout;
 use tonic::Streaming;
 
 use super::wire::watch_response::Event;
 use super::wire::{RangeRequest, WatchResponse, watch_request};
 use super::{Link, failure};
-use crate::api::object::Object;
-use crate::store::record::{self, Reader};
-use crate::store::{Change, Write};
+use crate::record::{self, Reader};
+use crate::{Change, Write};
 
 /// Even of the largest objects, so many fit in the 2 GiB that etcd sends at most.
 const PAGE_OBJECTS: u64 = 1000;
@@ -208,10 +208,11 @@ fn revision(event: &Event) -> u64 {
 mod tests {
     use bytes::Bytes;
 
+    use super::super::stamp::Stamp;
     use super::super::wire::KeyValue;
-    use super::super::{Client, EtcdOptions, Layout, stamp::Stamp};
+    use super::super::{Client, EtcdOptions, Layout};
     use super::*;
-    use crate::store::Cache;
+    use crate::Cache;
 
     #[tokio::test]
     async fn a_commit_is_applied_only_if_it_is_whole_and_the_next() {

@@ -91,7 +91,7 @@ fn nothing_is_sent_to_an_agent_that_would_mend_what_is_only_to_be_created() {
     let hub = Hub::start();
     let cluster = json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": "go"}});
     hub.create(&merged(cluster, json!({"spec": {"syncMode": "Pull"}})));
-    let ready = flotilla::api::condition::Condition::new("Ready", true, "ClusterReady", "");
+    let ready = flotilla_api::condition::Condition::new("Ready", true, "ClusterReady", "");
     let apis = json!([{"groupVersion": "v1", "resources": [{"name": "secrets", "kind": "Secret"}]}]);
     hub.patch(&format!("{CLUSTERS}/go/status"), &json!({"status": {"conditions": [ready], "apiEnablements": apis}}));
     hub.kubectl(&["create", "secret", "generic", "db"]).ok();

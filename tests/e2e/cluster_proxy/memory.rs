@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::thread::{self, JoinHandle};
 
-use flotilla::client::{Client, JSON};
+use flotilla_client::{Client, JSON};
 use futures::TryStreamExt;
 
 use crate::harness::block_on;

@@ -1,6 +1,6 @@
 //! Ways to change an object: mistakes, plausible edits, and the patches that carry them.
 
-use flotilla::api::json::Json;
+use flotilla_api::json::Json;
 use rand::prelude::*;
 use serde_json::{Map, Value, json};
 

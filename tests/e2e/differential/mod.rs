@@ -8,7 +8,7 @@ mod edits;
 mod pair;
 mod scripted;
 
-use flotilla::api::json::Json;
+use flotilla_api::json::Json;
 use rand::prelude::*;
 use serde_json::{Value, json};
 

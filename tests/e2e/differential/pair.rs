@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use flotilla::api::json::Json;
+use flotilla_api::json::Json;
 use regex::Regex;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Requests that chance would not think of: options, preconditions, subresources, selectors and changes of type.
 
-use flotilla::api::json::Json;
+use flotilla_api::json::Json;
 use serde_json::Value;
 
 use super::pair::Pair;

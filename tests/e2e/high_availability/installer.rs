@@ -85,7 +85,7 @@ fn status_knows_a_single_hub_too() {
     let mut hub = Hub::start();
     let report = eventually("it leads", || Some(hub.flotilla(&["status"]).ok()).filter(|text| text.contains("leader")));
     assert!(report.contains("apiserver.crt"), "{report}");
-    let read = |text: &str| flotilla::api::codec::yaml_documents(text.as_bytes()).unwrap().remove(0);
+    let read = |text: &str| flotilla_api::codec::yaml_documents(text.as_bytes()).unwrap().remove(0);
     let [json, yaml] = ["json", "yaml"].map(|format| read(&hub.flotilla(&["status", "-o", format]).ok()));
     assert_eq!(json, yaml);
     assert!(json["replicas"][0]["leads"] == true && json["problems"] == serde_json::json!([]), "{json}");

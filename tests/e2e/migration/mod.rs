@@ -204,8 +204,8 @@ fn an_export_becomes_clean_files_that_adopt_as_well() {
     run(Command::new("diff").args(["-r", &from_export, &from_member]), "").ok();
 
     let file =
-        |name: &str| flotilla::api::codec::yaml_documents(&fs::read(directory.join("a").join(name)).unwrap()).unwrap();
-    let mut written = flotilla::api::codec::yaml_documents(SHOP.replace("30061", "30063").as_bytes()).unwrap();
+        |name: &str| flotilla_api::codec::yaml_documents(&fs::read(directory.join("a").join(name)).unwrap()).unwrap();
+    let mut written = flotilla_api::codec::yaml_documents(SHOP.replace("30061", "30063").as_bytes()).unwrap();
     written.iter_mut().for_each(|object| object["metadata"]["namespace"] = json!(ns));
     for name in ["deployment-web.yaml", "service-web.yaml", "ingress-web.yaml", "secrets/secret-password.yaml"] {
         assert!(written.contains(&file(name)[0]), "{name} is not as it was written: {}", file(name)[0]);

@@ -4,7 +4,7 @@ mod credential;
 mod network;
 mod outage;
 
-use flotilla::api::condition::Condition;
+use flotilla_api::condition::Condition;
 use serde_json::{Value, json};
 
 use crate::harness::scene::*;

@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::{is_released, mounting};
 use crate::harness::scene::*;
 use crate::harness::*;
-
-use super::{is_released, mounting};
 
 #[test]
 fn the_edit_that_drops_a_cluster_can_also_ask_to_preserve_its_copy() {

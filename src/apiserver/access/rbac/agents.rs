@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 
+use flotilla_api::enrolment::{AGENT_PATH, REGISTRATION, REGISTRATION_PREFIX, USER_PREFIX};
+use flotilla_api::object::Object;
+use flotilla_api::user::User;
+use flotilla_api::well_known::{CLUSTER_NAMESPACE, execution_namespace};
+
 use super::rule::Rule;
-use crate::api::enrolment::{AGENT_PATH, REGISTRATION, REGISTRATION_PREFIX, USER_PREFIX};
-use crate::api::object::Object;
-use crate::api::user::User;
-use crate::api::well_known::{CLUSTER_NAMESPACE, execution_namespace};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Reach {

@@ -1,15 +1,15 @@
 //! The roles and bindings that every hub has. A start restores what is missing from them, and removes nothing that an
 //! administrator added.
 
+use flotilla_api::enrolment::{REGISTER_PATH, REGISTRARS};
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::well_known::{self, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
+use flotilla_pki::MASTERS;
+use flotilla_store::registry::Registry;
 use serde_json::{Value, json};
 
 use super::GROUP;
-use crate::api::enrolment::{REGISTER_PATH, REGISTRARS};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::well_known::{self, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
-use crate::pki::MASTERS;
-use crate::registry::Registry;
 
 const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 

@@ -1,16 +1,16 @@
 //! Nobody grants what they do not hold, unless they have the `escalate` verb on the role, or `bind` for a binding.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::well_known::ROLES;
+use flotilla_store::registry::Attempt;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::index::{Binding, Role};
 use super::rule::Rule;
 use super::{GROUP, Rbac};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::well_known::ROLES;
-use crate::apiserver::action::{Action, ResourceTarget, Target};
-use crate::registry::Attempt;
+use crate::action::{Action, ResourceTarget, Target};
 
 /// The most combinations of verb, group, resource and name that one check tries.
 const MAX_BREADTH: usize = 50_000;

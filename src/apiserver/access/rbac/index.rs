@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::user::User;
+use flotilla_api::well_known::{CLUSTER_ROLES, ROLES};
 use serde::Deserialize;
 
 use super::agents::Agents;
 use super::rule::{Rule, list};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::user::User;
-use crate::api::well_known::{CLUSTER_ROLES, ROLES};
 
 #[derive(Default)]
 pub(super) struct Index {
@@ -128,11 +128,11 @@ struct Reference {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::key::Revision;
+    use flotilla_api::well_known::{CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS};
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::api::key::Revision;
-    use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS};
 
     fn object(key: ObjectKey, mut value: Value) -> Object {
         value["metadata"] = json!({});

@@ -9,17 +9,17 @@ mod rule;
 
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::key::Collection;
+use flotilla_api::user::User;
+use flotilla_api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, ROLE_BINDINGS, ROLES};
+use flotilla_pki::MASTERS;
+use flotilla_store::{Cache, Observer};
 use index::Index;
 use parking_lot::RwLock;
 use rule::Rule;
 
-use crate::api::error::ApiError;
-use crate::api::key::Collection;
-use crate::api::user::User;
-use crate::api::well_known::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, ROLE_BINDINGS, ROLES};
-use crate::apiserver::action::{Action, Target};
-use crate::pki::MASTERS;
-use crate::store::{Cache, Observer};
+use crate::action::{Action, Target};
 
 pub const GROUP: &str = "rbac.authorization.k8s.io";
 

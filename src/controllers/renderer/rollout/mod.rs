@@ -3,41 +3,37 @@
 //! A turn stores a new revision, then the plan in the binding's status, and only then any Work. So a crash after any
 //! write loses nothing, and a pause that is stored first wins.
 
-mod plan;
 pub mod revisions;
 mod setting;
 mod sites;
-#[cfg(test)]
-mod tests;
 pub mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
+use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::karmada::dependencies::ROLLOUT_DEPENDENCIES;
+use flotilla_api::karmada::rollout::{Phase, Rollout, RolloutStatus, State, UNRECORDED};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{CLUSTERS, TEMPLATE_GENERATION};
+use flotilla_api::{condition, digest};
+use flotilla_plan::rollout::{Facts, Plan};
+use flotilla_store::Change;
 use jiff::Timestamp;
 use serde_json::json;
 
-use self::plan::{Facts, Plan};
 use self::revisions::Revisions;
 use self::setting::{Revision, Setting};
 use self::sites::Survey;
 use super::Renderer;
 use super::manifest::{self, Source};
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::binding::TEMPLATE_DIGEST;
-use crate::api::karmada::cluster::{Cluster, READY};
-use crate::api::karmada::rollout::{Phase, Rollout, RolloutStatus, State, UNRECORDED};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, TEMPLATE_GENERATION};
-use crate::api::{condition, digest};
-use crate::controllers::Context;
-use crate::controllers::dependencies::ROLLOUT_DEPENDENCIES;
-use crate::controllers::events::{self, Severity};
-use crate::controllers::works::Wanted;
-use crate::store::Change;
+use crate::Context;
+use crate::events::{self, Severity};
+use crate::works::Wanted;
 
 /// The reason of the error that a revision gives which cannot be stored, or has been lost.
 pub const UNAVAILABLE: &str = "RevisionUnavailable";
@@ -114,7 +110,7 @@ impl Renderer {
         let (sites, now) = (survey.sites().await, Timestamp::now());
         let (exposed, leading_since) = (survey.exposed(&sites), self.context.leading_since);
         let facts = Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, now, leading_since };
-        let Plan { mut status, wake } = plan::plan(old.clone(), &facts);
+        let Plan { mut status, wake } = flotilla_plan::rollout::plan(old.clone(), &facts);
         status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
         if let Some(wake) = wake {
             self.queue.add_after(key.clone(), wake.duration_since(now).unsigned_abs());

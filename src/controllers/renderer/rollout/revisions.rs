@@ -5,21 +5,21 @@
 
 use std::sync::Arc;
 
+use flotilla_api::digest;
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::binding_key;
+use flotilla_api::karmada::dependencies::{self, DEPENDENCIES};
+use flotilla_api::karmada::work::Work;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{SYSTEM_NAMESPACE, WORKS};
+use flotilla_store::registry::Registry;
 use serde_json::json;
 
 use super::Source;
 use super::setting::{Revision, Setting};
-use crate::api::digest;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::binding_key;
-use crate::api::karmada::work::Work;
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{SYSTEM_NAMESPACE, WORKS};
-use crate::controllers::dependencies::{self, DEPENDENCIES};
-use crate::controllers::overrides::Near;
-use crate::registry::Registry;
+use crate::overrides::Near;
 
 /// `NAMESPACE/NAME` of the binding. Not the usual marks, which would make this one of the binding's copies.
 const OWNER: &str = "flotilla.io/revision-of";

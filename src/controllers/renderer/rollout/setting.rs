@@ -7,19 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use flotilla_api::digest;
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{CLUSTERS, CONFIG_MAPS, SECRETS, TEMPLATE_GENERATION};
+use flotilla_interpreter::Share;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Source;
-use crate::api::digest;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::cluster::Cluster;
-use crate::api::key::ObjectKey;
-use crate::api::well_known::{CLUSTERS, CONFIG_MAPS, SECRETS, TEMPLATE_GENERATION};
-use crate::controllers::Context;
-use crate::interpreter::Share;
+use crate::Context;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -2,25 +2,27 @@
 
 use std::sync::Arc;
 
+use flotilla_api::condition;
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{ResourceBinding, binding_key};
+use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::karmada::dependencies::DEPENDENCIES;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::rollout::{OTHERS, Rollout, RolloutStatus, State, UNRECORDED};
+use flotilla_api::karmada::work::{APPLIED, Work};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{
+    CLUSTERS, TEMPLATE_GENERATION, WORKS, execution_namespace, without_control_plane_marks,
+};
+use flotilla_plan::rollout::{Report, Site};
 use serde_json::Value;
 
-use super::plan::{Report, Site};
 use super::setting::Revision;
 use super::{REVISION, Source};
-use crate::api::condition;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::{ResourceBinding, binding_key};
-use crate::api::karmada::cluster::{Cluster, READY};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::rollout::{OTHERS, Rollout, RolloutStatus, State, UNRECORDED};
-use crate::api::karmada::work::{APPLIED, Work};
-use crate::api::key::ObjectKey;
-use crate::api::object::Object;
-use crate::api::well_known::{CLUSTERS, TEMPLATE_GENERATION, WORKS, execution_namespace, without_control_plane_marks};
-use crate::controllers::dependencies::DEPENDENCIES;
-use crate::controllers::links;
-use crate::controllers::renderer::{Renderer, manifest};
+use crate::links;
+use crate::renderer::{Renderer, manifest};
 
 const NOT_READY: &str = "the cluster is not ready";
 
@@ -201,10 +203,10 @@ fn report_of(work: &Object) -> Report {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::key::Revision;
     use serde_json::json;
 
     use super::*;
-    use crate::api::key::Revision;
 
     #[test]
     fn health_counts_only_if_it_is_about_what_the_work_carries_now() {

@@ -2,23 +2,23 @@
 //!
 //! The hub judges this in the write itself, since whoever may undo need not be able to read revisions or Secrets.
 
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::overrides::OverridePolicy;
+use flotilla_api::karmada::rollout::{NOT_TAKEN_IN, RolloutStatus};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
+use flotilla_plan::bind::content_digest;
+use flotilla_plan::overrides;
+use flotilla_store::registry::{Admission, Attempt, Registry};
 use futures::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::revisions::Revisions;
-use crate::api::error::ApiError;
-use crate::api::json::Json;
-use crate::api::karmada::binding::ResourceBinding;
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::overrides::OverridePolicy;
-use crate::api::karmada::rollout::{NOT_TAKEN_IN, RolloutStatus};
-use crate::api::key::ObjectKey;
-use crate::api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
-use crate::controllers::binder::plan::content_digest;
-use crate::controllers::links;
-use crate::overrides;
-use crate::registry::{Admission, Attempt, Registry};
+use crate::links;
 
 pub struct UndoChecks;
 

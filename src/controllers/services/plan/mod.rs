@@ -6,19 +6,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use flotilla_api::digest;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::endpoints::{COLLECT_LABEL, Endpoint, Group, Report, Via};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::service::{
+    BACKS_LABEL, CLUSTER_LABEL, COLLECTOR, DERIVED_PREFIX, DISPATCHER, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL,
+};
+use flotilla_api::key::ObjectKey;
+use flotilla_api::selector::is_label_value;
+use flotilla_api::well_known::{CONFLICT_RESOLUTION, ENDPOINT_SLICES, SYSTEM_LABEL, WORKS, execution_namespace};
 use serde_json::{Value, json};
 
 use super::exposure::Exposure;
-use crate::api::digest;
-use crate::api::json::Json;
-use crate::api::karmada::endpoints::{COLLECT_LABEL, Endpoint, Group, Report, Via};
-use crate::api::karmada::identity::Identity;
-use crate::api::karmada::service::{
-    BACKS_LABEL, CLUSTER_LABEL, COLLECTOR, DERIVED_PREFIX, DISPATCHER, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL,
-};
-use crate::api::key::ObjectKey;
-use crate::api::selector::is_label_value;
-use crate::api::well_known::{CONFLICT_RESOLUTION, ENDPOINT_SLICES, SYSTEM_LABEL, WORKS, execution_namespace};
 
 /// What Kubernetes allows in one slice.
 const SLICE_SIZE: usize = 1000;

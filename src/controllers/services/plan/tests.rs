@@ -1,10 +1,10 @@
 use std::net::Ipv4Addr;
 
+use flotilla_api::karmada::endpoints::Port;
+use flotilla_api::well_known::{SERVICES, cluster_of_namespace};
 use proptest::prelude::*;
 
 use super::*;
-use crate::api::karmada::endpoints::Port;
-use crate::api::well_known::{SERVICES, cluster_of_namespace};
 
 fn report(pods: u32, ports: &[(&str, i64)]) -> Group {
     let port = |(name, port): &(&str, i64)| Port {

@@ -1,6 +1,6 @@
 //! Counts the hub's writes, to its store and to members alike, and ends its life right after a chosen one.
 
-use flotilla::store::Change;
+use flotilla_store::Change;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

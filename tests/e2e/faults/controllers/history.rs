@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla::api::json::Json;
+use flotilla_api::json::Json;
 use serde_json::Value;
 
 use super::flows::{BYSTANDER, Flow, MEMBERS};

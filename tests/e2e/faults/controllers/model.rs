@@ -2,8 +2,8 @@
 //!
 //! It knows no clock and no task, so it outlives each hub. `real` checks that real members end as it does.
 
-use flotilla::api::json::Json;
-use flotilla::api::well_known::MANAGED_LABEL;
+use flotilla_api::json::Json;
+use flotilla_api::well_known::MANAGED_LABEL;
 use http::Method;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Plants the bug that each checker looks for, from outside the hub, and expects it to object.
 
-use flotilla::api::json::Json;
+use flotilla_api::json::Json;
 use http::Method;
 use serde_json::{Value, json};
 

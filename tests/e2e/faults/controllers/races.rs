@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use flotilla::api::key::Collection;
-use flotilla::api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, LEASES, NAMESPACES, execution_namespace};
+use flotilla_api::key::Collection;
+use flotilla_api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, LEASES, NAMESPACES, execution_namespace};
 use serde_json::{Value, json};
 
 use super::flows::{Action, MEMBERS, STORY, policy};

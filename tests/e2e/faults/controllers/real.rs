@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
-use flotilla::api::json::Json;
-use flotilla::api::well_known::{IMPERSONATOR_ROLE, ON_UNJOIN};
-use flotilla::client::{self, Client, collection_path};
+use flotilla_api::json::Json;
+use flotilla_api::well_known::{IMPERSONATOR_ROLE, ON_UNJOIN};
+use flotilla_client::{self as client, Client, collection_path};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use rand::RngExt;

@@ -6,15 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flotilla::api::json::Json;
-use flotilla::api::karmada::rollout::RolloutStatus;
-use flotilla::api::key::ObjectKey;
-use flotilla::api::object::Object;
-use flotilla::api::well_known::{BINDINGS, CLUSTERS, ON_UNJOIN};
-use flotilla::api::{defaults, time};
-use flotilla::controllers::{self, Config, Context};
-use flotilla::registry::Registry;
-use flotilla::store::{Observer, Store, Write};
+use flotilla_api::json::Json;
+use flotilla_api::karmada::rollout::RolloutStatus;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{BINDINGS, CLUSTERS, ON_UNJOIN};
+use flotilla_api::{defaults, time};
+use flotilla_controllers::{self as controllers, Config, Context};
+use flotilla_store::registry::Registry;
+use flotilla_store::{Observer, Store, Write};
 use futures::executor::block_on;
 use jiff::SignedDuration;
 use rand::rngs::StdRng;

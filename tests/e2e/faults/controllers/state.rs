@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla::api::json::Json;
-use flotilla::api::karmada::removal::KEPT_BECAUSE;
-use flotilla::api::time;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::removal::KEPT_BECAUSE;
+use flotilla_api::time;
 use serde_json::Value;
 
 use super::history::APPLIED;

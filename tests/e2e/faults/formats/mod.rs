@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flotilla::api::json::Json;
-use flotilla::api::karmada::removal::RESTORED;
-use flotilla::store::{EtcdOptions, Options, Store};
+use flotilla_api::json::Json;
+use flotilla_api::karmada::removal::RESTORED;
+use flotilla_store::{EtcdOptions, Options, Store};
 use serde_json::{Value, json};
 
 use super::report;
@@ -54,7 +54,7 @@ fn is_whole(fixture: &Path, data_dir: &Path, etcd: Option<&Etcd>) -> Result<usiz
     let by_uid = |mut object: Value| {
         object["metadata"]["resourceVersion"].take();
         // What a restore adds goes again on approval.
-        flotilla::plan::restore::resume(&mut object);
+        flotilla_plan::restore::resume(&mut object);
         object.unset(&["metadata", "annotations", RESTORED]);
         object.unset_if_empty(&["metadata", "annotations"]);
         (object["metadata"]["uid"].to_string(), object)

@@ -34,7 +34,7 @@ impl Target {
     pub fn of(api: &Api) -> Self {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
-        let config = block_on(flotilla::client::load_config(Some(&api.kubeconfig), None)).unwrap();
+        let config = block_on(flotilla_client::load_config(Some(&api.kubeconfig), None)).unwrap();
         let address = ([127, 0, 0, 1], config.cluster_url.port_u16().unwrap()).into();
         Self { address, tls: config.rustls_client_config().unwrap() }
     }

@@ -106,7 +106,7 @@ impl Meddler {
     fn launch(upstream: &Path, [ca, certificate, key]: [PathBuf; 3]) -> Self {
         let port = free_port();
         let url = format!("https://127.0.0.1:{port}");
-        let mut document = flotilla::api::codec::yaml_documents(&fs::read(upstream).unwrap()).unwrap().remove(0);
+        let mut document = flotilla_api::codec::yaml_documents(&fs::read(upstream).unwrap()).unwrap().remove(0);
         for cluster in document["clusters"].as_array_mut().unwrap() {
             let trusted = BASE64_STANDARD.encode(fs::read(&ca).unwrap());
             cluster["cluster"] = json!({"server": url, "certificate-authority-data": trusted});

@@ -122,7 +122,7 @@ async fn exchange(shared: Arc<Shared>, mut request: Request<Incoming>) -> Result
     shared.log.lock()[index].code = Some(reply.status().as_u16());
     if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
         let (joined, mut cut) =
-            (flotilla::client::relay::join(caller, hyper::upgrade::on(&mut reply)), shared.cut.subscribe());
+            (flotilla_client::relay::join(caller, hyper::upgrade::on(&mut reply)), shared.cut.subscribe());
         tokio::spawn(async move { drop(futures::future::select(Box::pin(joined), Box::pin(cut.changed())).await) });
         return Ok(reply.map(|_| Either::Left(Full::default())));
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flotilla::client::{Client, Event, Follow, Identity, is_replaced, load_config};
+use flotilla_client::{Client, Event, Follow, Identity, is_replaced, load_config};
 use serde_json::json;
 
 use crate::faults::meddler::{After, Answer, Before, Meddler, OnEvent};

@@ -1,7 +1,8 @@
 //! What stands between the workload and a replica. It passes everything on, unless a bug has been planted in it.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use serde_json::Value;

@@ -64,7 +64,8 @@ struct Cluster {
 
 #[test]
 fn replicas_on_etcd_are_linearizable_under_crashes_and_partitions() {
-    use {Blow::*, Fault::*};
+    use Blow::*;
+    use Fault::*;
     let quick = [KillReplica, Disconnect(Cut), KillMember, IsolateMember(Silent), SilenceMember];
     let more = [PauseReplica, Disconnect(Silent), KillEveryMember, IsolateMember(Cut)];
     let mut blows = sized(quick.to_vec(), [&quick[..], &more].concat().repeat(2));

@@ -1,0 +1,48 @@
+//! Calls out to the servers that extend the API: admission webhooks, conversion webhooks and aggregated API servers.
+//!
+//! Each call is over verified TLS, and has a time limit. Only aggregated servers see a credential of ours.
+
+mod admission;
+mod aggregation;
+mod authentication;
+mod availability;
+mod review;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use aggregation::Aggregator;
+use flotilla_api::error::ApiError;
+use flotilla_api::extension::endpoint::Endpoint;
+use flotilla_client::webhook::Client;
+use flotilla_pki::Pki;
+use flotilla_store::registry::{Converter, Registry};
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Certificates are renewed, and CAs rotated, while the server runs.
+type CurrentPki = tokio::sync::watch::Receiver<Arc<Pki>>;
+
+/// Hooks webhooks into the registry, and returns what the API server needs for aggregation.
+pub async fn install(registry: &Registry, pki: CurrentPki) -> Result<Aggregator, ApiError> {
+    let now = pki.borrow().clone();
+    authentication::publish(registry, &now).await?;
+    registry.admit_with(Arc::new(admission::Webhooks::new(registry.cache())));
+    registry.convert_with(Arc::new(Conversions(Client::default())));
+    Ok(Aggregator::new(registry.clone(), pki))
+}
+
+struct Conversions(Client);
+
+impl Converter for Conversions {
+    fn ask<'a>(
+        &'a self,
+        registry: &'a Registry,
+        endpoint: &'a Endpoint,
+        review: &'a Value,
+    ) -> BoxFuture<'a, Result<Value, String>> {
+        Box::pin(self.0.post(registry.cache().address_of(endpoint), endpoint, review, CONVERSION_TIMEOUT))
+    }
+}

@@ -1,0 +1,109 @@
+//! Level-triggered loops, from template to Work and back. Only the leader runs them.
+//!
+//! Each loop hangs an observer on the cache, which puts keys in a [`Queue`](flotilla_queue::Queue). Its turn for a key
+//! reads the cache, works out what should be, and writes the difference. Converged means no writes.
+
+pub mod access;
+pub mod binder;
+mod clusters;
+mod definitions;
+mod event_expiry;
+pub mod events;
+mod garbage;
+pub mod health;
+mod impersonation;
+pub mod interpreters;
+mod karmada_agent;
+pub mod links;
+mod namespace_sync;
+mod overrides;
+mod rebalancer;
+mod removal;
+mod renderer;
+pub mod scheduling;
+mod services;
+mod status;
+mod termination;
+#[cfg(test)]
+mod testing;
+mod works;
+
+use std::sync::Arc;
+
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::well_known::CLUSTERS;
+use flotilla_interpreter::Interpreter;
+use flotilla_store::registry::Registry;
+use flotilla_store::{Mirror, Observer};
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+
+pub use self::renderer::UndoChecks;
+
+/// How many keys a loop that writes works on at once.
+pub const WORKERS: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub scheduling: scheduling::Config,
+    pub scope: flotilla_plan::scope::Scope,
+    pub health: health::Config,
+    pub moves: flotilla_plan::Config,
+}
+
+/// What the loops share.
+pub struct Context {
+    pub registry: Registry,
+    pub config: Config,
+    pub clusters: Mirror<Cluster>,
+    pub works: links::Works,
+    pub interpreter: Arc<Interpreter>,
+    /// Nothing moved while nobody led, so a wait that is counted from a stored time must allow for this one.
+    leading_since: Timestamp,
+    door: removal::Door,
+    overrides: overrides::Overrides,
+    _interpreter_feed: Observer,
+}
+
+impl Context {
+    pub fn new(registry: Registry, config: Config) -> Self {
+        let clusters = Mirror::new(registry.cache(), &[CLUSTERS], |cluster| cluster.parse().ok());
+        let works = links::Works::new(registry.cache());
+        let door = removal::Door::new(registry.cache(), config.moves.brake);
+        let overrides = overrides::Overrides::new(registry.cache());
+        let (interpreter, _interpreter_feed) = interpreters::follow(registry.cache());
+        Self {
+            registry,
+            config,
+            clusters,
+            works,
+            interpreter,
+            leading_since: Timestamp::now(),
+            door,
+            overrides,
+            _interpreter_feed,
+        }
+    }
+}
+
+/// Runs every loop until it is dropped. It returns only if one of them has died.
+pub async fn run(context: Arc<Context>) {
+    let mut loops = JoinSet::<()>::new();
+    loops.spawn(clusters::run(context.clone()));
+    loops.spawn(health::run(context.clone()));
+    loops.spawn(namespace_sync::run(context.clone()));
+    loops.spawn(impersonation::run(context.clone()));
+    loops.spawn(karmada_agent::run(context.clone()));
+    loops.spawn(termination::run(context.clone()));
+    loops.spawn(garbage::run(context.clone()));
+    loops.spawn(event_expiry::run(context.clone()));
+    loops.spawn(binder::run(context.clone()));
+    loops.spawn(renderer::run(context.clone()));
+    loops.spawn(removal::run(context.clone()));
+    loops.spawn(status::run(context.clone()));
+    loops.spawn(services::run(context.clone()));
+    loops.spawn(definitions::run(context.clone()));
+    loops.spawn(scheduling::run(context.clone()));
+    loops.spawn(rebalancer::run(context.clone()));
+    loops.join_next().await;
+}

@@ -1,0 +1,11 @@
+//! How the commands write a user's objects to the hub.
+
+/// kubectl's own, so that `kubectl apply --server-side` carries on from here without conflicts.
+pub(crate) const FIELD_MANAGER: &str = "kubectl";
+
+pub fn apply_query(dry_run: bool) -> String {
+    format!(
+        "fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{}",
+        if dry_run { "&dryRun=All" } else { "" }
+    )
+}

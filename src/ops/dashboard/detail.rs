@@ -1,0 +1,186 @@
+//! One workload, read from the hub on demand: its policies, the scheduler's reasons, its copies and its events.
+//!
+//! Each part stands alone, so a user who may not read one still sees the others. A Secret is never read, and what
+//! others have said about one is withheld, since an error may quote the value that caused it.
+
+use std::cmp::Reverse;
+
+use flotilla_api::condition::Condition;
+use flotilla_api::error::ApiError;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::work::DRIFTED;
+use flotilla_api::well_known::execution_namespace;
+use flotilla_client::{Client, collection_path, escape, object_path};
+use flotilla_plan::bind::claim;
+use flotilla_scheduler::{self as scheduler, Fleet};
+use futures::{StreamExt, stream};
+use http::Request;
+use http::header::ACCEPT;
+use serde_json::{Value, json};
+
+use super::Dashboard;
+use super::index::Source;
+use super::row::{Row, State};
+use crate::explain;
+use crate::forecast::{Hub, claims};
+
+const MAX_EVENTS: usize = 50;
+const WORKS_AT_ONCE: usize = 8;
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+const WITHHELD: &str = "The message is withheld, since it may quote the Secret. Read it with kubectl describe.";
+
+/// Gives a message as the page may show it.
+type Words = fn(&str) -> &str;
+
+pub async fn answer(dashboard: &Dashboard, namespace: &str, name: &str) -> Result<Value, ApiError> {
+    let client = &dashboard.client;
+    if !dashboard.index.read().rows.contains_key(&(namespace.into(), name.into())) {
+        return Err(ApiError::new(404, "NotFound", "the hub has no such binding"));
+    }
+    let source = if namespace.is_empty() { Source::ClusterBindings } else { Source::Bindings };
+    // The page takes a 401 to mean that its own key is void.
+    let from_hub = |error: ApiError| ApiError { code: if error.is_not_found() { 404 } else { 502 }, ..error };
+    let found = client.get(&format!("{}/{}", source.path(namespace), escape(name))).await.map_err(from_hub)?;
+    let holder = claim::holder(&found).map(|(namespace, name)| {
+        let kind = if namespace.is_empty() { "ClusterPropagationPolicy" } else { "PropagationPolicy" };
+        json!({"kind": kind, "name": name})
+    });
+    let mut binding: ResourceBinding =
+        serde_json::from_value(found).map_err(|_| ApiError::internal("the binding cannot be read"))?;
+    binding.spec.resource.namespace = namespace.into();
+    let is_secret = binding.spec.resource.kind == "Secret";
+    let words: Words = if is_secret { |text| if text.is_empty() { "" } else { WITHHELD } } else { |text| text };
+
+    let row = Row::of(&binding);
+    let (shown, fleet) = {
+        let index = dashboard.index.read();
+        let knows_fleet = index.sources.get(&Source::Clusters) == Some(&Ok(()));
+        (
+            row.shown(namespace, name, &index.away()),
+            knows_fleet.then(|| Fleet::from_iter(index.clusters.values().cloned())),
+        )
+    };
+    let policies = async { if is_secret { Ok(Value::Null) } else { policies(client, &binding).await } };
+    let (policies, overrides, events) =
+        tokio::join!(policies, overrides(client, &binding, &row), events(client, &binding, words));
+    let (spec, conditions) = (&binding.spec, &binding.status.conditions);
+    let is_problem = |one: &&Condition| one.holds() == (one.kind == DRIFTED) && one.kind != FULLY_APPLIED;
+    let problems = conditions.iter().filter(is_problem).map(|one| {
+        let message = if one.kind == SCHEDULED { &*one.message } else { words(&one.message) };
+        json!({"reason": one.reason, "message": message})
+    });
+    let evictions =
+        spec.graceful_eviction_tasks.iter().map(|task| json!({"cluster": task.from_cluster, "reason": task.reason}));
+    Ok(json!({
+        "row": shown, "apiVersion": spec.resource.api_version, "replicas": spec.replicas,
+        "holder": holder, "policies": part(policies),
+        "requiredBy": Vec::from_iter(spec.required_by.iter().map(|dependent| &dependent.name)),
+        "problems": Vec::from_iter(problems), "evictions": Vec::from_iter(evictions),
+        "skipped": scheduler::why_skipped(&binding),
+        "scheduled": conditions.iter().find(|one| one.kind == SCHEDULED).map(|one| &one.message),
+        "placement": fleet.filter(|_| spec.placement.is_some()).map(|fleet| explain::placement(&binding, &fleet)),
+        "rollout": rollout(&binding, words),
+        "messages": messages(&binding, &row, words),
+        "overrides": part(overrides), "events": part(events),
+    }))
+}
+
+fn part(outcome: anyhow::Result<Value>) -> Value {
+    outcome.map_or_else(|error| json!({"error": format!("{error:#}")}), |value| json!({"value": value}))
+}
+
+async fn policies(client: &Client, binding: &ResourceBinding) -> anyhow::Result<Value> {
+    let (mut hub, identity) = (Hub::new(client.clone(), String::new()), Identity::of(&binding.spec.resource));
+    if identity.key(&hub.catalog).is_none() {
+        hub.learn_custom_kinds().await?;
+    }
+    let Some(key) = identity.key(&hub.catalog) else { anyhow::bail!("the hub does not serve {}", identity.kind) };
+    let Some(template) = hub.find(&key).await? else { anyhow::bail!("its template no longer exists") };
+    hub.read_policies("").await?;
+    if !key.namespace.is_empty() {
+        hub.read_policies(&key.namespace).await?;
+    }
+    hub.bindings.insert(key.clone(), binding.clone());
+    let contest = claims::contest(&hub, &key, &template)?;
+    Ok(json!({"reports": contest.reports, "deferred": contest.is_deferred}))
+}
+
+fn rollout(binding: &ResourceBinding, words: Words) -> Option<Value> {
+    let (terms, status) = binding.spec.rollout.as_ref().zip(binding.status.rollout.as_ref())?;
+    let stages = terms.all_stages().into_iter().map(|stage| {
+        let clusters = Vec::from_iter(status.clusters.iter().filter(|cluster| cluster.stage == stage.name));
+        json!({
+            "name": stage.name, "maxInFlight": stage.max_in_flight.unwrap_or(1), "soakSeconds": stage.soak_seconds,
+            "approved": stage.require_approval.then(|| status.approved_stages.contains(&stage.name)),
+            "isCurrent": stage.name == status.stage, "clusters": clusters,
+        })
+    });
+    Some(json!({
+        "phase": status.phase, "revision": status.revision, "message": words(&status.message),
+        "stages": Vec::from_iter(stages),
+    }))
+}
+
+/// By cluster: why the member refused the copy, or what the copy says of itself while it is not ready.
+fn messages(binding: &ResourceBinding, row: &Row, words: Words) -> Value {
+    let said = binding.status.aggregated_status.iter().map(|item| {
+        let is_unready =
+            row.cells.iter().any(|cell| *cell.cluster == *item.cluster_name && cell.state == State::Unready);
+        let conditions = item.status.iter().filter(|_| is_unready).flat_map(|status| status.items(&["conditions"]));
+        let texts = conditions.map(|condition| condition.text(&["message"])).chain([&*item.applied_message]);
+        (item.cluster_name.clone(), Value::from_iter(texts.filter(|text| !text.is_empty()).map(words)))
+    });
+    Value::Object(said.collect())
+}
+
+/// By cluster, the names of the override policies that changed its copy. Reads only the metadata of each Work.
+async fn overrides(client: &Client, binding: &ResourceBinding, row: &Row) -> anyhow::Result<Value> {
+    let work = Identity::of(&binding.spec.resource).work_name();
+    let reads = Vec::from_iter(row.cells.iter().map(|cell| overrides_in(client, &cell.cluster, &work)));
+    let (mut reads, mut all) = (stream::iter(reads).buffered(WORKS_AT_ONCE), json!({}));
+    while let Some(read) = reads.next().await {
+        let (cluster, names) = read?;
+        all.set(&[cluster], names);
+    }
+    Ok(all)
+}
+
+async fn overrides_in<'a>(client: &Client, cluster: &'a str, work: &str) -> Result<(&'a str, Vec<String>), ApiError> {
+    let path = object_path("work.karmada.io/v1alpha1", "works", &execution_namespace(cluster), work);
+    let work: Value = match client.exchange(Request::get(path).header(ACCEPT, METADATA), Vec::new()).await {
+        Err(error) if error.is_not_found() => Value::Null,
+        reply => serde_json::from_slice(reply?.body()).unwrap_or_default(),
+    };
+    let mut names = Vec::new();
+    for record in ["policy.karmada.io/applied-cluster-overrides", "policy.karmada.io/applied-overrides"] {
+        let record: Value = serde_json::from_str(work.annotation(record).unwrap_or_default()).unwrap_or_default();
+        names.extend(record.items(&["appliedItems"]).iter().map(|item| item.text(&["policyName"]).to_owned()));
+    }
+    names.dedup();
+    Ok((cluster, names))
+}
+
+/// Those about the template and those about its binding, latest first.
+async fn events(client: &Client, binding: &ResourceBinding, words: Words) -> anyhow::Result<Value> {
+    let namespace = if binding.metadata.namespace.is_empty() { "default" } else { &binding.metadata.namespace };
+    let (path, mut events) = (collection_path("v1", "events", namespace), Vec::new());
+    for uid in [&binding.spec.resource.uid, &binding.metadata.uid] {
+        if uid.is_empty() {
+            continue;
+        }
+        let list = client.get(&format!("{path}?fieldSelector=involvedObject.uid%3D{}", escape(uid))).await?;
+        events.extend(list.items(&["items"]).iter().map(|event| {
+            let times = [&event["lastTimestamp"], &event["eventTime"], event.at(&["metadata", "creationTimestamp"])];
+            json!({
+                "time": times.into_iter().find_map(Value::as_str), "count": event["count"].as_i64().unwrap_or(1),
+                "warning": event["type"] == "Warning", "reason": event.text(&["reason"]),
+                "about": event.text(&["involvedObject", "kind"]), "message": words(event.text(&["message"])),
+            })
+        }));
+    }
+    events.sort_by_cached_key(|event| Reverse(event.text(&["time"]).to_owned()));
+    events.truncate(MAX_EVENTS);
+    Ok(events.into())
+}

@@ -1,0 +1,140 @@
+//! What `explain` and `plan` share: a read-only view of the hub, on which they run the binder's and the scheduler's
+//! own functions.
+
+pub mod bindings;
+pub mod claims;
+pub mod removals;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use flotilla_api::error::ApiError;
+use flotilla_api::extension::crd::Definition;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::policy::PropagationPolicy;
+use flotilla_api::karmada::service::MultiClusterService;
+use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::object::Object;
+use flotilla_api::resource::{Catalog, Resource};
+use flotilla_api::well_known::{
+    BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, POLICIES,
+};
+use flotilla_client::{Client, collection_path, object_path};
+use flotilla_scheduler::Fleet;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub struct Hub {
+    pub client: Client,
+    pub catalog: Catalog,
+    pub fleet: Fleet,
+    pub namespace: String,
+    pub policies: BTreeMap<ObjectKey, PropagationPolicy>,
+    /// By the key of their template.
+    pub bindings: BTreeMap<ObjectKey, ResourceBinding>,
+    /// Those whose policies and bindings have been read. The empty one stands for the cluster scope.
+    namespaces: BTreeSet<String>,
+}
+
+impl Hub {
+    pub async fn connect(config: kube::Config, namespace: Option<&str>) -> Result<Self> {
+        let server = config.cluster_url.clone();
+        let client = Client::new(config)?;
+        let namespace = namespace.unwrap_or(client.default_namespace()).into();
+        let mut hub = Self::new(client, namespace);
+        let clusters: Vec<Cluster> =
+            hub.list_stored(&CLUSTERS, "").await.with_context(|| format!("cannot read the hub at {server}"))?;
+        hub.fleet = clusters.into_iter().collect();
+        hub.learn_custom_kinds().await?;
+        hub.read_namespace("").await?;
+        Ok(hub)
+    }
+
+    /// One that has read nothing yet.
+    pub fn new(client: Client, namespace: String) -> Self {
+        let (fleet, policies, bindings, namespaces) = Default::default();
+        Self { client, catalog: Catalog::built_in(), fleet, namespace, policies, bindings, namespaces }
+    }
+
+    pub async fn learn_custom_kinds(&mut self) -> Result<()> {
+        let mut rows = self.catalog.all().to_vec();
+        for crd in self.list_stored::<Value>(&CRDS, "").await? {
+            let definition = Definition::parse(&as_cached(&CRDS.key("", crd.name()), &crd)?, &self.catalog);
+            rows.extend(definition.into_iter().flat_map(|definition| Arc::new(definition).resources()));
+        }
+        self.catalog = Catalog::new(rows);
+        Ok(())
+    }
+
+    /// Reads a namespace's policies and bindings, unless it has done so before.
+    pub async fn read_namespace(&mut self, namespace: &str) -> Result<()> {
+        if !self.namespaces.insert(namespace.into()) {
+            return Ok(());
+        }
+        self.read_policies(namespace).await?;
+        let bindings = if namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
+        for binding in self.list_stored::<ResourceBinding>(&bindings, namespace).await? {
+            let template = Identity { namespace, ..Identity::of(&binding.spec.resource) }.key(&self.catalog);
+            self.bindings.extend(template.map(|template| (template, binding)));
+        }
+        Ok(())
+    }
+
+    pub async fn read_policies(&mut self, namespace: &str) -> Result<()> {
+        let policies = if namespace.is_empty() { CLUSTER_POLICIES } else { POLICIES };
+        for policy in self.list_stored::<PropagationPolicy>(&policies, namespace).await? {
+            self.policies.insert(policies.key(namespace, &policy.metadata.name), policy);
+        }
+        if namespace.is_empty() { Ok(()) } else { self.read_multi_cluster_services(namespace).await }
+    }
+
+    /// They claim Services as policies do. A role that was written for policies alone still gets its answer.
+    async fn read_multi_cluster_services(&mut self, namespace: &str) -> Result<()> {
+        let all = match self.list_stored::<MultiClusterService>(&MULTI_CLUSTER_SERVICES, namespace).await {
+            Err(error) if error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403) => Vec::new(),
+            all => all?,
+        };
+        for policy in all.iter().filter_map(MultiClusterService::policy) {
+            self.policies.insert(MULTI_CLUSTER_SERVICES.key(namespace, &policy.metadata.name), policy);
+        }
+        Ok(())
+    }
+
+    /// An object in the version in which the hub stores it, which is the one that its binder sees.
+    pub async fn find(&self, key: &ObjectKey) -> Result<Option<Value>> {
+        let resource = self.resource(&key.collection)?;
+        let path = object_path(&resource.api_version, &resource.plural, &key.namespace, &key.name);
+        self.client.find(&path).await.with_context(|| format!("cannot read {key}"))
+    }
+
+    /// The objects of a namespace, or of all if it is empty.
+    pub async fn list_stored<T: DeserializeOwned>(&self, collection: &Collection, namespace: &str) -> Result<Vec<T>> {
+        let resource = self.resource(collection)?;
+        let path = collection_path(&resource.api_version, &resource.plural, namespace);
+        let mut list = self.client.get(&path).await.with_context(|| format!("cannot list {collection}"))?;
+        let read = |item: &mut Value| {
+            item.set(&["apiVersion"], &*resource.api_version);
+            item.set(&["kind"], &*resource.kind);
+            serde_json::from_value(item.take()).with_context(|| format!("one of the {collection} is malformed"))
+        };
+        list.items_mut(&["items"]).iter_mut().map(read).collect()
+    }
+
+    pub fn resource(&self, collection: &Collection) -> Result<&Resource> {
+        self.catalog
+            .stored(collection)
+            .map(|resource| &**resource)
+            .with_context(|| format!("the hub does not serve {collection}"))
+    }
+}
+
+/// An object as the hub's cache would hold it.
+pub fn as_cached(key: &ObjectKey, template: &Value) -> Result<Object> {
+    let mut stored = template.clone();
+    let revision = stored.unset(&["metadata", "resourceVersion"]).and_then(|version| version.as_str()?.parse().ok());
+    Ok(Object::new(key.clone(), revision.unwrap_or_default(), &serde_json::to_vec(&stored)?)?)
+}

@@ -1,0 +1,224 @@
+//! What a template's binding should be. Pure: planning again from the result changes nothing.
+
+mod choice;
+pub mod claim;
+
+use std::collections::BTreeSet;
+
+use flotilla_api::digest;
+use flotilla_api::json::Json;
+use flotilla_api::karmada::binding::{
+    BINDING_FINALIZER, BindingSnapshot, ORPHANED, ObjectReference, Replicas, ResourceBinding, Suspension,
+    TEMPLATE_DIGEST, TargetCluster,
+};
+use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
+use flotilla_api::karmada::policy::{DriftPolicy, PropagationPolicy};
+use flotilla_api::karmada::removal::PRUNE;
+use flotilla_api::karmada::rollout::Rollout;
+use flotilla_api::karmada::service::MULTI_CLUSTER_SERVICE;
+use flotilla_api::object::OwnerReference;
+use flotilla_api::well_known::TEMPLATE_GENERATION;
+use serde_json::{Value, json};
+
+pub use self::choice::{Choice, Step, choose};
+
+/// On a template that a lazy policy has claimed but not yet bound: the digest that its content must move away from.
+pub const DEFERRED: &str = "flotilla.io/deferred-at";
+
+/// A policy's claim, with what the interpreter made of the template.
+pub struct Claim<'a> {
+    pub policy: &'a PropagationPolicy,
+    pub replicas: Option<Replicas>,
+    pub needs: Vec<Need>,
+}
+
+/// A workload's binding, as far as its dependencies care.
+#[derive(Debug, PartialEq)]
+pub struct Dependent {
+    pub snapshot: BindingSnapshot,
+    pub needs: Vec<Need>,
+    pub overwrites: bool,
+    pub preserves: bool,
+    pub rollout: Option<Rollout>,
+    pub drift_policy: DriftPolicy,
+    pub adopts: bool,
+}
+
+/// What of a template may travel: no status, and of its metadata only the name and the user's labels and annotations.
+pub fn content(mut template: Value) -> Value {
+    let generation = template.at(&["metadata", "generation"]).as_i64();
+    template.unset(&["status"]);
+    template
+        .map_mut(&["metadata"])
+        .retain(|key, _| matches!(key.as_str(), "name" | "namespace" | "labels" | "annotations"));
+    for note in [DEFERRED, "kubectl.kubernetes.io/last-applied-configuration"] {
+        template.unset(&["metadata", "annotations", note]);
+    }
+    template
+        .set(&["metadata", "annotations", TEMPLATE_GENERATION], generation.map(|generation| generation.to_string()));
+    claim::mark(&mut template, None);
+    template
+}
+
+pub fn content_digest(template: &Value) -> String {
+    digest::of(&content(template.clone()))
+}
+
+/// The binding that `old` should become. `digest` is that of the template's content.
+pub fn binding(
+    old: Option<&ResourceBinding>,
+    template: &Value,
+    digest: &str,
+    claim: Option<Claim>,
+    dependents: &[&Dependent],
+) -> Value {
+    let mut binding = old.cloned().unwrap_or_default();
+    let policy = claim.as_ref().map(|claim| claim.policy);
+    binding.spec.required_by = dependents.iter().map(|dependent| dependent.snapshot.clone()).collect();
+    match claim {
+        Some(claim) => take_terms(&mut binding, claim),
+        None if binding.spec.placement.is_none() => inherit_terms(&mut binding, dependents),
+        None => {}
+    }
+    let orphaned = policy.is_none() && binding.spec.placement.is_some();
+    if !orphaned || !dependents.is_empty() {
+        point_at(&mut binding, template, digest);
+    }
+    let mut binding = json!(binding);
+    binding.set(&["metadata", "labels", ORPHANED], orphaned.then_some("true"));
+    // A wish to prune it that was never carried out must not wait for the next time.
+    if !orphaned {
+        binding.unset(&["metadata", "annotations", PRUNE]);
+    }
+    claim::mark(&mut binding, policy);
+    binding
+}
+
+/// A binding whose terms must stay as they are for now, with its policy and its dependents brought up to date.
+pub fn waiting(mut binding: Value, policy: Option<&PropagationPolicy>, dependents: &[&Dependent]) -> Value {
+    let snapshots: Vec<_> = dependents.iter().map(|dependent| &dependent.snapshot).collect();
+    binding.set(&["spec", "requiredBy"], (!snapshots.is_empty()).then(|| json!(snapshots)));
+    claim::mark(&mut binding, policy);
+    binding
+}
+
+fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: Claim) {
+    let (spec, terms) = (&mut binding.spec, &policy.spec);
+    spec.placement = Some(terms.placement.clone());
+    spec.propagate_deps = terms.propagate_deps;
+    spec.scheduler_name.clone_from(&terms.scheduler_name);
+    spec.failover.clone_from(&terms.failover);
+    spec.conflict_resolution.clone_from(&terms.conflict_resolution);
+    // A MultiClusterService has no way to say, so what a policy said before it stands.
+    if policy.kind != MULTI_CLUSTER_SERVICE {
+        spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
+        spec.rollout.clone_from(&terms.rollout);
+        spec.volume_policy = terms.volume_policy;
+        (spec.drift_policy, spec.adopt_if_identical) = (terms.drift_policy, terms.adopt_if_identical);
+    }
+    let Replicas { count, requirements, components } = replicas.unwrap_or_default();
+    (spec.replicas, spec.replica_requirements, spec.components) = (count, requirements, components);
+    // Suspended scheduling is not the policy's to set: queueing systems write it on the binding.
+    let scheduling = spec.suspension.as_ref().and_then(|suspension| suspension.scheduling);
+    let suspension = Suspension { policy: terms.suspension.clone().unwrap_or_default(), scheduling };
+    spec.suspension = Some(suspension).filter(|suspension| *suspension != Suspension::default());
+    binding.metadata.annotations.remove(DEPENDENCIES);
+    binding.metadata.annotations.extend((!needs.is_empty()).then(|| (DEPENDENCIES.into(), json!(needs).to_string())));
+}
+
+fn inherit_terms(binding: &mut ResourceBinding, dependents: &[&Dependent]) {
+    let overwrites = dependents.iter().any(|dependent| dependent.overwrites);
+    binding.spec.conflict_resolution = if overwrites { "Overwrite" } else { "Abort" }.into();
+    binding.spec.adopt_if_identical = !overwrites && dependents.iter().any(|dependent| dependent.adopts);
+    binding.spec.rollout = dependents.iter().find_map(|dependent| dependent.rollout.clone());
+    let shared = |first: &DriftPolicy| dependents.iter().all(|dependent| dependent.drift_policy == *first);
+    binding.spec.drift_policy = dependents.first().map(|first| first.drift_policy).filter(shared).unwrap_or_default();
+    // Never taken back: a workload that has gone from the hub may have been preserved, and still be using this.
+    if dependents.iter().any(|dependent| dependent.preserves) {
+        binding.spec.preserve_resources_on_deletion = Some(true);
+    }
+}
+
+fn point_at(binding: &mut ResourceBinding, template: &Value, digest: &str) {
+    let text = |path: &[&str]| template.text(path).to_owned();
+    let (meta, held) = (&mut binding.metadata, &binding.spec.resource);
+    let mut resource = ObjectReference {
+        api_version: text(&["apiVersion"]),
+        kind: text(&["kind"]),
+        namespace: template.namespace().into(),
+        name: template.name().into(),
+        uid: text(&["metadata", "uid"]),
+        resource_version: text(&["metadata", "resourceVersion"]),
+    };
+    // A new status gives the template a new version too, but nothing to send.
+    if meta.annotations.insert(TEMPLATE_DIGEST.into(), digest.into()).as_deref() == Some(digest)
+        && held.uid == resource.uid
+    {
+        resource.resource_version.clone_from(&held.resource_version);
+    }
+    let ObjectReference { api_version, kind, name, uid, .. } = resource.clone();
+    meta.owner_references =
+        vec![OwnerReference { api_version, kind, name, uid, controller: Some(true), block_owner_deletion: Some(true) }];
+    if !meta.finalizers.iter().any(|held| held == BINDING_FINALIZER) {
+        meta.finalizers.push(BINDING_FINALIZER.into());
+    }
+    binding.spec.resource = resource;
+}
+
+impl Dependent {
+    pub fn new(binding: ResourceBinding, needs: Vec<Need>) -> Self {
+        let ResourceBinding { metadata, spec, .. } = binding;
+        // Without replicas, so that scaling a workload rewrites none of its dependencies.
+        let lingering = spec.lingering().map(|task| &task.from_cluster);
+        let names: BTreeSet<_> = spec.clusters.iter().map(|target| &target.name).chain(lingering).collect();
+        let clusters = names.into_iter().map(|name| TargetCluster { name: name.clone(), replicas: 0 }).collect();
+        Self {
+            snapshot: BindingSnapshot { namespace: metadata.namespace, name: metadata.name, clusters },
+            needs,
+            overwrites: spec.conflict_resolution == "Overwrite",
+            preserves: spec.preserve_resources_on_deletion == Some(true),
+            rollout: spec.rollout,
+            drift_policy: spec.drift_policy,
+            adopts: spec.adopt_if_identical,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn template(version: &str, data: &str) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": data},
+               "metadata": {"namespace": "shop", "name": "conf", "uid": "u", "resourceVersion": version}})
+    }
+
+    fn plan(old: Option<&Value>, template: &Value, policy: Option<&PropagationPolicy>) -> Value {
+        let old = old.map(|old| serde_json::from_value(old.clone()).unwrap());
+        let claim = policy.map(|policy| Claim { policy, replicas: None, needs: Vec::new() });
+        binding(old.as_ref(), template, &content_digest(template), claim, &[])
+    }
+
+    #[test]
+    fn only_a_change_of_content_changes_the_binding() {
+        let policy = PropagationPolicy::default();
+        let first = plan(None, &template("1", "x"), Some(&policy));
+        let mut marked = template("2", "x");
+        marked["status"] = json!({"ready": true});
+        claim::mark(&mut marked, Some(&policy));
+        assert_eq!(plan(Some(&first), &marked, Some(&policy)), first);
+        assert_eq!(plan(Some(&first), &template("3", "y"), Some(&policy))["spec"]["resource"]["resourceVersion"], "3");
+    }
+
+    #[test]
+    fn a_binding_without_its_policy_keeps_its_spec_and_is_marked() {
+        let mut bound = plan(None, &template("1", "x"), Some(&PropagationPolicy::default()));
+        bound["spec"]["clusters"] = json!([{"name": "one"}]);
+        let orphan = plan(Some(&bound), &template("2", "y"), None);
+        assert_eq!(
+            (&orphan["spec"], orphan.label(ORPHANED), claim::holder(&orphan)),
+            (&bound["spec"], Some("true"), None)
+        );
+        assert_eq!(plan(Some(&orphan), &template("2", "y"), None), orphan);
+    }
+}

@@ -1,0 +1,128 @@
+//! What each sort of overrider does to a manifest. Errors name paths but never values, which may be a Secret's.
+
+use flotilla_api::codec::{to_yaml, yaml_documents};
+use flotilla_api::json::{Json, MAX_DEPTH, deeper_than};
+use flotilla_api::karmada::overrides::{
+    CommandArgsOverrider, FieldOverrider, ImageOverrider, LabelAnnotationOverrider, Operator, Overriders,
+};
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation};
+use serde_json::Value;
+
+use super::image;
+
+type Outcome = Result<(), String>;
+
+pub fn apply(all: &Overriders, manifest: &mut Value) -> Outcome {
+    each("imageOverrider", &all.image_overrider, |one| images(one, manifest))?;
+    all.command_overrider.iter().for_each(|one| words(one, "command", manifest));
+    all.args_overrider.iter().for_each(|one| words(one, "args", manifest));
+    all.labels_overrider.iter().for_each(|one| marks(one, "labels", manifest));
+    all.annotations_overrider.iter().for_each(|one| marks(one, "annotations", manifest));
+    each("fieldOverrider", &all.field_overrider, |one| document(one, manifest))?;
+    each("plaintext", &all.plaintext, |one| patch(manifest, one.operator, &one.path, &one.value))
+}
+
+fn each<T>(field: &str, list: &[T], mut apply: impl FnMut(&T) -> Outcome) -> Outcome {
+    list.iter().enumerate().try_for_each(|(index, one)| apply(one).map_err(|why| format!("{field}[{index}]: {why}")))
+}
+
+fn images(overrider: &ImageOverrider, manifest: &mut Value) -> Outcome {
+    let revise = |place: &mut Value| {
+        *place = image::revise(place.as_str().unwrap_or_default(), overrider)?.into();
+        Ok(())
+    };
+    match &overrider.predicate {
+        Some(predicate) => revise(string_at(manifest, &predicate.path)?),
+        None => containers(manifest).iter_mut().filter_map(|container| container.get_mut("image")).try_for_each(revise),
+    }
+}
+
+fn words(overrider: &CommandArgsOverrider, field: &str, manifest: &mut Value) {
+    for container in containers(manifest).iter_mut().filter(|container| container["name"] == overrider.container_name) {
+        let mut words = container.items(&[field]).to_vec();
+        match overrider.operator {
+            Operator::Remove => words.retain(|word| !overrider.value.iter().any(|removed| word == removed)),
+            _ => words.extend(overrider.value.iter().map(|word| word.as_str().into())),
+        }
+        container.set(&[field], words);
+    }
+}
+
+/// As in Karmada, these are not the init containers, nor a CronJob's.
+fn containers(manifest: &mut Value) -> &mut [Value] {
+    match manifest.text(&["kind"]) {
+        "Pod" => manifest.items_mut(&["spec", "containers"]),
+        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" => {
+            manifest.items_mut(&["spec", "template", "spec", "containers"])
+        }
+        _ => &mut [],
+    }
+}
+
+fn marks(overrider: &LabelAnnotationOverrider, section: &str, manifest: &mut Value) {
+    for (key, value) in &overrider.value {
+        let path = ["metadata", section, key];
+        match overrider.operator {
+            Operator::Remove => drop(manifest.unset(&path)),
+            Operator::Replace if manifest.at(&path).is_null() => {}
+            Operator::Add | Operator::Replace => manifest.set(&path, value.as_str()),
+        }
+    }
+}
+
+fn document(overrider: &FieldOverrider, manifest: &mut Value) -> Outcome {
+    let path = &overrider.field_path;
+    let place = string_at(manifest, path)?;
+    let (text, is_yaml) = (place.as_str().unwrap_or_default(), !overrider.yaml.is_empty());
+    let (format, steps, parsed) = if is_yaml {
+        let documents = yaml_documents(text.as_bytes()).ok();
+        ("yaml", &overrider.yaml, documents.and_then(|all| <[Value; 1]>::try_from(all).ok()).map(|[only]| only))
+    } else {
+        ("json", &overrider.json, serde_json::from_str(text.trim_start_matches('\u{feff}')).ok())
+    };
+    let mut parsed = parsed.ok_or_else(|| format!("{path} does not hold one {} document", format.to_uppercase()))?;
+    each(format, steps, |step| patch(&mut parsed, step.operator, &step.sub_path, &step.value))?;
+    *place = if is_yaml { to_yaml(&parsed) } else { parsed.to_string() }.into();
+    Ok(())
+}
+
+fn string_at<'a>(manifest: &'a mut Value, path: &str) -> Result<&'a mut Value, String> {
+    manifest.pointer_mut(path).filter(|found| found.is_string()).ok_or_else(|| format!("there is no string at {path}"))
+}
+
+fn patch(target: &mut Value, operator: Operator, written: &str, value: &Value) -> Outcome {
+    let path = pointer(target, operator, written)?;
+    if deeper_than(value, MAX_DEPTH.saturating_sub(path.count())) {
+        return Err(format!("{written} would be nested more than {MAX_DEPTH} levels deep"));
+    }
+    let (operation, why) = match operator {
+        Operator::Add => {
+            (PatchOperation::Add(AddOperation { path, value: value.clone() }), "has no parent to add it to")
+        }
+        Operator::Remove => (PatchOperation::Remove(RemoveOperation { path }), "is not there to remove"),
+        Operator::Replace => {
+            (PatchOperation::Replace(ReplaceOperation { path, value: value.clone() }), "is not there to replace")
+        }
+    };
+    json_patch::patch_unsafe(target, &[operation]).map_err(|_| format!("{written} {why}"))
+}
+
+/// Parses a JSON pointer in which, as in Karmada, a negative index counts from the end of its list.
+fn pointer(target: &Value, operator: Operator, written: &str) -> Result<PointerBuf, String> {
+    let parsed =
+        PointerBuf::parse(written).map_err(|_| format!("{written} is not a JSON pointer, such as /spec/replicas"))?;
+    let (mut path, steps) = (PointerBuf::new(), parsed.count());
+    for (position, token) in parsed.tokens().enumerate() {
+        let from_end = || {
+            let back: usize = token.encoded().strip_prefix('-')?.parse().ok()?;
+            let inserts = operator == Operator::Add && position + 1 == steps;
+            (target.pointer(path.as_str())?.as_array()?.len() + usize::from(inserts)).checked_sub(back)
+        };
+        match from_end() {
+            Some(index) => path.push_back(index),
+            None => path.push_back(token),
+        }
+    }
+    Ok(path)
+}

@@ -1,0 +1,134 @@
+//! What may travel to members at all, however wide a policy is.
+
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
+use flotilla_api::well_known::{CONFIG_MAPS, EVENTS, LEASES, NAMESPACES, SYSTEM_LABEL, is_control_plane_namespace};
+use regex::Regex;
+
+/// On a Namespace, `true` leaves it to policies instead of sending it to every member.
+const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
+
+#[derive(Clone, Debug)]
+pub struct Scope {
+    skipped: Vec<Regex>,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self::skipping(&[Self::DEFAULT_SKIPPED.into()]).expect("the default is a valid pattern")
+    }
+}
+
+impl Scope {
+    pub const DEFAULT_SKIPPED: &str = "kube-.*";
+
+    /// Each pattern must match a whole namespace name.
+    pub fn skipping(patterns: &[String]) -> Result<Self, regex::Error> {
+        let whole = |pattern| Regex::new(&format!("^(?:{pattern})$"));
+        Ok(Self {
+            skipped: patterns.iter().filter(|pattern| !pattern.is_empty()).map(whole).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Whether a policy may claim an object, or a workload bring it along.
+    pub fn admits(&self, object: &Object) -> bool {
+        let ObjectKey { collection, namespace, name } = &object.key;
+        if is_system(object) {
+            return false;
+        }
+        if *collection == NAMESPACES {
+            return self.may_travel(name) && opts_out(object);
+        }
+        // Every cluster makes these for itself.
+        let plumbing = match collection.as_str() {
+            "services" | "endpoints" | "endpointslices.discovery.k8s.io" => {
+                (&**namespace, &**name) == ("default", "kubernetes")
+            }
+            _ if *collection == CONFIG_MAPS => {
+                matches!(&**name, "kube-root-ca.crt" | "extension-apiserver-authentication")
+            }
+            _ => object.meta.labels.value_of("kubernetes.io/bootstrapping") == Some("rbac-defaults"),
+        };
+        !plumbing && is_template(&object.key) && !self.skips(namespace)
+    }
+
+    /// Whether a Namespace goes to every member without a policy.
+    pub fn follows_everywhere(&self, namespace: &Object) -> bool {
+        self.may_travel(&namespace.key.name) && !opts_out(namespace) && !is_system(namespace)
+    }
+
+    /// Whether the members' Services in a namespace may be exported.
+    pub fn exports_from(&self, namespace: &str) -> bool {
+        !self.skips(namespace)
+    }
+
+    fn may_travel(&self, namespace: &str) -> bool {
+        namespace != "default" && !self.skips(namespace)
+    }
+
+    fn skips(&self, namespace: &str) -> bool {
+        !namespace.is_empty()
+            && (is_control_plane_namespace(namespace) || self.skipped.iter().any(|pattern| pattern.is_match(namespace)))
+    }
+}
+
+/// Whether objects of this kind can be templates: all but Karmada's own kinds, events and leases.
+pub fn is_template(key: &ObjectKey) -> bool {
+    const OWN_GROUPS: [&str; 9] =
+        ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "search", "work"];
+    let group = key.collection.as_str().strip_suffix(".karmada.io").and_then(|rest| rest.split_once('.'));
+    !group.is_some_and(|(_, group)| OWN_GROUPS.contains(&group)) && key.collection != EVENTS && key.collection != LEASES
+}
+
+/// A member's token may have been put in a namespace of the user's choice, but it always has this label.
+fn is_system(object: &Object) -> bool {
+    object.meta.labels.value_of(SYSTEM_LABEL) == Some("true")
+}
+
+fn opts_out(namespace: &Object) -> bool {
+    namespace.meta.labels.value_of(SKIP_AUTO_PROPAGATION).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_api::key::{Collection, Revision};
+
+    use super::*;
+
+    fn object(collection: &str, namespace: &str, name: &str) -> Object {
+        Object::new(Collection::new(collection).key(namespace, name), Revision(1), br#"{"metadata":{}}"#).unwrap()
+    }
+
+    #[test]
+    fn the_widest_policy_reaches_no_credentials_and_no_plumbing() {
+        let (usual, custom) = (Scope::default(), Scope::skipping(&["team-a|private-.*".into()]).unwrap());
+        for (collection, namespace, name, by_default, when_replaced) in [
+            ("secrets", "shop", "key", true, true),
+            ("secrets", "kube-system", "key", false, true),
+            ("secrets", "my-kube-system", "key", true, true),
+            ("secrets", "team-a", "key", true, false),
+            ("secrets", "team-ab", "key", true, true),
+            ("secrets", "karmada-cluster", "member", false, false),
+            ("secrets", "karmada-system", "key", false, false),
+            ("secrets", "karmada-es-one", "key", false, false),
+            ("services", "default", "kubernetes", false, false),
+            ("services", "shop", "kubernetes", true, true),
+            ("configmaps", "shop", "kube-root-ca.crt", false, false),
+            ("propagationpolicies.policy.karmada.io", "shop", "p", false, false),
+            ("workloads.workload.example.karmada.io", "shop", "w", true, true),
+            ("namespaces", "", "shop", false, false),
+            ("storageclasses.storage.k8s.io", "", "fast", true, true),
+        ] {
+            let object = object(collection, namespace, name);
+            assert_eq!((usual.admits(&object), custom.admits(&object)), (by_default, when_replaced), "{object:?}");
+        }
+    }
+
+    #[test]
+    fn only_users_namespaces_follow_everywhere() {
+        let follows = |name| Scope::default().follows_everywhere(&object("namespaces", "", name));
+        assert!(follows("shop"));
+        assert!(!["default", "kube-public", "karmada-cluster", "karmada-es-one"].into_iter().any(follows));
+    }
+}

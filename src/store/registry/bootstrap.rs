@@ -1,0 +1,42 @@
+//! What every cluster holds from its first start. Replicas may race here: whoever loses has nothing left to do.
+
+use flotilla_api::codec::yaml_documents;
+use flotilla_api::error::ApiError;
+use flotilla_api::extension::crd::{Names, Status, next_status};
+use flotilla_api::json::Json;
+use flotilla_api::well_known::{CLUSTER_NAMESPACE, CRDS, NAMESPACES, SERVICES, SYSTEM_NAMESPACE};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Registry;
+
+impl Registry {
+    /// The UID of `kube-system`, which tells this hub from every other for as long as its data lives.
+    pub fn hub_id(&self) -> Result<String, ApiError> {
+        let system = NAMESPACES.key("", "kube-system");
+        Ok(self.cache().get(&system).ok_or_else(|| ApiError::not_found(&system))?.meta.uid.to_string())
+    }
+
+    pub(super) async fn bootstrap(&self) -> Result<(), ApiError> {
+        let names = ["default", "kube-system", "kube-public", "kube-node-lease", SYSTEM_NAMESPACE, CLUSTER_NAMESPACE];
+        futures::future::try_join_all(names.map(|name| self.ensure(NAMESPACES.key("", name), json!({})))).await?;
+        let service = json!({
+            "metadata": {"labels": {"component": "apiserver", "provider": "kubernetes"}},
+            "spec": {
+                "clusterIP": "10.96.0.1", "clusterIPs": ["10.96.0.1"],
+                "ports": [{"name": "https", "port": 443, "targetPort": 32443}],
+            },
+        });
+        let definitions = yaml_documents(include_bytes!("definitions.yaml")).map_err(ApiError::internal)?;
+        let defined = futures::future::try_join_all(definitions.into_iter().map(|crd| self.define(crd)));
+        futures::try_join!(self.ensure(SERVICES.key("default", "kubernetes"), service), defined).map(drop)
+    }
+
+    /// Established from the start, so that its kind is served by the time that the hub is ready.
+    async fn define(&self, mut crd: Value) -> Result<(), ApiError> {
+        let names = Names::deserialize(crd.at(&["spec", "names"])).map_err(ApiError::internal)?;
+        let status = next_status(&self.catalog(), crd.text(&["spec", "group"]), &names, false, Status::default());
+        crd["status"] = json!(status);
+        self.ensure(CRDS.key("", crd.name()), crd).await
+    }
+}

@@ -1,0 +1,285 @@
+//! A client's create, update, patch or apply. Each becomes a whole new object, and all go on through the same steps.
+
+use std::sync::Arc;
+
+use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::json::Json;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
+use flotilla_api::patch::{self, PatchType, Writer};
+use flotilla_api::resource::{Origin, Resource};
+use flotilla_api::well_known::NAMESPACES;
+use flotilla_api::{defaults, schema, validation};
+use serde_json::Value;
+
+use super::{Attempt, Operation, Registry, Request, Target, metadata, modified, scale};
+
+/// What the client sent.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Create(Value),
+    Update(Value),
+    Patch(PatchType, Value),
+    Apply { config: Value, force: bool },
+}
+
+pub struct Written {
+    /// In the version, and as the subresource, that was asked for. A dry-run create has revision 0.
+    pub object: Arc<Object>,
+    pub created: bool,
+}
+
+/// Every lost race means that another writer succeeded, so only a storm on one object gets this far.
+const MAX_ATTEMPTS: usize = 256;
+
+impl Registry {
+    pub async fn write(&self, target: &Target, change: Change, request: &Request) -> Result<Written, ApiError> {
+        if let Change::Create(object) = change {
+            return self.create(target, object, request).await;
+        }
+        self.sync().await?;
+        let key = target.key();
+        for _ in 0..MAX_ATTEMPTS {
+            let old = self.cache().get(&key);
+            let may_create = match change {
+                Change::Apply { .. } => true,
+                Change::Update(_) => target.resource.create_on_update,
+                _ => false,
+            };
+            if old.is_none() && !(may_create && target.subresource.is_empty()) {
+                return Err(ApiError::not_found(&key));
+            }
+            let live = match &old {
+                Some(old) => Some(self.value_in(&target.resource, old).await?),
+                None => None,
+            };
+            let new = propose(target, &change, live.as_ref(), request)?;
+            if let Some(object) = self.finish(target, old.as_ref().zip(live.as_ref()), new, request).await? {
+                return Ok(Written { object, created: old.is_none() });
+            }
+        }
+        Err(modified(&key))
+    }
+
+    async fn create(&self, target: &Target, mut object: Value, request: &Request) -> Result<Written, ApiError> {
+        let prefix = object.text(&["metadata", "generateName"]).to_owned();
+        let generated = object.name().is_empty() && !prefix.is_empty();
+        let mut tries_left = if generated { 8 } else { 1 };
+        loop {
+            if generated {
+                object.set(&["metadata", "name"], metadata::generate_name(&prefix));
+            }
+            let target = Target { name: object.name().into(), ..target.clone() };
+            tries_left -= 1;
+            let body = if tries_left == 0 { object.take() } else { object.clone() };
+            let new = settle(&target, None, body, request, Source::Whole)?;
+            if !new.text(&["metadata", "resourceVersion"]).is_empty() {
+                return Err(ApiError::bad_request("resourceVersion should not be set on objects to be created"));
+            }
+            match self.finish(&target, None, new, request).await? {
+                Some(object) => return Ok(Written { object, created: true }),
+                None if tries_left == 0 => return Err(ApiError::already_exists(&target.key())),
+                None => {}
+            }
+        }
+    }
+
+    /// Admits, completes, validates and commits. Returns `None` if another writer came first.
+    async fn finish(
+        &self,
+        target: &Target,
+        old: Option<(&Arc<Object>, &Value)>,
+        mut new: Value,
+        request: &Request,
+    ) -> Result<Option<Arc<Object>>, ApiError> {
+        let (resource, key) = (&target.resource, target.key());
+        let (stored, old) = old.unzip();
+        let operation = if old.is_some() { Operation::Update } else { Operation::Create };
+        let attempt = Attempt { registry: self, operation, target, request, old };
+        if old.is_none() {
+            self.check_definition(resource)?;
+            self.check_namespace(&key).await?;
+        }
+        if attempt.mutate(Some(&mut new)).await? {
+            metadata::match_target(target, &mut new)?;
+            new = metadata::confine(target, old, new);
+            schema::normalize(resource.schema(), &mut new)?;
+            defaults::apply(resource, &mut new);
+        }
+        match old {
+            Some(old) => {
+                metadata::check_update(resource, old, &new)?;
+                metadata::carry_over(old, &mut new);
+            }
+            None => metadata::stamp_new(resource, &mut new),
+        }
+        defaults::prepare(resource, &mut new, old);
+        let _reserved = self.shared.services.allocate(&key, &mut new, old)?;
+        if let Some(old) = old {
+            metadata::count_generation(resource, old, &mut new, true);
+            patch::keep_times_if_unchanged(old, &mut new);
+        }
+        validation::validate(resource, &target.subresource, &new, old)?;
+        attempt.validate(Some(&new)).await?;
+
+        if request.dry_run && old.is_none() {
+            self.sync().await?;
+            if self.cache().get(&key).is_some() {
+                return Ok(None);
+            }
+        }
+        let new = self.to_stored(resource, new).await?;
+        match self.commit(&key, stored, new, request.dry_run).await? {
+            Some(object) => self.present_one(target, object).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Nothing is created in a namespace that is missing or on its way out.
+    pub(super) async fn check_namespace(&self, key: &ObjectKey) -> Result<(), ApiError> {
+        if key.namespace.is_empty() {
+            return Ok(());
+        }
+        let namespace = NAMESPACES.key("", &key.namespace);
+        if self.cache().get(&namespace).is_none() {
+            self.sync().await?;
+        }
+        if self.cache().get(&namespace).ok_or_else(|| ApiError::not_found(&namespace))?.is_deleting() {
+            let name = &key.namespace;
+            let why = format!("unable to create new content in namespace {name} because it is being terminated");
+            let cause = format!("namespace {name} is being terminated");
+            return Err(ApiError::refused(key, why).because("NamespaceTerminating", &cause, "metadata.namespace"));
+        }
+        Ok(())
+    }
+}
+
+/// The object that `change` makes of `live`.
+fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Request) -> Result<Value, ApiError> {
+    let resource = &target.resource;
+    let scaled = live.filter(|_| target.subresource == "scale");
+    let new = match (change, scaled) {
+        (Change::Apply { config, force }, _) => {
+            if config.text(&["apiVersion"]).is_empty() || config.text(&["kind"]).is_empty() {
+                return Err(ApiError::bad_request("an applied object needs its apiVersion and kind"));
+            }
+            let mut config = if scaled.is_some() { scale::as_config(resource, config)? } else { config.clone() };
+            if config.name().is_empty() {
+                config.set(&["metadata", "name"], &*target.name);
+            }
+            metadata::match_target(target, &mut config)?;
+            patch::apply(resource, live, &config, writer(target, request), *force)?
+        }
+        (_, Some(live)) => scale::change(resource, live, change)?,
+        (Change::Patch(kind, patch), _) => patch::patch(resource, *kind, live.cloned().unwrap_or_default(), patch)?,
+        (Change::Create(object) | Change::Update(object), _) => object.clone(),
+    };
+    match (live, new.text(&["metadata", "uid"])) {
+        (Some(live), _) => check_preconditions(target, live, &new, matches!(change, Change::Update(_)))?,
+        (None, "") => {}
+        (None, uid) => {
+            let why =
+                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+            return Err(ApiError::conflict(&target.key(), why));
+        }
+    }
+    settle(target, live, new, request, Source::of(change))
+}
+
+fn check_preconditions(target: &Target, live: &Value, new: &Value, is_update: bool) -> Result<(), ApiError> {
+    let resource = &target.resource;
+    let differing = |field| {
+        Some(new.text(&["metadata", field]))
+            .filter(|given| !given.is_empty() && *given != live.text(&["metadata", field]))
+    };
+    let invalid = |error| Err(ApiError::invalid(&resource.group, &resource.kind, &target.name, &[error]));
+    match differing("uid") {
+        Some(uid) if is_update => {
+            let why = format!(
+                "Precondition failed: UID in precondition: {uid}, UID in object meta: {}",
+                live.text(&["metadata", "uid"])
+            );
+            return Err(ApiError::conflict(&target.key(), why));
+        }
+        Some(uid) => return invalid(FieldError::invalid("metadata.uid", uid, "field is immutable")),
+        None => {}
+    }
+    if differing("resourceVersion").is_some() {
+        return Err(modified(&target.key()));
+    }
+    if is_update && needs_version(resource) && new.text(&["metadata", "resourceVersion"]).is_empty() {
+        return invalid(FieldError::invalid("metadata.resourceVersion", 0, "must be specified for an update"));
+    }
+    Ok(())
+}
+
+/// Whether an update must say which version it replaces. A Lease would be no lock otherwise.
+fn needs_version(resource: &Resource) -> bool {
+    const KINDS: [&str; 7] = [
+        "APIService",
+        "CSIDriver",
+        "CustomResourceDefinition",
+        "Lease",
+        "MutatingWebhookConfiguration",
+        "PodDisruptionBudget",
+        "ValidatingWebhookConfiguration",
+    ];
+    match resource.origin {
+        Origin::Kubernetes => KINDS.contains(&resource.kind.as_str()),
+        Origin::Karmada | Origin::Custom => resource.schema().is_custom(),
+    }
+}
+
+/// Where a proposed object comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Whole,
+    Patch,
+    Apply,
+}
+
+impl Source {
+    fn of(change: &Change) -> Self {
+        match change {
+            Change::Create(_) | Change::Update(_) => Self::Whole,
+            Change::Patch(..) => Self::Patch,
+            Change::Apply { .. } => Self::Apply,
+        }
+    }
+}
+
+/// Normalises and defaults what the client proposed, and notes who set which field unless an apply has done so.
+fn settle(
+    target: &Target,
+    live: Option<&Value>,
+    mut new: Value,
+    request: &Request,
+    source: Source,
+) -> Result<Value, ApiError> {
+    let resource = &target.resource;
+    metadata::match_target(target, &mut new)?;
+    let decoded =
+        schema::normalize(resource.schema(), &mut new).and_then(|unknown| request.judge_fields(resource, &unknown));
+    decoded.map_err(|error| match source {
+        // The request itself was well formed, so this is no 400.
+        Source::Patch => {
+            let fault = FieldError::new("patch", "FieldValueInvalid", "Invalid value", error);
+            ApiError::invalid(&resource.group, &resource.kind, &target.name, &[fault])
+        }
+        Source::Whole | Source::Apply => error,
+    })?;
+    let mut new = metadata::confine(target, live, new);
+    if resource.has_status && new["status"].is_null() {
+        // Go writes an empty status where the field is not a pointer.
+        schema::normalize(resource.schema(), &mut new)?;
+    }
+    defaults::apply(resource, &mut new);
+    if source != Source::Apply {
+        patch::record_update(resource, live, &mut new, writer(target, request));
+    }
+    Ok(new)
+}
+
+fn writer<'a>(target: &'a Target, request: &'a Request) -> Writer<'a> {
+    Writer { manager: &request.manager, subresource: &target.subresource }
+}

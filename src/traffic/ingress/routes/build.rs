@@ -1,0 +1,200 @@
+//! From MultiClusterIngresses to a table, and to what each one's owner should be told.
+//!
+//! A fault in one never touches another's routes. Where two claim the same thing, the older has it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use flotilla_api::json::Json;
+use percent_encoding::percent_decode_str;
+use rustls::sign::CertifiedKey;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::annotations::Options;
+use super::{Backend, Path, Route, Table, for_host};
+use crate::backends::{Group, Policy, Port, Target};
+
+/// What the table is made of, besides the ingresses.
+pub trait Sources {
+    fn groups(&self, target: &Target) -> Result<Vec<Group>, String>;
+
+    fn unknown_clusters(&self, policy: &Policy) -> BTreeSet<String>;
+
+    /// The last good certificate in a Secret, and what is wrong with it now.
+    fn certificate(&self, namespace: &str, name: &str) -> (Option<Arc<CertifiedKey>>, Option<String>);
+
+    /// A route with the defaults and the counters for `NAMESPACE/NAME`.
+    fn route(&mut self, ingress: &str) -> Route;
+}
+
+#[derive(Clone)]
+pub struct Report {
+    pub ingress: Arc<Value>,
+    /// Reasons and messages.
+    pub warnings: BTreeSet<(&'static str, String)>,
+    /// The clusters that get each Service's traffic.
+    pub locations: BTreeMap<String, BTreeSet<String>>,
+}
+
+struct Builder<'a> {
+    table: &'a mut Table,
+    sources: &'a dyn Sources,
+    ingress: &'a Value,
+    options: Options,
+    base: Route,
+    report: &'a mut Report,
+}
+
+pub fn build(mut ingresses: Vec<Arc<Value>>, sources: &mut impl Sources) -> (Table, Vec<Report>) {
+    ingresses.sort_by_cached_key(|ingress| {
+        (ingress.text(&["metadata", "creationTimestamp"]).to_owned(), full_name(ingress))
+    });
+    let report = |ingress| Report { ingress, warnings: BTreeSet::new(), locations: BTreeMap::new() };
+    let (mut table, mut reports) = (Table::default(), Vec::from_iter(ingresses.iter().cloned().map(report)));
+    for (ingress, report) in ingresses.iter().zip(&mut reports) {
+        add_certificates(&mut table, ingress, sources, report);
+    }
+    // One with no rules is there to be the default, and so beats those that have a default besides their rules.
+    let (mut sole_default, mut any_default) = (None, None);
+    for (ingress, report) in ingresses.iter().zip(&mut reports) {
+        let (options, base) = (Options::of(ingress, report), sources.route(&full_name(ingress)));
+        for cluster in sources.unknown_clusters(&options.policy) {
+            report.warn(
+                "UnknownCluster",
+                format!("the weights or the standby list name {cluster}, which has not joined"),
+            );
+        }
+        let mut builder = Builder { table: &mut table, sources: &*sources, ingress, options, base, report };
+        let rules = ingress.items(&["spec", "rules"]);
+        rules.iter().for_each(|rule| builder.add_rule(rule));
+        let default = builder.default_route("");
+        any_default = any_default.or(default);
+        if rules.is_empty() && sole_default.is_some() {
+            report.warn("Conflict", "an older MultiClusterIngress is the default back end".into());
+        }
+        sole_default = sole_default.or(default.filter(|_| rules.is_empty()));
+    }
+    table.default = sole_default.or(any_default);
+    for site in table.sites.values_mut() {
+        site.paths.sort_by_key(|path| Reverse((path.text.len(), path.is_exact)));
+    }
+    (table, reports)
+}
+
+/// The namespaces and names of the Secrets that an ingress needs.
+pub fn secrets_of(ingress: &Value) -> impl Iterator<Item = (String, String)> {
+    let names = ingress.items(&["spec", "tls"]).iter().map(|tls| tls.text(&["secretName"]));
+    names.filter(|name| !name.is_empty()).map(|name| (ingress.namespace().into(), name.into()))
+}
+
+fn add_certificates(table: &mut Table, ingress: &Value, sources: &impl Sources, report: &mut Report) {
+    for tls in ingress.items(&["spec", "tls"]).iter().filter(|tls| !tls.text(&["secretName"]).is_empty()) {
+        let name = tls.text(&["secretName"]);
+        let (certificate, fault) = sources.certificate(ingress.namespace(), name);
+        if let Some(fault) = fault {
+            report.warn("CertificateUnusable", format!("Secret {name}: {fault}"));
+        }
+        let Some(certificate) = certificate else { continue };
+        for host in hosts_of(ingress, tls) {
+            if table.certificates.entry(key(host)).or_insert_with(|| certificate.clone()).cert != certificate.cert {
+                report.warn(
+                    "Conflict",
+                    format!("host {host:?} already has another certificate than that in Secret {name}"),
+                );
+            }
+        }
+    }
+}
+
+/// An entry that names no hosts is for those of the rules.
+fn hosts_of<'a>(ingress: &'a Value, tls: &'a Value) -> Vec<&'a str> {
+    match (tls.items(&["hosts"]), ingress.items(&["spec", "rules"])) {
+        ([], []) => vec![""],
+        ([], rules) => rules.iter().map(|rule| rule.text(&["host"])).collect(),
+        (hosts, _) => hosts.iter().filter_map(Value::as_str).collect(),
+    }
+}
+
+impl Builder<'_> {
+    fn add_rule(&mut self, rule: &Value) {
+        let host = rule.text(&["host"]);
+        let default = self.default_route(host);
+        let mut site = self.table.sites.remove(&key(host)).unwrap_or_default();
+        site.default = site.default.or(default);
+        for path in rule.items(&["http", "paths"]) {
+            let (written, is_exact) = (path.text(&["path"]), path["pathType"] == "Exact");
+            let text =
+                percent_decode_str(if is_exact { written } else { written.trim_end_matches('/') }).decode_utf8_lossy();
+            match site.paths.iter().find(|known| known.text == text && known.is_exact == is_exact) {
+                Some(known) => {
+                    let owner = &self.table.routes[known.route].ingress;
+                    self.report
+                        .warn("Conflict", format!("host {host:?} with path {written:?} already belongs to {owner}"));
+                }
+                None => {
+                    site.paths.push(Path { text: text.into(), is_exact, route: self.route(host, &path["backend"]) })
+                }
+            }
+        }
+        self.table.sites.insert(key(host), site);
+    }
+
+    fn default_route(&mut self, host: &str) -> Option<usize> {
+        let ingress = self.ingress;
+        ingress["spec"].get("defaultBackend").map(|backend| self.route(host, backend))
+    }
+
+    fn route(&mut self, host: &str, backend: &Value) -> usize {
+        // By what it asks for, so that a Secret that is missing does not open the route to plain text.
+        let entries = self.ingress.items(&["spec", "tls"]).iter();
+        let secured = entries.flat_map(|tls| hosts_of(self.ingress, tls)).map(|host| (key(host), ())).collect();
+        let has_tls = !host.is_empty() && for_host(&secured, host).is_some();
+        let (backend, options) = (self.backend(backend).unwrap_or_default(), &self.options);
+        self.table.routes.push(Route {
+            backend,
+            needs_tls: options.forces_tls || (has_tls && !options.allows_plain),
+            max_body: options.max_body.unwrap_or(self.base.max_body),
+            connect_timeout: options.connect_timeout.unwrap_or(self.base.connect_timeout),
+            timeout: options.timeout.unwrap_or(self.base.timeout),
+            ..self.base.clone()
+        });
+        self.table.routes.len() - 1
+    }
+
+    fn backend(&mut self, backend: &Value) -> Option<Arc<Backend>> {
+        let (service, port) = (backend.text(&["service", "name"]), &backend["service"]["port"]);
+        let port = Port::deserialize(port.get("number").filter(|number| **number != 0).unwrap_or(&port["name"])).ok();
+        let port = port.filter(|_| !self.options.is_closed)?;
+        let policy = self.options.policy.clone();
+        let target = Target { namespace: self.ingress.namespace().into(), service: service.into(), port, policy };
+        let id = (self.base.ingress.clone(), target);
+        if let Some(known) = self.table.backends.get(&id) {
+            return Some(known.clone());
+        }
+        let groups = self.sources.groups(&id.1);
+        let mut groups = groups.map_err(|why| self.report.warn("BackendUnusable", why)).ok()?;
+        let blocked = self.ingress.items(&["status", "trafficBlockClusters"]);
+        groups.retain(|group| blocked.iter().all(|cluster| *cluster != group.cluster));
+        let clusters = groups.iter().map(|group| group.cluster.clone());
+        self.report.locations.entry(service.into()).or_default().extend(clusters);
+        let backend = Arc::new(Backend { id: Some(id.clone()), groups });
+        self.table.backends.insert(id, backend.clone());
+        Some(backend)
+    }
+}
+
+impl Report {
+    pub(super) fn warn(&mut self, reason: &'static str, message: String) {
+        self.warnings.insert((reason, message));
+    }
+}
+
+fn full_name(ingress: &Value) -> String {
+    format!("{}/{}", ingress.namespace(), ingress.name())
+}
+
+fn key(host: &str) -> String {
+    host.trim_start_matches('*').into()
+}
