@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::{self, Json};
-use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::DriftPolicy;
 use flotilla_api::karmada::work::{APPLIED, Work};
 use flotilla_api::object::Object;
@@ -21,12 +20,11 @@ use super::adopt::RECHECK_FOREIGN;
 use super::copies::{Address, Known, News, Settled, Sighting};
 use super::difference::{differences, summary};
 use super::mark::{self, KEEP, Mark};
-use super::{Agent, Hub, adopt, drift, send};
+use super::update::{Action, Facts, Stance};
+use super::{Agent, Hub, drift, send};
 
 /// The same manifest will be just as invalid next time, unless the member itself changes.
 const RETRY_INVALID: Duration = Duration::from_secs(300);
-/// Drift that comes back within this time is someone fighting us, and is mended ever more slowly.
-const CALM: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
@@ -39,9 +37,14 @@ pub struct Turn<'a> {
 }
 
 pub struct Outcome {
-    /// Our copy, or that there is none. `None` if nothing new was learned.
-    pub seen: Option<Option<Value>>,
+    pub seen: Seen,
     pub settled: Settled,
+}
+
+pub enum Seen {
+    NothingNew,
+    NoCopy,
+    Copy(Value),
 }
 
 impl<H: Hub> Agent<H> {
@@ -54,10 +57,12 @@ impl<H: Hub> Agent<H> {
         let mut outcome = self.converge(turn, known).await?;
         outcome.settled.terms = terms;
         // The agent that wrote it may have died before the member listed its kind.
-        if outcome.seen.iter().flatten().any(|live| self.defines_an_unlisted_kind(live)) {
+        if matches!(&outcome.seen, Seen::Copy(live) if self.defines_an_unlisted_kind(live)) {
             self.expect_new_api();
         }
-        if let Some(Some(live)) = outcome.seen.as_ref().filter(|_| terms.0 != DriftPolicy::Mend) {
+        if let Seen::Copy(live) = &outcome.seen
+            && terms.0 != DriftPolicy::Mend
+        {
             outcome.settled.drift = summary(&differences(&self.interpreter, turn.manifest, live).await?);
         }
         Ok(Some(outcome))
@@ -77,21 +82,22 @@ impl<H: Hub> Agent<H> {
             settled.manifest_digest == wanted
                 && settled.refusal.as_ref().is_none_or(|(_, retry)| Instant::now() < *retry)
         });
-        let (mut live, mut last) = match news {
+        let has_gone = matches!(news, Some(News::Gone(_)));
+        // `last` is the copy as it was when it went.
+        let (mut live, last) = match news {
             // The watch may only now be catching up with our own write.
             Some(News::Present(seen)) if settled.as_ref().is_some_and(|settled| settled.knows(&seen)) => (None, None),
             Some(News::Present(seen)) => (Some(turn.parse(&seen.json)?), None),
-            Some(News::Gone(json)) => (None, Some(json.map(|json| turn.parse(&json)).transpose()?)),
+            Some(News::Gone(json)) => (None, json.map(|json| turn.parse(&json)).transpose()?),
             None => (None, None),
         };
-        if !matches!(last, Some(Some(_))) {
-            last = self.endings.recall(turn.object, turn.address).map(Some).or(last);
-        }
-        if let Some(current) = current.filter(|current| live.is_none() && last.is_none() && !current.uid.is_empty()) {
-            return Ok(Outcome { seen: None, settled: current.clone() });
+        let last = last.or_else(|| self.endings.recall(turn.object, turn.address));
+        let has_gone = has_gone || last.is_some();
+        if let Some(current) = current.filter(|current| live.is_none() && !has_gone && !current.uid.is_empty()) {
+            return Ok(Outcome { seen: Seen::NothingNew, settled: current.clone() });
         }
         let first_try =
-            condition::find(&turn.work.status.conditions, APPLIED).is_none() && settled.is_none() && last.is_none();
+            condition::find(&turn.work.status.conditions, APPLIED).is_none() && settled.is_none() && !has_gone;
         if live.is_none() && first_try && !suspended {
             // Most new Works find their name free, so asking first would only cost a round trip.
             match self.create(turn, &wanted).await {
@@ -108,9 +114,9 @@ impl<H: Hub> Agent<H> {
                 Outcome::unapplied(Some(live).filter(|live| self.mark_on(live, turn.object).is_some()))
             }
             Some(live) => self.update(turn, &wanted, live, settled).await?,
-            None if self.has_finished(turn, last.as_ref().and_then(Option::as_ref)).await? => {
+            None if self.has_finished(turn, last.as_ref()).await? => {
                 let settled = Settled { has_ended: true, ..Settled::default() };
-                Outcome { seen: last.take().filter(Option::is_some), settled }
+                Outcome { seen: last.map_or(Seen::NothingNew, Seen::Copy), settled }
             }
             None if suspended => Outcome::unapplied(None),
             None if drift::leaves_missing(turn.work) => Outcome::left_missing(&wanted),
@@ -146,81 +152,58 @@ impl<H: Hub> Agent<H> {
         mut live: Value,
         settled: Settled,
     ) -> Result<Outcome, ApiError> {
+        let (hub, work) = (self.hub.id(), &turn.object.key);
+        let (revision, policy) = (turn.object.revision, turn.work.spec.drift_policy);
         let mark = self.mark_on(&live, turn.object);
-        // A `kubectl replace` in the member wipes the marks, but it is still the object that we made.
-        let is_ours = mark.is_some() || settled.uid == live.text(&["metadata", "uid"]);
+        let facts = Facts { live: &live, mark, wanted, revision, policy, settled: &settled };
+        let (is_ours, keep) = (facts.is_ours(), facts.is_shared_container());
         if !is_ours && let Some(why) = self.why_not_adopt(turn, &live).await? {
             return Ok(self.stand_aside(turn, wanted, &live, &why));
         }
-        if mark.as_ref().is_some_and(|mark| mark.revision > turn.object.revision) {
-            return Err(ApiError::conflict(&turn.object.key, "the member holds a later revision of it"));
-        }
-        if !live.at(&["metadata", "deletionTimestamp"]).is_null() {
-            self.queue.add_after(turn.object.key.name.clone(), RECHECK_FOREIGN);
-            let why = ApiError::unavailable("the member's copy is being deleted; it is made again once it has gone");
-            return Ok(Outcome::new(wanted, Some(live).filter(|_| is_ours)).refused(why, Duration::ZERO));
-        }
-        let in_step = mark.as_ref().filter(|mark| mark.digest == wanted).map(|mark| mark.revision);
-        let keep = Identity::of_manifest(&live).is_container() && (!is_ours || live.annotation(KEEP).is_some());
-        let was_seen = settled.manifest_digest == wanted && settled.uid == live.text(&["metadata", "uid"]);
-        let held_digest = match turn.work.spec.drift_policy {
-            DriftPolicy::Mend => None,
-            DriftPolicy::Report => (in_step.is_some() || mark.is_none() && was_seen).then_some(wanted),
-            DriftPolicy::CreateOnly => Some(mark.as_ref().map_or("", |mark| mark.digest)),
-        };
-        if let Some(digest) = held_digest {
-            let revision = mark.as_ref().map_or(turn.object.revision, |mark| mark.revision);
-            // A copy that is left as it is must still carry our marks, or it would be neither watched nor deleted.
-            let patch = Mark { revision, digest }.patch(&live, self.hub.id(), &turn.object.key, keep);
-            if let Some(patch) = patch {
-                live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
+        let mark = match facts.stance() {
+            Stance::Fenced => return Err(ApiError::conflict(work, "the member holds a later revision of it")),
+            Stance::AwaitDeletion => {
+                self.queue.add_after(work.name.clone(), RECHECK_FOREIGN);
+                let why =
+                    ApiError::unavailable("the member's copy is being deleted; it is made again once it has gone");
+                return Ok(Outcome::new(wanted, Some(live).filter(|_| is_ours)).refused(why, Duration::ZERO));
             }
-            return Ok(Outcome::new(wanted, Some(live)));
-        }
+            Stance::OnlyMark(mark) => {
+                if let Some(patch) = mark.patch(&live, hub, work, keep) {
+                    live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
+                }
+                return Ok(Outcome::new(wanted, Some(live)));
+            }
+            Stance::Converge(mark) => mark,
+        };
         let mut desired = turn.manifest.clone();
         self.interpreter.retain(&mut desired, &live).await?;
-        Mark { revision: in_step.unwrap_or(turn.object.revision), digest: wanted }.write(
-            &mut desired,
-            self.hub.id(),
-            &turn.object.key,
-        );
+        mark.write(&mut desired, hub, work);
         desired.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
 
-        let intact = if was_seen {
-            settled.body_digest == drift::body_digest(&live) && drift::covers(&live["metadata"], &desired["metadata"])
-        } else {
-            drift::covers_as_stored(&live, &desired)
-        };
-        let refusal = settled.refusal.filter(|(_, retry)| was_seen && Instant::now() < *retry);
-        if in_step.is_some() && intact || refusal.is_some() {
-            let outcome = Outcome::new(wanted, Some(live));
-            return Ok(Outcome { settled: Settled { refusal, mended: settled.mended, ..outcome.settled }, ..outcome });
+        match facts.action(&desired, Instant::now()) {
+            Action::Rest { refusal } => {
+                let outcome = Outcome::new(wanted, Some(live));
+                Ok(Outcome { settled: Settled { refusal, mended: settled.mended, ..outcome.settled }, ..outcome })
+            }
+            Action::Pause(pause) => {
+                self.queue.add_after(work.name.clone(), pause);
+                // Without a version or a body, so that the next turn looks again and mends.
+                let unsettled = Settled { mended: settled.mended, uid: settled.uid, ..Settled::default() };
+                Ok(Outcome { seen: Seen::Copy(live), settled: unsettled })
+            }
+            Action::Send { take_over, streak } => {
+                if let Some(entries) = take_over {
+                    let mut patch = json!({"metadata": mark::preconditions(&live)});
+                    patch.set(&["metadata", "managedFields"], entries);
+                    live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
+                }
+                let sent = send::send(&self.member, turn.address, desired, Some(&live)).await;
+                let mut outcome = self.conclude(wanted, sent, Some(live).filter(|_| is_ours))?;
+                outcome.settled.mended = streak.map(|streak| (streak, Instant::now()));
+                Ok(outcome)
+            }
         }
-        let streak = settled
-            .mended
-            .filter(|(_, at)| in_step.is_some() && at.elapsed() < CALM)
-            .map_or(0, |(streak, _)| streak + 1);
-        if let Some(pause) = settled.mended.and_then(|(_, at)| mending_pause(streak).checked_sub(at.elapsed())) {
-            self.queue.add_after(turn.object.key.name.clone(), pause);
-            // Without a version or a body, so that the next turn looks again and mends.
-            let unsettled = Settled {
-                manifest_digest: String::new(),
-                mended: settled.mended,
-                uid: settled.uid,
-                ..Settled::default()
-            };
-            return Ok(Outcome { seen: Some(Some(live)), settled: unsettled });
-        }
-        let has_other_owners = mark.is_none() || send::was_written_whole(&live);
-        if let Some(entries) = has_other_owners.then(|| adopt::taken_over(&live, &desired)).flatten() {
-            let mut patch = json!({"metadata": mark::preconditions(&live)});
-            patch.set(&["metadata", "managedFields"], entries);
-            live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
-        }
-        let sent = send::send(&self.member, turn.address, desired, Some(&live)).await;
-        let mut outcome = self.conclude(wanted, sent, Some(live).filter(|_| is_ours))?;
-        outcome.settled.mended = in_step.map(|_| (streak, Instant::now()));
-        Ok(outcome)
     }
 
     /// `ours` is the copy as it stays if the member refuses.
@@ -238,11 +221,6 @@ impl<H: Hub> Agent<H> {
             Err(error) => Err(error),
         }
     }
-}
-
-/// Nothing for the first few times, and then up to half of [`CALM`].
-fn mending_pause(streak: u32) -> Duration {
-    streak.checked_sub(3).map_or(Duration::ZERO, |over| Duration::from_millis(100 << over.min(8)).min(CALM / 2))
 }
 
 impl Turn<'_> {
@@ -271,7 +249,7 @@ impl Outcome {
             body_digest,
             ..Settled::default()
         };
-        Self { seen: Some(ours), settled }
+        Self { seen: ours.map_or(Seen::NoCopy, Seen::Copy), settled }
     }
 
     fn unapplied(ours: Option<Value>) -> Self {

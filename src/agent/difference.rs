@@ -3,36 +3,19 @@
 //! A field that only the copy has counts if its `managedFields` say that someone set it. What the member's API server
 //! filled in does not, nor do labels and annotations that the manifest lacks.
 
-use std::collections::{BTreeSet, HashSet};
-
+pub use flotilla_api::compare::Difference;
+use flotilla_api::compare::{Owners, compare};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::schema;
 use flotilla_api::well_known::without_control_plane_marks;
 use flotilla_interpreter::Interpreter;
-use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::drift::covers;
 use super::mark::FIELD_MANAGER;
 
 const HIDDEN: &str = "(hidden)";
 const FIELDS_IN_SUMMARY: usize = 5;
-
-/// A side that lacks the field is null.
-#[derive(Debug, PartialEq, Serialize)]
-pub struct Difference {
-    pub path: String,
-    pub hub: Value,
-    pub member: Value,
-}
-
-/// The parts of `managedFields` below one field.
-#[derive(Clone, Copy)]
-struct Owners<'a> {
-    theirs: &'a Value,
-    ours: &'a Value,
-}
 
 /// Leaves out what the member owns, such as an autoscaler's replicas.
 pub async fn differences(
@@ -64,8 +47,7 @@ pub async fn differences(
             *fields = Value::Null;
         }
     }
-    let mut all = Vec::new();
-    compare("", &without_control_plane_marks(desired), &found, Owners { theirs: &theirs, ours: &ours }, &mut all);
+    let mut all = compare(&without_control_plane_marks(desired), &found, Owners { theirs: &theirs, ours: &ours });
     if manifest["kind"] == "Secret" {
         let values = all.iter_mut().flat_map(|one| [&mut one.hub, &mut one.member]);
         values.filter(|value| !value.is_null()).for_each(|value| *value = HIDDEN.into());
@@ -81,100 +63,6 @@ pub fn summary(differences: &[Difference]) -> Option<String> {
     match differences.len() - paths.len() {
         0 => (!paths.is_empty()).then(|| paths.join(", ")),
         more => Some(format!("{} and {more} more", paths.join(", "))),
-    }
-}
-
-fn compare(path: &str, hub: &Value, member: &Value, owners: Owners, all: &mut Vec<Difference>) {
-    let differs = match (hub, member) {
-        (Value::Object(_), Value::Object(_) | Value::Null) | (Value::Null, Value::Object(_)) => {
-            let keys = [hub, member].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
-            for key in BTreeSet::from_iter(keys) {
-                compare(&join(path, key), &hub[key], &member[key], owners.below(&format!("f:{key}")), all);
-            }
-            false
-        }
-        (Value::Array(wanted), Value::Array(held)) => !compare_items(path, wanted, held, owners, all),
-        // Servers leave out what is empty.
-        (Value::Array(items), Value::Null) | (Value::Null, Value::Array(items)) if items.is_empty() => false,
-        (Value::Null, _) => !member.is_null() && owners.exist(),
-        _ => hub != member,
-    };
-    if differs {
-        all.push(Difference { path: path.into(), hub: hub.clone(), member: member.clone() });
-    }
-}
-
-/// Pairs items by name if they all have one, and else by position. Returns false if they cannot be paired.
-fn compare_items(path: &str, wanted: &[Value], held: &[Value], owners: Owners, all: &mut Vec<Difference>) -> bool {
-    let Some((wanted_names, held_names)) = names(wanted).zip(names(held)) else {
-        for (index, (hub, member)) in wanted.iter().zip(held).enumerate().filter(|_| wanted.len() == held.len()) {
-            compare(&format!("{path}[{index}]"), hub, member, owners.of_item(member), all);
-        }
-        return wanted.len() == held.len();
-    };
-    let at = |name: &str| format!("{path}[{}]", word(name));
-    for (hub, name) in wanted.iter().zip(&wanted_names) {
-        match held.iter().find(|member| member["name"] == *name) {
-            Some(member) => compare(&at(name), hub, member, owners.of_item(member), all),
-            None => all.push(Difference { path: at(name), hub: hub.clone(), member: Value::Null }),
-        }
-    }
-    for (member, name) in held.iter().zip(&held_names).filter(|(_, name)| !wanted_names.contains(name)) {
-        if owners.of_item(member).exist() || !owners.has_keyed_items() {
-            all.push(Difference { path: at(name), hub: Value::Null, member: member.clone() });
-        }
-    }
-    // Another order of containers or variables is another pod template.
-    let [hub, member] = [(&wanted_names, &held_names), (&held_names, &wanted_names)]
-        .map(|(own, other)| own.iter().filter(|name| other.contains(name)).copied().collect::<Value>());
-    if hub != member {
-        all.push(Difference { path: format!("{path}[*].name"), hub, member });
-    }
-    true
-}
-
-fn names(items: &[Value]) -> Option<Vec<&str>> {
-    let mut seen = HashSet::new();
-    items.iter().map(|item| item["name"].as_str().filter(|name| seen.insert(*name))).collect()
-}
-
-fn join(path: &str, key: &str) -> String {
-    match word(key) {
-        quoted if quoted.starts_with('"') => format!("{path}[{quoted}]"),
-        plain if path.is_empty() => plain,
-        plain => format!("{path}.{plain}"),
-    }
-}
-
-/// In quotes, unless it could not be mistaken for anything else in a path.
-fn word(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    if is_plain { text.into() } else { format!("{text:?}") }
-}
-
-impl Owners<'_> {
-    /// Whoever else set a field as a whole set all that is in it. In one of ours, the rest is the server's defaults.
-    fn below(self, key: &str) -> Self {
-        let is_whole = self.theirs.as_object().is_some_and(Map::is_empty);
-        Self { theirs: if is_whole { self.theirs } else { &self.theirs[key] }, ours: &self.ours[key] }
-    }
-
-    fn of_item(self, item: &Value) -> Self {
-        let fits = |key: &&str| serde_json::from_str(&key[2..]).is_ok_and(|fields: Value| covers(item, &fields));
-        self.below(self.item_keys().find(fits).unwrap_or_default())
-    }
-
-    fn has_keyed_items(self) -> bool {
-        self.item_keys().next().is_some()
-    }
-
-    fn item_keys(&self) -> impl Iterator<Item = &str> {
-        let keys = [self.theirs, self.ours].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
-        keys.map(String::as_str).filter(|key| key.starts_with("k:"))
-    }
-
-    fn exist(self) -> bool {
-        !self.theirs.is_null() || !self.ours.is_null()
     }
 }
 

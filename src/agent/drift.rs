@@ -2,6 +2,7 @@
 //!
 //! A false alarm costs one apply that changes nothing, so the checks lean that way.
 
+use flotilla_api::compare::covers;
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::json::Json;
 use flotilla_api::karmada::policy::DriftPolicy;
@@ -18,22 +19,6 @@ pub fn covers_as_stored(live: &Value, desired: &Value) -> bool {
     };
     covers(live, desired)
         || schema::of(desired.text(&["apiVersion"]), desired.text(&["kind"])).is_some_and(once_normalized)
-}
-
-/// Whether `live` holds everything that `desired` sets. It may hold more, except in lists.
-pub fn covers(live: &Value, desired: &Value) -> bool {
-    match (live, desired) {
-        (_, Value::Null) => true,
-        (Value::Object(_) | Value::Null, Value::Object(fields)) => {
-            fields.iter().all(|(key, value)| covers(&live[key], value))
-        }
-        (Value::Array(held), Value::Array(items)) => {
-            held.len() == items.len() && held.iter().zip(items).all(|(a, b)| covers(a, b))
-        }
-        // Servers leave out what is empty.
-        (Value::Null, Value::Array(items)) => items.is_empty(),
-        _ => live == desired,
-    }
 }
 
 /// Changes whenever anything but the metadata and the status does.
@@ -57,24 +42,4 @@ pub fn report(conditions: &mut Vec<Condition>, work: &Work, drift: Option<&str>,
 pub fn leaves_missing(work: &Work) -> bool {
     let reported = condition::find(&work.status.conditions, DRIFTED).and_then(|drifted| drifted.observed_generation);
     work.spec.drift_policy == DriftPolicy::Report && reported == Some(work.metadata.generation)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn what_a_member_fills_in_is_no_drift_but_a_changed_value_or_list_is() {
-        let desired = json!({"spec": {"replicas": 2, "ports": [{"port": 80}], "resources": {}, "none": null}});
-        for (live, covered) in [
-            (json!({"spec": {"replicas": 2, "ports": [{"port": 80, "nodePort": 1}], "clusterIP": "x"}}), true),
-            (json!({"spec": {"replicas": 1, "ports": [{"port": 80}]}}), false),
-            (json!({"spec": {"replicas": 2, "ports": [{"port": 80}, {"port": 81}]}}), false),
-            (json!({"spec": {"replicas": 2}}), false),
-        ] {
-            assert_eq!(covers(&live, &desired), covered, "{live}");
-        }
-    }
 }

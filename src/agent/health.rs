@@ -163,7 +163,7 @@ fn throttled() -> Condition {
 /// The Ready condition of a member that cannot be used.
 pub fn not_ready(error: &ApiError) -> Condition {
     let (reason, advice) = match error.code {
-        _ if client::is_unreachable(error) && error.message.contains("invalid peer certificate") => (
+        _ if client::certificate_fault(error).is_some() => (
             "ClusterNotReachable",
             ": if its CA has changed, join it again; if another cluster has this address now, unjoin with --force",
         ),

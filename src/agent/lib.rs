@@ -20,6 +20,7 @@ mod send;
 mod thresholds;
 pub mod tunnel;
 mod turns;
+mod update;
 mod works;
 
 use std::sync::Arc;

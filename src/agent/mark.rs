@@ -1,12 +1,11 @@
 //! What a copy carries to say whose it is, and which version of its Work it holds.
 
+use flotilla_api::compare::covers;
 use flotilla_api::json::Json;
 use flotilla_api::key::{ObjectKey, Revision};
 pub use flotilla_api::well_known::WORK_NAME;
 use flotilla_api::well_known::{MANAGED_LABEL, WORK_NAMESPACE, is_control_plane_mark};
 use serde_json::{Value, json};
-
-use super::drift;
 
 /// `HUB/REVISION/DIGEST`: the hub's ID, the Work's revision, and the digest of the manifest.
 pub const APPLIED: &str = "flotilla.io/applied";
@@ -15,6 +14,7 @@ pub const KEEP: &str = "flotilla.io/keep";
 
 pub const FIELD_MANAGER: &str = "flotilla";
 
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mark<'a> {
     pub revision: Revision,
     pub digest: &'a str,
@@ -41,7 +41,7 @@ impl<'a> Mark<'a> {
         let mut patch = json!({"metadata": preconditions(live)});
         self.write(&mut patch, hub, work);
         patch.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
-        Some(patch).filter(|patch| !drift::covers(live, patch))
+        Some(patch).filter(|patch| !covers(live, patch))
     }
 }
 

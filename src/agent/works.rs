@@ -12,7 +12,7 @@ use flotilla_api::time;
 use flotilla_client as client;
 use serde_json::Value;
 
-use super::apply::{Outcome, Turn};
+use super::apply::{Outcome, Seen, Turn};
 use super::copies::Address;
 use super::{Agent, Hub, drift, exports};
 
@@ -128,10 +128,12 @@ impl<H: Hub> Agent<H> {
         Turn { object, address, manifest, .. }: Turn<'_>,
         outcome: &Outcome,
     ) -> Result<(), ApiError> {
-        let Some(seen) = &outcome.seen else { return Ok(()) };
+        if matches!(outcome.seen, Seen::NothingNew) {
+            return Ok(());
+        }
         let ordinal = ordinal as i64;
         let last = status.manifest_statuses.extract_if(.., |one| one.identifier.ordinal == ordinal).last();
-        if let Some(live) = seen {
+        if let Seen::Copy(live) = &outcome.seen {
             let (group, version) = group_and_version(&address.api.api_version);
             let identifier = ResourceIdentifier {
                 ordinal,
@@ -150,7 +152,7 @@ impl<H: Hub> Agent<H> {
             status.manifest_statuses.push(ManifestStatus {
                 identifier,
                 status: reflected.unwrap_or_else(|_| last?.status),
-                health: health.unwrap_or(Health::Unknown).as_str().into(),
+                health: Some(health.unwrap_or(Health::Unknown)),
             });
             status.manifest_statuses.sort_by_key(|one| one.identifier.ordinal);
             return unread.map_or(Ok(()), Err);

@@ -2,6 +2,7 @@
 
 mod cel;
 pub mod codec;
+pub mod compare;
 pub mod condition;
 pub mod convert;
 pub mod defaults;

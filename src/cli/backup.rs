@@ -1,8 +1,7 @@
 //! `flotilla backup`: saves a running hub's objects. The file appears only once it is whole, checked and durable.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use flotilla_store::Backup;
@@ -27,22 +26,12 @@ pub async fn run(args: Args) -> Result<()> {
     ensure!(!args.file.exists() || args.file.is_file(), "{file} is not a plain file: give the name of one");
     let bytes = args.hub.connect().await?.download("/backup").await.context("cannot get a backup from the hub")?;
     let backup = Backup::parse(bytes.clone()).context("the hub's backup did not arrive whole")?;
-    save(&args.file, &bytes).with_context(|| format!("cannot write {file}"))?;
+    flotilla_files::replace(&args.file, flotilla_files::PRIVATE, |mut file| file.write_all(&bytes))
+        .with_context(|| format!("cannot write {file}"))?;
     writeln!(io::stdout(), "Saved {} objects at revision {} to {file}.", backup.objects(), backup.revision)?;
     writeln!(
         io::stdout(),
         "A restore also needs encryption.yaml and pki/ from the data directory: keep a copy of both."
     )?;
     Ok(())
-}
-
-fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let directory = path.with_file_name("");
-    // Only its owner can read it, and it is removed if anything fails.
-    let mut draft = tempfile::Builder::new().suffix(".part").tempfile_in(&directory)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    File::open(directory)?.sync_all()
 }

@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> Result<()> {
             json!({"retained": object})
         }
         Operation::InterpretStatus => json!({"status": interpreter.reflect(&object).await?}),
-        Operation::InterpretHealth => json!({"health": interpreter.health(&object).await?.as_str()}),
+        Operation::InterpretHealth => json!({"health": interpreter.health(&object).await?}),
         Operation::AggregateStatus => {
             let items = args.status_file.as_deref().map(status_items).transpose()?.unwrap_or_default();
             json!({"status": interpreter.aggregate(&object, &items).await?})

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::json::Json;
-use flotilla_client::{Client, collection_path, object_path};
+use flotilla_client::{CertificateFault, Client, certificate_fault, collection_path, object_path};
 use flotilla_pki::{Credential, Kubeconfig, ServerUrl};
 use serde_json::json;
 
@@ -69,7 +69,7 @@ pub async fn run(args: Args) -> Result<()> {
         return revoke(&hub, &args).await;
     }
     let ca = config.root_cert.as_ref().context("your kubeconfig names no CA, so there is none to hand on")?;
-    let ca_pem = String::from_iter(ca.iter().map(|der| flotilla_pki::to_pem(der)));
+    let ca_pem = String::from_iter(ca.iter().map(|der| flotilla_api::codec::to_pem(der)));
     let urls = urls_to_hand_on(&args.hub, &config, &args.server).await?;
 
     let (token, expires) = issue(&hub, &args).await?;
@@ -113,7 +113,7 @@ async fn check_covered(config: &kube::Config, url: &ServerUrl) -> Result<()> {
     let mut config = config.clone();
     (config.tls_server_name, config.accept_invalid_certs) = (Some(url.host.to_string()), false);
     match Client::new(config)?.get("/version").await {
-        Err(error) if error.message.contains("not valid for name") => bail!(
+        Err(error) if certificate_fault(&error) == Some(CertificateFault::WrongName) => bail!(
             "the hub's certificate does not cover {0}, so clients would refuse it. On each of the hub's nodes, run \
              this (with the server's --data-dir, if it has one), and then try again:\n  flotilla certs add-san {0}",
             url.host

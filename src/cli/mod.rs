@@ -25,6 +25,7 @@ mod exec;
 mod explain;
 mod flag_file;
 mod get;
+mod help;
 mod hub;
 mod ingress;
 mod init;
@@ -59,7 +60,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -195,7 +196,9 @@ pub fn commands() -> clap::Command {
 fn parse() -> Result<Cli> {
     let mut args = leading_flags::moved_back(&commands(), std::env::args_os().collect());
     args.extend(flag_file::arguments(&Cli::command(), &args)?);
-    Ok(Cli::parse_from(args))
+    let names_a_command = args.get(1).is_some_and(|word| commands().find_subcommand(word).is_some());
+    let commands = if names_a_command { commands() } else { help::grouped(commands()) };
+    Ok(Cli::from_arg_matches(&commands.get_matches_from(args))?)
 }
 
 fn start_logging() -> Result<()> {
@@ -203,11 +206,15 @@ fn start_logging() -> Result<()> {
     // rustls warns of each odd handshake, so any client could flood the log.
     let filter =
         std::env::var("FLOTILLA_LOG").unwrap_or_else(|_| "warn,flotilla=info,kube_client=off,rustls=error".into());
-    let filter: Targets =
-        filter.parse().context("FLOTILLA_LOG must be like `debug` or `warn,flotilla::agent=debug`")?;
+    let filter = log_filter(&filter).context("FLOTILLA_LOG must be like `debug` or `warn,flotilla::agent=debug`")?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
     Ok(())
+}
+
+/// A part is named `flotilla::agent`, whether it is a module or a crate.
+fn log_filter(text: &str) -> Result<Targets> {
+    Ok(format!("{text},{}", text.replace("flotilla::", "flotilla_")).parse()?)
 }
 
 /// Whether the reader of our output has had enough, as `head` does. With any context added, it was another pipe.
@@ -239,5 +246,15 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn the_log_of_one_part_can_be_turned_up() {
+        let filter = log_filter("warn,flotilla::agent=debug,flotilla::server=debug").unwrap();
+        for (target, is_shown) in
+            [("flotilla_agent::works", true), ("flotilla::server", true), ("flotilla_store", false)]
+        {
+            assert_eq!(filter.would_enable(target, &tracing::Level::DEBUG), is_shown, "{target}");
+        }
     }
 }

@@ -10,12 +10,13 @@ use bytes::Bytes;
 use flotilla_api::error::ApiError;
 use http::header::{PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use kube::client::{Body, ConfigExt};
 use percent_encoding::percent_decode_str;
-use tower::{BoxError, Service, service_fn};
+use tower::{BoxError, Service, ServiceExt, service_fn};
 
 use super::failure::causes;
 use super::pool::pooled;
@@ -95,13 +96,51 @@ fn dial(
     proxy_headers: &BTreeMap<String, String>,
     identity: Option<Arc<Identity>>,
 ) -> Result<kube::Client, BoxError> {
+    match route(config, proxy_headers)? {
+        Route::Direct(connector) => over(connector, config, identity),
+        Route::Socks(connector) => over(connector, config, identity),
+        Route::Tunnel(connector) => over(connector, config, identity),
+    }
+}
+
+/// The certificates that a server shows, unverified. The connection carries nothing else.
+pub async fn shown_certificates(server: &kube::Config) -> Result<Vec<Vec<u8>>, BoxError> {
+    let mut trusting = kube::Config::new(server.cluster_url.clone());
+    (trusting.accept_invalid_certs, trusting.root_cert) = (true, Some(Vec::new()));
+    match route(server, &BTreeMap::new())? {
+        Route::Direct(connector) => handshake(connector, &trusting).await,
+        Route::Socks(connector) => handshake(connector, &trusting).await,
+        Route::Tunnel(connector) => handshake(connector, &trusting).await,
+    }
+}
+
+async fn handshake<C>(connector: C, config: &kube::Config) -> Result<Vec<Vec<u8>>, BoxError>
+where
+    C: Service<Uri, Error: Into<BoxError>, Future: Send + 'static>,
+    C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
+{
+    match config.rustls_https_connector_with_connector(connector)?.oneshot(config.cluster_url.clone()).await? {
+        MaybeHttpsStream::Https(tls) => {
+            Ok(tls.inner().get_ref().1.peer_certificates().unwrap_or_default().iter().map(|one| one.to_vec()).collect())
+        }
+        MaybeHttpsStream::Http(_) => Err("its URL must begin with https://".into()),
+    }
+}
+
+enum Route {
+    Direct(HttpConnector),
+    Socks(SocksV5<HttpConnector>),
+    Tunnel(Tunnel<HttpsConnector<HttpConnector>>),
+}
+
+fn route(config: &kube::Config, proxy_headers: &BTreeMap<String, String>) -> Result<Route, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
-    let Some(proxy) = config.proxy_url.clone() else { return over(tcp, config, identity) };
+    let Some(proxy) = config.proxy_url.clone() else { return Ok(Route::Direct(tcp)) };
     let login = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         [user, password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
@@ -109,7 +148,7 @@ fn dial(
     if matches!(proxy.scheme_str(), Some("socks5" | "socks5h")) {
         let socks = SocksV5::new(proxy, tcp);
         let socks = login.into_iter().fold(socks, |socks, [user, password]| socks.with_auth(user, password));
-        return over(socks, config, identity);
+        return Ok(Route::Socks(socks));
     }
     let mut headers = HeaderMap::new();
     if let Some(login) = login {
@@ -125,7 +164,7 @@ fn dial(
     }
     let mut trust = config.clone();
     trust.tls_server_name = None;
-    over(Tunnel::new(proxy, trust.rustls_https_connector_with_connector(tcp)?).with_headers(headers), config, identity)
+    Ok(Route::Tunnel(Tunnel::new(proxy, trust.rustls_https_connector_with_connector(tcp)?).with_headers(headers)))
 }
 
 fn over<C>(connector: C, config: &kube::Config, identity: Option<Arc<Identity>>) -> Result<kube::Client, BoxError>

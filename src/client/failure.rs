@@ -9,6 +9,8 @@ use http::Response;
 use http::header::RETRY_AFTER;
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
+use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const UNREACHABLE: &str = "Unreachable";
@@ -20,6 +22,17 @@ const LONGEST_RETRY_AFTER: u64 = 60;
 /// Whether the server gave no answer at all.
 pub fn is_unreachable(error: &ApiError) -> bool {
     error.reason == UNREACHABLE
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CertificateFault {
+    WrongName,
+    Untrusted,
+}
+
+/// Why the server's certificate was refused, if it was.
+pub fn certificate_fault(error: &ApiError) -> Option<CertificateFault> {
+    CertificateFault::deserialize(&error.details["certificate"]).ok()
 }
 
 /// Whether the server is there, and asks for fewer requests.
@@ -60,7 +73,21 @@ pub(crate) fn unreachable(why: String) -> ApiError {
 }
 
 pub(crate) fn broken(error: kube::Error) -> ApiError {
-    unreachable(causes(&error))
+    let mut failure = unreachable(causes(&error));
+    let fault = match chain(&error).find_map(tls_error) {
+        Some(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+            CertificateFault::WrongName
+        }
+        Some(rustls::Error::InvalidCertificate(_)) => CertificateFault::Untrusted,
+        _ => return failure,
+    };
+    failure.details.set(&["certificate"], serde_json::json!(fault));
+    failure
+}
+
+/// An I/O error does not give what it wraps as its source.
+fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    error.downcast_ref().or_else(|| tls_error(error.downcast_ref::<std::io::Error>()?.get_ref()?))
 }
 
 /// Gives only the position of the fault: serde's own message may quote a Secret.

@@ -30,8 +30,9 @@ use kube::client::Body;
 use serde_json::Value;
 
 pub use self::chunks::Chunks;
+pub use self::dial::shown_certificates;
+pub use self::failure::{CertificateFault, certificate_fault, is_throttled, is_unreachable, retry_after, within};
 use self::failure::{broken, chain, garbled, refusal};
-pub use self::failure::{is_throttled, is_unreachable, retry_after, within};
 pub use self::follow::{Event, Follow};
 use self::identity::Unconfirmed;
 pub use self::identity::{Identity, is_replaced};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use flotilla_api::codec::to_pem;
 use flotilla_api::digest;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
@@ -59,12 +60,7 @@ fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Config, 
 
 /// The `data` of the Secret for a member: a token in base64, and whom `trusted` trusts, but none of its credentials.
 pub fn member_secret_data(token: &str, trusted: &kube::Config) -> Value {
-    let pem = |der: &Vec<u8>| {
-        let text = BASE64_STANDARD.encode(der);
-        let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
-    };
-    let bundle = trusted.root_cert.as_ref().map(|all| all.iter().map(pem).collect::<String>());
+    let bundle = trusted.root_cert.as_ref().map(|all| all.iter().map(|der| to_pem(der)).collect::<String>());
     let mut data = serde_json::json!({TOKEN_KEY: token});
     data.set(&[CA_KEY], bundle.map(|bundle| BASE64_STANDARD.encode(bundle)));
     data.set(&[SERVER_NAME_KEY], trusted.tls_server_name.as_ref().map(|name| BASE64_STANDARD.encode(name)));

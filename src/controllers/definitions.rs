@@ -10,7 +10,7 @@ use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::object::{Object, OwnerReference};
 use flotilla_api::resource::group_and_version;
 use flotilla_api::well_known::{BINDINGS, CLUSTER_BINDINGS, CRDS};
-use flotilla_queue::Queue;
+use flotilla_queue::{Next, Queue};
 use flotilla_store::registry::Registry;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -53,9 +53,9 @@ pub async fn run(context: Arc<Context>) {
     queue.run(1, |key| turn(registry, &waiting, key)).await;
 }
 
-async fn turn(registry: &Registry, waiting: &Waiting, key: ObjectKey) -> Result<(), ApiError> {
+async fn turn(registry: &Registry, waiting: &Waiting, key: ObjectKey) -> Result<Next, ApiError> {
     waiting.lock().remove(&key);
-    let Some(mut stored) = registry.cache().get(&key) else { return Ok(()) };
+    let Some(mut stored) = registry.cache().get(&key) else { return Ok(Next::Done) };
     let Head { spec, status } = stored.parse().map_err(ApiError::internal)?;
     // Listed before the catalog is read, so that a name that is freed meanwhile is not missed.
     waiting.lock().insert(key.clone());
@@ -71,12 +71,12 @@ async fn turn(registry: &Registry, waiting: &Waiting, key: ObjectKey) -> Result<
         // The objects under an inert definition's name are built-in ones, and not its to delete.
         if crd::is_inert(&catalog, &spec.group, &spec.names.plural) || sweep(registry, &stored).await? {
             if is_still_bound(registry, &spec) && !crd::is_inert(&catalog, &spec.group, &spec.names.plural) {
-                return Err(ApiError::conflict(&key, "the bindings of its objects have yet to go"));
+                return Ok(Next::Wait("the bindings of its objects have yet to go".into()));
             }
             registry.set_finalizer(&stored, CLEANUP_FINALIZER, false).await?;
         }
     }
-    Ok(())
+    Ok(Next::Done)
 }
 
 /// Once the kind is no longer served, nothing could prove that these bindings have lost their templates.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use flotilla_api::enrolment::REGISTRATION;
 use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::SyncMode;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::well_known::{CLUSTERS, MANAGED_LABEL, WORK_NAME, WORK_NAMESPACE, WORKS, cluster_of_namespace};
 use flotilla_queue::Queue;
@@ -37,7 +38,7 @@ pub async fn run(context: Arc<Context>) {
         for finalizer in REPORT_FINALIZERS {
             work = registry.set_finalizer(&work, finalizer, false).await?;
         }
-        Ok(())
+        Ok::<_, flotilla_api::error::ApiError>(())
     };
     queue.run(WORKERS, release).await;
 }
@@ -47,7 +48,7 @@ pub fn serves(cache: &Cache, work: &ObjectKey) -> bool {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Spec {
-        sync_mode: String,
+        sync_mode: SyncMode,
     }
     #[derive(Deserialize)]
     struct Head {
@@ -55,7 +56,7 @@ pub fn serves(cache: &Cache, work: &ObjectKey) -> bool {
     }
     let cluster = cluster_of_namespace(&work.namespace).and_then(|name| cache.get(&CLUSTERS.key("", name)));
     cluster.is_some_and(|cluster| {
-        cluster.parse_without_status::<Head>().is_ok_and(|head| head.spec.sync_mode == "Pull")
+        cluster.parse_without_status::<Head>().is_ok_and(|head| head.spec.sync_mode == SyncMode::Pull)
             && !cluster.annotations().contains_key(REGISTRATION)
     })
 }

@@ -143,9 +143,9 @@ async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> 
     interpreter.strip(&mut manifest);
     let annotations = match near.apply(&member, &mut manifest) {
         Ok(applied) => applied.into(),
-        Err(error) => {
-            let message = format!("cluster {cluster}: {}", error.message);
-            events::record(registry, &namespace, Severity::Warning, &error.reason, &message).await;
+        Err(why) => {
+            let message = format!("cluster {cluster}: {why}");
+            events::record(registry, &namespace, Severity::Warning, "ApplyOverridePolicyFailed", &message).await;
             return Ok(());
         }
     };

@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::overrides::OverridePolicy;
@@ -23,8 +22,6 @@ use tokio::time::Instant;
 
 use super::binder::index::{Index, Reach};
 
-/// The reason of the error that a failed override gives.
-pub const FAILED: &str = "ApplyOverridePolicyFailed";
 const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Overrides {
@@ -113,8 +110,8 @@ impl Near {
         self.0.iter().filter_map(left).max()
     }
 
-    pub fn apply(&self, cluster: &Cluster, manifest: &mut Value) -> Result<Applied, ApiError> {
-        overrides::apply(&self.policies(), cluster, manifest).map_err(|error| ApiError::new(422, FAILED, error))
+    pub fn apply(&self, cluster: &Cluster, manifest: &mut Value) -> Result<Applied, String> {
+        overrides::apply(&self.policies(), cluster, manifest).map_err(|error| error.to_string())
     }
 }
 

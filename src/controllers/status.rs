@@ -8,7 +8,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::DriftPolicy;
-use flotilla_api::karmada::work::{APPLIED, DRIFTED, WorkStatus, is_applied};
+use flotilla_api::karmada::work::{APPLIED, DRIFTED, Health, WorkStatus, is_applied};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::WORKS;
@@ -129,8 +129,10 @@ fn reported(work: &Object) -> WorkStatus {
 fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {
     let WorkStatus { conditions, manifest_statuses } = work.map(|work| reported(work)).unwrap_or_default();
     let applied = condition::find(&conditions, APPLIED);
-    let (status, health) =
-        manifest_statuses.into_iter().next().map_or((None, "Unknown".into()), |first| (first.status, first.health));
+    let (status, health) = manifest_statuses
+        .into_iter()
+        .next()
+        .map_or((None, Some(Health::Unknown)), |first| (first.status, first.health));
     AggregatedStatusItem {
         cluster_name: cluster.into(),
         applied: work.is_some_and(|work| is_applied(&conditions, work.meta.generation)),

@@ -1,13 +1,13 @@
 //! Writes files so that a crash leaves the old one or the new, and a second run changes nothing.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+pub use flotilla_files::PRIVATE;
 
-pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 pub const EXECUTABLE: u32 = 0o755;
 
@@ -46,13 +46,8 @@ pub fn put(path: &Path, content: &[u8], mode: u32) -> Result<bool> {
     let is_changed = read_if_there(path)?.is_none_or(|present| present != content);
     let write = || {
         if is_changed {
-            let (parent, draft) = (path.parent().unwrap_or(path), path.with_added_extension("new"));
-            make_directory(parent, mode)?;
-            let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
-            file.write_all(content)?;
-            file.sync_all()?;
-            fs::rename(draft, path)?;
-            File::open(parent)?.sync_all()?;
+            make_directory(path.parent().unwrap_or(path), mode)?;
+            flotilla_files::replace(path, mode, |mut file| file.write_all(content))?;
         }
         fs::set_permissions(path, Permissions::from_mode(mode))
     };

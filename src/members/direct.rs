@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::{ClusterSpec, LocalSecretReference};
+use flotilla_api::karmada::cluster::{ClusterSpec, LocalSecretReference, SyncMode};
 use flotilla_api::object::Object;
 use flotilla_api::well_known::SECRETS;
 use flotilla_client::{Client, member_client, member_digest};
@@ -53,5 +53,9 @@ fn secret(
     let secret = cache.get(&SECRETS.key(namespace, name)).ok_or_else(|| unusable("is missing"))?;
     // An agent writes its own Cluster, and could have another cluster's token sent to an address of its choice.
     let is_owned = secret.meta.owner_references.iter().any(|owner| *owner.uid == *cluster.meta.uid);
-    if spec.sync_mode == "Pull" && !is_owned { Err(unusable("is not owned by this Cluster")) } else { Ok(secret) }
+    if spec.sync_mode == SyncMode::Pull && !is_owned {
+        Err(unusable("is not owned by this Cluster"))
+    } else {
+        Ok(secret)
+    }
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::ClusterSpec;
+use flotilla_api::karmada::cluster::{ClusterSpec, SyncMode};
 use flotilla_api::user::User;
 use flotilla_api::well_known::CLUSTERS;
 use flotilla_client::Client;
@@ -86,7 +86,7 @@ impl Members {
         let member = self.member(name);
         let _slot = member.waiting.try_acquire().map_err(|_| too_many(name))?;
 
-        let has_tunnel = spec.sync_mode == "Pull" && (tunnels.is_open(name) || !direct::is_offered(&spec));
+        let has_tunnel = spec.sync_mode == SyncMode::Pull && (tunnels.is_open(name) || !direct::is_offered(&spec));
         let reply = if has_tunnel {
             tunnels.send(name, request).await.map(|reply| reply.map(Either::Right))
         } else {

@@ -1,6 +1,6 @@
 //! A certificate authority. Whatever a client asks for, it gets a certificate that cannot sign others.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla_api::codec::to_pem;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SerialNumber, SigningKey,
@@ -145,12 +145,6 @@ pub(super) fn draft(name: &str, now: OffsetDateTime) -> Result<(CertificateParam
 pub(super) fn is_issuer(ca: &CertificateDer, cert: &X509Certificate) -> bool {
     x509_parser::parse_x509_certificate(ca)
         .is_ok_and(|(_, ca)| cert.issuer() == ca.subject() && cert.verify_signature(Some(ca.public_key())).is_ok())
-}
-
-pub fn to_pem(certificate: &[u8]) -> String {
-    let text = BASE64_STANDARD.encode(certificate);
-    let lines = Vec::from_iter(text.as_bytes().chunks(64).map(String::from_utf8_lossy));
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
 fn random_serial() -> SerialNumber {

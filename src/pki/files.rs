@@ -1,8 +1,8 @@
 //! Reads key material, and writes it so that a crash or an error never leaves half of it.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use super::Error;
@@ -64,8 +64,8 @@ impl Files {
             for (name, text) in &self.pending {
                 text.iter().try_for_each(|text| write_private(&staging.join(name), text))?;
             }
-            File::open(&staging)?.sync_all()?;
-            rename_durably(&staging, &self.dir)
+            fs::rename(&staging, &self.dir)?;
+            flotilla_files::sync_entry(&self.dir)
         };
         create().map_err(|source| Error::Io { action: "create", path: self.dir.clone(), source })
     }
@@ -73,8 +73,8 @@ impl Files {
 
 /// The text of a file, without a byte order mark, or `None` if there is no such file.
 pub(super) fn read(path: &Path) -> Result<Option<String>, Error> {
-    match fs::read(path) {
-        Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())),
+    match flotilla_files::read_text(path) {
+        Ok(text) => Ok(Some(text)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(source) => Err(Error::Io { action: "read", path: path.to_owned(), source }),
     }
@@ -82,30 +82,16 @@ pub(super) fn read(path: &Path) -> Result<Option<String>, Error> {
 
 /// Replaces `path` atomically with a file that only its owner can read.
 pub fn replace(path: &Path, text: &str) -> Result<(), Error> {
-    // A server and `flotilla certs` may both be bringing the kubeconfig up to date.
-    let staging = path.with_added_extension(format!("new-{}", std::process::id()));
-    let written = write_private(&staging, text).and_then(|()| rename_durably(&staging, path));
-    written.map_err(|source| Error::Io { action: "write", path: path.to_owned(), source })
+    write_private(path, text).map_err(|source| Error::Io { action: "write", path: path.to_owned(), source })
 }
 
 fn write_private(path: &Path, text: &str) -> io::Result<()> {
-    // A leftover would keep its own permissions. If it cannot be removed, `create_new` reports that.
-    let _ = fs::remove_file(path);
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-    // What root writes through sudo must stay readable for the user that the server runs as.
-    let directory = fs::metadata(parent(path))?;
-    if file.metadata()?.uid() == 0 && directory.uid() != 0 {
-        fchown(&file, Some(directory.uid()), Some(directory.gid()))?;
-    }
-    file.write_all(text.as_bytes())?;
-    file.sync_all()
-}
-
-fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
-    fs::rename(from, to)?;
-    File::open(parent(to))?.sync_all()
-}
-
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    flotilla_files::replace(path, flotilla_files::PRIVATE, |mut file| {
+        // What root writes through sudo must stay readable for the user that the server runs as.
+        let directory = fs::metadata(std::path::absolute(path)?.with_file_name(""))?;
+        if file.metadata()?.uid() == 0 && directory.uid() != 0 {
+            fchown(file, Some(directory.uid()), Some(directory.gid()))?;
+        }
+        file.write_all(text.as_bytes())
+    })
 }

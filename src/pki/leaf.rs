@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use flotilla_api::codec::to_pem;
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
@@ -9,7 +10,6 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use time::{Duration, OffsetDateTime};
 
-use super::authority::to_pem;
 use super::files::Files;
 use super::names::alt_names;
 use super::{AltName, Authority, Error, Subject};

@@ -17,7 +17,7 @@ mod token;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use authority::{Authority, to_pem};
+pub use authority::Authority;
 use files::Files;
 pub use files::replace as replace_file;
 pub use keyring::Keyring;

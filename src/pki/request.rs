@@ -1,5 +1,6 @@
 //! Certificate requests from clients. Only the subject and the public key of a request reach its certificate.
 
+use flotilla_api::codec::to_pem;
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose, SubjectPublicKeyInfo};
 use rustls::pki_types::CertificateSigningRequestDer;
 use rustls::pki_types::pem::PemObject;
@@ -7,7 +8,6 @@ use time::OffsetDateTime;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::prelude::FromDer;
 
-use super::authority::to_pem;
 use super::{Authority, Error, Subject};
 
 const SEQUENCE: u8 = 0x30;

@@ -6,10 +6,11 @@
 
 use std::path::Path;
 
+use flotilla_api::codec::to_pem;
 use rustls::pki_types::CertificateDer;
 use time::{Duration, OffsetDateTime};
 
-use super::authority::{self, is_issuer, to_pem};
+use super::authority::{self, is_issuer};
 use super::files::Files;
 use super::{Authority, Error, leaf};
 

@@ -83,7 +83,7 @@ impl MemberCopy {
             at_least: number(work.manifest().annotation(AT_LEAST)),
             is_current: work.is_applied(),
             is_reported: reported.is_some(),
-            health: reported.map(|reported| reported.health()).unwrap_or_default(),
+            health: reported.and_then(|reported| reported.health).unwrap_or_default(),
             vitals,
             status,
             ending: work.metadata.deletion_timestamp.is_some().then(|| work.fate()),

@@ -89,9 +89,7 @@ fn send(world: &mut World, binding: &ResourceBinding) {
             manifest.unset(&["metadata", "annotations", AT_LEAST]);
         }
         work.status.conditions.push(Condition::new(APPLIED, true, "", ""));
-        work.status
-            .manifest_statuses
-            .push(ManifestStatus { health: Health::Healthy.as_str().into(), ..Default::default() });
+        work.status.manifest_statuses.push(ManifestStatus { health: Some(Health::Healthy), ..Default::default() });
         world.set_work(&target.name, &name, Some(work));
     }
 }

@@ -30,14 +30,14 @@ use std::time::Duration;
 
 pub use clock::Clock;
 pub use copy::{MemberCopy, Role, volume_of};
-use flotilla_api::karmada::policy::GRACEFULLY;
+use flotilla_api::karmada::policy::PurgeMode;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     /// How long an old copy waits for its replacement to be healthy, before one that works as well will do.
     pub timeout: Duration,
     /// For policies that name none.
-    pub purge_mode: String,
+    pub purge_mode: PurgeMode,
     /// The share of the members above which their being down is taken for the hub's own fault.
     pub unhealthy_threshold: f64,
     /// Workloads a second, over the whole fleet.
@@ -49,7 +49,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(600),
-            purge_mode: GRACEFULLY.into(),
+            purge_mode: PurgeMode::Gracefully,
             unhealthy_threshold: 0.5,
             eviction_rate: 50.0,
             brake: brake::Limits::default(),

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::karmada::binding::{GracefulEvictionTask, ResourceBinding, ResourceBindingSpec};
 use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, REBALANCED, RESCHEDULED, SCALED_DOWN};
-use flotilla_api::karmada::policy::is_direct;
 use flotilla_api::karmada::removal::{Fate, Hold, Kept, PRUNE, Reason, Removal, Standing, Unjoin, named};
 use flotilla_api::time;
 use flotilla_scheduler::why_skipped;
@@ -84,10 +83,9 @@ pub fn why_ending(binding: &ResourceBinding, template: Template) -> Reason {
 /// then holds for every kind of move.
 pub fn runs_alone(spec: &ResourceBindingSpec, config: &Config) -> bool {
     let failover = spec.failover.as_ref();
-    let on_eviction = failover.and_then(|it| it.cluster.as_ref()).map(|terms| &terms.purge_mode);
-    let on_failure = failover.and_then(|it| it.application.as_ref()).map(|terms| &terms.purge_mode);
-    is_direct(on_eviction.filter(|mode| !mode.is_empty()).unwrap_or(&config.purge_mode))
-        || on_failure.is_some_and(|mode| is_direct(mode))
+    let on_eviction = failover.and_then(|it| it.cluster.as_ref()).map(|terms| terms.purge_mode);
+    let on_failure = failover.and_then(|it| it.application.as_ref()).map(|terms| terms.purge_mode);
+    on_eviction.unwrap_or_default().or(config.purge_mode).is_direct() || on_failure.unwrap_or_default().is_direct()
 }
 
 /// Whether no copy may start or grow yet, since a copy that must not have company still runs.

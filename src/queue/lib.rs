@@ -6,6 +6,7 @@
 
 mod turns;
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
@@ -13,7 +14,6 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use flotilla_api::error::ApiError;
 use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_metrics::{self as metrics, Label};
 use futures::stream::FuturesUnordered;
@@ -35,10 +35,27 @@ const QUIET_FAILURES: u32 = 8;
 
 static DEPTHS: LazyLock<Family<Label, Gauge>> =
     LazyLock::new(|| metrics::register("workqueue_depth", "Keys waiting for a turn"));
+static RUNNING: LazyLock<Family<Label, Gauge>> =
+    LazyLock::new(|| metrics::register("workqueue_running", "Turns that are under way"));
 static RETRIES: LazyLock<Family<Label, Counter>> =
     LazyLock::new(|| metrics::register("workqueue_retries", "Turns that failed"));
 static TURNS: LazyLock<Family<Label, Histogram>> =
     LazyLock::new(|| metrics::durations("workqueue_work_duration_seconds", "Time that a turn took"));
+
+/// What follows a turn that did not fail. `()` is [`Done`](Self::Done).
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    /// Nothing, until the key is added again.
+    Done,
+    /// Another turn, after the same growing delay as a failure. It holds what is waited for.
+    Wait(Cow<'static, str>),
+}
+
+impl From<()> for Next {
+    fn from((): ()) -> Self {
+        Self::Done
+    }
+}
 
 pub trait Key: Clone + Ord + Hash + Display + Send + 'static {
     /// Whose turn it uses.
@@ -79,11 +96,13 @@ struct State<K> {
     failures: HashMap<K, u32>,
     /// Shared by the queues of one name.
     depth: Gauge,
+    under_way: Gauge,
 }
 
 impl<K> Drop for State<K> {
     fn drop(&mut self) {
         self.depth.dec_by(self.wanted.len() as i64);
+        self.under_way.dec_by(self.running.len() as i64);
     }
 }
 
@@ -104,6 +123,7 @@ impl<K: Key> Queue<K> {
             due: HashMap::new(),
             failures: HashMap::new(),
             depth: DEPTHS.get_or_create_owned(&[("name", name)]),
+            under_way: RUNNING.get_or_create_owned(&[("name", name)]),
         };
         Self(Arc::new(Shared { name, state: Mutex::new(state), changed: Notify::new() }))
     }
@@ -123,17 +143,21 @@ impl<K: Key> Queue<K> {
     /// so a loop that writes wants many more workers than there are cores.
     ///
     /// A quarter as many again stand by for namespaces that have no turn running, in case one namespace's turns all hang.
-    pub async fn run<F>(&self, workers: usize, work: impl Fn(K) -> F)
+    pub async fn run<F, N, E>(&self, workers: usize, work: impl Fn(K) -> F)
     where
-        F: Future<Output = Result<(), ApiError>>,
+        F: Future<Output = Result<N, E>>,
+        N: Into<Next>,
+        E: Display,
     {
         self.run_by(K::namespace, workers, work).await;
     }
 
     /// The same, for keys that do not tell their namespace themselves.
-    pub async fn run_by<F>(&self, namespace_of: impl Fn(&K) -> Arc<str>, workers: usize, work: impl Fn(K) -> F)
+    pub async fn run_by<F, N, E>(&self, namespace_of: impl Fn(&K) -> Arc<str>, workers: usize, work: impl Fn(K) -> F)
     where
-        F: Future<Output = Result<(), ApiError>>,
+        F: Future<Output = Result<N, E>>,
+        N: Into<Next>,
+        E: Display,
     {
         let (mut ready, mut turns) = (Turns::new(), FuturesUnordered::new());
         loop {
@@ -146,7 +170,8 @@ impl<K: Key> Queue<K> {
                 let turn = AssertUnwindSafe(Box::pin(work(key.clone()))).catch_unwind();
                 let began = Instant::now();
                 turns.push(turn.map(move |outcome| {
-                    (namespace, key, began, outcome.unwrap_or_else(|_| Err(ApiError::internal("a panic"))))
+                    let outcome = outcome.map(|returned| returned.map(N::into).map_err(|error| error.to_string()));
+                    (namespace, key, began, outcome.unwrap_or_else(|_| Err("a panic".into())))
                 }));
             }
             let next_timer = self.0.state.lock().timers.first().map(|(due, _)| *due);
@@ -165,25 +190,31 @@ impl<K: Key> Queue<K> {
         }
     }
 
-    fn finish(&self, key: K, began: Instant, outcome: Result<(), ApiError>) {
+    fn finish(&self, key: K, began: Instant, outcome: Result<Next, String>) {
         let label = [("name", self.0.name)];
         TURNS.get_or_create(&label).observe(began.elapsed().as_secs_f64());
         let mut state = self.0.state.lock();
         state.running.remove(&key);
+        state.under_way.dec();
         if state.wanted.contains(&key) {
             state.arrived.push(key.clone());
         }
-        let Err(error) = outcome else {
+        if outcome == Ok(Next::Done) {
             state.failures.remove(&key);
             return;
-        };
-        RETRIES.get_or_create(&label).inc();
+        }
         let failures = state.failures.get(&key).map_or(0, |count| count + 1);
         state.failures.insert(key.clone(), failures);
-        if failures >= QUIET_FAILURES && failures.is_power_of_two() {
-            tracing::warn!(loop = self.0.name, %key, %error, failures, "still failing; will retry");
-        } else {
-            tracing::debug!(loop = self.0.name, %key, %error, "will retry");
+        if outcome.is_err() {
+            RETRIES.get_or_create(&label).inc();
+        }
+        match (outcome, failures >= QUIET_FAILURES && failures.is_power_of_two()) {
+            (Err(error), true) => {
+                tracing::warn!(loop = self.0.name, %key, %error, failures, "still failing; will retry")
+            }
+            (Err(error), false) => tracing::debug!(loop = self.0.name, %key, %error, "will retry"),
+            (Ok(Next::Wait(why)), true) => tracing::info!(loop = self.0.name, %key, %why, "still waiting"),
+            (Ok(_), _) => {}
         }
         state.add_after(key, FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_RETRY));
     }
@@ -223,13 +254,16 @@ impl<K: Key> State<K> {
 
     fn begin(&mut self, key: &K) {
         self.wanted.remove(key);
+        if self.running.insert(key.clone()) {
+            self.under_way.inc();
+        }
         self.depth.dec();
-        self.running.insert(key.clone());
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::error::ApiError;
     use flotilla_api::well_known::SECRETS;
 
     use super::*;
@@ -285,7 +319,7 @@ mod tests {
                 ("a", "2") => queue.add(SECRETS.key("c", "late")),
                 _ => {}
             }
-            if *key.namespace == *"stuck" { std::future::pending().await } else { Ok(()) }
+            if *key.namespace == *"stuck" { std::future::pending().await } else { Ok::<_, ApiError>(()) }
         });
         tokio::time::timeout(Duration::from_secs(60), run).await.unwrap_err();
         seen.into_inner().join(" ")
@@ -300,6 +334,18 @@ mod tests {
     async fn a_namespace_whose_turns_hang_does_not_stop_the_others() {
         let seen = order(4, "stuck/1 stuck/2 stuck/3 stuck/4 stuck/5").await;
         assert_eq!(seen, "stuck/1 stuck/2 stuck/3 stuck/4 b/late b/later");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_is_tried_again_and_counts_as_no_failure() {
+        let (queue, count) = (Queue::<u32>::new("waiting"), Mutex::new(0));
+        queue.add(1);
+        let run = queue.run(1, async |_| {
+            *count.lock() += 1;
+            Ok::<_, ApiError>(if *count.lock() < 3 { Next::Wait("later".into()) } else { Next::Done })
+        });
+        tokio::time::timeout(Duration::from_secs(60), run).await.unwrap_err();
+        assert_eq!((*count.lock(), RETRIES.get_or_create(&[("name", "waiting")]).get()), (3, 0));
     }
 
     #[tokio::test(start_paused = true)]

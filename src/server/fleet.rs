@@ -10,7 +10,7 @@ use std::time::Duration;
 use flotilla_agent::estimator::Estimators;
 use flotilla_agent::{self as agent, Agent};
 use flotilla_api::error::ApiError;
-use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::cluster::{Cluster, SyncMode};
 use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::well_known::{CLUSTERS, SECRETS, WORKS, cluster_of_namespace, execution_namespace};
 use flotilla_api::{condition, digest};
@@ -102,7 +102,7 @@ impl Fleet {
         let registry = &self.context.registry;
         let object = registry.cache().get(&CLUSTERS.key("", &name));
         let found = object.and_then(|object| Some((object.parse::<Cluster>().ok()?, object)));
-        let Some((cluster, object)) = found.filter(|(cluster, _)| cluster.spec.sync_mode == "Push") else {
+        let Some((cluster, object)) = found.filter(|(cluster, _)| cluster.spec.sync_mode == SyncMode::Push) else {
             self.secrets.lock().set(&name, None);
             self.agents.lock().remove(&name);
             return Ok(());

@@ -4,9 +4,9 @@
 //! that was used once opens only with the same store.
 
 use std::fmt;
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -86,23 +86,14 @@ impl DataDir {
 
     /// Writes a private file so that a crash leaves all of it or none.
     pub fn write(&self, name: &str, content: &[u8]) -> anyhow::Result<()> {
-        self.create(name, |mut file| {
-            file.write_all(content)?;
-            Ok(file.sync_all()?)
-        })
+        self.create(name, |mut file| Ok(file.write_all(content)?))
     }
 
-    /// Like `write`, with content from `fill`, which must sync it.
-    pub fn create(&self, name: &str, fill: impl FnOnce(File) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let (path, draft) = (self.file(name), self.file(&format!("{name}.new")));
-        let attempt = || {
-            let mut options = OpenOptions::new();
-            options.read(true).write(true).create(true).truncate(true).mode(0o600);
-            fill(options.open(&draft)?)?;
-            fs::rename(&draft, &path)?;
-            anyhow::Ok(self.handle.sync_all()?)
-        };
-        attempt().with_context(|| format!("cannot write {}", path.display()))
+    /// Like `write`, with content from `fill`.
+    pub fn create(&self, name: &str, fill: impl FnOnce(&File) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let path = self.file(name);
+        flotilla_files::replace(&path, flotilla_files::PRIVATE, fill)
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::harness::scene::{Scene, arrives, leaves};
-use crate::harness::{Backend, Hub, JSON, Output, eventually, flotilla, holds, on_both_stores, path_of, scratch};
+use crate::harness::{Backend, Hub, JSON, Output, eventually, flotilla, on_both_stores, path_of, scratch};
 use crate::storage::{MAPS, config_map, files, reveals_the_secret, secret};
 
 on_both_stores!(
@@ -162,12 +162,12 @@ fn an_old_backup_changes_nothing_unapproved_and_deletes_nothing(backend: Backend
         let is_listed = |line: &&str| line.starts_with("Unknown") && line.contains(&format!("{}/{unknown} ", scene.ns));
         assert_eq!(shown.lines().filter(is_listed).count(), 2, "{shown}");
     }
-    holds("nothing is rolled back", || data() == ["2", "2"]);
+    scene.hub.holds("nothing is rolled back", || data() == ["2", "2"]);
     scene.hub.flotilla(&["approve", "cluster-1", "--yes"]).ok();
     eventually("the approved one is", || data() == ["1", "2"]);
     scene.hub.flotilla(&["approve", "--yes"]).ok();
     eventually("both are", || data() == ["1", "1"]);
-    holds("every copy stays", || uids(&scene).as_ref() == Some(&before));
+    scene.hub.holds("every copy stays", || uids(&scene).as_ref() == Some(&before));
 
     scene.hub.flotilla(&["prune", "-n", &scene.ns, "new", "--unknown", "--delete-copies", "--yes"]).ok();
     for member in scene.members.iter() {

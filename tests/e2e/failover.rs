@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::scene::{CLUSTERS, Scene, arrives, condition, leaves, merged, namespace, on, weighted};
-use crate::harness::{Backend, Hub, eventually, holds, path_of};
+use crate::harness::{Backend, Hub, eventually, path_of};
 
 const QUICK: &[&str] = &["--cluster-failure-threshold=1s", "--cluster-success-threshold=1s"];
 
@@ -58,7 +58,7 @@ fn a_policy_edit_keeps_the_old_copy_and_its_dependencies_until_the_new_one_is_he
     let quota = s.forbid_pods(&s.members[1]);
     s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-2"])}));
     arrives(&s.members[1], &web, |copy| copy["status"]["observedGeneration"] == 1);
-    holds("the old copy runs", || [&web, &conf].iter().all(|one| s.members[0].get(&path_of(one)).is_some()));
+    s.hub.holds("the old copy runs", || [&web, &conf].iter().all(|one| s.members[0].get(&path_of(one)).is_some()));
 
     s.members[1].delete(&quota);
     leaves(&s.members[0], &web);
@@ -85,7 +85,7 @@ fn an_unhealthy_application_moves_with_its_state_and_never_runs_twice() {
     let mut in_spare = s.members[1].watch(&format!("/apis/apps/v1/namespaces/{}/deployments?resourceVersion=0", s.ns));
     s.hub.patch(&path_of(&policy), &json!({"spec": {"failover": {"application": application}}}));
     arrives(&s.members[0], &web, |copy| copy["metadata"]["deletionTimestamp"].is_string());
-    holds("the replacement waits", || s.members[1].get(&path_of(&web)).is_none());
+    s.hub.holds("the replacement waits", || s.members[1].get(&path_of(&web)).is_none());
 
     hold(json!(null));
     s.replicas_become(&web, [None, Some(1)]);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Api, Backend, Hub, Members, eventually, holds, on_both_stores, path_of, unique};
+use crate::harness::{Api, Backend, Hub, Members, eventually, on_both_stores, path_of, unique};
 
 on_both_stores!(a_namespace_waits_for_finalizers_even_across_a_crash);
 
@@ -91,7 +91,7 @@ fn a_namespace_waits_for_finalizers_even_across_a_crash(backend: Backend) {
     });
     assert!(hub.kubectl(&["-n", ns, "create", "configmap", "late"]).err().contains("being terminated"));
     let waiting = hub.get(&path);
-    holds("it stays, and is not written again", || hub.get(&path) == waiting);
+    hub.holds("it stays, and is not written again", || hub.get(&path) == waiting);
 
     hub.restart();
     release(&hub, &held);

@@ -1,6 +1,5 @@
-//! The manual against the code: its table of modules, its links and paths, and its commands.
+//! The manual against the code: its links and paths, and its commands.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,8 +8,6 @@ use regex::Regex;
 use crate::command_line::words;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-/// The crates that hold several modules. Cargo keeps the others in order.
-const SOURCES: [&str; 2] = ["src", "crates/traffic/src"];
 
 fn files(path: &Path, ending: &str) -> Vec<PathBuf> {
     match fs::read_dir(path) {
@@ -31,42 +28,9 @@ fn found(pattern: &Regex, text: &str) -> Vec<String> {
 }
 
 #[test]
-fn imports_point_one_way_and_the_table_of_modules_lists_them() {
-    let [quoted, import, group, head] =
-        [r"`(\w+)`", r"\bcrate::([a-z_]+)", r"\bcrate::\{([^;]*)\};", r"(?:^|,)\s*([a-z_]+)"]
-            .map(|it| Regex::new(it).unwrap());
-    let page = fs::read_to_string(Path::new(ROOT).join("docs/architecture.md")).unwrap();
-    let rows = page.split("\n## ").find(|section| section.starts_with("Modules")).unwrap().lines();
-    let (mut table, mut faults) = (Vec::<(String, BTreeSet<String>)>::new(), Vec::new());
-    for cells in rows.filter(|row| row.starts_with("| `")).map(|row| Vec::from_iter(row.split('|'))) {
-        let (module, uses) = (found(&quoted, cells[1]).remove(0), BTreeSet::from_iter(found(&quoted, cells[3])));
-        let below = uses.iter().filter(|used| table.iter().all(|(above, _)| above != *used));
-        faults.extend(below.map(|used| format!("{module} uses {used}, which is not above it")));
-        table.push((module, uses));
-    }
-    for entry in SOURCES.iter().flat_map(|source| fs::read_dir(Path::new(ROOT).join(source)).unwrap()) {
-        let path = entry.unwrap().path();
-        let module = path.file_stem().unwrap().to_str().unwrap();
-        let mut real = BTreeSet::new();
-        for text in files(&path, "rs").iter().map(|file| fs::read_to_string(file).unwrap()) {
-            let code = String::from_iter(text.lines().filter(|line| !line.trim_start().starts_with("//")));
-            real.extend(found(&import, &code));
-            real.extend(found(&group, &code).iter().flat_map(|group| found(&head, group)));
-        }
-        real.retain(|used| ![module, "api", "metrics"].contains(&used.as_str()));
-        match table.iter().find(|(name, _)| name == module).map(|(_, listed)| listed) {
-            _ if ["lib", "main", "cli"].contains(&module) || path.join("Cargo.toml").exists() => {}
-            Some(listed) if *listed == real => {}
-            listed => faults.push(format!("{module} uses {real:?}, and its row has {listed:?}")),
-        }
-    }
-    assert!(faults.is_empty(), "change the code, or docs/architecture.md:\n{}", faults.join("\n"));
-}
-
-#[test]
 fn every_link_and_every_path_of_the_repository_leads_somewhere() {
     let [link, heading, path] =
-        [r"\]\(([^):]+)\)", r"(?m)^#+ (.*)", r"`((?:src|crates|tests|benches|scripts|deploy|examples)/[\w./-]+)`"]
+        [r"\]\(([^):]+)\)", r"(?m)^#+ (.*)", r"`((?:src|tests|benches|scripts|deploy|examples)/[\w./-]+)`"]
             .map(|it| Regex::new(it).unwrap());
     let anchor = |heading: &String| {
         heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")

@@ -93,7 +93,7 @@ fn a_restarted_hub_rewrites_nothing_and_mends_what_drifted_meanwhile(backend: Ba
     for conf in [&drifting, &vanishing] {
         arrives(&s.members[0], conf, |copy| copy["data"]["a"] == "1");
     }
-    holds("nothing else is written", || versions(&s) == before);
+    s.hub.holds("nothing else is written", || versions(&s) == before);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_deleted_binding_leaves_its_copies_to_the_next_one_or_running_unmanaged() {
 
     s.hub.delete(&path_of(&policy));
     arrives(&s.hub, &s.binding(&conf), |binding| binding["metadata"]["labels"]["flotilla.io/orphaned"] == "true");
-    holds("the copy outlives its policy", || s.members[0].get(&path_of(&conf)));
+    s.hub.holds("the copy outlives its policy", || s.members[0].get(&path_of(&conf)));
     s.hub.delete(&path_of(&s.binding(&conf)));
     assert_eq!(arrives(&s.members[0], &conf, |copy| !is_managed(copy))["metadata"]["uid"], first["metadata"]["uid"]);
     assert!(s.hub.get(&path_of(&conf)).is_some());
@@ -227,18 +227,20 @@ fn a_lazy_policy_waits_for_the_template_and_a_suspended_one_for_its_owner() {
     arrives(&s.hub, &conf, |template| {
         template["metadata"]["annotations"]["propagationpolicy.karmada.io/name"].is_string()
     });
-    holds("nothing is bound yet", || s.hub.get(&path_of(&s.binding(&conf))).is_none());
+    s.hub.holds("nothing is bound yet", || s.hub.get(&path_of(&s.binding(&conf))).is_none());
     edit("2");
     arrives(&s.members[0], &conf, is_managed);
     s.hub.patch(&policy, &json!({"spec": on(&["cluster-1", "cluster-2"])}));
-    holds("the new placement waits too", || s.members[1].get(&path_of(&conf)).is_none());
+    s.hub.holds("the new placement waits too", || s.members[1].get(&path_of(&conf)).is_none());
     edit("3");
     arrives(&s.members[1], &conf, is_managed);
 
     s.hub.patch(&policy, &json!({"spec": {"suspension": {"dispatchingOnClusters": {"clusterNames": ["cluster-2"]}}}}));
     edit("4");
     arrives(&s.members[0], &conf, |copy| copy["data"]["a"] == "4");
-    holds("the suspended cluster is left as it was", || s.members[1].get(&path_of(&conf)).unwrap()["data"]["a"] == "3");
+    s.hub.holds("the suspended cluster is left as it was", || {
+        s.members[1].get(&path_of(&conf)).unwrap()["data"]["a"] == "3"
+    });
     s.hub.patch(&policy, &json!({"spec": {"suspension": null, "activationPreference": null}}));
     arrives(&s.members[1], &conf, |copy| copy["data"]["a"] == "4");
 }

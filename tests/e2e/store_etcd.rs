@@ -6,7 +6,7 @@ use flotilla_api::well_known::CONFIG_MAPS;
 use flotilla_store::{EtcdOptions, Options, Store, StoreError, Write};
 use futures::FutureExt;
 
-use crate::harness::{Backend, Cable, Etcd, Fault, block_on, eventually, holds, scratch};
+use crate::harness::{Backend, Cable, Etcd, Fault, block_on, eventually, lasts, scratch};
 use crate::store_conformance::{count, delete, increment, options, put, scenario};
 
 fn on(servers: &[&str]) -> Options {
@@ -72,7 +72,7 @@ fn a_leader_that_is_cut_off_is_replaced_and_writes_nothing_more() {
         let old = a.lead().await;
         old.store().commit(put("a", None, 1)).await.unwrap();
         let mut waiting = Box::pin(b.lead());
-        holds("only one leads", || waiting.as_mut().now_or_never().is_none());
+        lasts("only one leads", || waiting.as_mut().now_or_never().is_none());
         cable.fail(Fault::Cut);
         let new = waiting.await;
         assert_eq!(count(&b, "a"), Some(1));

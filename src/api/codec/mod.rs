@@ -42,8 +42,13 @@ pub fn decode(content_type: &str, body: &[u8]) -> Result<Decoded, ApiError> {
 }
 
 fn json(body: &[u8]) -> Result<Decoded, ApiError> {
-    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
-        .map_err(|error| ApiError::bad_request(format!("the body is not valid JSON: {error}")))
+    let invalid = |error: &dyn std::error::Error| ApiError::bad_request(format!("the body is not valid JSON: {error}"));
+    serde_json::from_str(&text(body).map_err(|error| invalid(&error))?).map_err(|error| invalid(&error))
+}
+
+pub fn to_pem(certificate: &[u8]) -> String {
+    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate), unix)
 }
 
 #[cfg(test)]

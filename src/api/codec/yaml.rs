@@ -71,21 +71,14 @@ fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, 
     Ok(documents)
 }
 
-/// The text of a file in UTF-8, or in the UTF-16 with a byte order mark that PowerShell writes.
+/// The text of a file, without its byte order mark. That may also say UTF-16, as PowerShell's does.
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| odd.is_empty()).map(Cow::Owned).ok_or_else(|| YamlError("its UTF-16 is damaged".into()))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
-            let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            YamlError(format!("line {line} is not UTF-8: save the file as UTF-8"))
-        }),
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    if is_damaged {
+        let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
+        return Err(YamlError(format!("line {line} is not {}: save the file as UTF-8", encoding.name())));
     }
+    Ok(text)
 }
 
 #[cfg(test)]

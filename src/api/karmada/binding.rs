@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::placement::Placement;
 pub use super::pod::{Component, ReplicaRequirements};
-use super::policy::{self, DriftPolicy, FailoverBehavior, VolumePolicy};
+use super::policy::{self, ConflictResolution, DriftPolicy, FailoverBehavior, PurgeMode, VolumePolicy};
 use super::rollout::{Rollout, RolloutStatus};
+use super::work::Health;
 use crate::condition::{self, Condition};
 use crate::key::ObjectKey;
 use crate::object::ObjectMeta;
@@ -44,7 +45,7 @@ wire_structs! {
             required_by: Vec<BindingSnapshot>,
             scheduler_name: String,
             failover: Option<FailoverBehavior>,
-            conflict_resolution: String,
+            conflict_resolution: ConflictResolution,
             reschedule_triggered_at: Option<String>,
             suspension: Option<Suspension>,
             preserve_resources_on_deletion: Option<bool>,
@@ -71,7 +72,7 @@ wire_structs! {
     GracefulEvictionTask {
         required { from_cluster: String, reason: String, producer: String }
         optional {
-            purge_mode: String,
+            purge_mode: PurgeMode,
             replicas: Option<i32>,
             message: String,
             grace_period_seconds: Option<i32>,
@@ -119,8 +120,7 @@ wire_structs! {
             status: Option<Value>,
             applied: bool,
             applied_message: String,
-            /// `Healthy`, `Unhealthy` or `Unknown`.
-            health: String,
+            health: Option<Health>,
         }
     }
 }

@@ -25,6 +25,11 @@ impl Default for Thresholds {
     }
 }
 
+choices! {
+    /// Whether the hub reaches a member, or its agent the hub.
+    SyncMode { Push, Pull }
+}
+
 wire_structs! {
     Cluster {
         required { api_version: String, kind: String, metadata: ObjectMeta, spec: ClusterSpec }
@@ -33,8 +38,7 @@ wire_structs! {
 
     ClusterSpec {
         required {
-            /// `Push` or `Pull`.
-            sync_mode: String,
+            sync_mode: SyncMode,
         }
         optional {
             id: String,

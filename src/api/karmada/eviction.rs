@@ -2,7 +2,6 @@
 //! had. A direct one has the copy removed before any other is touched.
 
 use super::binding::{GracefulEvictionTask, ResourceBindingSpec};
-use super::policy;
 
 /// A binding's condition while a move is due and cannot go on.
 pub const BLOCKED: &str = "EvictionBlocked";
@@ -20,7 +19,7 @@ pub const LEFT_RUNNING: &str = "LeftRunning";
 
 impl GracefulEvictionTask {
     pub fn is_direct(&self) -> bool {
-        policy::is_direct(&self.purge_mode)
+        self.purge_mode.is_direct()
     }
 
     /// Whether the cluster is out of bounds while the task lasts. If not, undoing the cause undoes the move.

@@ -24,6 +24,20 @@ macro_rules! wire_structs {
     )*};
 }
 
+/// Declares enums for the fields that are one of a few words. Any other word, or none, reads as `Unset`.
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$word_doc:meta])* $word:ident),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$word_doc])* $word,)*
+            #[default]
+            #[serde(other, rename = "")]
+            Unset,
+        }
+    )*};
+}
+
 pub mod binding;
 pub mod cluster;
 pub mod demand;

@@ -4,6 +4,12 @@ use super::cluster::Cluster;
 use super::taint::Toleration;
 use crate::selector::{LabelSelector, Requirement};
 
+choices! {
+    ReplicaSchedulingType { Duplicated, Divided }
+
+    DivisionPreference { Weighted, Aggregated }
+}
+
 wire_structs! {
     Placement {
         optional {
@@ -50,10 +56,8 @@ wire_structs! {
 
     ReplicaSchedulingStrategy {
         optional {
-            /// `Duplicated` or `Divided`.
-            replica_scheduling_type: String,
-            /// `Weighted` or `Aggregated`.
-            replica_division_preference: String,
+            replica_scheduling_type: ReplicaSchedulingType,
+            replica_division_preference: DivisionPreference,
             weight_preference: Option<ClusterPreferences>,
             /// Not in Karmada.
             replica_bounds: Vec<ReplicaBounds>,
@@ -101,12 +105,14 @@ impl Strategy {
 
 impl Placement {
     pub fn strategy(&self) -> Strategy {
-        let Some(rules) =
-            self.replica_scheduling.as_ref().filter(|rules| rules.replica_scheduling_type != "Duplicated")
+        let Some(rules) = self
+            .replica_scheduling
+            .as_ref()
+            .filter(|rules| rules.replica_scheduling_type != ReplicaSchedulingType::Duplicated)
         else {
             return Strategy::Duplicated;
         };
-        if rules.replica_division_preference == "Aggregated" {
+        if rules.replica_division_preference == DivisionPreference::Aggregated {
             Strategy::Aggregated
         } else if rules.weight_preference.as_ref().is_some_and(|weights| !weights.dynamic_weight.is_empty()) {
             Strategy::AvailableReplicas

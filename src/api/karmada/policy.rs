@@ -8,12 +8,34 @@ use crate::json::Json;
 use crate::object::ObjectMeta;
 use crate::selector::LabelSelector;
 
-pub const GRACEFULLY: &str = "Gracefully";
-pub const DIRECTLY: &str = "Directly";
+choices! {
+    /// When the old copy of a workload that moves is removed.
+    PurgeMode {
+        Gracefully,
+        Directly,
+        Never,
+        /// The older word for `Gracefully`.
+        Graciously,
+        /// The older word for `Directly`.
+        Immediately,
+    }
 
-/// Whether a purge mode removes the old copy first. `Immediately` is the older spelling.
-pub fn is_direct(purge_mode: &str) -> bool {
-    matches!(purge_mode, DIRECTLY | "Immediately")
+    Preemption { Always, Never }
+
+    ConflictResolution { Abort, Overwrite }
+
+    ActivationPreference { Lazy }
+}
+
+impl PurgeMode {
+    /// Whether the old copy goes first.
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::Directly | Self::Immediately)
+    }
+
+    pub fn or(self, default: Self) -> Self {
+        if self == Self::Unset { default } else { self }
+    }
 }
 
 wire_structs! {
@@ -28,15 +50,12 @@ wire_structs! {
             association: bool,
             propagate_deps: bool,
             priority: Option<i32>,
-            /// `Always` or `Never`.
-            preemption: String,
+            preemption: Preemption,
             dependent_overrides: Vec<String>,
             scheduler_name: String,
             failover: Option<FailoverBehavior>,
-            /// `Abort` or `Overwrite`.
-            conflict_resolution: String,
-            /// `Lazy`, or empty.
-            activation_preference: String,
+            conflict_resolution: ConflictResolution,
+            activation_preference: ActivationPreference,
             suspension: Option<Suspension>,
             preserve_resources_on_deletion: Option<bool>,
             schedule_priority: Option<SchedulePriority>,
@@ -72,7 +91,7 @@ wire_structs! {
     ApplicationFailoverBehavior {
         required { decision_conditions: DecisionConditions }
         optional {
-            purge_mode: String,
+            purge_mode: PurgeMode,
             grace_period_seconds: Option<i32>,
             state_preservation: Option<StatePreservation>,
         }
@@ -80,7 +99,7 @@ wire_structs! {
 
     ClusterFailoverBehavior {
         optional {
-            purge_mode: String,
+            purge_mode: PurgeMode,
             state_preservation: Option<StatePreservation>,
             /// Not in Karmada.
             failback_after_seconds: Option<i32>,

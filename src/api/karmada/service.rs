@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::policy::{ClusterAffinity, Placement, PropagationPolicy, PropagationSpec, ResourceSelector};
+use super::policy::{
+    ClusterAffinity, ConflictResolution, Placement, Preemption, PropagationPolicy, PropagationSpec, ResourceSelector,
+};
 use crate::condition::Condition;
 use crate::object::ObjectMeta;
 
@@ -107,8 +109,8 @@ impl MultiClusterService {
             spec: PropagationSpec {
                 resource_selectors: vec![service],
                 placement: Placement { cluster_affinity, ..Placement::default() },
-                preemption: "Always".into(),
-                conflict_resolution: "Overwrite".into(),
+                preemption: Preemption::Always,
+                conflict_resolution: ConflictResolution::Overwrite,
                 scheduler_name: "default-scheduler".into(),
                 ..PropagationSpec::default()
             },

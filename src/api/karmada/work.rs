@@ -67,8 +67,7 @@ wire_structs! {
         required { identifier: ResourceIdentifier }
         optional {
             status: Option<Value>,
-            /// `Healthy`, `Unhealthy` or `Unknown`.
-            health: String,
+            health: Option<Health>,
         }
     }
 
@@ -78,11 +77,12 @@ wire_structs! {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Health {
     Healthy,
     Unhealthy,
     #[default]
+    #[serde(other)]
     Unknown,
 }
 
@@ -141,26 +141,6 @@ pub fn binding_in(marks: &BTreeMap<String, String>) -> Option<ObjectKey> {
     match (marks.get(BINDING_NAMESPACE), marks.get(BINDING_NAME)) {
         (Some(namespace), Some(name)) => Some(binding_key(namespace, name)),
         _ => marks.get(CLUSTER_BINDING_NAME).map(|name| binding_key("", name)),
-    }
-}
-
-impl ManifestStatus {
-    pub fn health(&self) -> Health {
-        match self.health.as_str() {
-            "Healthy" => Health::Healthy,
-            "Unhealthy" => Health::Unhealthy,
-            _ => Health::Unknown,
-        }
-    }
-}
-
-impl Health {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Healthy => "Healthy",
-            Self::Unhealthy => "Unhealthy",
-            Self::Unknown => "Unknown",
-        }
     }
 }
 

@@ -3,19 +3,21 @@
 //! It speaks Kubernetes' WebSocket protocol, in which the first byte of each message names a channel.
 
 mod terminal;
-mod websocket;
 
 use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::json::Json;
 use flotilla_client::escape;
-use http::header::SEC_WEBSOCKET_PROTOCOL;
+use futures::{Stream, StreamExt};
+use http::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE};
 use serde_json::Value;
-use tokio::io::AsyncRead;
 use tokio::sync::mpsc::{self, Sender};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::Role;
+use tokio_tungstenite::tungstenite::{self, Message};
 
-use self::websocket::{BINARY, Message, PING, PONG, Reader};
 use super::container::Container;
 use super::hub::HubFlags;
 
@@ -30,6 +32,7 @@ const OUTCOME: u8 = 3;
 const RESIZE: u8 = 4;
 const CLOSE: u8 = 255;
 
+const MAX_OUTCOME_BYTES: usize = 16 << 20;
 /// Keeps balancers on the way from closing a quiet session.
 const PING_EVERY: std::time::Duration = std::time::Duration::from_secs(15);
 
@@ -67,11 +70,11 @@ pub async fn run(args: Args) -> Result<()> {
     let (hub, mut path) = args.container.locate(&args.hub, "exec").await?;
     path += &format!("&stdin={stdin}&stdout=true&stderr={}&tty={tty}", !tty);
     path.extend(args.command.iter().map(|word| format!("&command={}", escape(word))));
-    let (headers, connection) = hub.upgrade(websocket::request(&path, &format!("{V5}, {V4}"))).await?;
+    let (headers, connection) = hub.upgrade(request(&path)).await?;
     let can_close = headers.get(SEC_WEBSOCKET_PROTOCOL).is_some_and(|protocol| protocol == V5);
-    let (reader, writer) = tokio::io::split(connection);
-    let (sender, queue) = mpsc::channel(8);
-    tokio::spawn(websocket::write_all(writer, queue));
+    let (writer, reader) = WebSocketStream::from_raw_socket(connection, Role::Client, None).await.split();
+    let (sender, mut queue) = mpsc::channel(8);
+    tokio::spawn(futures::stream::poll_fn(move |context| queue.poll_recv(context)).map(Ok).forward(writer));
     tokio::spawn(keep_alive(sender.clone()));
     let raw = tty.then(|| terminal::Raw::enter(sender.clone())).transpose().context("cannot set up the terminal")?;
     if stdin {
@@ -81,7 +84,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let stopped = super::termination()?;
     let outcome = tokio::select! {
-        outcome = pass_output(Reader::new(reader), &sender) => outcome?,
+        outcome = pass_output(reader) => outcome?,
         () = stopped => bail!("interrupted; the command may still be running"),
     };
     drop(raw);
@@ -96,19 +99,32 @@ pub async fn run(args: Args) -> Result<()> {
     std::process::exit(code.into())
 }
 
+fn request(path: &str) -> http::request::Builder {
+    http::Request::get(path)
+        .header(CONNECTION, "Upgrade")
+        .header(UPGRADE, "websocket")
+        .header(SEC_WEBSOCKET_VERSION, "13")
+        .header(SEC_WEBSOCKET_KEY, BASE64_STANDARD.encode(rand::random::<[u8; 16]>()))
+        .header(SEC_WEBSOCKET_PROTOCOL, format!("{V5}, {V4}"))
+}
+
 /// Returns the `Status` with which the command ended.
-async fn pass_output(mut reader: Reader<impl AsyncRead + Unpin>, sender: &Sender<Message>) -> Result<Value> {
+async fn pass_output(mut reader: impl Stream<Item = tungstenite::Result<Message>> + Unpin) -> Result<Value> {
     let mut outcome = Vec::new();
     // Once the outcome is in, it does not matter how the connection ends.
-    while let Ok(Some((opcode, payload))) = reader.next().await {
-        match (opcode, payload.split_first()) {
-            (PING, _) => drop(sender.try_send((PONG, payload))),
-            (BINARY, Some((&STDOUT, data))) => io::stdout().write_all(data).and_then(|()| io::stdout().flush())?,
-            (BINARY, Some((&STDERR, data))) => io::stderr().write_all(data)?,
-            (BINARY, Some((&OUTCOME, data))) => outcome.extend_from_slice(data),
+    while let Some(Ok(message)) = reader.next().await {
+        let payload = match message {
+            Message::Binary(payload) => payload,
+            Message::Close(_) => break,
+            _ => continue,
+        };
+        match payload.split_first() {
+            Some((&STDOUT, data)) => io::stdout().write_all(data).and_then(|()| io::stdout().flush())?,
+            Some((&STDERR, data)) => io::stderr().write_all(data)?,
+            Some((&OUTCOME, data)) => outcome.extend_from_slice(data),
             _ => {}
         }
-        ensure!(outcome.len() <= websocket::MAX_MESSAGE_BYTES, "the server sent an outcome without end");
+        ensure!(outcome.len() <= MAX_OUTCOME_BYTES, "the server sent an outcome without end");
     }
     serde_json::from_slice(&outcome).ok().context("the connection closed before the command had ended")
 }
@@ -132,10 +148,10 @@ fn pass_input(sender: &Sender<Message>, can_close: bool) {
 async fn keep_alive(sender: Sender<Message>) {
     while !sender.is_closed() {
         tokio::time::sleep(PING_EVERY).await;
-        sender.send((PING, Vec::new())).await.ok();
+        sender.send(Message::Ping(Default::default())).await.ok();
     }
 }
 
 fn on(channel: u8, data: &[u8]) -> Message {
-    (BINARY, [&[channel], data].concat())
+    Message::binary([&[channel], data].concat())
 }

@@ -6,8 +6,8 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::Sender;
+use tokio_tungstenite::tungstenite::Message;
 
-use super::websocket::Message;
 use super::{RESIZE, on};
 
 /// Puts the terminal back as it was when dropped.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use flotilla_api::karmada::policy::{DIRECTLY, GRACEFULLY};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use flotilla_api::karmada::policy::PurgeMode;
 use flotilla_controllers::health;
 use flotilla_plan::{self as plan, brake};
 
@@ -27,8 +28,8 @@ pub struct Failover {
     graceful_eviction_timeout: Option<Duration>,
 
     /// The purge mode of policies that name none [default: Gracefully]
-    #[arg(long, value_name = "MODE", value_parser = [GRACEFULLY, DIRECTLY])]
-    no_execute_taint_eviction_purge_mode: Option<String>,
+    #[arg(long, value_name = "MODE", value_parser = purge_mode())]
+    no_execute_taint_eviction_purge_mode: Option<PurgeMode>,
 
     /// Hold evictions while more than this share of the members is down. 1 never holds them [default: 0.5]
     #[arg(long, value_name = "SHARE", value_parser = share)]
@@ -61,7 +62,7 @@ impl Failover {
         let defaults = plan::Config::default();
         plan::Config {
             timeout: self.graceful_eviction_timeout.unwrap_or(defaults.timeout),
-            purge_mode: self.no_execute_taint_eviction_purge_mode.clone().unwrap_or(defaults.purge_mode),
+            purge_mode: self.no_execute_taint_eviction_purge_mode.unwrap_or(defaults.purge_mode),
             unhealthy_threshold: self.unhealthy_cluster_threshold.unwrap_or(defaults.unhealthy_threshold),
             eviction_rate: self.resource_eviction_rate.unwrap_or(defaults.eviction_rate),
             brake: brake::Limits {
@@ -78,4 +79,8 @@ fn share(text: &str) -> Result<f64, &'static str> {
 
 fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (0.001..=1e6).contains(rate)).ok_or("expected a number from 0.001 to 1000000")
+}
+
+fn purge_mode() -> impl TypedValueParser<Value = PurgeMode> {
+    PossibleValuesParser::new(["Gracefully", "Directly"]).try_map(|word| serde_json::from_value(word.into()))
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::karmada::cluster::{Cluster, READY, SyncMode};
 use flotilla_api::well_known::{CLUSTER_NAMESPACE, CLUSTERS, LEASES};
 use flotilla_queue::Queue;
 use parking_lot::Mutex;
@@ -49,7 +49,7 @@ impl Monitor {
         let key = CLUSTERS.key("", &name);
         let is_timed = |cluster: &Arc<Cluster>| {
             let ready = condition::find(&cluster.status.conditions, READY);
-            cluster.spec.sync_mode == "Pull" && ready.is_none_or(|ready| ready.status != "Unknown")
+            cluster.spec.sync_mode == SyncMode::Pull && ready.is_none_or(|ready| ready.status != "Unknown")
         };
         let Some((object, cluster)) = registry.cache().get(&key).zip(clusters.get(&key).filter(is_timed)) else {
             self.heard.lock().remove(&name);

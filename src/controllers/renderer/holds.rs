@@ -9,23 +9,20 @@ use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
-use flotilla_api::karmada::policy::PropagationPolicy;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
-use flotilla_interpreter as interpreter;
 use flotilla_store::Cache;
 use flotilla_store::registry::Registry;
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::json;
 
-use super::rollout;
+use super::stop::{Hold, HoldReason, Stop};
+use crate::Context;
 use crate::events::{self, Severity};
-use crate::{Context, overrides};
 
 const RENDERED: &str = "Rendered";
-const OVERRIDE_MISSING: &str = "DependentOverrideMissing";
-pub const DRIFT_POLICY_UNSUPPORTED: &str = "DriftPolicyUnsupported";
 
 /// The held bindings to look at again when an object changes.
 #[derive(Default)]
@@ -50,33 +47,29 @@ impl Holds {
         self.0.lock().contains_key(key)
     }
 
-    /// Why `binding` must wait for one of its policy's `dependentOverrides`, if it must.
-    pub fn missing_override(
-        &self,
-        context: &Context,
-        policy: &Arc<Object>,
-        binding: &ObjectKey,
-    ) -> Result<Option<ApiError>, ApiError> {
-        // Few policies have any, and this runs for every binding.
-        if !str::from_utf8(policy.json()).is_ok_and(|json| json.contains("\"dependentOverrides\"")) {
-            return Ok(None);
+    /// Holds `binding` back while one of its policy's `dependentOverrides` is missing.
+    pub fn check_overrides(&self, context: &Context, policy: &Arc<Object>, binding: &ObjectKey) -> Result<(), Stop> {
+        // Only this field, since it is read for every binding.
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Spec {
+            dependent_overrides: Vec<String>,
+        }
+        #[derive(Deserialize)]
+        struct Policy {
+            spec: Spec,
         }
         let cache = context.registry.cache();
-        let names = policy.parse::<PropagationPolicy>().map_err(ApiError::internal)?.spec.dependent_overrides;
+        let names = policy.parse_without_status::<Policy>().map_err(ApiError::internal)?.spec.dependent_overrides;
         let collection = if policy.key.namespace.is_empty() { CLUSTER_OVERRIDES } else { OVERRIDES };
         let mut keys = names.iter().map(|name| collection.key(&policy.key.namespace, name));
-        let Some(missing) = keys.find(|key| !context.overrides.exists(key)) else { return Ok(None) };
+        let Some(missing) = keys.find(|key| !context.overrides.exists(key)) else { return Ok(()) };
         if !self.wait_for(cache, &missing, None, binding) || !self.wait_for(cache, &policy.key, Some(policy), binding) {
-            return Err(ApiError::conflict(&missing, "it, or the policy that depends on it, has just changed"));
+            return Err(Stop::Waiting(format!("{missing}, or the policy that depends on it, has just changed")));
         }
         let why = format!("policy {} depends on the override {}, which does not exist", policy.key.name, missing.name);
-        Ok(Some(ApiError::new(422, OVERRIDE_MISSING, why)))
+        Err(Stop::held(HoldReason::DependentOverrideMissing, why))
     }
-}
-
-pub fn is_hold(error: &ApiError) -> bool {
-    [overrides::FAILED, interpreter::FAILED, OVERRIDE_MISSING, DRIFT_POLICY_UNSUPPORTED, rollout::UNAVAILABLE]
-        .contains(&error.reason.as_str())
 }
 
 /// Shows a hold on the binding, and as an event on its template. With none, the condition goes.
@@ -84,18 +77,18 @@ pub async fn report(
     registry: &Registry,
     (object, binding): (&Arc<Object>, &ResourceBinding),
     template: &Object,
-    hold: Option<&ApiError>,
+    hold: Option<&Hold>,
 ) -> Result<(), ApiError> {
     let mut conditions = binding.status.conditions.clone();
     let news = hold.filter(|first| {
-        condition::set(&mut conditions, Condition::new(RENDERED, false, &first.reason, &first.message))
+        condition::set(&mut conditions, Condition::new(RENDERED, false, &format!("{:?}", first.reason), &first.message))
     });
     conditions.retain(|condition| condition.kind != RENDERED || hold.is_some());
     if conditions != binding.status.conditions {
         registry.edit(object, |new| new.set(&["status", "conditions"], json!(conditions))).await?;
     }
     if let Some(hold) = news {
-        events::record(registry, template, Severity::Warning, &hold.reason, &hold.message).await;
+        events::record(registry, template, Severity::Warning, &format!("{:?}", hold.reason), &hold.message).await;
     }
     Ok(())
 }

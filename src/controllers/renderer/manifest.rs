@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::dependencies::Need;
-use flotilla_api::karmada::policy::VolumePolicy;
+use flotilla_api::karmada::placement::ReplicaSchedulingType;
+use flotilla_api::karmada::policy::{ConflictResolution, VolumePolicy};
 use flotilla_api::karmada::work::{SHARE, binding_marks};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::well_known::{CONFLICT_RESOLUTION, TEMPLATE_GENERATION, TEMPLATE_UID};
 use flotilla_interpreter::{Interpreter, Share};
 use serde_json::Value;
 
+use super::stop::{HoldReason, Stop};
 use crate::overrides::Near;
 use crate::works::{Terms, Wanted};
 
@@ -34,7 +35,7 @@ pub async fn render(
     (key, binding): (&ObjectKey, &ResourceBinding),
     Source { content, overrides, .. }: &Source,
     member: &Cluster,
-) -> Result<Wanted, ApiError> {
+) -> Result<Wanted, Stop> {
     let (spec, cluster, mut manifest) = (&binding.spec, member.metadata.name.as_str(), content.clone());
     // Replicas that are moving out stay until those that replace them are healthy.
     let lingering = spec.lingering().find(|task| task.from_cluster == cluster).and_then(|task| task.replicas);
@@ -42,14 +43,16 @@ pub async fn render(
     let share = target.map(|target| target.replicas.max(lingering.unwrap_or(0)));
     if let Some(replicas) = share {
         let scheduling = spec.placement.as_ref().and_then(|placement| placement.replica_scheduling.as_ref());
-        let divided = scheduling.is_some_and(|scheduling| scheduling.replica_scheduling_type == "Divided");
+        let divided =
+            scheduling.is_some_and(|scheduling| scheduling.replica_scheduling_type == ReplicaSchedulingType::Divided);
         interpreter.revise_replicas(&mut manifest, Share { cluster, replicas, all: &spec.clusters, divided }).await?;
         // A member cannot tell replicas that move away from replicas that are no longer wanted.
         if divided && spec.volume_policy == VolumePolicy::LeaveBehind && manifest.at(&WHEN_SCALED) == "Delete" {
             manifest.set(&WHEN_SCALED, "Retain");
         }
     }
-    let applied = overrides.apply(member, &mut manifest)?;
+    let applied =
+        overrides.apply(member, &mut manifest).map_err(|why| Stop::held(HoldReason::ApplyOverridePolicyFailed, why))?;
     // An override or a script may have replaced all the annotations.
     manifest.set(&["metadata", "annotations", TEMPLATE_GENERATION], content.annotation(TEMPLATE_GENERATION));
 
@@ -60,7 +63,7 @@ pub async fn render(
     let adopts_if_identical = spec.adopt_if_identical && manifest.annotation(CONFLICT_RESOLUTION) != Some("abort");
     let resolution = match manifest.annotation(CONFLICT_RESOLUTION) {
         Some(own @ ("overwrite" | "abort")) => own,
-        _ if spec.conflict_resolution == "Overwrite" => "overwrite",
+        _ if spec.conflict_resolution == ConflictResolution::Overwrite => "overwrite",
         _ => "abort",
     };
     annotations.insert(CONFLICT_RESOLUTION.into(), resolution.into());

@@ -9,6 +9,7 @@ mod manifest;
 mod order;
 mod place;
 mod rollout;
+mod stop;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
 use flotilla_plan::bind;
 use flotilla_plan::removal::bars_starts;
-use flotilla_queue::Queue;
+use flotilla_queue::{Next, Queue};
 use flotilla_store::Change;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -38,6 +39,7 @@ use self::holds::Holds;
 use self::order::Order;
 use self::rollout::revisions::{self, Revisions};
 pub use self::rollout::undo::UndoChecks;
+use self::stop::Stop;
 use super::binder::index::Reach;
 use super::works::Terms;
 use super::{Context, WORKERS, links, overrides};
@@ -143,11 +145,19 @@ impl Renderer {
         reach.bindings(&self.context.registry).into_iter().for_each(|binding| self.queue.add(binding));
     }
 
-    async fn reconcile(&self, key: ObjectKey) -> Result<(), ApiError> {
+    async fn reconcile(&self, key: ObjectKey) -> Result<Next, ApiError> {
+        match self.render(key).await {
+            Ok(()) | Err(Stop::Held(_)) => Ok(Next::Done),
+            Err(Stop::Waiting(why)) => Ok(Next::Wait(why.into())),
+            Err(Stop::Failed(error)) => Err(error),
+        }
+    }
+
+    async fn render(&self, key: ObjectKey) -> Result<(), Stop> {
         let Context { registry, works, .. } = &*self.context;
         let Some(object) = registry.cache().get(&key) else {
             self.clear((&key, None), &works.of_keeper(&key), false).await?;
-            return Revisions::of(registry, &key).keep_only(&[]).await;
+            return Ok(Revisions::of(registry, &key).keep_only(&[]).await?);
         };
         let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
         binding.spec.resource.namespace = key.namespace.to_string();
@@ -157,35 +167,33 @@ impl Renderer {
         if object.is_deleting() {
             self.clear((&key, Some(&binding)), &existing, false).await?;
             Revisions::of(registry, &key).keep_only(&[]).await?;
-            return registry.set_finalizer(&object, BINDING_FINALIZER, false).await.map(drop);
+            registry.set_finalizer(&object, BINDING_FINALIZER, false).await?;
+            return Ok(());
         }
         if binding.is_only_a_dependency() && binding.spec.required_by.is_empty() && existing.is_empty() {
-            return registry.remove(&object).await;
+            return Ok(registry.remove(&object).await?);
         }
         if !object.has_finalizer(BINDING_FINALIZER) {
-            return registry.set_finalizer(&object, BINDING_FINALIZER, true).await.map(drop);
+            registry.set_finalizer(&object, BINDING_FINALIZER, true).await?;
+            return Ok(());
         }
         let has_leavers = self.has_leavers(&binding, &existing);
         let copies = if has_leavers { self.copies(&existing)? } else { Default::default() };
         let sent = self.send((&object, &binding), bars_starts(&binding, &copies, &self.context.config.moves)).await;
         if has_leavers {
-            self.clear((&key, Some(&binding)), &its_works(), sent == Ok(true)).await?;
+            self.clear((&key, Some(&binding)), &its_works(), matches!(sent, Ok(true))).await?;
         }
         sent.map(drop)
     }
 
     /// Returns whether the Works of the clusters that the binding lists are written, or with `only_try` could be.
-    async fn send(
-        &self,
-        (object, binding): (&Arc<Object>, &ResourceBinding),
-        only_try: bool,
-    ) -> Result<bool, ApiError> {
+    async fn send(&self, (object, binding): (&Arc<Object>, &ResourceBinding), only_try: bool) -> Result<bool, Stop> {
         let spec = &binding.spec;
         // Before the scheduler has spoken, a new template would go out with the old shares.
         if !binding.is_scheduled() || binding.is_orphan() && spec.required_by.is_empty() {
             return Ok(false);
         }
-        let Some((template, content)) = self.content(binding).await? else { return Ok(false) };
+        let Some((template, content)) = self.content(binding).await.map_err(Stop::Failed)? else { return Ok(false) };
         let is_sent = self.place_all((object, binding), &template, content, only_try).await?;
         if !is_sent {
             let (wanted, works) = (spec.targets(), self.context.works.of(&object.key, Identity::of(&spec.resource)));

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
 use flotilla_api::karmada::dependencies::{self, DEPENDENCIES};
@@ -14,14 +13,14 @@ use flotilla_api::karmada::work::{FLOOR, SHARE};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
-use flotilla_interpreter as interpreter;
 use flotilla_plan::bind::claim;
 use flotilla_plan::moves::Memo;
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::manifest::Source;
-use super::rollout::{self, Sources};
+use super::rollout::Sources;
+use super::stop::{HoldReason, Stop};
 use super::{Renderer, holds, order};
 use crate::{Context, karmada_agent, links, works};
 
@@ -36,39 +35,40 @@ impl Renderer {
         template: &Object,
         content: Value,
         only_try: bool,
-    ) -> Result<bool, ApiError> {
+    ) -> Result<bool, Stop> {
         let Context { registry, overrides, .. } = &*self.context;
         let (key, near) = (&object.key, overrides.near(content.text(&["kind"]), &template.key));
         if let Some(pause) = near.pause() {
             self.queue.add_after(key.clone(), pause);
             return Ok(false);
         }
-        let missing = match claim::policy_of(binding).map(|policy| registry.cache().get(&policy)) {
-            Some(Some(policy)) => self.holds.missing_override(&self.context, &policy, key)?,
+        let checked = match claim::policy_of(binding).map(|policy| registry.cache().get(&policy)) {
+            Some(Some(policy)) => self.holds.check_overrides(&self.context, &policy, key),
             // The policy has gone, perhaps with its overrides, and the binder has yet to say so.
             Some(None) if binding.metadata.annotations.contains_key(TEMPLATE_DIGEST) => return Ok(false),
-            _ => None,
+            _ => Ok(()),
         };
         let needs = dependencies::recorded(binding.metadata.annotations.get(DEPENDENCIES));
         let current = Source { content, overrides: near, needs, revision: None };
-        let staged = match missing {
-            None => self.stage((object, binding), template, current).await,
-            Some(missing) => Err(missing),
+        let staged = match checked {
+            Ok(()) => self.stage((object, binding), template, current).await,
+            Err(stop) => Err(stop),
         };
-        let (object, outcomes) = match &staged {
+        let (object, outcomes) = match staged {
             Ok((object, sources)) => {
                 let clusters = binding.spec.targets().into_iter();
-                (object, join_all(clusters.map(|cluster| self.place(key, binding, sources, cluster, only_try))).await)
+                (object, join_all(clusters.map(|cluster| self.place(key, binding, &sources, cluster, only_try))).await)
             }
-            Err(error) => (object, vec![Err(error.clone())]),
+            Err(stop) => (object.clone(), vec![Err(stop)]),
         };
-        let (held, failed): (Vec<_>, Vec<_>) = outcomes.into_iter().filter_map(Result::err).partition(holds::is_hold);
-        if let Some(failure) = failed.into_iter().next() {
-            return Err(failure);
+        let mut held = Vec::new();
+        for stop in outcomes.into_iter().filter_map(Result::err) {
+            let Stop::Held(hold) = stop else { return Err(stop) };
+            held.push(hold);
         }
-        holds::report(registry, (object, binding), template, held.first()).await?;
+        holds::report(registry, (&object, binding), template, held.first()).await?;
         // A webhook may come back by itself.
-        if held.iter().any(|hold| hold.reason == interpreter::FAILED) {
+        if held.iter().any(|hold| hold.reason == HoldReason::InterpreterFailed) {
             self.queue.add_after(key.clone(), RETRY_INTERPRETER);
         }
         Ok(held.is_empty())
@@ -81,7 +81,7 @@ impl Renderer {
         sources: &Sources,
         cluster: &str,
         only_try: bool,
-    ) -> Result<(), ApiError> {
+    ) -> Result<(), Stop> {
         let Context { registry, clusters, .. } = &*self.context;
         let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
         let old = registry.cache().get(&work);
@@ -89,7 +89,7 @@ impl Renderer {
         let member = clusters.get(&member_key).filter(|member| member.metadata.deletion_timestamp.is_none());
         let is_another = |owner: &ObjectKey| owner != key && registry.cache().get(owner).is_some();
         if let Some(other) = old.as_deref().and_then(links::binding_of).filter(is_another) {
-            return Err(ApiError::conflict(&work, format!("it belongs to {other}")));
+            return Err(Stop::Waiting(format!("{work} belongs to {other}")));
         }
         // A Work on its way out must finish first. Its end brings us back.
         let Some(member) = member.filter(|_| old.as_ref().is_none_or(|old| !old.is_deleting())) else { return Ok(()) };
@@ -98,11 +98,11 @@ impl Renderer {
         else {
             return match (&old, source) {
                 // The copy that is there goes on running, so a member that is away holds up no other.
-                (Some(old), _) => self.keep_terms(&binding.spec, cluster, old).await,
-                (None, Some(_)) => Err(ApiError::conflict(&work, "its dependencies have not arrived yet")),
+                (Some(old), _) => Ok(self.keep_terms(&binding.spec, cluster, old).await?),
+                (None, Some(_)) => Err(Stop::Waiting(format!("the dependencies of {work} have not arrived yet"))),
                 (None, None) => {
                     let why = format!("cluster {cluster}: its revision cannot be rendered, so it waits for its stage");
-                    Err(ApiError::new(422, rollout::UNAVAILABLE, why))
+                    Err(Stop::held(HoldReason::RevisionUnavailable, why))
                 }
             };
         };
@@ -118,11 +118,11 @@ impl Renderer {
             if binding.spec.drift_policy != DriftPolicy::Mend && karmada_agent::serves(registry.cache(), &work) {
                 let why =
                     "karmada-agent mends all drift, whatever driftPolicy says: run `flotilla agent` there, or use Mend";
-                Err(ApiError::new(422, holds::DRIFT_POLICY_UNSUPPORTED, why))
+                Err(Stop::held(HoldReason::DriftPolicyUnsupported, why))
             } else {
                 sources.render(&self.context, (key, binding), source, &member).await
             };
-        let mut wanted = rendered.map_err(|error| {
+        let mut wanted = rendered.map_err(|stop| {
             // There may be no Work yet that leads from the cluster back to this binding.
             let now = registry
                 .cache()
@@ -131,7 +131,7 @@ impl Renderer {
             if !self.holds.wait_for(registry.cache(), &member_key, now.as_ref(), key) {
                 self.queue.add(key.clone());
             }
-            ApiError { message: format!("cluster {cluster}: {}", error.message), ..error }
+            stop.in_cluster(cluster)
         })?;
         if only_try && old.is_none() {
             return Ok(());
@@ -145,6 +145,6 @@ impl Renderer {
             old.as_deref(),
             &wanted.manifest,
         ));
-        works::write(&self.context, &work, old.as_ref(), wanted).await
+        Ok(works::write(&self.context, &work, old.as_ref(), wanted).await?)
     }
 }

@@ -24,6 +24,8 @@ use flotilla_api::well_known::{WORK_FINALIZER, WORKS, cluster_of_namespace};
 use flotilla_queue::Queue;
 use flotilla_store::registry::Registry;
 use futures::future::join_all;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use self::exposure::Exposure;
@@ -96,6 +98,23 @@ async fn keep(registry: &Registry, key: &ObjectKey, old: Option<&Arc<Object>>, s
     registry.edit(old, update).await.map(drop)
 }
 
+/// Most Works are as they should be, which their manifest's text shows without building its tree.
+fn carries(work: &Object, slice: &plan::Manifest) -> bool {
+    #[derive(Deserialize)]
+    struct Work {
+        spec: Spec,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        workload: Workload,
+    }
+    #[derive(Deserialize)]
+    struct Workload {
+        manifests: [Box<RawValue>; 1],
+    }
+    work.parse_without_status::<Work>().is_ok_and(|work| work.spec.workload.manifests[0].get() == slice.text)
+}
+
 async fn send(
     context: &Context,
     key: &ObjectKey,
@@ -103,11 +122,8 @@ async fn send(
     slice: &plan::Manifest,
     service: &ObjectKey,
 ) -> Result<(), ApiError> {
-    // One that is on its way out must finish first, and its end brings us back. Of the others, most are as they should
-    // be, which a search shows without parsing them.
-    if old
-        .is_some_and(|old| old.is_deleting() || str::from_utf8(old.json()).is_ok_and(|json| json.contains(&slice.text)))
-    {
+    // One that is on its way out must finish first, and its end brings us back.
+    if old.is_some_and(|old| old.is_deleting() || carries(old, slice)) {
         return Ok(());
     }
     let labels = [(CARRIES_LABEL.into(), service.name.to_string())].into();

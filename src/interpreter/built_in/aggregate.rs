@@ -95,7 +95,7 @@ fn is_observed(kind: Kind, template: &Value, items: Items, sum: &Value) -> bool 
         }
         _ => false,
     };
-    let one_lags = items.iter().any(|item| item.health == Health::Unhealthy.as_str());
+    let one_lags = items.iter().any(|item| item.health == Some(Health::Unhealthy));
     generations::all_observed(template, items) && !(could_mislead && one_lags)
 }
 

@@ -16,7 +16,7 @@ fn items(copies: &[Value]) -> Vec<AggregatedStatusItem> {
     let item = |(index, copy): (usize, &Value)| AggregatedStatusItem {
         cluster_name: format!("m{index}"),
         status: reflect(copy),
-        health: Health::from(is_healthy(copy)).as_str().into(),
+        health: Some(Health::from(is_healthy(copy))),
         ..Default::default()
     };
     copies.iter().enumerate().map(item).collect()

@@ -56,8 +56,8 @@ impl Sandbox {
 
     /// Only text: Lua does not verify bytecode.
     pub fn compile(&self, source: &str) -> mlua::Result<Function> {
-        let source = source.trim_start_matches('\u{feff}');
-        self.0.load(source).set_name("=script").set_mode(mlua::chunk::ChunkMode::Text).into_function()
+        let source = flotilla_api::codec::text(source.as_bytes()).map_err(mlua::Error::external)?;
+        self.0.load(&*source).set_name("=script").set_mode(mlua::chunk::ChunkMode::Text).into_function()
     }
 }
 

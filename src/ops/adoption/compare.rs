@@ -1,8 +1,7 @@
 //! The template that a member's object makes, and what adopting a copy with a template would change. Pure.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
+use flotilla_api::compare::{Owners, compare};
 use flotilla_api::json::Json;
 use flotilla_api::resource::Resource;
 use flotilla_api::well_known::CONFLICT_RESOLUTION;
@@ -83,30 +82,8 @@ pub async fn changes(
     // An older member lacks some of the hub's defaults, and drops them on arrival.
     defaults::apply(resource, &mut manifest);
     defaults::apply(resource, &mut live);
-    differences(&manifest, &live, "", &mut paths);
+    paths.extend(compare(&manifest, &live, Owners::anyone()).into_iter().map(|difference| difference.path));
     Ok(paths)
-}
-
-fn differences(ours: &Value, theirs: &Value, path: &str, found: &mut Vec<String>) {
-    match (ours, theirs) {
-        _ if ours == theirs => {}
-        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
-            let keys: BTreeSet<_> =
-                [ours, theirs].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
-            // In a selector, nothing and an empty map are opposites.
-            found.extend((keys.is_empty() && path.ends_with("Selector")).then(|| path.into()));
-            for key in keys {
-                differences(&ours[key], &theirs[key], format!("{path}.{key}").trim_start_matches('.'), found);
-            }
-        }
-        (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
-            for (index, (ours, theirs)) in ours.iter().zip(theirs).enumerate() {
-                differences(ours, theirs, &format!("{path}[{index}]"), found);
-            }
-        }
-        (Value::Array(items), Value::Null) | (Value::Null, Value::Array(items)) if items.is_empty() => {}
-        _ => found.push(path.into()),
-    }
 }
 
 #[cfg(test)]

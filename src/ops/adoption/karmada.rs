@@ -6,6 +6,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::SyncMode;
 use serde_json::Value;
 
 use super::member::Member;
@@ -44,8 +45,8 @@ async fn check(member: &Member, sent: Option<&Value>) -> Result<()> {
         (Err(error), None) if error.code == 403 => KarmadasAccess::default(),
         (read, _) => read.with_context(|| format!("cannot tell from its ClusterRoleBindings if Karmada has {name}"))?,
     };
-    let has_own_account =
-        member.cluster.spec.sync_mode != "Push" || member.cluster.metadata.annotations.contains_key(OWN_ACCOUNT);
+    let has_own_account = member.cluster.spec.sync_mode != SyncMode::Push
+        || member.cluster.metadata.annotations.contains_key(OWN_ACCOUNT);
     ensure!(
         has_own_account || !access.has_joined && sent.is_none(),
         "the hub reaches {name} with Karmada's account, which `karmadactl unjoin` deletes: first give it one of its \

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use flotilla_api::condition;
 use flotilla_api::karmada::binding::{AggregatedStatusItem, ORPHANED, ResourceBinding, SCHEDULED};
 use flotilla_api::karmada::rollout::{self, Phase};
-use flotilla_api::karmada::work::DRIFTED;
+use flotilla_api::karmada::work::{DRIFTED, Health};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -122,9 +122,9 @@ impl Cell {
             _ if share.is_none() && !binding.metadata.labels.contains_key(ORPHANED) => State::Leaving,
             _ if binding.spec.is_suspended(cluster) => State::Paused,
             Some(report) if !report.applied_message.is_empty() => State::Failed,
-            Some(report) if report.applied => match &*report.health {
-                "Healthy" => State::Healthy,
-                "Unhealthy" => State::Unready,
+            Some(report) if report.applied => match report.health {
+                Some(Health::Healthy) => State::Healthy,
+                Some(Health::Unhealthy) => State::Unready,
                 _ => State::Applied,
             },
             _ => State::Pending,

@@ -2,7 +2,7 @@
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::TEMPLATE_DIGEST;
-use flotilla_api::karmada::policy::PropagationPolicy;
+use flotilla_api::karmada::policy::{ActivationPreference, PropagationPolicy};
 use flotilla_api::key::Revision;
 use serde_json::Value;
 
@@ -43,7 +43,8 @@ pub fn choose<'a>(
         let seen_at = template.annotation(DEFERRED).or(held.annotation(TEMPLATE_DIGEST));
         let came_last = policy.metadata.resource_version.parse().is_ok_and(|written: Revision| written > revision);
         let was_bound = claim::holder(template) == Some((&policy.metadata.namespace, &policy.metadata.name));
-        policy.spec.activation_preference == "Lazy" && seen_at.map_or(came_last && !was_bound, |seen| seen == digest)
+        policy.spec.activation_preference == ActivationPreference::Lazy
+            && seen_at.map_or(came_last && !was_bound, |seen| seen == digest)
     });
     let (is_claimed, active) = (claim::holder(held).is_some(), policy.filter(|_| !is_deferred));
     let step = if active.is_none() && !is_needed && held.annotation(TEMPLATE_DIGEST).is_none() {

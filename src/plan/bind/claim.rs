@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
 pub use flotilla_api::karmada::policy::Closeness;
-use flotilla_api::karmada::policy::{PropagationPolicy, ResourceSelector};
+use flotilla_api::karmada::policy::{Preemption, PropagationPolicy, ResourceSelector};
 use flotilla_api::karmada::service::{MULTI_CLUSTER_SERVICE, PERMANENT_ID};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::resource::{Catalog, Resource};
@@ -60,7 +60,7 @@ pub fn winner<'a>(candidates: &[Candidate<'a>], marked: &[&Value]) -> Option<Can
     let Some(holder) = candidates.iter().find(is_holder) else {
         return candidates.first().copied();
     };
-    let preempts = |one: &&Candidate| one.policy.spec.preemption == "Always" && one.rank() > holder.rank();
+    let preempts = |one: &&Candidate| one.policy.spec.preemption == Preemption::Always && one.rank() > holder.rank();
     Some(*candidates.iter().find(preempts).unwrap_or(holder))
 }
 

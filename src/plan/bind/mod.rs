@@ -12,7 +12,7 @@ use flotilla_api::karmada::binding::{
     TEMPLATE_DIGEST, TargetCluster,
 };
 use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
-use flotilla_api::karmada::policy::{DriftPolicy, PropagationPolicy};
+use flotilla_api::karmada::policy::{ConflictResolution, DriftPolicy, PropagationPolicy};
 use flotilla_api::karmada::removal::PRUNE;
 use flotilla_api::karmada::rollout::Rollout;
 use flotilla_api::karmada::service::MULTI_CLUSTER_SERVICE;
@@ -108,7 +108,7 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
     spec.propagate_deps = terms.propagate_deps;
     spec.scheduler_name.clone_from(&terms.scheduler_name);
     spec.failover.clone_from(&terms.failover);
-    spec.conflict_resolution.clone_from(&terms.conflict_resolution);
+    spec.conflict_resolution = terms.conflict_resolution;
     // A MultiClusterService has no way to say, so what a policy said before it stands.
     if policy.kind != MULTI_CLUSTER_SERVICE {
         spec.preserve_resources_on_deletion = terms.preserve_resources_on_deletion;
@@ -128,7 +128,8 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
 
 fn inherit_terms(binding: &mut ResourceBinding, dependents: &[&Dependent]) {
     let overwrites = dependents.iter().any(|dependent| dependent.overwrites);
-    binding.spec.conflict_resolution = if overwrites { "Overwrite" } else { "Abort" }.into();
+    binding.spec.conflict_resolution =
+        if overwrites { ConflictResolution::Overwrite } else { ConflictResolution::Abort };
     binding.spec.adopt_if_identical = !overwrites && dependents.iter().any(|dependent| dependent.adopts);
     binding.spec.rollout = dependents.iter().find_map(|dependent| dependent.rollout.clone());
     let shared = |first: &DriftPolicy| dependents.iter().all(|dependent| dependent.drift_policy == *first);
@@ -175,7 +176,7 @@ impl Dependent {
         Self {
             snapshot: BindingSnapshot { namespace: metadata.namespace, name: metadata.name, clusters },
             needs,
-            overwrites: spec.conflict_resolution == "Overwrite",
+            overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,
             preserves: spec.preserve_resources_on_deletion == Some(true),
             rollout: spec.rollout,
             drift_policy: spec.drift_policy,

@@ -2,7 +2,7 @@
 
 use flotilla_api::karmada::binding::{GracefulEvictionTask, TargetCluster};
 use flotilla_api::karmada::eviction::{APPLICATION_FAILURE, TAINT_UNTOLERATED};
-use flotilla_api::karmada::policy::StatePreservation;
+use flotilla_api::karmada::policy::{PurgeMode, StatePreservation};
 use flotilla_api::karmada::taint::{DRAIN, Taint};
 use flotilla_api::karmada::work::Health;
 use flotilla_api::time;
@@ -100,14 +100,9 @@ impl<'a> Planner<'a> {
             let task = GracefulEvictionTask {
                 producer: "resource-binding-application-failover-controller".into(),
                 message: format!("the copy has been unhealthy for {seconds} s"),
-                purge_mode: if usual.is_direct() || terms.purge_mode.is_empty() {
-                    &usual.purge_mode
-                } else {
-                    &terms.purge_mode
-                }
-                .clone(),
+                purge_mode: if usual.is_direct() { usual.purge_mode } else { terms.purge_mode.or(usual.purge_mode) },
                 grace_period_seconds: terms.grace_period_seconds,
-                suppress_deletion: (terms.purge_mode == "Never" && !usual.is_direct()).then_some(true),
+                suppress_deletion: (terms.purge_mode == PurgeMode::Never && !usual.is_direct()).then_some(true),
                 ..usual
             };
             (task, terms.state_preservation.as_ref())

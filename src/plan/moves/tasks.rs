@@ -4,7 +4,7 @@
 use flotilla_api::karmada::binding::{GracefulEvictionTask, TargetCluster};
 use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, REBALANCED, RESCHEDULED, SCALED_DOWN};
 use flotilla_api::karmada::placement::Strategy;
-use flotilla_api::karmada::policy::{DIRECTLY, GRACEFULLY, VolumePolicy};
+use flotilla_api::karmada::policy::{PurgeMode, VolumePolicy};
 use flotilla_api::karmada::removal::{Fate, Hold, Standing, Unjoin};
 use flotilla_api::time;
 use flotilla_scheduler::is_rebalance_due;
@@ -29,7 +29,7 @@ impl Planner<'_> {
             let mut task = eviction.unwrap_or_else(|| self.task(old, self.reason(is_move)));
             // Nothing can run twice if nothing starts, or if it runs nothing.
             if task.is_direct() && (!is_move || copy.as_ref().is_some_and(|copy| copy.role == Role::Support)) {
-                task.purge_mode = GRACEFULLY.into();
+                task.purge_mode = PurgeMode::Gracefully;
             }
             if left.is_none() && self.must_be_left_running(&old.name, is_move, is_stranded) {
                 task = self.left_running(task);
@@ -88,7 +88,7 @@ impl Planner<'_> {
             replicas: Some(from.replicas).filter(|replicas| *replicas > 0),
             reason: reason.into(),
             producer: "Scheduler".into(),
-            purge_mode: if runs_alone(spec, self.facts.config) { DIRECTLY } else { GRACEFULLY }.into(),
+            purge_mode: if runs_alone(spec, self.facts.config) { PurgeMode::Directly } else { PurgeMode::Gracefully },
             clusters_before_failover: spec.clusters.iter().map(|target| target.name.clone()).collect(),
             ..GracefulEvictionTask::default()
         }
@@ -120,7 +120,7 @@ impl Planner<'_> {
     fn left_running(&self, task: GracefulEvictionTask) -> GracefulEvictionTask {
         let is_direct = runs_alone(&self.facts.binding.spec, self.facts.config)
             && self.unjoin_of(&task.from_cluster) != Some(Unjoin::Abandon);
-        let purge_mode = if is_direct { DIRECTLY } else { GRACEFULLY }.into();
+        let purge_mode = if is_direct { PurgeMode::Directly } else { PurgeMode::Gracefully };
         GracefulEvictionTask { reason: LEFT_RUNNING.into(), purge_mode, ..task }
     }
 

@@ -1,5 +1,6 @@
 //! What each sort of overrider does to a manifest. Errors name paths but never values, which may be a Secret's.
 
+use flotilla_api::codec;
 use flotilla_api::codec::{to_yaml, yaml_documents};
 use flotilla_api::json::{Json, MAX_DEPTH, deeper_than};
 use flotilla_api::karmada::overrides::{
@@ -79,7 +80,7 @@ fn document(overrider: &FieldOverrider, manifest: &mut Value) -> Outcome {
         let documents = yaml_documents(text.as_bytes()).ok();
         ("yaml", &overrider.yaml, documents.and_then(|all| <[Value; 1]>::try_from(all).ok()).map(|[only]| only))
     } else {
-        ("json", &overrider.json, serde_json::from_str(text.trim_start_matches('\u{feff}')).ok())
+        ("json", &overrider.json, codec::text(text.as_bytes()).ok().and_then(|text| serde_json::from_str(&text).ok()))
     };
     let mut parsed = parsed.ok_or_else(|| format!("{path} does not hold one {} document", format.to_uppercase()))?;
     each(format, steps, |step| patch(&mut parsed, step.operator, &step.sub_path, &step.value))?;

@@ -140,7 +140,7 @@ impl Sim {
         for app in APPS.into_iter().filter(|_| !self.members[cluster].is_down).collect::<Vec<_>>() {
             let reported = self.members[cluster].copies.get(&app).map(|live| {
                 let (ready, phase) = (app.has_pods().then_some(live.ready), live.is_bound.then_some("Bound"));
-                let health = Health::from(app == App::Job || live.ready >= live.replicas).as_str().into();
+                let health = Some(Health::from(app == App::Job || live.ready >= live.replicas));
                 let status =
                     json!({"ready": ready.filter(|_| app != App::Job), "finished": live.is_finished, "phase": phase});
                 ManifestStatus { health, status: Some(status), ..ManifestStatus::default() }

@@ -124,7 +124,7 @@ pub(super) fn restore(data_dir: &DataDir, rows: &[Row], base: Revision) -> anyho
 
 fn create(data_dir: &DataDir, rows: &[Row], base: Revision) -> anyhow::Result<()> {
     data_dir.create(FILE_NAME, |new| {
-        let database = file::create(redb::backends::FileBackend::new(new), base)?;
+        let database = file::create(redb::backends::FileBackend::new(new.try_clone()?), base)?;
         let numbered = rows.iter().zip(base.0 + 1..);
         file::commit(&database, numbered.map(|(row, at)| (row.path.as_str(), Revision(at), Some(&row.value[..]))))?;
         Ok(database.close()?)

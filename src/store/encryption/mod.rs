@@ -17,6 +17,7 @@ use bytes::Bytes;
 use flotilla_api::codec;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::well_known::{SECRETS, WORKS};
+use serde_json::Value;
 
 use self::cipher::Key;
 use self::config::Rule;
@@ -113,8 +114,14 @@ fn read(path: &Path) -> anyhow::Result<Vec<Rule>> {
     parse().with_context(|| format!("cannot use the encryption configuration {}", path.display()))
 }
 
-/// Stored JSON is compact, so a search finds every Secret among a Work's manifests without parsing
-/// them. A mere reference to a Secret matches too, which does no harm.
+/// A manifest may wrap a Secret at any depth. A mere reference to one counts too, and so does what cannot be read.
 fn mentions_a_secret(json: &[u8]) -> bool {
-    str::from_utf8(json).map_or(true, |json| json.contains(r#""kind":"Secret""#))
+    fn mentions(value: &Value) -> bool {
+        match value {
+            Value::Object(fields) => value["kind"] == "Secret" || fields.values().any(mentions),
+            Value::Array(items) => items.iter().any(mentions),
+            _ => false,
+        }
+    }
+    serde_json::from_slice(json).map_or(true, |work| mentions(&work))
 }

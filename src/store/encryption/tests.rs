@@ -58,7 +58,7 @@ fn a_value_moved_to_another_path_is_refused() {
 #[test]
 fn rules_and_secrets_inside_works_decide_what_is_sealed() {
     const WORK: &str = "works.work.karmada.io/karmada-es-a/db";
-    let carrier = r#"{"spec":{"workload":{"manifests":[{"kind":"Secret"}]}}}"#;
+    let carrier = r#"{"spec":{"workload":{"manifests":[{"kind" : "Secret"}]}}}"#;
     for (resources, path, json, sealed) in [
         ("secrets", SECRET, JSON, true),
         ("secrets", WORK, carrier, true),

@@ -1,11 +1,9 @@
 //! One lazy channel for each etcd server, built from the flags and from the TLS files as they were last read.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use flotilla_api::codec;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use super::EtcdOptions;
@@ -40,10 +38,10 @@ impl Credentials {
     pub fn read(options: &EtcdOptions) -> anyhow::Result<Self> {
         let read = |flag: &str, path: &Option<PathBuf>| {
             let Some(path) = path else { return Ok(None) };
-            let bytes = fs::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))?;
-            let pem = codec::text(&bytes).unwrap_or_default();
+            let pem =
+                flotilla_files::read_text(path).with_context(|| format!("cannot read {flag} {}", path.display()))?;
             ensure!(pem.contains("-----BEGIN "), "{flag} {} is not a PEM file", path.display());
-            Ok(Some(pem.into_owned()))
+            Ok(Some(pem))
         };
         Ok(Self([
             read("--etcd-cafile", &options.ca_file)?,

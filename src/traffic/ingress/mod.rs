@@ -6,7 +6,7 @@
 mod access_log;
 mod certificates;
 mod controller;
-mod message;
+pub mod message;
 mod metrics;
 mod routes;
 mod status;

@@ -149,10 +149,9 @@ fn connector(check: &Check) -> Result<TlsConnector> {
 }
 
 pub fn roots(file: &Path) -> Result<RootCertStore> {
-    let pem = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let pem = flotilla_files::read_text(file).with_context(|| format!("cannot read {}", file.display()))?;
     let mut roots = RootCertStore::empty();
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
     ensure!(!roots.is_empty(), "{} holds no PEM certificate", file.display());
     Ok(roots)
 }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use super::config::ProxyProtocol;
+pub use super::config::ProxyProtocol;
 
 const V1_START: &[u8] = b"PROXY ";
 const V1_MAX_BYTES: usize = 107;

@@ -6,9 +6,9 @@
 
 mod check;
 mod config;
-mod header;
+pub mod header;
 mod health;
-mod hello;
+pub mod hello;
 mod hub;
 mod metrics;
 mod pipe;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::custom_kinds::{customization, define_pools, pool, report};
 use super::*;
-use crate::harness::{Backend, holds, unique};
+use crate::harness::{Backend, unique};
 
 pub fn one_of_each_kind(s: &Scene) -> Vec<Value> {
     let mut all = Vec::from(
@@ -88,7 +88,7 @@ fn every_kind_converges_and_then_nothing_is_written_even_after_a_restart() {
     });
     s.hub.restart();
     for _ in 0..3 {
-        holds("nothing is written", || {
+        s.hub.holds("nothing is written", || {
             Some(writes(&s))
                 .filter(|now| *now != last.0)
                 .map_or(Ok(()), |now| Err(format!("{:?} became {now:?}", last.0)))

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::converged::one_of_each_kind;
 use super::*;
-use crate::harness::{Backend, Hub, Output, holds};
+use crate::harness::{Backend, Hub, Output};
 
 #[test]
 fn reported_drift_is_shown_and_left_until_the_manifest_or_the_policy_changes() {
@@ -28,7 +28,7 @@ fn reported_drift_is_shown_and_left_until_the_manifest_or_the_policy_changes() {
     );
     assert!(diff_becomes(&s, &[], &expected).err().contains("2 of 4 copies differ"));
     assert_eq!(diff(&s, &["deploy/web", "--cluster=cluster-2"]).ok(), "1 of 1 copies match.\n");
-    holds("nothing is mended", || {
+    s.hub.holds("nothing is mended", || {
         image(&s.members[0].get(&path_of(&web)).unwrap()) == "by-hand" && s.members[1].get(&path_of(&conf)).is_none()
     });
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::harness::{Backend, holds, unique};
+use crate::harness::{Backend, unique};
 
 #[test]
 fn members_choose_their_own_ips_and_the_node_ports_that_nobody_wrote() {
@@ -95,7 +95,7 @@ fn a_job_keeps_its_selector_and_its_completions_and_runs_once() {
     let mut events = events_beside(&s.members[0], &brief);
     s.hub.restart();
     s.hub.patch(&path_of(&brief), &json!({"metadata": {"labels": {"changed": "yes"}}}));
-    holds("it is not made again", || s.members[0].get(&path_of(&brief)).is_none());
+    s.hub.holds("it is not made again", || s.members[0].get(&path_of(&brief)).is_none());
     // It could also have come and gone between two looks.
     let last = reapplied(&s, &whole);
     let is_news =
@@ -134,7 +134,7 @@ fn a_members_pull_secrets_and_tokens_cause_no_loop() {
     assert_eq!(reapplied(&s, &robot)["imagePullSecrets"], secrets(&["hub", "member"])["imagePullSecrets"]);
     assert_eq!(reapplied(&s, &token)["data"], issued);
     let before = applies(&s.members[0]);
-    holds("nothing more is applied", || applies(&s.members[0]) == before);
+    s.hub.holds("nothing more is applied", || applies(&s.members[0]) == before);
 
     s.hub.patch(&path_of(&robot), &secrets(&["new"]));
     arrives(&s.members[0], &robot, |copy| copy["imagePullSecrets"] == secrets(&["member", "new"])["imagePullSecrets"]);

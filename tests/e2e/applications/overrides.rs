@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::harness::{Backend, Hub, JSON, collection_of, holds};
+use crate::harness::{Backend, Hub, JSON, collection_of};
 
 #[test]
 fn an_override_that_comes_late_is_applied_and_follows_its_clusters_labels() {
@@ -100,7 +100,7 @@ fn deleting_an_override_with_its_policy_or_its_template_starts_no_pods() {
     let first_started = events.find(|event| event["object"]["spec"]["replicas"] != 0).unwrap();
     assert_eq!(first_started["object"]["metadata"]["name"], "control");
     leaves(&s.members[0], &doomed);
-    holds("the orphan stays off", || s.members[0].get(&path_of(&orphan)).unwrap()["spec"]["replicas"] == 0);
+    s.hub.holds("the orphan stays off", || s.members[0].get(&path_of(&orphan)).unwrap()["spec"]["replicas"] == 0);
 }
 
 #[test]

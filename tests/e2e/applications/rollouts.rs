@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::*;
 use crate::harness::{
-    BAD_IMAGE, Backend, Hub, JSON, Output, Process, PullAgent, collection_of, holds, on_both_stores, scratch,
+    BAD_IMAGE, Backend, Hub, JSON, Output, Process, PullAgent, collection_of, on_both_stores, scratch,
 };
 
 const OLD: &str = "nginx:1.27";
@@ -148,7 +148,7 @@ fn an_old_secret_is_encrypted_hidden_from_viewers_and_gone_with_its_template() {
     let is_applied = |binding: &Value| condition(binding, "FullyApplied")["status"] == "True";
     let settled = arrives(&s.hub, &s.binding(&secret), is_applied)["metadata"]["resourceVersion"].take();
     s.hub.restart();
-    holds("a rollout that waits writes nothing", || revision(&s) == settled);
+    s.hub.holds("a rollout that waits writes nothing", || revision(&s) == settled);
     assert!(json!(revisions(&s)).to_string().contains(old));
     let stored = fs::read(s.hub.data_dir.join("store.redb")).unwrap();
     let stored = String::from_utf8_lossy(&stored);
@@ -380,7 +380,7 @@ fn a_canary_that_goes_down_holds_the_next_stage() {
         it["message"] == "no further cluster starts until cluster-1 is healthy: the cluster is not ready"
     });
     rollout(&s, &["approve", "cm/conf", "--stage=prod"]).ok();
-    holds("production keeps its data", || s.members[1].get(&path_of(&conf)).unwrap()["data"]["a"] == "1");
+    s.hub.holds("production keeps its data", || s.members[1].get(&path_of(&conf)).unwrap()["data"]["a"] == "1");
     s.members[0].start();
     arrives(&s.members[1], &conf, |copy| copy["data"]["a"] == "2");
 }
@@ -447,7 +447,7 @@ fn images_become(s: &Scene, template: &Value, wanted: [&str; 2]) {
 
 #[track_caller]
 fn images_stay(s: &Scene, template: &Value, wanted: [&str; 2]) {
-    holds("the images stay", || {
+    s.hub.holds("the images stay", || {
         [0, 1].iter().all(|n| image(&s.members[*n].get(&path_of(template)).unwrap()) == wanted[*n])
     });
 }

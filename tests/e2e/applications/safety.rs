@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::harness::{Backend, holds};
+use crate::harness::Backend;
 
 fn uids(s: &Scene, template: &Value) -> [Option<Value>; 2] {
     [0, 1].map(|n| Some(s.members[n].get(&path_of(template))?["metadata"]["uid"].take()))
@@ -26,7 +26,7 @@ fn a_policy_that_names_an_api_that_does_not_exist_deletes_nothing() {
     reapplied(&s, &web);
     select(&[&unknown, &mistyped]);
     arrives(&s.hub, &s.binding(&web), |binding| binding["metadata"]["labels"]["flotilla.io/orphaned"] == "true");
-    holds("the copies are the same", || uids(&s, &web) == before);
+    s.hub.holds("the copies are the same", || uids(&s, &web) == before);
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn deleting_a_policy_orphans_its_workloads_and_preserved_ones_outlive_their_temp
     arrives(&s.hub, &s.binding(&orphan), |binding| binding["metadata"]["labels"]["flotilla.io/orphaned"] == "true");
     leaves(&s.hub, &s.binding(&preserved));
     s.members.iter().for_each(|member| leaves(member, &plain));
-    holds("the others run on", || [uids(&s, &orphan), uids(&s, &preserved)] == before);
+    s.hub.holds("the others run on", || [uids(&s, &orphan), uids(&s, &preserved)] == before);
 }
 
 #[test]
@@ -62,6 +62,6 @@ fn a_change_to_an_immutable_field_is_reported_in_the_members_words_and_not_retri
     let event = warning(&s, &db, "SyncFailed");
     assert!(event.contains("cluster-1") && event.contains(words), "{event}");
     let tries = applies(&s.members[0]);
-    holds("it is not tried again", || applies(&s.members[0]) == tries);
+    s.hub.holds("it is not tried again", || applies(&s.members[0]) == tries);
     assert_eq!(uids(&s, &db), before);
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::harness::{Backend, holds};
+use crate::harness::Backend;
 
 #[test]
 fn kubectl_waits_on_the_hub_for_every_kind_that_it_can_wait_for() {
@@ -53,7 +53,7 @@ fn a_generation_is_not_observed_until_every_member_has_it() {
     arrives(&s.hub, &s.binding(&web), |binding| binding["spec"]["suspension"] == held);
     s.hub.patch(&path_of(&web), &with_image("nginx:1.28"));
     arrives(&s.members[0], &web, |copy| image(copy) == "nginx:1.28");
-    holds("the old generation shows", || s.hub.get(&path_of(&web)).unwrap()["status"]["observedGeneration"] == 1);
+    s.hub.holds("the old generation shows", || s.hub.get(&path_of(&web)).unwrap()["status"]["observedGeneration"] == 1);
     s.hub.patch(&path_of(&policy), &json!({"spec": {"suspension": null}}));
     arrives(&s.hub, &web, |web| web["status"]["observedGeneration"] == 2);
 }

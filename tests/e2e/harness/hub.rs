@@ -1,9 +1,12 @@
 //! `flotilla serve`, on either store, with a data directory and a port of its own.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::scene::{CLUSTERS, condition};
+use super::wait::{Check, lasts};
 use super::{Api, Etcd, Member, Output, Process, eventually, free_port, run, scratch, unique};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_flotilla");
@@ -83,6 +86,39 @@ impl Hub {
             let cluster = self.get(&format!("/apis/cluster.karmada.io/v1alpha1/clusters/{}", member.name))?;
             let conditions = cluster["status"]["conditions"].as_array()?;
             conditions.iter().any(|held| held["type"] == "Ready" && held["status"] == "True").then_some(())
+        });
+    }
+}
+
+impl Hub {
+    /// Fails unless `check` succeeds until the hub has done all that it had to, and through what the members tell it in
+    /// the second after that. So a busy machine cannot make it pass.
+    #[track_caller]
+    pub fn holds<C: Check>(&self, what: &str, mut check: impl FnMut() -> C) {
+        self.come_to_rest();
+        lasts(what, &mut check);
+        self.come_to_rest();
+        if let Err(found) = check().verdict() {
+            panic!("stopped holding: {what} ({found})");
+        }
+    }
+
+    /// Waits until no loop has a key waiting or running. A scrape is not atomic, so two in a row must agree.
+    #[track_caller]
+    fn come_to_rest(&self) {
+        const QUEUES: [&str; 3] = ["workqueue_depth", "workqueue_running", "workqueue_work_duration_seconds_count"];
+        eventually("the hub comes to rest", || {
+            // The Works of a member that is away wait for it.
+            let clusters = self.get(CLUSTERS).unwrap()["items"].take();
+            let is_away = clusters.as_array().unwrap().iter().any(|it| condition(it, "Ready")["status"] != "True");
+            let scrape = || {
+                let text = self.send("GET", "/metrics", "application/json", "").text;
+                let lines = text.lines().filter(|line| QUEUES.iter().any(|name| line.starts_with(name)));
+                BTreeSet::from_iter(lines.filter(|line| !(is_away && line.contains("\"agent\""))).map(String::from))
+            };
+            let (first, second) = (scrape(), scrape());
+            let busy = Vec::from_iter(first.iter().filter(|line| !line.contains("_count") && !line.ends_with(" 0")));
+            if busy.is_empty() && first == second && !first.is_empty() { Ok(()) } else { Err(format!("{busy:?}")) }
         });
     }
 }

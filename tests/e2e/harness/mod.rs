@@ -28,7 +28,7 @@ pub use self::member::{KubeApiserver, Member, Members};
 pub use self::pki::Pki;
 pub use self::process::{Output, Process, free_port, run, scratch, unique};
 pub use self::streams::StreamingPod;
-pub use self::wait::{eventually, eventually_within, holds};
+pub use self::wait::{eventually, eventually_within, lasts};
 
 /// Turns each named `fn(Backend)` into two tests, one for each store.
 macro_rules! on_both_stores {

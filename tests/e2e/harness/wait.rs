@@ -30,9 +30,10 @@ pub fn eventually_within<C: Check>(limit: Duration, what: &str, mut check: impl 
     }
 }
 
-/// Fails unless `check` succeeds throughout the next second.
+/// Fails unless `check` succeeds throughout the next second. Where a hub is what might act, use
+/// [`Hub::holds`](super::Hub::holds).
 #[track_caller]
-pub fn holds<C: Check>(what: &str, mut check: impl FnMut() -> C) {
+pub fn lasts<C: Check>(what: &str, mut check: impl FnMut() -> C) {
     let start = Instant::now();
     while start.elapsed() < Duration::from_secs(1) {
         if let Err(found) = check().verdict() {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::origin::{Load, Origin, Wire};
 use super::{Ingress, annotated, backend, dead_end, expose, expose_via, put, route, warns};
 use crate::harness::scene::{arrives, merged};
-use crate::harness::{Hub, JSON, collection_of, eventually, flotilla, holds, path_of};
+use crate::harness::{Hub, JSON, collection_of, eventually, flotilla, path_of};
 
 #[test]
 fn routes_follow_the_hub_under_load_and_outlast_it() {
@@ -125,7 +125,7 @@ fn it_serves_its_class_and_reports_back() {
     let addresses = |it: &Value| it["status"]["loadBalancer"]["ingress"].as_array().map_or(0, Vec::len);
     let settled = arrives(&hub, &ours, |it| addresses(it) == 2);
     assert_eq!(settled["status"]["serviceLocations"], json!([{"name": "web", "clusters": ["east"]}]));
-    holds("nothing more is written", || hub.get(&path_of(&ours)).unwrap() == settled);
+    hub.holds("nothing more is written", || hub.get(&path_of(&ours)).unwrap() == settled);
     assert!(hub.kubectl(&["get", "mci", "ours"]).ok().contains("192.0.2.1,in.shop.test"));
     hub.patch(&path_of(&ours), &json!({"spec": {"ingressClassName": "haproxy"}}));
     arrives(&hub, &ours, |it| addresses(it) == 0);

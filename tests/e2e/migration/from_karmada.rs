@@ -72,7 +72,7 @@ fn a_fleet_with_karmadas_marks_is_adopted_with_its_split_and_no_restart() {
     hub.patch(&path_of(&policy), &json!({"spec": {"suspension": null}}));
     for (member, before) in scene.members.iter().zip(&before) {
         arrives(member, &web, is_managed);
-        is_untouched(member, ns, before);
+        is_untouched(&scene.hub, member, ns, before);
     }
 
     // Once adopted, they are the hub's under any policy.

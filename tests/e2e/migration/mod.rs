@@ -11,7 +11,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::harness::scene::{CLUSTERS, Scene, arrives, leaves, merged, namespace};
-use crate::harness::{Api, Hub, Members, Output, Process, eventually, holds, path_of, run, scratch, unique};
+use crate::harness::{Api, Hub, Members, Output, Process, eventually, path_of, run, scratch, unique};
 
 const SHOP: &str = include_str!("shop.yaml");
 const PODS: usize = 3;
@@ -52,8 +52,8 @@ fn inventory(member: &Api, ns: &str) -> BTreeMap<String, Value> {
 }
 
 #[track_caller]
-fn is_untouched(member: &Api, ns: &str, before: &BTreeMap<String, Value>) {
-    holds("nothing is replaced, changed or added", || {
+fn is_untouched(hub: &Hub, member: &Api, ns: &str, before: &BTreeMap<String, Value>) {
+    hub.holds("nothing is replaced, changed or added", || {
         let now = inventory(member, ns);
         let changed: Vec<_> =
             now.iter().chain(before).filter(|(title, _)| now.get(*title) != before.get(*title)).collect();
@@ -89,7 +89,7 @@ fn a_migration_keeps_every_uid_and_pod_and_can_be_undone() {
     asked.env("KUBECONFIG", &hub.kubeconfig).args(["migrate", "--from", "cluster-1", "--to", "cluster-2", "-n", ns]);
     let progress = run(&mut asked, "y\n").ok();
     assert!(progress.contains("[9/9]"), "{progress}");
-    is_untouched(source, ns, &before);
+    is_untouched(&scene.hub, source, ns, &before);
     runs(other, ns, PODS);
     assert_eq!(other.get(&path_of(&namespace(ns))).unwrap()["metadata"]["labels"]["team"], "shop");
     let templates = scene.kubectl(&["get", KINDS, "-o", "name"]).ok();
@@ -110,7 +110,7 @@ fn a_migration_keeps_every_uid_and_pod_and_can_be_undone() {
     for object in [&settings, &scene.deployment("web", 2), &scene.service("web")] {
         arrives(source, object, |copy| !is_managed(copy));
     }
-    is_untouched(source, ns, &before);
+    is_untouched(&scene.hub, source, ns, &before);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_migration_resumes_wherever_it_was_cut() {
     hub.patch(&format!("{CLUSTERS}/cluster-1"), &json!({"spec": {"taints": null}}));
     assert!(migrate(&scene, &["--yes"]).ok().contains("[9/9]"));
     assert!(is_managed(&source.get(&path_of(&web)).unwrap()));
-    is_untouched(source, ns, &before);
+    is_untouched(&scene.hub, source, ns, &before);
 
     let specs = || scene.kubectl(&["get", "pp,deploy,sts", "-o", "jsonpath={..uid} {..generation}"]).ok();
     let settled = specs();
@@ -221,5 +221,5 @@ fn an_export_becomes_clean_files_that_adopt_as_well() {
     {
         arrives(source, object, is_managed);
     }
-    is_untouched(source, ns, &before);
+    is_untouched(&scene.hub, source, ns, &before);
 }

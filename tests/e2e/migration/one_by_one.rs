@@ -28,7 +28,7 @@ fn promote_adopts_one_object_and_what_it_needs() {
     let bound = scene.kubectl(&["get", "rb", "-o", "jsonpath={.items[*].metadata.name}"]).ok();
     assert_eq!(bound, "odd-deployment password-secret settings-configmap web-deployment web-serviceaccount");
     assert_eq!(arrives(source, &role, is_managed)["metadata"]["uid"], role["metadata"]["uid"]);
-    is_untouched(source, ns, &before);
+    is_untouched(&scene.hub, source, ns, &before);
     assert!(promote(&["cm/settings"]).err().contains("under another policy"));
 }
 

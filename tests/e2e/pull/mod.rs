@@ -66,7 +66,7 @@ fn the_main_job_runs_through_the_manifests_agent_and_outlasts_the_hub() {
     s.members[0].patch(&path_of(&web), &json!({"spec": {"replicas": 1}}));
     s.replicas_become(&web, [Some(4), Some(2)]);
     agent.restart();
-    holds("the copy stays", || s.members[0].get(&path_of(&web)).is_some());
+    s.hub.holds("the copy stays", || s.members[0].get(&path_of(&web)).is_some());
     s.hub.restart();
     s.hub.patch(&path_of(&web), &json!({"spec": {"replicas": 3}}));
     s.replicas_become(&web, [Some(2), Some(1)]);
@@ -133,7 +133,7 @@ fn an_unjoin_keeps_the_workloads_if_asked_to_or_if_forced_while_the_agent_is_awa
     eventually("the agent stands down", || cut.process.log().contains("no longer accepts this agent"));
     assert!(maps.iter().all(|map| members[2].get(&path_of(map)).is_some()));
     members[2].delete(&path_of(&maps[0]));
-    holds("the member is left alone", || members[2].get(&path_of(&maps[0])).is_none());
+    hub.holds("the member is left alone", || members[2].get(&path_of(&maps[0])).is_none());
 }
 
 #[test]

@@ -26,11 +26,11 @@ fn a_job_that_finishes_and_is_cleared_away_while_the_hub_is_away_does_not_run_ag
     let complete = json!([{"type": "Complete", "status": "True"}]);
     member.patch(&status, &json!({"status": {"active": null, "succeeded": 1, "conditions": complete}}));
     member.delete(&format!("{path}?propagationPolicy=Background"));
-    holds("it is not made again", || member.get(&path).is_none());
+    lasts("it is not made again", || member.get(&path).is_none());
 
     hub.restart();
     arrives(&hub, &job, |job| job["status"]["succeeded"] == 1);
-    holds("nor once the hub is back", || member.get(&path).is_none());
+    hub.holds("nor once the hub is back", || member.get(&path).is_none());
 }
 
 #[test]

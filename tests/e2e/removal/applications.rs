@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::harness::scene::{condition, leaves, weighted};
-use crate::harness::{Backend, JSON, holds};
+use crate::harness::{Backend, JSON};
 
 #[test]
 fn a_misspelt_cluster_removes_nothing_and_the_binding_names_it() {
@@ -16,7 +16,7 @@ fn a_misspelt_cluster_removes_nothing_and_the_binding_names_it() {
         assert!(condition(&binding, "Scheduled")["message"].to_string().contains("No cluster is joined as cluster1"));
         assert_eq!(binding["spec"]["clusters"][0]["name"], "cluster-1");
     }
-    holds("the copies run on", || lives(&s.members[0], &web) && lives(&s.members[0], &conf));
+    s.hub.holds("the copies run on", || lives(&s.members[0], &web) && lives(&s.members[0], &conf));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn the_last_working_copy_outlasts_the_timeout_with_all_that_other_policies_sent_
     ];
     let waiting = waiting.map(|copy| format!("Waiting cluster-1 {copy}"));
     removals_become(&s, &waiting.each_ref().map(String::as_str));
-    holds("all of it runs on", || rest.iter().chain([&web]).all(|it| lives(one, it)));
+    s.hub.holds("all of it runs on", || rest.iter().chain([&web]).all(|it| lives(one, it)));
 
     two.delete(&quota);
     rest.iter().chain([&web]).for_each(|it| leaves(one, it));
@@ -99,7 +99,7 @@ fn a_finished_job_neither_holds_up_a_drain_nor_runs_again() {
     run(&s, "uncordon cluster-2").ok();
     assert!(run(&s, "drain cluster-1 --timeout=20s").ok().contains("/once stays: it has finished"));
     run(&s, "unjoin cluster-1").ok();
-    holds("it starts nowhere else", || s.members[1].get(&path_of(&job)).is_none());
+    s.hub.holds("it starts nowhere else", || s.members[1].get(&path_of(&job)).is_none());
 }
 
 #[test]

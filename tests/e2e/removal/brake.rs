@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::harness::scene::{CLUSTERS, condition, leaves};
-use crate::harness::{Backend, JSON, holds};
+use crate::harness::{Backend, JSON};
 
 #[test]
 fn the_brake_holds_a_sweeping_edit_across_a_restart_until_it_is_undone_or_approved() {
@@ -37,7 +37,7 @@ fn the_brake_holds_a_sweeping_edit_across_a_restart_until_it_is_undone_or_approv
     hold_becomes(&s, "Brake".into());
     s.hub.restart();
     assert!(run(&s, "approve").err().contains("give --yes"));
-    holds("they run on", || apps.iter().all(|app| lives(&s.members[0], app)));
+    s.hub.holds("they run on", || apps.iter().all(|app| lives(&s.members[0], app)));
     assert!(run(&s, "approve cluster-1 --yes").ok().contains("/c "));
     apps.iter().for_each(|app| leaves(&s.members[0], app));
     hold_becomes(&s, Value::Null);

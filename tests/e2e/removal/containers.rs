@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::harness::scene::{leaves, namespace};
-use crate::harness::{Backend, holds, unique};
+use crate::harness::{Backend, unique};
 
 #[test]
 fn a_namespace_goes_only_where_it_holds_nothing_of_the_members_own() {
@@ -38,7 +38,7 @@ fn a_drain_takes_a_crd_only_where_it_has_no_objects() {
     let theirs = one.create(&s.object(&format!("{group}/v1"), "Ledger", "theirs", json!({})));
     run(&s, "drain cluster-1 --timeout=30s").ok();
     leaves(one, &idle);
-    holds("the member's own object stays", || lives(one, &used) && lives(one, &theirs));
+    s.hub.holds("the member's own object stays", || lives(one, &used) && lives(one, &theirs));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::scene::{Scene, arrives, leaves, merged, on};
-use crate::harness::{Backend, holds, path_of};
+use crate::harness::{Backend, path_of};
 
 #[test]
 fn prune_keeps_or_deletes_the_copies_as_told_and_touches_nothing_else() {
@@ -65,6 +65,6 @@ fn prune_keeps_or_deletes_the_copies_as_told_and_touches_nothing_else() {
         leaves(hub, &scene.binding(released));
         arrives(member, released, |copy| copy["metadata"]["labels"]["karmada.io/managed"].is_null());
     }
-    holds("the rest is as it was", || staying.iter().all(|(object, before)| uid(object) == *before));
+    scene.hub.holds("the rest is as it was", || staying.iter().all(|(object, before)| uid(object) == *before));
     assert!(hub.get(&path_of(&old)).is_some() && hub.get(&path_of(&scene.binding(&needed))).is_some());
 }

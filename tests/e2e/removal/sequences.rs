@@ -43,7 +43,7 @@ fn a_dependency_stays_until_the_member_runs_a_version_without_it() {
     s.hub.patch(&policy, &json!({"spec": {"suspension": {"dispatching": true}}}));
     s.hub.patch(&path_of(&web), &mounting(&s, "new"));
     arrives(&s.members[0], &new, |_| true);
-    holds("the running version keeps its ConfigMap", || s.members[0].get(&path_of(&old)));
+    s.hub.holds("the running version keeps its ConfigMap", || s.members[0].get(&path_of(&old)));
     s.hub.patch(&policy, &json!({"spec": {"suspension": null}}));
     leaves(&s.members[0], &old);
 }
@@ -96,5 +96,5 @@ fn a_job_that_its_ttl_removed_does_not_run_again_after_a_suspension() {
         s.hub.patch(&policy, &json!({"spec": {"suspension": dispatching}}));
         eventually(reason, || s.hub.get("/apis/work.karmada.io/v1alpha1/works").unwrap().to_string().contains(reason));
     }
-    holds("it stays gone", || s.members[0].get(&path_of(&job)).is_none());
+    s.hub.holds("it stays gone", || s.members[0].get(&path_of(&job)).is_none());
 }

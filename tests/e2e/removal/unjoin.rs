@@ -2,8 +2,8 @@
 
 use super::volumes::{bind, database};
 use super::*;
+use crate::harness::Backend;
 use crate::harness::scene::{CLUSTERS, condition, leaves, weighted};
-use crate::harness::{Backend, holds};
 
 #[test]
 fn an_unjoin_waits_for_replacements_and_releases_what_cannot_move() {
@@ -31,7 +31,7 @@ fn an_unjoin_waits_for_replacements_and_releases_what_cannot_move() {
         arrives(one, staying, is_released);
     }
     s.replicas_become(&moving, [Some(2), Some(4)]);
-    holds("the old replicas run on", || lives(one, &moving));
+    s.hub.holds("the old replicas run on", || lives(one, &moving));
     two.delete(&quota);
     leaves(one, &moving);
     assert_eq!(two.get(&path_of(&moving)).unwrap()["status"]["readyReplicas"], 4);

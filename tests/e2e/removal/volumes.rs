@@ -1,8 +1,8 @@
 //! Data stays, and a workload stays with it.
 
 use super::*;
+use crate::harness::Backend;
 use crate::harness::scene::{condition, leaves};
-use crate::harness::{Backend, holds};
 
 pub fn database(s: &Scene) -> Value {
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
@@ -81,7 +81,7 @@ fn a_drain_leaves_a_stateful_sets_claims_even_if_they_are_to_go_with_it() {
     run(&s, "drain cluster-1 --leave-volumes --timeout=30s").ok();
     leaves(one, &db);
     removals_become(&s, &["LeftBehind cluster-1 PersistentVolumeClaim/data-db-0"]);
-    holds("the claim stays", || lives(one, &data));
+    s.hub.holds("the claim stays", || lives(one, &data));
     run(&s, &format!("prune -n {} -C cluster-1 data-db-0 --delete-copies --yes", s.ns)).ok();
     assert!(!lives(one, &data) && lives(two, &data));
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{MCS_API, QUICK, backs_become, nothing_is_left, send_definitions, slices};
 use crate::harness::scene::{CLUSTERS, Scene, arrives, leaves, merged, namespace, on};
-use crate::harness::{Api, Backend, Hub, JSON, Members, PullAgent, eventually, free_port, holds, path_of, unique};
+use crate::harness::{Api, Backend, Hub, JSON, Members, PullAgent, eventually, free_port, path_of, unique};
 
 fn import(s: &Scene) -> Value {
     s.object(MCS_API, "ServiceImport", "web", json!({"spec": {"type": "ClusterSetIP", "ports": [{"port": 81}]}}))
@@ -58,7 +58,7 @@ fn an_import_follows_the_exported_pods_and_nothing_outlives_the_export() {
     let version =
         || slices(&s.hub, ns, "").iter().map(|it| it["metadata"]["resourceVersion"].clone()).collect::<Vec<_>>();
     let settled = version();
-    holds("the slices are left alone", || version() == settled);
+    s.hub.holds("the slices are left alone", || version() == settled);
 
     // A slice that someone deletes comes back, on the hub and in the importer.
     for api in [&*s.hub, &**two] {
@@ -104,7 +104,7 @@ fn only_the_word_of_a_live_exporter_counts() {
         json!({"namespace": "karmada-es-cluster-2", "resourceVersion": null, "uid": null, "finalizers": null});
     let head = json!({"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "metadata": metadata});
     leaves(&s.hub, &s.hub.create(&merged(asked, head)));
-    holds("cluster-2 has no slice", || {
+    s.hub.holds("cluster-2 has no slice", || {
         slices(&s.hub, ns, "multicluster.kubernetes.io/source-cluster%3Dcluster-2").is_empty()
     });
 
@@ -138,7 +138,7 @@ fn an_import_that_can_have_no_service_says_why_and_touches_nothing() {
         eventually(why, || hub.get("/api/v1/namespaces/default/events").unwrap().to_string().contains(why));
     }
     hub.delete(&path_of(&taken));
-    holds("the user's Service is as it was", || hub.get(path) == before);
+    hub.holds("the user's Service is as it was", || hub.get(path) == before);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::multi_cluster_service;
 use crate::harness::scene::{CLUSTERS, Scene, arrives, merged, on};
-use crate::harness::{Backend, Hub, eventually, flotilla, holds, path_of, scratch};
+use crate::harness::{Backend, Hub, eventually, flotilla, lasts, path_of, scratch};
 use crate::proxy::{Proxy, assert_echoes, echo};
 
 /// The servers of a pool, in order.
@@ -66,7 +66,7 @@ fn the_front_door_follows_a_workload_and_outlasts_the_hub() {
 
     let standby = pools("standby: [cluster-2]");
     proxy.reload("", &standby);
-    holds("the standby gets nothing", || proxy.visits(2) == "aa");
+    lasts("the standby gets nothing", || proxy.visits(2) == "aa");
     let (mut open, _) = proxy.visit();
     s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-2"])}));
     eventually("traffic has moved", || proxy.visits(2) == "bb");
@@ -75,7 +75,7 @@ fn the_front_door_follows_a_workload_and_outlasts_the_hub() {
 
     s.hub.process.kill();
     proxy.reload("", &standby);
-    holds("the last back ends serve", || proxy.visits(2) == "bb");
+    lasts("the last back ends serve", || proxy.visits(2) == "bb");
     s.hub.restart();
     s.hub.patch(&path_of(&web), &json!({"spec": {"replicas": 0}}));
     eventually("the file's own server is the last resort", || proxy.visits(2) == "zz");

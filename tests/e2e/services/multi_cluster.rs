@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{backs_become, multi_cluster_service, nothing_is_left, slices};
 use crate::harness::scene::{Scene, arrives, condition, leaves, merged, on};
-use crate::harness::{Backend, Hub, JSON, MERGE, collection_of, holds, path_of};
+use crate::harness::{Backend, Hub, JSON, MERGE, collection_of, path_of};
 
 fn clusters(names: &[&str]) -> Value {
     names.iter().map(|name| json!({"name": name})).collect()
@@ -34,7 +34,7 @@ fn consumers_get_the_service_with_the_providers_endpoints() {
         kinds.iter().all(|kind| condition(multi, kind)["status"] == "True")
     };
     let settled = arrives(&s.hub, &multi, all_hold);
-    holds("its status is left alone", || s.hub.get(&path_of(&multi)).as_ref() == Some(&settled));
+    s.hub.holds("its status is left alone", || s.hub.get(&path_of(&multi)).as_ref() == Some(&settled));
     let explained = s.hub.flotilla(&["explain", "service/web", "-n", ns]).ok();
     assert!(explained.contains("a MultiClusterService comes before any policy"), "{explained}");
 

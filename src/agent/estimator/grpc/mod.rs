@@ -38,8 +38,7 @@ impl TlsFiles {
 
 /// Checks the content here, since the TLS library's own complaint would not name the file.
 fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let pem = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    ensure!(T::from_pem_slice(pem).is_ok(), "{} holds no {what} in PEM form", path.display());
-    Ok(pem.to_vec())
+    let pem = flotilla_files::read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(T::from_pem_slice(pem.as_bytes()).is_ok(), "{} holds no {what} in PEM form", path.display());
+    Ok(pem.into_bytes())
 }

@@ -139,8 +139,7 @@ impl Report {
             name: service.into(),
             ..ResourceIdentifier::default()
         };
-        status.manifest_statuses =
-            vec![ManifestStatus { identifier, status: Some(json!(self)), health: String::new() }];
+        status.manifest_statuses = vec![ManifestStatus { identifier, status: Some(json!(self)), health: None }];
     }
 
     pub fn groups(&self) -> &[Group] {

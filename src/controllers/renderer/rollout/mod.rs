@@ -11,7 +11,6 @@ pub mod undo;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
 use flotilla_api::karmada::cluster::{Cluster, READY};
@@ -31,12 +30,11 @@ use self::setting::{Revision, Setting};
 use self::sites::Survey;
 use super::Renderer;
 use super::manifest::{self, Source};
+use super::stop::{HoldReason, Stop};
 use crate::Context;
 use crate::events::{self, Severity};
 use crate::works::Wanted;
 
-/// The reason of the error that a revision gives which cannot be stored, or has been lost.
-pub const UNAVAILABLE: &str = "RevisionUnavailable";
 /// On a Work: the number of the revision that it carries.
 const REVISION: &str = "flotilla.io/revision";
 
@@ -64,7 +62,7 @@ impl Renderer {
         (object, binding): (&Arc<Object>, &ResourceBinding),
         template: &Object,
         current: Source,
-    ) -> Result<(Arc<Object>, Sources), ApiError> {
+    ) -> Result<(Arc<Object>, Sources), Stop> {
         let registry = &self.context.registry;
         // Boxed, so that the turns of the bindings that have no stages stay small.
         if let Some(terms) = &binding.spec.rollout {
@@ -88,7 +86,7 @@ impl Renderer {
         terms: &Rollout,
         template: &Object,
         mut current: Source,
-    ) -> Result<(Arc<Object>, Sources), ApiError> {
+    ) -> Result<(Arc<Object>, Sources), Stop> {
         let (registry, key) = (&self.context.registry, &object.key);
         let (revisions, old) = (Revisions::of(registry, key), binding.status.rollout.clone().unwrap_or_default());
         current.overrides = current.overrides.relevant_to(&current.content);
@@ -151,7 +149,7 @@ impl Renderer {
         binding: &ResourceBinding,
         last: i64,
         mut source: Source,
-    ) -> Result<(Present, Revision), ApiError> {
+    ) -> Result<(Present, Revision), Stop> {
         let context = &*self.context;
         let content = setting::sized(context, binding, &source.content, 1).await?;
         let identity = digest::of(&(&content, source.overrides.policies(), &source.needs));
@@ -173,8 +171,11 @@ impl Renderer {
         let mut new = Revision { source: Source { revision: Some(number), ..source }, setting: Setting::default() };
         new.take_stock(context, binding).await?;
         revisions.write(number, &identity, &new).await.map_err(|error| match error.code {
-            413 => ApiError::new(413, UNAVAILABLE, "the template and its overrides are too large to keep together"),
-            _ => error,
+            413 => Stop::held(
+                HoldReason::RevisionUnavailable,
+                "the template and its overrides are too large to keep together",
+            ),
+            _ => error.into(),
         })?;
         Ok((Present { number, is_edit }, new))
     }
@@ -211,7 +212,7 @@ impl Sources {
         (key, binding): (&ObjectKey, &ResourceBinding),
         source: &Source,
         member: &Cluster,
-    ) -> Result<Wanted, ApiError> {
+    ) -> Result<Wanted, Stop> {
         let earlier = source.revision.and_then(|number| self.earlier.get(&number));
         let Some(setting) = earlier.map(|earlier| &earlier.setting).or(self.setting.as_ref()) else {
             return manifest::render(&context.interpreter, (key, binding), source, member).await;
@@ -221,7 +222,7 @@ impl Sources {
             manifest::render(&context.interpreter, (key, binding), source, former.as_ref().unwrap_or(member)).await?;
         match setting.is_interpreted_as_recorded(context, binding, &source.content).await? {
             true => Ok(wanted),
-            false => Err(ApiError::conflict(key, "the interpreter of its kind has just changed")),
+            false => Err(Stop::Waiting("the interpreter of its kind has just changed".into())),
         }
     }
 

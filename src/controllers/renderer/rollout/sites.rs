@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use flotilla_api::condition;
-use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{ResourceBinding, binding_key};
 use flotilla_api::karmada::cluster::{Cluster, READY};
 use flotilla_api::karmada::dependencies::DEPENDENCIES;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::rollout::{OTHERS, Rollout, RolloutStatus, State, UNRECORDED};
-use flotilla_api::karmada::work::{APPLIED, Work};
+use flotilla_api::karmada::work::{APPLIED, Health, Work};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{
@@ -22,6 +21,7 @@ use serde_json::Value;
 use super::setting::Revision;
 use super::{REVISION, Source};
 use crate::links;
+use crate::renderer::stop::Stop;
 use crate::renderer::{Renderer, manifest};
 
 const NOT_READY: &str = "the cluster is not ready";
@@ -99,8 +99,8 @@ impl Survey<'_> {
             let rollout = dependency.status.rollout.as_ref().filter(|rollout| !rollout.undone);
             rollout.and_then(|rollout| rollout.cluster(name)).is_some_and(|cluster| cluster.state == State::Waiting)
         };
-        site.obstacle = if let Err(error) = compared {
-            Some(error.message)
+        site.obstacle = if let Err(stop) = compared {
+            Some(stop.into_message())
         } else if !is_ready {
             Some(NOT_READY.into())
         } else if spec.is_suspended(name) {
@@ -113,7 +113,7 @@ impl Survey<'_> {
     }
 
     /// Whether the new revision gives a cluster another copy than the stable one does.
-    async fn differs(&self, member: &Cluster, held: i64, work: Option<&Object>) -> Result<bool, ApiError> {
+    async fn differs(&self, member: &Cluster, held: i64, work: Option<&Object>) -> Result<bool, Stop> {
         let new = self.render(&self.current.source, member).await?;
         let old = match (self.stable, work) {
             (Some(Revision { source, setting }), _) => {
@@ -127,7 +127,7 @@ impl Survey<'_> {
         Ok(old != Some(new))
     }
 
-    async fn render(&self, source: &Source, member: &Cluster) -> Result<Value, ApiError> {
+    async fn render(&self, source: &Source, member: &Cluster) -> Result<Value, Stop> {
         let wanted = manifest::render(&self.renderer.context.interpreter, (self.key, self.binding), source, member);
         Ok(without_control_plane_marks(wanted.await?.manifest))
     }
@@ -196,7 +196,7 @@ fn report_of(work: &Object) -> Report {
         None => Report::Unapplied,
         Some(applied) if !applied.holds() => Report::Refused(applied.message.clone()),
         Some(_) if has_old_pods => Report::NotHealthy("its old pods have not been replaced".into()),
-        Some(_) if copy.is_some_and(|copy| copy.health == "Healthy") => Report::Healthy,
+        Some(_) if copy.is_some_and(|copy| copy.health == Some(Health::Healthy)) => Report::Healthy,
         Some(_) => Report::NotHealthy("its copy is not healthy".into()),
     }
 }

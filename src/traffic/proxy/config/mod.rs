@@ -105,7 +105,7 @@ pub(super) enum Balance {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum ProxyProtocol {
+pub enum ProxyProtocol {
     V1,
     V2,
 }

@@ -13,7 +13,7 @@ use super::meddler::{Before, Call, Meddler};
 use super::store::{etcd_revision, replica};
 use super::{report, sized};
 use crate::harness::scene::{arrives, leaves, merged, namespace};
-use crate::harness::{Cable, Etcd, Fault, Hub, Members, Trap, eventually, eventually_within, holds, path_of, unique};
+use crate::harness::{Cable, Etcd, Fault, Hub, Members, Trap, eventually, eventually_within, lasts, path_of, unique};
 
 const LEADER_KEY: &str = "/flotilla/leader";
 
@@ -144,7 +144,7 @@ impl Stage {
         eventually("the member answers", || held().unwrap().iter().all(Option::is_some));
         sleeper.process.signal("CONT");
         eventually("the old leader steps down", || !leads(sleeper));
-        holds("it stays down", || !leads(sleeper));
+        lasts("it stays down", || !leads(sleeper));
         self.to_etcd[old].mend();
         eventually("it serves again", || sleeper.is_ready());
 

@@ -12,7 +12,7 @@ use super::rig::{Mode, Rig};
 use crate::faults::meddler::{After, Answer, Before, Call, OnEvent};
 use crate::faults::sized;
 use crate::harness::scene::namespace;
-use crate::harness::{Api, JSON, KubeApiserver, eventually_within, holds};
+use crate::harness::{Api, JSON, KubeApiserver, eventually_within};
 
 impl Rig {
     /// Changes things while the fault lasts, and has the healthy member follow each time. The long run outlasts the
@@ -23,7 +23,7 @@ impl Rig {
             self.churn();
             self.converges(&self.healthy, PATIENCE).unwrap();
             eventually_within(PATIENCE, "the fault is felt", || self.faulty.meddler.mark() > mark);
-            holds("no copy is lost", || self.lost_nothing(&self.faulty));
+            self.hub.holds("no copy is lost", || self.lost_nothing(&self.faulty));
             if Instant::now() >= ends {
                 return;
             }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::checkers::PATIENCE;
 use super::rig::{Mode, Rig};
 use crate::faults::{report, sized};
-use crate::harness::{Etcd, KubeApiserver, eventually_within, holds, run, scratch};
+use crate::harness::{Etcd, KubeApiserver, eventually_within, run, scratch};
 
 #[test]
 fn a_member_restored_from_a_backup_catches_up_and_keeps_what_has_come_back() {
@@ -67,7 +67,7 @@ fn a_member_restored_from_a_backup_catches_up_and_keeps_what_has_come_back() {
         }
         rig.lost_nothing(&rig.faulty).unwrap();
         // No Work records a wish to delete these any more. A template of the same name takes each one up again.
-        holds("what has come back stays", || strays.iter().all(|name| member.get(&rig.path(name)).is_some()));
+        rig.hub.holds("what has come back stays", || strays.iter().all(|name| member.get(&rig.path(name)).is_some()));
         strays.iter().for_each(|name| rig.create_named(name));
         rig.converges(&rig.faulty, PATIENCE).unwrap();
         strays.iter().for_each(|name| rig.delete(name));
