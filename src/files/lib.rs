@@ -3,22 +3,24 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
 /// The mode of a file that only its owner can read.
 pub const PRIVATE: u32 = 0o600;
+const DRAFT: &str = ".part";
 
-/// See [`text`](flotilla_api::codec::text).
+/// For PEM files, in which a damaged character outside the blocks does no harm. A byte order mark is obeyed and dropped.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let invalid = |error| io::Error::new(io::ErrorKind::InvalidData, error);
-    Ok(flotilla_api::codec::text(&fs::read(path)?).map_err(invalid)?.into_owned())
+    Ok(encoding_rs::UTF_8.decode(&fs::read(path)?).0.into_owned())
 }
 
-/// `fill` writes a draft beside `path`, which is removed if anything fails. The mode holds whatever the umask.
+/// `fill` writes a draft beside `path`, which is removed if anything fails.
 pub fn replace<E: From<io::Error>>(path: &Path, mode: u32, fill: impl FnOnce(&File) -> Result<(), E>) -> Result<(), E> {
-    let directory = path::absolute(path)?.with_file_name("");
-    let draft = tempfile::Builder::new().suffix(".part").tempfile_in(&directory)?;
-    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    let draft = tempfile::Builder::new().prefix(&draft_prefix(path)).suffix(DRAFT).tempfile_in(directory_of(path)?)?;
+    // It is private already, and some filesystems refuse any change of mode.
+    if mode != PRIVATE {
+        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    }
     fill(draft.as_file())?;
     draft.as_file().sync_all()?;
     draft.persist(path).map_err(io::Error::from)?;
@@ -27,7 +29,26 @@ pub fn replace<E: From<io::Error>>(path: &Path, mode: u32, fill: impl FnOnce(&Fi
 
 /// Makes it durable that `path` has been made or renamed.
 pub fn sync_entry(path: &Path) -> io::Result<()> {
-    File::open(path::absolute(path)?.with_file_name(""))?.sync_all()
+    File::open(directory_of(path)?)?.sync_all()
+}
+
+/// Removes what crashes have left of attempts to replace `path`. The caller must be its only writer.
+pub fn remove_drafts(path: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(directory_of(path)?)? {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(|it| it.starts_with(&draft_prefix(path)) && it.ends_with(DRAFT)) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn draft_prefix(path: &Path) -> String {
+    format!(".{}.", path.file_name().unwrap_or_default().display())
+}
+
+fn directory_of(path: &Path) -> io::Result<PathBuf> {
+    Ok(path::absolute(path)?.with_file_name(""))
 }
 
 #[cfg(test)]
@@ -42,6 +63,8 @@ mod tests {
         let path = directory.path().join("key");
         replace(&path, 0o640, |mut file| file.write_all("\u{feff}old".as_bytes())).unwrap();
         replace(&path, PRIVATE, |mut file| file.write_all(b"half").and(Err(io::Error::other("full")))).unwrap_err();
+        fs::write(directory.path().join(".key.crashed.part"), "").unwrap();
+        remove_drafts(&path).unwrap();
         assert_eq!(read_text(&path).unwrap(), "old");
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
         assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);

@@ -47,6 +47,7 @@ pub fn put(path: &Path, content: &[u8], mode: u32) -> Result<bool> {
     let write = || {
         if is_changed {
             make_directory(path.parent().unwrap_or(path), mode)?;
+            flotilla_files::remove_drafts(path)?;
             flotilla_files::replace(path, mode, |mut file| file.write_all(content))?;
         }
         fs::set_permissions(path, Permissions::from_mode(mode))

@@ -1,7 +1,5 @@
 //! What a Work says of its copy in one cluster.
 
-use std::collections::BTreeMap;
-
 use flotilla_api::condition;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
@@ -47,8 +45,6 @@ pub struct MemberCopy {
     pub prune: Option<Fate>,
     pub is_used_by_released: bool,
     pub is_preserved: bool,
-    /// See [`binding_id`].
-    pub binding_id: Option<String>,
 }
 
 impl Role {
@@ -92,7 +88,6 @@ impl MemberCopy {
             prune: mark(PRUNE).and_then(named),
             is_used_by_released: mark(USED_BY_RELEASED).is_some(),
             is_preserved: work.spec.preserve_resources_on_deletion == Some(true),
-            binding_id: binding_id(&work.metadata.labels).map(String::from),
         }
     }
 
@@ -108,11 +103,6 @@ impl MemberCopy {
     pub fn is_living(&self) -> bool {
         self.ending.is_none()
     }
-}
-
-/// What tells a binding, and its Works, from an earlier one of the same name.
-pub(crate) fn binding_id(labels: &BTreeMap<String, String>) -> Option<&str> {
-    labels.iter().find(|(key, _)| key.ends_with("resourcebinding.karmada.io/permanent-id")).map(|(_, id)| id.as_str())
 }
 
 /// The volume that holds a copy's data, in words. `beside` finds a Work of the same cluster by its name.

@@ -11,7 +11,6 @@ use flotilla_api::time;
 use flotilla_scheduler::why_skipped;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::copy::binding_id;
 use crate::handover::{Handover, Successors};
 use crate::moves::Memo;
 use crate::usage::Cause;
@@ -94,10 +93,7 @@ pub fn bars_starts(binding: &ResourceBinding, copies: &BTreeMap<String, MemberCo
     let is_in_the_way = |(cluster, copy): (&String, &MemberCopy)| {
         let goes_first = match (spec.task_of(cluster), copy.ending) {
             // To delete its task is to say that it no longer runs. One that never had a task is waited for.
-            (None, Some(fate)) => {
-                let is_inherited = copy.binding_id.as_deref() != binding_id(&binding.metadata.labels);
-                fate == Fate::DeleteAndAwait && (copy.ended_for == Some(Reason::Unplaced) || is_inherited)
-            }
+            (None, Some(fate)) => fate == Fate::DeleteAndAwait && copy.ended_for == Some(Reason::Unplaced),
             (task, _) => goes_first(spec, task, copy, config),
         };
         goes_first && !wanted.contains(cluster.as_str())

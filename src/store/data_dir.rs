@@ -92,7 +92,9 @@ impl DataDir {
     /// Like `write`, with content from `fill`.
     pub fn create(&self, name: &str, fill: impl FnOnce(&File) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let path = self.file(name);
-        flotilla_files::replace(&path, flotilla_files::PRIVATE, fill)
+        flotilla_files::remove_drafts(&path)
+            .map_err(Into::into)
+            .and_then(|()| flotilla_files::replace(&path, flotilla_files::PRIVATE, fill))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 }

@@ -47,14 +47,12 @@ fn the_built_in_estimator_sees_nodes_and_counts_a_burst() {
     hub.create(&all);
 
     // Each member has two nodes of 16 CPUs: three pods of 10 by its summary, two in truth.
-    let mut placed = Vec::new();
-    for name in ["one", "two", "three"] {
+    for (name, placed) in [("one", "cluster-1=2"), ("two", "cluster-2=2"), ("three", "")] {
         hub.create(&deployment(&namespace, name, 2, "10"));
         let condition = eventually("it is decided", || scheduled(&hub, &namespace, name));
         assert!(condition["message"].as_str().unwrap().contains("node by node"), "{condition}");
-        placed.push(shares(&hub, &namespace, name));
+        assert_eq!(shares(&hub, &namespace, name), placed, "{name}: {condition}");
     }
-    assert_eq!(placed, ["cluster-1=2", "cluster-2=2", ""]);
     let explained = hub.flotilla(&["explain", "deploy/three", "-n", &namespace]).ok();
     assert!(explained.contains("Not placed. The clusters have room for 0 of 2 replicas"), "{explained}");
     eventually("the template has an event", || {

@@ -69,8 +69,7 @@ impl Planner<'_> {
     fn scale_in_place(&self, clusters: &mut [TargetCluster]) {
         let spec = &self.facts.binding.spec;
         let mut missing = i64::from(spec.replicas) - clusters.iter().map(|it| i64::from(it.replicas)).sum::<i64>();
-        let is_whole = missing == 0 || clusters.iter().all(|target| target.replicas == spec.replicas);
-        if is_whole || spec.graceful_eviction_tasks.iter().any(|task| task.reason == LEFT_RUNNING) {
+        if spec.graceful_eviction_tasks.iter().any(|task| task.reason == LEFT_RUNNING) {
             return;
         }
         if spec.placement.as_ref().is_some_and(|placement| placement.strategy() == Strategy::Duplicated) {

@@ -50,6 +50,13 @@ impl Planner<'_> {
                 tasks.push(task);
             }
         }
+        // A binding that is placed for the first time waits for what an earlier one of its name was removing.
+        if spec.clusters.is_empty() && !clusters.is_empty() && runs_alone(spec, self.facts.config) {
+            let others = self.facts.fleet.names().filter(|name| share(clusters, name).is_none());
+            for name in others.filter(|name| spec.task_of(name).is_none() && self.is_awaited(name)) {
+                tasks.push(self.task(&TargetCluster { name: name.into(), replicas: 0 }, RESCHEDULED));
+            }
+        }
         for task in &mut tasks {
             // The wish of the person who unjoins may have changed since it began.
             if task.is_direct() && self.would_run_twice(&task.from_cluster, true, is_stranded) {

@@ -474,6 +474,8 @@ fn a_workload_that_stays_with_its_volume_can_still_be_scaled() {
     for (from, to, sizes) in [
         (one_of(&["a"]), one_of(&["c"]), [(9, "a=9"), (0, "a=0"), (1, "a=1")]),
         (divided(&["a", "b"]), divided(&["c"]), [(9, "a=6 b=3"), (5, "a=5 b=0"), (1, "a=1 b=0")]),
+        (divided(&["a", "b"]), divided(&["c"]), [(3, "a=3 b=0"), (0, "a=0 b=0"), (2, "a=2 b=0")]),
+        (duplicated(&["a", "b"]), duplicated(&["c"]), [(12, "a=12 b=12"), (6, "a=6 b=6"), (1, "a=1 b=1")]),
     ] {
         let mut world = World::new(from, json!(null));
         world.volumes.push("a");
@@ -524,6 +526,8 @@ fn what_must_not_run_twice_is_awaited_through_an_undo_and_by_a_new_binding() {
     assert!(is_barred(&world));
     world.binding.spec.graceful_eviction_tasks.clear();
     assert!(!is_barred(&world), "a person has said that it no longer runs");
-    world.binding.metadata.labels.insert("resourcebinding.karmada.io/permanent-id".into(), "new".into());
+    world.binding = ResourceBinding { spec: world.binding.spec, ..ResourceBinding::default() };
+    world.binding.spec.clusters.clear();
+    assert_eq!(world.after(0), "b=6 (a)");
     assert!(is_barred(&world));
 }

@@ -22,7 +22,7 @@ use crate::brake::Brake;
 use crate::world::World;
 
 const CLUSTERS: [&str; 3] = ["a", "b", "c"];
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 600;
 const STEPS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

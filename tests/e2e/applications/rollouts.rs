@@ -54,8 +54,8 @@ fn a_later_stage_keeps_the_old_revision_through_drift_scaling_restarts_and_resch
     let mut s = Scene::new(Backend::Embedded);
     let [old, new] = ["conf-1", "conf-2"].map(|name| s.hub.create(&s.config_map(name)));
     let web = merged(s.deployment("web", 1), using(OLD, "conf-1"));
-    let policy = s.propagate(&[&web], merged(gated(), json!({"propagateDeps": true})));
     s.hub.create(&overriding(&s, "o", &web, "cluster-2", plaintext("add", "/spec/minReadySeconds", 0)));
+    let policy = s.propagate(&[&web], merged(gated(), json!({"propagateDeps": true})));
     images_become(&s, &web, [OLD, OLD]);
     s.hub.patch(&path_of(&web), &using(NEW, "conf-2"));
     reaches(&s, &web, |it| it["phase"] == "AwaitingApproval");

@@ -18,7 +18,8 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub fn start(api: Api, cluster: u8) -> Self {
-        let room = json!({"cpu": "16", "memory": "64Gi", "pods": "110"});
+        // The pods of all tests add up on the first node, and must not fill it.
+        let room = json!({"cpu": "16", "memory": "64Gi", "pods": "5000"});
         let status =
             json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
         for name in ["node-1", "node-2"] {

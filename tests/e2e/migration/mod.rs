@@ -164,7 +164,7 @@ fn nothing_is_written_while_any_copy_would_change() {
     let error = migrate(&scene, &["--to", "cluster-2", "--yes"]).err();
     for expected in [
         "Secret key: the template would change data.key in cluster-2",
-        "Deployment web: the template, with its overrides, would change spec.template.spec.containers[0].image in cluster-1",
+        "Deployment web: the template, with its overrides, would change spec.template.spec.containers[main].image in cluster-1",
         "ConfigMap claimed: the PropagationPolicy rival would claim it",
         "ConfigMap stale: the template that the hub has already would change data.a in cluster-1",
     ] {
@@ -187,7 +187,7 @@ fn an_export_becomes_clean_files_that_adopt_as_well() {
     let exported = source.kubectl(&["get", KINDS, "-n", ns, "-o", "yaml"]).ok();
 
     for (right, wrong, cause) in [
-        ("nginx:1.27", "nginx:1.26", "would change spec.template.spec.containers[0].image"),
+        ("nginx:1.27", "nginx:1.26", "would change spec.template.spec.containers[main].image"),
         ("kind: Ingress", "kind: Ingres", "is it misspelt?"),
         ("name: settings", "name: Settings", r#"ConfigMap "Settings" is invalid"#),
     ] {

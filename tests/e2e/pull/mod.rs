@@ -66,7 +66,7 @@ fn the_main_job_runs_through_the_manifests_agent_and_outlasts_the_hub() {
     s.members[0].patch(&path_of(&web), &json!({"spec": {"replicas": 1}}));
     s.replicas_become(&web, [Some(4), Some(2)]);
     agent.restart();
-    s.hub.holds("the copy stays", || s.members[0].get(&path_of(&web)).is_some());
+    crate::harness::lasts("the copy stays", || s.members[0].get(&path_of(&web)).is_some());
     s.hub.restart();
     s.hub.patch(&path_of(&web), &json!({"spec": {"replicas": 3}}));
     s.replicas_become(&web, [Some(2), Some(1)]);

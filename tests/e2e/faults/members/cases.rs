@@ -12,7 +12,7 @@ use super::rig::{Mode, Rig};
 use crate::faults::meddler::{After, Answer, Before, Call, OnEvent};
 use crate::faults::sized;
 use crate::harness::scene::namespace;
-use crate::harness::{Api, JSON, KubeApiserver, eventually_within};
+use crate::harness::{Api, JSON, KubeApiserver, eventually_within, lasts};
 
 impl Rig {
     /// Changes things while the fault lasts, and has the healthy member follow each time. The long run outlasts the
@@ -23,7 +23,8 @@ impl Rig {
             self.churn();
             self.converges(&self.healthy, PATIENCE).unwrap();
             eventually_within(PATIENCE, "the fault is felt", || self.faulty.meddler.mark() > mark);
-            self.hub.holds("no copy is lost", || self.lost_nothing(&self.faulty));
+            // The faulty member's agent cannot come to rest. That the healthy one has followed is the barrier.
+            lasts("no copy is lost", || self.lost_nothing(&self.faulty));
             if Instant::now() >= ends {
                 return;
             }
