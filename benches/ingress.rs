@@ -83,7 +83,7 @@ async fn describe(dir: &Path, cert: &str, key: &str) -> Result<()> {
 /// The hub listens a moment before it is ready.
 async fn connect(kubeconfig: &Path) -> Result<Client> {
     let attempt = async || {
-        let hub = Client::new(load_config(Some(kubeconfig), None).await?)?;
+        let hub = Client::new(load_config(Some(kubeconfig), None)?)?;
         hub.get("/api/v1/namespaces/default").await.map(|_| hub).context("the hub did not start")
     };
     for _ in 0..100 {

@@ -12,6 +12,16 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-
 subjects:
 - {kind: ServiceAccount, name: flotilla-agent, namespace: karmada-system}
 ---
+# GKE admits pods of this priority class only where a quota names it.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: flotilla-agent, namespace: karmada-system}
+spec:
+  hard: {pods: "1000"}
+  scopeSelector:
+    matchExpressions:
+    - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: flotilla-agent, namespace: karmada-system}

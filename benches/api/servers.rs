@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
-use flotilla_client::load_config;
 use kube::client::ConfigExt;
+use kube::config::Kubeconfig;
 use serde_json::json;
 
 use super::client::Client;
@@ -67,7 +67,7 @@ impl Server {
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        let config = load_config(Some(&self.dir.path().join("data/admin.kubeconfig")), None).await?;
+        let config = kube::Config::try_from(Kubeconfig::read_from(self.dir.path().join("data/admin.kubeconfig"))?)?;
         Client::connect(self.port, config.rustls_client_config()?, (self.kind == Kind::Kube).then_some(TOKEN)).await
     }
 

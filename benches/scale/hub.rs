@@ -39,7 +39,7 @@ impl Hub {
         let mut output = BufReader::new(process.0.stdout.take().context("the hub has no output")?);
         let said = tokio::task::spawn_blocking(move || output.read_line(&mut String::new())).await??;
         ensure!(said > 0, "the hub did not start");
-        let client = Client::new(load_config(Some(&dir.join("admin.kubeconfig")), None).await?)?;
+        let client = Client::new(load_config(Some(&dir.join("admin.kubeconfig")), None)?)?;
         client.get("/api/v1/namespaces/default").await?;
         Ok(Self { client, process, dir: dir.into() })
     }

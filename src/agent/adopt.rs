@@ -1,13 +1,15 @@
 //! Decides whether to adopt a live object, and takes over the fields of whoever deployed it before us.
 //!
 //! Server-side apply removes only what its own manager set. Without the takeover, a field that is later removed on the
-//! hub would live on in the member. Labels and annotations that the hub does not set stay with their owners.
+//! hub would live on in the member. Labels and annotations that the hub does not set stay with their owners, and
+//! so does all that was injected, such as a CA or a sidecar.
 
 use std::time::Duration;
 
+use flotilla_api::compare::covers;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::apply::{Outcome, Turn};
 use super::difference::{differences, summary};
@@ -44,18 +46,22 @@ impl<H: Hub> Agent<H> {
             live.text(&["kind"]),
             turn.address.name,
         );
-        outcome.refused(ApiError::new(409, "AlreadyExists", why), RECHECK_FOREIGN)
+        outcome.refused(why, RECHECK_FOREIGN)
     }
 }
 
-/// The `managedFields` that `live` should have before `desired` is applied, or `None` if nobody else deployed it.
-pub fn taken_over(live: &Value, desired: &Value) -> Option<Vec<Value>> {
+/// The `managedFields` that `live` should have before `desired` is applied, or `None` if there is nothing to take over.
+/// Unless it `is_adopted`, that is only what we have written whole.
+pub fn taken_over(live: &Value, desired: &Value, is_adopted: bool) -> Option<Vec<Value>> {
     let (mut kept, mut taken, mut changed) = (Vec::new(), json!({}), false);
     for entry in live.items(&["metadata", "managedFields"]) {
         let whole_object = entry["subresource"].is_null() && entry["apiVersion"] == desired["apiVersion"];
         if whole_object && entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" {
             json_patch::merge(&mut taken, &entry["fieldsV1"]);
-        } else if whole_object && overlaps(&entry["fieldsV1"], desired) {
+        } else if whole_object
+            && (is_adopted || entry["manager"] == FIELD_MANAGER)
+            && overlaps(&entry["fieldsV1"], desired)
+        {
             let (theirs, ours) = split(entry["fieldsV1"].clone(), desired);
             json_patch::merge(&mut taken, &ours);
             let mut entry = entry.clone();
@@ -73,14 +79,22 @@ pub fn taken_over(live: &Value, desired: &Value) -> Option<Vec<Value>> {
     changed.then_some(kept)
 }
 
-/// Whether a manager set something that `desired` sets too. That tells a deployer from the member's controllers.
-fn overlaps(fields: &Value, desired: &Value) -> bool {
-    let named = fields
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(key, below)| Some((desired.get(key.strip_prefix("f:")?)?, below)));
-    named.into_iter().any(|(value, below)| !value.is_object() || *below == json!({}) || overlaps(below, value))
+/// Whether a manager set something that `desired` sets too. That tells a deployer from an injector or a controller.
+pub fn overlaps(fields: &Value, desired: &Value) -> bool {
+    let Some(steps) = fields.as_object() else { return false };
+    steps.iter().any(|(step, below)| match step.split_once(':') {
+        Some(("f", name)) => desired.get(name).is_some_and(|value| *below == json!({}) || overlaps(below, value)),
+        Some(("v", item)) => serde_json::from_str(item).is_ok_and(|item| desired.items(&[]).contains(&item)),
+        Some(("k", key)) => {
+            // Whoever applies a part of an item must name its key, and does not deploy it by that.
+            let key: Map<_, _> = serde_json::from_str(key).unwrap_or_default();
+            let mut below = below.clone();
+            below.map_mut(&[]).retain(|step, _| step.strip_prefix("f:").is_none_or(|name| !key.contains_key(name)));
+            let is_it = |item: &&Value| key.iter().all(|(name, value)| covers(value, &item[name]));
+            desired.items(&[]).iter().find(is_it).is_some_and(|item| overlaps(&below, item))
+        }
+        _ => false,
+    })
 }
 
 /// A deployer's fields, as those that stay its own (or null) and those that become ours.
@@ -114,12 +128,29 @@ mod tests {
         );
         let live = json!({"metadata": {"managedFields": [deployer, controller]}});
         let desired = json!({"apiVersion": "v1", "metadata": {"labels": {"app": "web"}}, "spec": {"size": 1}});
-        let entries = taken_over(&live, &desired).unwrap();
+        let entries = taken_over(&live, &desired, true).unwrap();
         assert_eq!(entries[..2], [entry("kubectl", json!({"f:metadata": labels(json!({"f:local": {}}))})), controller]);
         assert_eq!(
             entries[2]["fieldsV1"],
             json!({"f:metadata": labels(json!({"f:app": {}})), "f:spec": {"f:size": {}, "f:old": {}}})
         );
-        assert_eq!(taken_over(&json!({"metadata": {"managedFields": entries}}), &desired), None);
+        assert_eq!(taken_over(&json!({"metadata": {"managedFields": entries}}), &desired, true), None);
+        assert_eq!(taken_over(&live, &desired, false), None);
+    }
+
+    #[test]
+    fn to_add_to_a_list_or_to_one_of_its_items_is_not_to_deploy() {
+        let desired = json!({"webhooks": [{"name": "a", "clientConfig": {"url": "u"}}], "finalizers": ["x"]});
+        let item = |name: &str, fields| json!({"f:webhooks": {format!(r#"k:{{"name":"{name}"}}"#): fields}});
+        for (fields, deploys) in [
+            (item("a", json!({"f:clientConfig": {"f:url": {}}})), true),
+            (item("a", json!({"f:clientConfig": {"f:caBundle": {}}})), false),
+            (item("a", json!({".": {}, "f:name": {}, "f:clientConfig": {"f:caBundle": {}}})), false),
+            (item("b", json!({".": {}, "f:name": {}, "f:clientConfig": {"f:url": {}}})), false),
+            (json!({"f:finalizers": {"v:\"y\"": {}}}), false),
+            (json!({"f:webhooks": {}}), true),
+        ] {
+            assert_eq!(overlaps(&fields, &desired), deploys, "{fields}");
+        }
     }
 }

@@ -5,8 +5,10 @@
 
 use std::time::Duration;
 
+use flotilla_api::defaults::written;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::{self, Json};
+use flotilla_api::karmada::cluster::ClusterStatus;
 use flotilla_api::karmada::policy::DriftPolicy;
 use flotilla_api::karmada::work::{APPLIED, Work};
 use flotilla_api::object::Object;
@@ -20,11 +22,13 @@ use super::adopt::RECHECK_FOREIGN;
 use super::copies::{Address, Known, News, Settled, Sighting};
 use super::difference::{differences, summary};
 use super::mark::{self, KEEP, Mark};
+use super::refusal::Refusal;
+use super::send::Sent;
+use super::stop::Stop;
 use super::update::{Action, Facts, Stance};
 use super::{Agent, Hub, drift, send};
 
-/// The same manifest will be just as invalid next time, unless the member itself changes.
-const RETRY_INVALID: Duration = Duration::from_secs(300);
+const RECHECK_MISSING: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
@@ -39,6 +43,8 @@ pub struct Turn<'a> {
 pub struct Outcome {
     pub seen: Seen,
     pub settled: Settled,
+    /// The member's, if the manifest was sent in this turn.
+    pub warnings: Option<Vec<String>>,
 }
 
 pub enum Seen {
@@ -49,11 +55,14 @@ pub enum Seen {
 
 impl<H: Hub> Agent<H> {
     /// `None` means that the Work will be woken when it can go on.
-    pub(super) async fn apply(&self, turn: Turn<'_>) -> Result<Option<Outcome>, ApiError> {
+    pub(super) async fn apply(&self, turn: Turn<'_>) -> Result<Option<Outcome>, Stop> {
         let Some(mut known) = self.copies.take(turn.address, &turn.object.key.name)? else { return Ok(None) };
         let terms = (turn.work.spec.drift_policy, turn.work.spec.adopt_if_identical);
         // What was left alone under other terms must be looked at again.
         known.settled.take_if(|settled| settled.terms != terms);
+        if let Some(refusal) = known.settled.as_mut().and_then(|settled| settled.refusal.as_mut()) {
+            self.copies.hopefuls.hasten(&turn.object.key.name, refusal);
+        }
         let mut outcome = self.converge(turn, known).await?;
         outcome.settled.terms = terms;
         // The agent that wrote it may have died before the member listed its kind.
@@ -75,12 +84,12 @@ impl<H: Hub> Agent<H> {
         }
     }
 
-    async fn converge(&self, turn: Turn<'_>, Known { news, settled }: Known) -> Result<Outcome, ApiError> {
+    async fn converge(&self, turn: Turn<'_>, Known { news, settled }: Known) -> Result<Outcome, Stop> {
         let suspended = turn.work.spec.suspend_dispatching == Some(true);
         let wanted = digest::of(&(turn.manifest, turn.overwrites()));
         let current = settled.as_ref().filter(|settled| {
             settled.manifest_digest == wanted
-                && settled.refusal.as_ref().is_none_or(|(_, retry)| Instant::now() < *retry)
+                && settled.refusal.as_ref().is_none_or(|refusal| Instant::now() < refusal.due)
         });
         let has_gone = matches!(news, Some(News::Gone(_)));
         // `last` is the copy as it was when it went.
@@ -94,15 +103,15 @@ impl<H: Hub> Agent<H> {
         let last = last.or_else(|| self.endings.recall(turn.object, turn.address));
         let has_gone = has_gone || last.is_some();
         if let Some(current) = current.filter(|current| live.is_none() && !has_gone && !current.uid.is_empty()) {
-            return Ok(Outcome { seen: Seen::NothingNew, settled: current.clone() });
+            return Ok(Outcome { seen: Seen::NothingNew, settled: current.clone(), warnings: None });
         }
         let first_try =
             condition::find(&turn.work.status.conditions, APPLIED).is_none() && settled.is_none() && !has_gone;
         if live.is_none() && first_try && !suspended {
             // Most new Works find their name free, so asking first would only cost a round trip.
-            match self.create(turn, &wanted).await {
+            match self.create(turn, &wanted, None).await {
                 Err(error) if error.is_conflict() => {}
-                outcome => return outcome,
+                outcome => return Ok(outcome?),
             }
         }
         if live.is_none() {
@@ -116,11 +125,11 @@ impl<H: Hub> Agent<H> {
             Some(live) => self.update(turn, &wanted, live, settled).await?,
             None if self.has_finished(turn, last.as_ref()).await? => {
                 let settled = Settled { has_ended: true, ..Settled::default() };
-                Outcome { seen: last.map_or(Seen::NothingNew, Seen::Copy), settled }
+                Outcome { seen: last.map_or(Seen::NothingNew, Seen::Copy), settled, warnings: None }
             }
             None if suspended => Outcome::unapplied(None),
             None if drift::leaves_missing(turn.work) => Outcome::left_missing(&wanted),
-            None => self.create(turn, &wanted).await?,
+            None => self.create(turn, &wanted, settled.refusal_of(&wanted)).await?,
         })
     }
 
@@ -138,20 +147,15 @@ impl<H: Hub> Agent<H> {
         Ok(last.is_some() && self.interpreter.may_have_finished(turn.manifest, last))
     }
 
-    async fn create(&self, turn: Turn<'_>, wanted: &str) -> Result<Outcome, ApiError> {
+    async fn create(&self, turn: Turn<'_>, wanted: &str, earlier: Option<&Refusal>) -> Result<Outcome, ApiError> {
         let mut desired = turn.manifest.clone();
         self.interpreter.prepare(&mut desired);
+        written::leave_to_member(&mut desired);
         Mark { revision: turn.object.revision, digest: wanted }.write(&mut desired, self.hub.id(), &turn.object.key);
-        self.conclude(wanted, send::send(&self.member, turn.address, desired, None).await, None)
+        self.conclude(wanted, send::send(&self.member, turn.address, desired, None, None).await, None, earlier)
     }
 
-    async fn update(
-        &self,
-        turn: Turn<'_>,
-        wanted: &str,
-        mut live: Value,
-        settled: Settled,
-    ) -> Result<Outcome, ApiError> {
+    async fn update(&self, turn: Turn<'_>, wanted: &str, mut live: Value, settled: Settled) -> Result<Outcome, Stop> {
         let (hub, work) = (self.hub.id(), &turn.object.key);
         let (revision, policy) = (turn.object.revision, turn.work.spec.drift_policy);
         let mark = self.mark_on(&live, turn.object);
@@ -161,11 +165,10 @@ impl<H: Hub> Agent<H> {
             return Ok(self.stand_aside(turn, wanted, &live, &why));
         }
         let mark = match facts.stance() {
-            Stance::Fenced => return Err(ApiError::conflict(work, "the member holds a later revision of it")),
+            Stance::Fenced => return Err(Stop::Behind),
             Stance::AwaitDeletion => {
                 self.queue.add_after(work.name.clone(), RECHECK_FOREIGN);
-                let why =
-                    ApiError::unavailable("the member's copy is being deleted; it is made again once it has gone");
+                let why = "the member's copy is being deleted; it is made again once it has gone";
                 return Ok(Outcome::new(wanted, Some(live).filter(|_| is_ours)).refused(why, Duration::ZERO));
             }
             Stance::OnlyMark(mark) => {
@@ -178,6 +181,7 @@ impl<H: Hub> Agent<H> {
         };
         let mut desired = turn.manifest.clone();
         self.interpreter.retain(&mut desired, &live).await?;
+        written::leave_to_member(&mut desired);
         mark.write(&mut desired, hub, work);
         desired.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
 
@@ -190,7 +194,7 @@ impl<H: Hub> Agent<H> {
                 self.queue.add_after(work.name.clone(), pause);
                 // Without a version or a body, so that the next turn looks again and mends.
                 let unsettled = Settled { mended: settled.mended, uid: settled.uid, ..Settled::default() };
-                Ok(Outcome { seen: Seen::Copy(live), settled: unsettled })
+                Ok(Outcome { seen: Seen::Copy(live), settled: unsettled, warnings: None })
             }
             Action::Send { take_over, streak } => {
                 if let Some(entries) = take_over {
@@ -198,8 +202,10 @@ impl<H: Hub> Agent<H> {
                     patch.set(&["metadata", "managedFields"], entries);
                     live = self.member.patch(&turn.address.path(), MERGE_PATCH, &patch).await?;
                 }
-                let sent = send::send(&self.member, turn.address, desired, Some(&live)).await;
-                let mut outcome = self.conclude(wanted, sent, Some(live).filter(|_| is_ours))?;
+                let earlier = settled.refusal_of(wanted);
+                let known = earlier.map(|refusal| refusal.why.as_str());
+                let sent = send::send(&self.member, turn.address, desired, Some(&live), known).await;
+                let mut outcome = self.conclude(wanted, sent, Some(live).filter(|_| is_ours), earlier)?;
                 outcome.settled.mended = streak.map(|streak| (streak, Instant::now()));
                 Ok(outcome)
             }
@@ -207,19 +213,32 @@ impl<H: Hub> Agent<H> {
     }
 
     /// `ours` is the copy as it stays if the member refuses.
-    fn conclude(&self, wanted: &str, sent: Result<Value, ApiError>, ours: Option<Value>) -> Result<Outcome, ApiError> {
+    fn conclude(
+        &self,
+        wanted: &str,
+        sent: Result<Sent, ApiError>,
+        ours: Option<Value>,
+        earlier: Option<&Refusal>,
+    ) -> Result<Outcome, ApiError> {
         match sent {
-            Ok(live) => {
+            Ok((live, warnings)) => {
                 if live["kind"] == "CustomResourceDefinition" {
                     self.expect_new_api();
                 }
-                Ok(Outcome::new(wanted, Some(live)))
+                Ok(Outcome { warnings: Some(warnings), ..Outcome::new(wanted, Some(live)) })
             }
-            Err(error) if matches!(error.code, 400 | 413 | 422) => {
-                Ok(Outcome::new(wanted, ours).refused(error, RETRY_INVALID))
+            Err(error) => {
+                let why = send::refusal(&error, || self.member_version()).ok_or(error)?;
+                let mut outcome = Outcome::new(wanted, ours);
+                outcome.settled.refusal = Some(Refusal::by_member(why, earlier, Instant::now()));
+                Ok(outcome)
             }
-            Err(error) => Err(error),
         }
+    }
+
+    fn member_version(&self) -> String {
+        let status = self.hub.cluster().and_then(|cluster| cluster.status::<ClusterStatus>().ok());
+        status.unwrap_or_default().kubernetes_version
     }
 }
 
@@ -249,7 +268,7 @@ impl Outcome {
             body_digest,
             ..Settled::default()
         };
-        Self { seen: ours.map_or(Seen::NoCopy, Seen::Copy), settled }
+        Self { seen: ours.map_or(Seen::NoCopy, Seen::Copy), settled, warnings: None }
     }
 
     fn unapplied(ours: Option<Value>) -> Self {
@@ -258,18 +277,22 @@ impl Outcome {
 
     fn left_missing(wanted: &str) -> Self {
         let why = "the copy was deleted in the member, and driftPolicy: Report does not make it again";
-        let mut outcome = Self::new(wanted, None).refused(ApiError::new(410, "Gone", why), RETRY_INVALID);
+        let mut outcome = Self::new(wanted, None).refused(why, RECHECK_MISSING);
         outcome.settled.drift = Some("the copy was deleted".into());
         outcome
     }
 
-    pub(super) fn refused(mut self, error: ApiError, retry: Duration) -> Self {
-        self.settled.refusal = Some((error, Instant::now() + retry));
+    pub(super) fn refused(mut self, why: impl Into<String>, pause: Duration) -> Self {
+        self.settled.refusal = Some(Refusal::lasting(why, pause));
         self
     }
 }
 
 impl Settled {
+    fn refusal_of(&self, wanted: &str) -> Option<&Refusal> {
+        self.refusal.as_ref().filter(|_| self.manifest_digest == wanted)
+    }
+
     /// Whether it is this version or an earlier one.
     fn knows(&self, seen: &Sighting) -> bool {
         self.uid == seen.uid && seen.version.is_some_and(|version| version <= self.version)

@@ -21,6 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::discovery::Api;
 use super::mark;
+use super::refusal::{Hopefuls, Refusal};
 
 /// A page is held whole until each of its copies has had its turn, and twice while it is read.
 const PAGE_SIZE: usize = 100;
@@ -29,6 +30,7 @@ pub struct Copies {
     member: Client,
     hub: Arc<str>,
     queue: Queue<Arc<str>>,
+    pub hopefuls: Arc<Hopefuls>,
     /// By the path of the collection.
     kinds: Mutex<HashMap<String, Arc<Mutex<Kind>>>>,
 }
@@ -68,8 +70,7 @@ pub struct Settled {
     pub version: u64,
     pub manifest_digest: String,
     pub body_digest: String,
-    /// Why the member will not take this manifest, and when to try again.
-    pub refusal: Option<(ApiError, Instant)>,
+    pub refusal: Option<Refusal>,
     /// How many times in a row it has drifted again at once, and when it was last mended.
     pub mended: Option<(u32, Instant)>,
     /// The Work's drift policy, and whether it adopted what is identical.
@@ -100,7 +101,7 @@ struct Slot {
 
 impl Copies {
     pub fn new(member: Client, hub: &str, queue: Queue<Arc<str>>) -> Self {
-        Self { member, hub: hub.into(), queue, kinds: Mutex::default() }
+        Self { member, hub: hub.into(), hopefuls: Hopefuls::new(queue.clone()).into(), queue, kinds: Mutex::default() }
     }
 
     /// Takes what is known of a copy. Until [`Self::settle`] puts it back, the next turn will ask the member.
@@ -139,8 +140,8 @@ impl Copies {
         let start = |path: &String| {
             let kind = Arc::new(Mutex::new(Kind { name: api.kind.clone(), ..Kind::default() }));
             let follow = self.member.follow(&format!("{path}?labelSelector={}%3Dtrue", client::escape(MANAGED_LABEL)));
-            let watching =
-                watch(follow.in_pages_of(PAGE_SIZE), Arc::downgrade(&kind), self.hub.clone(), self.queue.clone());
+            let wakes = (self.queue.clone(), self.hopefuls.clone());
+            let watching = watch(follow.in_pages_of(PAGE_SIZE), Arc::downgrade(&kind), self.hub.clone(), wakes);
             kind.lock().watch = Some(AbortOnDropHandle::new(tokio::spawn(watching)));
             kind
         };
@@ -169,11 +170,17 @@ impl Copies {
     }
 }
 
-async fn watch(mut follow: client::Follow, kind: Weak<Mutex<Kind>>, hub: Arc<str>, queue: Queue<Arc<str>>) {
+async fn watch(
+    mut follow: client::Follow,
+    kind: Weak<Mutex<Kind>>,
+    hub: Arc<str>,
+    (queue, hopefuls): (Queue<Arc<str>>, Arc<Hopefuls>),
+) {
     loop {
         let event = follow.next().await;
         let Some(kind) = kind.upgrade() else { return };
         let woken = kind.lock().notice(event, &hub);
+        hopefuls.notice_change();
         woken.into_iter().for_each(|work| queue.add(work));
     }
 }

@@ -1,10 +1,11 @@
 //! How a copy differs from its manifest, field by field. A Secret's values never leave this module.
 //!
-//! A field that only the copy has counts if its `managedFields` say that someone set it. What the member's API server
-//! filled in does not, nor do labels and annotations that the manifest lacks.
+//! A field that only the copy has counts if its `managedFields` say that a deployer or a person set it. What the
+//! member's API server filled in does not, nor what was injected, nor labels and annotations that the manifest lacks.
 
 pub use flotilla_api::compare::Difference;
 use flotilla_api::compare::{Owners, compare};
+use flotilla_api::defaults::written;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::schema;
@@ -12,6 +13,7 @@ use flotilla_api::well_known::without_control_plane_marks;
 use flotilla_interpreter::Interpreter;
 use serde_json::{Map, Value};
 
+use super::adopt::overlaps;
 use super::mark::FIELD_MANAGER;
 
 const HIDDEN: &str = "(hidden)";
@@ -36,9 +38,16 @@ pub async fn differences(
         interpreter.strip(side);
         side.unset(&["status"]);
     }
+    let mut sent = desired.clone();
+    written::leave_to_member(&mut sent);
     let (mut theirs, mut ours) = (Value::Null, Value::Null);
     for entry in live.items(&["metadata", "managedFields"]).iter().filter(|entry| entry["fieldsV1"].is_object()) {
-        json_patch::merge(if entry["manager"] == FIELD_MANAGER { &mut ours } else { &mut theirs }, &entry["fieldsV1"]);
+        let (manager, fields) = (entry.text(&["manager"]), &entry["fieldsV1"]);
+        if manager == FIELD_MANAGER {
+            json_patch::merge(&mut ours, fields);
+        } else if manager.starts_with("kubectl") || overlaps(fields, &sent) {
+            json_patch::merge(&mut theirs, fields);
+        }
     }
     for fields in [&mut theirs, &mut ours] {
         fields.unset(&["f:metadata"]);
@@ -47,7 +56,12 @@ pub async fn differences(
             *fields = Value::Null;
         }
     }
-    let mut all = compare(&without_control_plane_marks(desired), &found, Owners { theirs: &theirs, ours: &ours });
+    let [mut all, from_sent] = [desired, sent]
+        .map(|hub| compare(&without_control_plane_marks(hub), &found, Owners { theirs: &theirs, ours: &ours }));
+    // A default that was not sent differs only if one of those managers has set it otherwise.
+    all.retain(|one| {
+        from_sent.iter().any(|other| other.path.starts_with(&one.path) || one.path.starts_with(&other.path))
+    });
     if manifest["kind"] == "Secret" {
         let values = all.iter_mut().flat_map(|one| [&mut one.hub, &mut one.member]);
         values.filter(|value| !value.is_null()).for_each(|value| *value = HIDDEN.into());

@@ -12,7 +12,9 @@ use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, Request, StatusCode};
 use serde_json::Value;
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+/// Kubernetes 1.27 to 1.29 have the same document as `v2beta1`.
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 /// For one version, since an aggregated server that is down must not hold up the check.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(2);
 const ROOTS: [&str; 2] = ["/api", "/apis"];
@@ -169,7 +171,7 @@ impl Root {
         root
     }
 
-    /// Before Kubernetes 1.30, each version must be asked for by itself.
+    /// Where a gateway or a setting hides that document, each version must be asked for by itself.
     async fn from_lists(member: &Client, path: &str, index: &Value) -> Result<Self, ApiError> {
         let core = index.items(&["versions"]).iter().filter_map(Value::as_str);
         let grouped = index.items(&["groups"]).iter().flat_map(|group| group.items(&["versions"]));

@@ -133,6 +133,7 @@ impl<H: Hub> Agent<H> {
             let apis = Arc::new(apis);
             *self.apis.write() = apis.clone();
             self.copies.keep_only(|path| apis.may_serve(path));
+            self.copies.hopefuls.notice_change();
         }
         Ok(())
     }

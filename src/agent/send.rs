@@ -1,7 +1,7 @@
 //! Writes one copy to the member: with server-side apply, or whole where the member cannot apply it.
 //!
 //! Kubernetes stores a list with a repeated key, such as an environment variable that is set twice, but refuses to
-//! merge one. Both ways are conditional: on the version of `live`, or on there being no object.
+//! merge one. And a merge with someone's edit may be invalid. Both ways are conditional: on the version of `live`, or on there being no object.
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
@@ -11,35 +11,76 @@ use serde_json::Value;
 
 use super::copies::Address;
 use super::mark::{self, FIELD_MANAGER};
+use super::repair;
 
 const CANNOT_MERGE: &str = "duplicate entries for key";
+/// Kubernetes answers an apply that has a field which it does not know with this, and a 500.
+const UNKNOWN_FIELD: &str = "field not declared in schema";
+const MOST_REPAIRS: usize = 12;
 
+/// The copy, and the member's warnings about it.
+pub type Sent = (Value, Vec<String>);
+
+/// `known` is why the member refused this manifest before.
 pub async fn send(
     member: &Client,
     address: &Address,
     mut desired: Value,
     live: Option<&Value>,
-) -> Result<Value, ApiError> {
+    known: Option<&str>,
+) -> Result<Sent, ApiError> {
     match live {
         Some(live) => json_patch::merge(&mut desired["metadata"], &mark::preconditions(live)),
         // A create ignores the version, and no object that exists has this one: the apply creates, or it conflicts.
         None => desired.set(&["metadata", "resourceVersion"], "1"),
     }
     let path = format!("{}?fieldManager={FIELD_MANAGER}", address.path());
-    match member.patch(&format!("{path}&force=true"), APPLY_PATCH, &desired).await {
-        Err(error) if error.message.contains(CANNOT_MERGE) => {}
-        outcome => return outcome,
-    }
-    let Some(live) = live else {
-        desired.unset(&["metadata", "resourceVersion"]);
-        let collection = client::collection_path(&address.api.api_version, &address.api.plural, &address.namespace);
-        return member.create(&format!("{collection}?fieldManager={FIELD_MANAGER}"), &desired).await;
+    let forced = format!("{path}&force=true");
+    let error = match member.call_with_warnings(Method::PATCH, &forced, APPLY_PATCH, Some(&desired)).await {
+        Ok(sent) => return Ok(sent),
+        Err(error) => error,
     };
-    // The member's own labels, annotations and finalizers stay.
-    let mut metadata = live["metadata"].clone();
-    json_patch::merge(&mut metadata, &desired["metadata"]);
-    desired.set(&["metadata"], metadata);
-    member.call(Method::PUT, &path, JSON, Some(&desired)).await
+    match (live, error.message.contains(CANNOT_MERGE)) {
+        (None, true) => {
+            desired.unset(&["metadata", "resourceVersion"]);
+            let collection = client::collection_path(&address.api.api_version, &address.api.plural, &address.namespace);
+            let path = format!("{collection}?fieldManager={FIELD_MANAGER}");
+            member.call_with_warnings(Method::POST, &path, JSON, Some(&desired)).await
+        }
+        (Some(live), true) => {
+            // The member's own labels, annotations and finalizers stay.
+            let mut metadata = live["metadata"].clone();
+            json_patch::merge(&mut metadata, &desired["metadata"]);
+            desired.set(&["metadata"], metadata);
+            member.call_with_warnings(Method::PUT, &path, JSON, Some(&desired)).await
+        }
+        (Some(live), false) if !repair::faults(&error).is_empty() && known != Some(&error.message) => {
+            send_repaired(member, &path, &desired, live).await?.ok_or(error)
+        }
+        _ => Err(error),
+    }
+}
+
+/// What to tell the user, if the member will not take this manifest as things stand.
+pub fn refusal(error: &ApiError, member_version: impl FnOnce() -> String) -> Option<String> {
+    if error.message.contains(UNKNOWN_FIELD) {
+        let advice = "remove the field for this cluster with an override, or upgrade the member or its CRD";
+        return Some(format!("{error}. The member runs Kubernetes {}: {advice}", member_version()));
+    }
+    matches!(error.code, 400 | 413 | 422).then(|| error.message.clone())
+}
+
+/// `None` if the fault is the manifest's own. Then nothing has changed.
+async fn send_repaired(member: &Client, path: &str, desired: &Value, live: &Value) -> Result<Option<Sent>, ApiError> {
+    let mut object = repair::merged(live, desired);
+    for _ in 0..MOST_REPAIRS {
+        match member.call_with_warnings(Method::PUT, path, JSON, Some(&object)).await {
+            Err(error) if error.code != 422 => return Err(error),
+            Err(error) if repair::faults(&error).iter().any(|fault| repair::shed(&mut object, desired, fault)) => {}
+            outcome => return Ok(outcome.ok()),
+        }
+    }
+    Ok(None)
 }
 
 /// Whether we have written `live` whole. An apply removes those fields only after it has taken them over.

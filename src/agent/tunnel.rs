@@ -9,16 +9,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flotilla_api::error::ApiError;
-use flotilla_client::{self as client, Client, Identity, relay, tunnel};
+use flotilla_client::{self as client, Body, Client, Config, Identity, relay, tunnel};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Empty, Full};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::Body;
 use tokio::time::{Instant, sleep};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -30,13 +29,11 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub async fn run(
     cluster: &str,
     hub: &Client,
-    mut member: kube::Config,
+    mut member: Config,
     identity: Arc<Identity>,
 ) -> Result<Infallible, ApiError> {
     // These would be added to the caller's identity.
-    let auth = &mut member.auth_info;
-    (auth.impersonate, auth.impersonate_uid) = (None, None);
-    (auth.impersonate_groups, auth.impersonate_user_extra) = (None, None);
+    member.impersonation.clear();
     let member = Client::for_member(member, &Default::default(), identity)?;
 
     let path = format!("{}/tunnel", client::object_path("cluster.karmada.io/v1alpha1", "clusters", "", cluster));
@@ -100,7 +97,8 @@ async fn forward(member: Client, mut request: Request<Incoming>) -> hyper::Resul
 
 fn unanswered(mut error: ApiError) -> Response<Body> {
     error.message = format!("the agent cannot reach its cluster's API server: {}", error.message);
-    let mut reply = Response::new(Body::from(error.to_status().to_string().into_bytes()));
+    let body = Full::<Bytes>::from(error.to_status().to_string()).map_err(|never| match never {});
+    let mut reply = Response::new(body.boxed_unsync());
     *reply.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(client::JSON));
     reply

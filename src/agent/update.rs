@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use flotilla_api::compare::covers;
-use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::DriftPolicy;
@@ -13,6 +12,7 @@ use tokio::time::Instant;
 
 use super::copies::Settled;
 use super::mark::{KEEP, Mark};
+use super::refusal::Refusal;
 use super::{adopt, drift, send};
 
 /// Drift that comes back within this time is someone fighting us, and is mended ever more slowly.
@@ -43,7 +43,7 @@ pub enum Stance<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// It is as it should be, or the member would only refuse it again.
-    Rest { refusal: Option<(ApiError, Instant)> },
+    Rest { refusal: Option<Refusal> },
     /// It is being fought over.
     Pause(Duration),
     Send {
@@ -85,7 +85,7 @@ impl<'a> Facts<'a> {
             true => settled.body_digest == drift::body_digest(live) && covers(&live["metadata"], &desired["metadata"]),
             false => drift::covers_as_stored(live, desired),
         };
-        let refusal = settled.refusal.clone().filter(|(_, retry)| self.was_seen() && now < *retry);
+        let refusal = settled.refusal.clone().filter(|refusal| self.was_seen() && now < refusal.due);
         if refusal.is_some() || self.is_in_step() && is_intact() {
             return Action::Rest { refusal };
         }
@@ -95,8 +95,9 @@ impl<'a> Facts<'a> {
         if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
             return Action::Pause(pause);
         }
-        let has_other_owners = self.mark.is_none() || send::was_written_whole(live);
-        let take_over = has_other_owners.then(|| adopt::taken_over(live, desired)).flatten();
+        let is_adopted = self.mark.is_none();
+        let has_other_owners = is_adopted || send::was_written_whole(live);
+        let take_over = has_other_owners.then(|| adopt::taken_over(live, desired, is_adopted)).flatten();
         Action::Send { take_over, streak: self.is_in_step().then_some(streak) }
     }
 
@@ -180,7 +181,11 @@ mod tests {
         let (now, desired) = (Instant::now() + CALM, copy(1));
         let send = |streak| Action::Send { take_over: None, streak };
         let mended = |streak, ago| Settled { mended: Some((streak, now - Duration::from_millis(ago))), ..seen() };
-        let refusal = |retry| Some((ApiError::bad_request("no"), retry));
+        let refusal = |due| {
+            let mut refusal = Refusal::by_member("no".into(), None, now);
+            refusal.due = due;
+            Some(refusal)
+        };
         for (size, digest, settled, action) in [
             (1, "new", Settled::default(), Action::Rest { refusal: None }),
             (1, "new", seen(), Action::Rest { refusal: None }),

@@ -6,14 +6,18 @@ use std::time::Duration;
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::work::{APPLIED, ENDED, Health, ManifestStatus, ResourceIdentifier, Work, WorkStatus};
+use flotilla_api::karmada::work::{
+    APPLIED, ENDED, Health, ManifestStatus, ResourceIdentifier, WARNED, Work, WorkStatus,
+};
 use flotilla_api::resource::group_and_version;
 use flotilla_api::time;
 use flotilla_client as client;
+use flotilla_queue::Next;
 use serde_json::Value;
 
 use super::apply::{Outcome, Seen, Turn};
 use super::copies::Address;
+use super::stop::Stop;
 use super::{Agent, Hub, drift, exports};
 
 const DISPATCHING: &str = "Dispatching";
@@ -21,36 +25,40 @@ const DISPATCHING: &str = "Dispatching";
 const PATIENCE: Duration = Duration::from_secs(3);
 
 impl<H: Hub> Agent<H> {
-    pub(super) async fn reconcile(&self, name: Arc<str>) -> Result<(), ApiError> {
+    pub(super) async fn reconcile(&self, name: Arc<str>) -> Result<Next, ApiError> {
         self.ready.subscribe().wait_for(|ready| *ready).await.ok();
         let Some(object) = self.hub.work(&name) else {
             self.exports.forget(&name);
-            return Ok(());
+            return Ok(Next::Done);
         };
         let work: Work = object.parse().map_err(ApiError::internal)?;
         let outcome = match (exports::asked_for(&object), object.is_deleting()) {
             (None, false) => self.deliver(&object, &work).await,
             (None, true) => self.withdraw(&object, &work).await,
-            (Some(service), false) => self.collect(&object, &work, service).await,
+            (Some(service), false) => self.collect(&object, &work, service).await.map_err(Stop::Failed),
             (Some(_), true) => {
                 self.exports.forget(&name);
-                self.hub.release_work(&object).await
+                self.hub.release_work(&object).await.map_err(Stop::Failed)
             }
         };
-        if outcome.as_ref().is_err_and(is_outage) {
-            // The check closes the gate until the member is back, and this Work then goes first.
-            self.check_soon.notify_one();
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            self.queue.add(name);
-            return Ok(());
+        match outcome {
+            Ok(()) => Ok(Next::Done),
+            Err(Stop::Behind) => Ok(Next::Wait("the member holds a later revision of it".into())),
+            Err(Stop::Failed(error)) if is_outage(&error) => {
+                // The check closes the gate until the member is back, and this Work then goes first.
+                self.check_soon.notify_one();
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                self.queue.add(name);
+                Ok(Next::Done)
+            }
+            Err(Stop::Failed(error)) => Err(error),
         }
-        outcome
     }
 
-    async fn deliver(&self, object: &Arc<flotilla_api::object::Object>, work: &Work) -> Result<(), ApiError> {
+    async fn deliver(&self, object: &Arc<flotilla_api::object::Object>, work: &Work) -> Result<(), Stop> {
         let (mut status, mut refusal, mut failure, mut settled) = (work.status.clone(), None, None, Vec::new());
         status.manifest_statuses.retain(|one| (one.identifier.ordinal as usize) < work.spec.workload.manifests.len());
-        let mut unread = None;
+        let (mut unread, mut warnings) = (None, None::<Vec<String>>);
         for (ordinal, manifest) in work.spec.workload.manifests.iter().enumerate() {
             let reported = work.status.manifest_statuses.iter().find(|one| one.identifier.ordinal == ordinal as i64);
             let applied = async {
@@ -72,19 +80,29 @@ impl<H: Hub> Agent<H> {
             };
             match applied.await {
                 Ok(Some((address, outcome))) => {
-                    if let Some((error, retry)) = &outcome.settled.refusal {
-                        refusal.get_or_insert_with(|| error.clone());
-                        let wait = retry.checked_duration_since(tokio::time::Instant::now());
-                        wait.into_iter().for_each(|wait| self.queue.add_after(object.key.name.clone(), wait));
+                    if let Some(refused) = &outcome.settled.refusal {
+                        refusal.get_or_insert_with(|| refused.why.clone());
+                        self.copies.hopefuls.add(&object.key.name, refused);
+                    }
+                    if let Some(new) = outcome.warnings {
+                        warnings.get_or_insert_default().extend(new);
                     }
                     settled.push((address, outcome.settled));
                 }
                 Ok(None) => return Ok(()),
-                Err(error) if is_passing(&error, work) => return Err(error),
-                Err(error) => failure = failure.or(Some(error)),
+                Err(Stop::Failed(error)) if !is_passing(&error, work) => failure = failure.or(Some(error)),
+                Err(stop) => return Err(stop),
             }
         }
-        set_conditions(&mut status, work, refusal.as_ref().or(failure.as_ref()));
+        set_conditions(&mut status, work, refusal.as_deref().or(failure.as_ref().map(|error| error.message.as_str())));
+        match warnings.map(|all| all.join("; ")) {
+            Some(text) if text.is_empty() => status.conditions.retain(|condition| condition.kind != WARNED),
+            Some(text) => drop(condition::set(
+                &mut status.conditions,
+                Condition::new(WARNED, true, "MemberWarning", brief(&text)),
+            )),
+            None => {}
+        }
         if settled.iter().any(|(_, settled)| settled.has_ended) {
             let message = "The copy has run its course and is gone. It is not made again.";
             condition::set(&mut status.conditions, Condition::new(ENDED, true, "ClearedAway", message));
@@ -101,7 +119,7 @@ impl<H: Hub> Agent<H> {
         if failure.is_none() && unread.is_none() {
             self.endings.forget(object);
         }
-        failure.or(unread).map_or(Ok(()), Err)
+        failure.or(unread).map_or(Ok(()), |error| Err(error.into()))
     }
 
     fn address(&self, manifest: &Value) -> Result<Address, ApiError> {
@@ -177,11 +195,15 @@ fn is_outage(error: &ApiError) -> bool {
     client::is_unreachable(error) || client::is_replaced(error)
 }
 
-pub(super) fn not_applied(error: &ApiError) -> Condition {
-    Condition::new(APPLIED, false, "AppliedFailed", &error.message[..error.message.floor_char_boundary(2048)])
+pub(super) fn not_applied(why: &str) -> Condition {
+    Condition::new(APPLIED, false, "AppliedFailed", brief(why))
 }
 
-fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&ApiError>) {
+fn brief(text: &str) -> &str {
+    &text[..text.floor_char_boundary(2048)]
+}
+
+fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&str>) {
     if work.spec.suspend_dispatching == Some(true) {
         let message = "Work dispatching is in a suspended state.";
         condition::set(&mut status.conditions, Condition::new(DISPATCHING, false, "SuspendDispatching", message));
@@ -193,7 +215,7 @@ fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&ApiErro
     }
     let applied = match problem {
         None => Condition::new(APPLIED, true, "AppliedSuccessful", "Manifest has been successfully applied"),
-        Some(error) => not_applied(error),
+        Some(why) => not_applied(why),
     };
     condition::set(
         &mut status.conditions,

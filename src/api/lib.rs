@@ -19,6 +19,7 @@ pub mod openapi;
 pub mod patch;
 pub mod quantity;
 pub mod references;
+pub mod replica;
 pub mod resource;
 pub mod schema;
 pub mod secret;

@@ -45,6 +45,15 @@ impl Quantity {
         self.scaled(UNIT)
     }
 
+    /// `None` if it has a fraction, or is beyond `i64`.
+    pub fn as_integer(self) -> Option<i64> {
+        i64::try_from(self.nanos / UNIT).ok().filter(|_| self.nanos % UNIT == 0)
+    }
+
+    pub fn as_float(self) -> f64 {
+        self.nanos as f64 / UNIT as f64
+    }
+
     pub fn is_negative(self) -> bool {
         self.nanos < 0
     }
@@ -158,6 +167,14 @@ impl std::ops::Add for Quantity {
     fn add(self, other: Self) -> Self {
         let notation = if self.nanos == 0 { other.notation } else { self.notation };
         Self { nanos: self.nanos.saturating_add(other.nanos), notation }
+    }
+}
+
+impl std::ops::Neg for Quantity {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self { nanos: self.nanos.saturating_neg(), ..self }
     }
 }
 

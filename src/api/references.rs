@@ -10,6 +10,8 @@ const CONFIG_MAP: &str = "ConfigMap";
 pub const SECRET: &str = "Secret";
 pub const ACCOUNT: &str = "ServiceAccount";
 pub const CLAIM: &str = "PersistentVolumeClaim";
+const DEVICES: &str = "ResourceClaim";
+const DEVICE_TEMPLATE: &str = "ResourceClaimTemplate";
 
 /// Every namespace of every member has its own of these.
 pub const ALWAYS_THERE: [(&str, &str); 2] = [(ACCOUNT, "default"), (CONFIG_MAP, "kube-root-ca.crt")];
@@ -25,6 +27,8 @@ const IN_POD: &[(&str, &[&str])] = &[
     (SECRET, &["volumes", "*", "*", "secretName"]),
     (SECRET, &["volumes", "*", "*", "secretRef", "name"]),
     (SECRET, &["volumes", "*", "csi", "nodePublishSecretRef", "name"]),
+    (DEVICES, &["resourceClaims", "*", "resourceClaimName"]),
+    (DEVICE_TEMPLATE, &["resourceClaims", "*", "resourceClaimTemplateName"]),
 ];
 const IN_CONTAINER: &[(&str, &[&str])] = &[
     (CONFIG_MAP, &["*", "envFrom", "*", "configMapRef", "name"]),
@@ -33,8 +37,13 @@ const IN_CONTAINER: &[(&str, &[&str])] = &[
     (SECRET, &["*", "env", "*", "valueFrom", "secretKeyRef", "name"]),
 ];
 
-/// Kinds of the core group, and names in the namespace of the object that has them.
+/// Kinds, and names in the namespace of the object that has them.
 pub type Names<'a> = BTreeSet<(&'static str, &'a str)>;
+
+/// Of a kind in [`Names`].
+pub fn api_version(kind: &str) -> &'static str {
+    if [DEVICES, DEVICE_TEMPLATE].contains(&kind) { "resource.k8s.io/v1" } else { "v1" }
+}
 
 /// The `metadata` and `spec` of an object's pods, if it has them where Kubernetes' own kinds do.
 pub fn pod_template(object: &Value) -> Option<&Value> {

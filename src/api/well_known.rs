@@ -82,6 +82,9 @@ pub fn without_control_plane_marks(mut object: Value) -> Value {
     object
 }
 
+/// The label that, when `true`, leaves a copy's replica count to its member.
+pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+
 /// On every copy in a member, so that the agent watches those and nothing else.
 pub const MANAGED_LABEL: &str = "karmada.io/managed";
 /// On every copy: the Work that it comes from.

@@ -39,7 +39,6 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use self::audit::AuditOptions;
-pub use self::replica::{PATH as REPLICA_PATH, Report as ReplicaReport};
 use crate::extension::Aggregator;
 
 #[derive(Clone, Debug)]

@@ -117,7 +117,7 @@ impl ApiServer {
             Target::Path(_) if !request.action.is_read() => Err(response::no_such_method()),
             Target::Path(path) if path == "/metrics" => Ok(metrics::serve(self.registry.cache())),
             Target::Path(path) if path == "/backup" => backup::serve(self, request).await,
-            Target::Path(path) if *path == super::REPLICA_PATH => super::replica::serve(self).await,
+            Target::Path(path) if *path == flotilla_api::replica::PATH => super::replica::serve(self).await,
             Target::Path(path) => match path.strip_prefix("/openapi/") {
                 Some(document) => self.openapi.serve(self.registry.catalog(), request, document).await,
                 None => discovery::serve(&self.registry.catalog(), &self.aggregator, request, path),

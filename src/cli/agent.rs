@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use flotilla_agent::pull::{self, Storage};
-use flotilla_client::{Client, load_config};
+use flotilla_client::{Client, Config, load_config};
 
 use super::termination;
 use super::thresholds::ThresholdFlags;
@@ -37,12 +37,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let stop = termination()?;
     let is_in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    let mut member = match (&args.cluster_kubeconfig, &args.cluster_context) {
-        (None, None) if is_in_pod => kube::Config::incluster().context("cannot use the pod's service account")?,
-        (file, context) => load_config(file.as_deref(), context.as_deref()).await?,
+    let member = match (&args.cluster_kubeconfig, &args.cluster_context) {
+        (None, None) if is_in_pod => Config::in_cluster().context("cannot use the pod's service account")?,
+        (file, context) => load_config(file.as_deref(), context.as_deref())?,
     };
-    // The member is close by, and answers faster than gzip packs.
-    member.disable_compression = true;
     let storage = match args.credential {
         Some(file) => Storage::File(file),
         None => Storage::Secret(Client::new(member.clone())?),

@@ -92,9 +92,8 @@ pub fn run(args: Args) -> Result<()> {
 
 /// None if the file is gone or damaged, and then the server writes it anew.
 fn urls_in(kubeconfig: &Path) -> Vec<ServerUrl> {
-    let clusters = kube::config::Kubeconfig::read_from(kubeconfig).unwrap_or_default().clusters.into_iter();
-    let ours = clusters.filter(|cluster| cluster.name.starts_with("flotilla"));
-    ours.filter_map(|named| named.cluster?.server?.parse().ok()).collect()
+    let Ok(file) = flotilla_client::Kubeconfig::read(Some(kubeconfig)) else { return Vec::new() };
+    file.servers().filter(|(name, _)| name.starts_with("flotilla")).filter_map(|(_, url)| url.parse().ok()).collect()
 }
 
 fn list(dir: &Path, format: Format) -> Result<()> {

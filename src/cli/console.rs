@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
+use flotilla_ops::remark::Remark;
 
 /// A mistake in the arguments that their parser cannot see. It gives the same exit code as those that it can.
 #[derive(Debug, thiserror::Error)]
@@ -17,7 +18,11 @@ pub fn say(line: impl Display) {
 
 /// Prints what is no part of the result.
 pub fn note(line: impl Display) {
-    writeln!(io::stderr(), "note: {line}").ok();
+    tell(Remark::Note(line.to_string()));
+}
+
+pub fn tell(remark: Remark) {
+    writeln!(io::stderr(), "{remark}").ok();
 }
 
 #[derive(clap::Args)]

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::json::Json;
 use flotilla_api::selector;
 use flotilla_client::{Client, escape, object_path};
+use flotilla_ops::members::{Clusters, cluster_of, kinds, proxied};
 use flotilla_ops::naming::selections;
 use flotilla_search::{Form, Search, Source};
 use serde_json::Value;
 
-use super::clusters::{self, Clusters, Place, cluster_of, proxied};
-use super::get::kinds;
+use super::clusters::{self, Place};
 use super::hub::HubFlags;
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
@@ -35,7 +35,7 @@ impl Container {
     pub async fn locate(&self, hub: &HubFlags, subresource: &str) -> Result<(Client, String)> {
         let words = [if self.target.contains('/') { self.target.clone() } else { format!("pod/{}", self.target) }];
         let (word, name) = selections(&words)?[0];
-        let clusters = Clusters::connect(hub, self.place.namespace.as_deref()).await?;
+        let clusters = Clusters::new(hub.connect().await?, self.place.namespace.as_deref())?;
         let wanted = self.place.cluster.as_slice();
         let kind = kinds::resolve(&clusters, word, wanted).await?.remove(0);
         let (found, missing) = clusters.find(&kind, name, &clusters.names(wanted).await?).await?;

@@ -13,12 +13,12 @@ use flotilla_api::well_known::ACCOUNT_NAMESPACE;
 use flotilla_client::{Client, object_path};
 use flotilla_ops::membership::{Placed, poll};
 use flotilla_ops::text::{export_line, quoted, table};
+use flotilla_server::{Config, Server};
 use serde_json::Value;
 
 use super::hub::HubFlags;
 use super::member::MemberFlags;
 use super::{dashboard, join, termination};
-use crate::server::{Config, Server};
 
 const EXAMPLE: &str = include_str!("../../examples/shop.yaml");
 const MEMBERS: [&str; 2] = ["east", "west"];

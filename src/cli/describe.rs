@@ -8,13 +8,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flotilla_api::json::Json;
 use flotilla_api::json_path::as_text;
+use flotilla_ops::members::kinds::{self, Kind};
+use flotilla_ops::members::{Clusters, HUB, cluster_of};
 use flotilla_ops::naming::selections;
 use flotilla_ops::text::{aligned, printable};
 use flotilla_search::{Form, SOURCE, Search, Source};
 use serde_json::Value;
 
-use super::clusters::{self, Clusters, HUB, Place, cluster_of};
-use super::get::kinds::{self, Kind};
+use super::clusters::{self, Place};
 use super::get::print::pairs;
 use super::hub::HubFlags;
 
@@ -47,7 +48,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let selections = selections(&args.words)?;
-    let clusters = Clusters::connect(&args.hub, args.place.namespace.as_deref()).await?;
+    let clusters = Clusters::new(args.hub.connect().await?, args.place.namespace.as_deref())?;
     let wanted = args.place.cluster.as_slice();
     let (mut missing, mut gap) = (Vec::new(), "");
     for (word, name) in selections {

@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> Result<()> {
         "will not serve plain text on {address}: give --grpc-auth-cert-file, --grpc-auth-key-file and --grpc-client-ca-file"
     );
     let server = Server::new(&tls)?;
-    let client = Client::new(load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?)?;
+    let client = Client::new(load_config(args.kubeconfig.as_deref(), args.context.as_deref())?)?;
     let listener = TcpListener::bind((address, args.server_port)).await;
     let listener = listener.with_context(|| {
         format!("cannot listen on port {} of {address}: try another --server-port", args.server_port)

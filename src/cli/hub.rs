@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use flotilla_client::{Client, load_replicas};
+use flotilla_client::{Client, Config, Kubeconfig, relay};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Hub")]
@@ -35,8 +35,8 @@ impl HubFlags {
     }
 
     /// For the first of the hub's nodes that answers. If none does, the caller's own request says why.
-    pub async fn config(&self) -> Result<kube::Config> {
-        let mut configs = self.replicas().await?;
+    pub async fn config(&self) -> Result<Config> {
+        let mut configs = self.replicas()?;
         if configs.len() == 1 {
             return Ok(configs.swap_remove(0));
         }
@@ -46,18 +46,19 @@ impl HubFlags {
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        Ok(Client::across(self.replicas().await?)?)
+        Ok(Client::across(self.replicas()?)?)
     }
 
-    pub async fn replicas(&self) -> Result<Vec<kube::Config>> {
-        let mut configs = load_replicas(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
-        for config in &mut configs {
-            if self.as_user.is_some() {
-                config.auth_info.impersonate.clone_from(&self.as_user);
-                config.auth_info.impersonate_groups = Some(self.as_group.clone());
+    pub fn replicas(&self) -> Result<Vec<Config>> {
+        let mut configs = Kubeconfig::read(self.kubeconfig.as_deref())?.replicas(self.context.as_deref())?;
+        if let Some(user) = &self.as_user {
+            let mut headers = http::HeaderMap::new();
+            let groups = self.as_group.iter().map(|group| ("group", group));
+            for (part, text) in groups.chain([("user", user)]).chain(self.as_uid.iter().map(|uid| ("uid", uid))) {
+                relay::identify(&mut headers, &format!("impersonate-{part}"), text)?;
             }
-            if let Some(uid) = &self.as_uid {
-                config.headers.push((http::HeaderName::from_static("impersonate-uid"), uid.parse()?));
+            for config in &mut configs {
+                config.impersonation.clone_from(&headers);
             }
         }
         Ok(configs)

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::json::Json;
-use flotilla_client::{CertificateFault, Client, certificate_fault, collection_path, object_path};
+use flotilla_client::{CertificateFault, Client, Config, certificate_fault, collection_path, object_path};
 use flotilla_pki::{Credential, Kubeconfig, ServerUrl};
 use serde_json::json;
 
@@ -93,10 +93,10 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// The URLs that were given, or else our own, if the hub's certificate covers them all.
-pub async fn urls_to_hand_on(hub: &HubFlags, config: &kube::Config, given: &[ServerUrl]) -> Result<Vec<ServerUrl>> {
+pub async fn urls_to_hand_on(hub: &HubFlags, config: &Config, given: &[ServerUrl]) -> Result<Vec<ServerUrl>> {
     let urls = match given {
         [] => {
-            let own = hub.replicas().await?.into_iter().map(|config| config.cluster_url.to_string().parse());
+            let own = hub.replicas()?.into_iter().map(|config| config.cluster_url.to_string().parse());
             own.collect::<Result<_, _>>().map_err(anyhow::Error::msg).context("give --server")?
         }
         given => given.to_vec(),
@@ -109,7 +109,7 @@ pub async fn urls_to_hand_on(hub: &HubFlags, config: &kube::Config, given: &[Ser
 
 /// Dials the hub where we reach it, but checks its certificate as a client of `url` will. `url` itself may be
 /// reachable only from elsewhere.
-async fn check_covered(config: &kube::Config, url: &ServerUrl) -> Result<()> {
+async fn check_covered(config: &Config, url: &ServerUrl) -> Result<()> {
     let mut config = config.clone();
     (config.tls_server_name, config.accept_invalid_certs) = (Some(url.host.to_string()), false);
     match Client::new(config)?.get("/version").await {

@@ -28,6 +28,6 @@ impl MemberFlags {
     }
 
     pub async fn connect(&self) -> Result<Member> {
-        Member::connect(load_config(self.cluster_kubeconfig.as_deref(), self.cluster_context.as_deref()).await?).await
+        Member::connect(load_config(self.cluster_kubeconfig.as_deref(), self.cluster_context.as_deref())?).await
     }
 }

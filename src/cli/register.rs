@@ -7,12 +7,13 @@ use anyhow::{Context, Result, anyhow};
 use flotilla_agent::pull::{self, Pin, Storage};
 use flotilla_api::enrolment::Application;
 use flotilla_api::well_known::{ACCOUNT_NAMESPACE, SYSTEM_NAMESPACE};
+use flotilla_client::Kubeconfig;
+use flotilla_ops::join::ensure_namespace;
 use flotilla_ops::membership;
 use flotilla_ops::text::quoted;
 use flotilla_pki::ServerUrl;
-use kube::config::Kubeconfig;
 
-use super::join::{Place, ensure_namespace};
+use super::join::Place;
 use super::member::MemberFlags;
 
 /// Join a cluster in pull mode: its agent connects to the hub. `flotilla token create` prints this command
@@ -89,12 +90,8 @@ fn server_url(text: &str) -> Result<ServerUrl, &'static str> {
 }
 
 fn name_in_kubeconfig(flags: &MemberFlags) -> Result<String> {
-    let found = || {
-        let file = flags.cluster_kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?;
-        let wanted = flags.cluster_context.clone().or(file.current_context)?;
-        Some(file.contexts.into_iter().find(|context| context.name == wanted)?.context?.cluster)
-    };
-    let name = found().unwrap_or_default();
-    membership::cluster_name(&name)
+    let file = Kubeconfig::read(flags.cluster_kubeconfig.as_deref())?;
+    let name = file.cluster_name(flags.cluster_context.as_deref())?;
+    membership::cluster_name(name)
         .map_err(|why| anyhow!("{name:?} will not do as a name: give --cluster-name, and {why}"))
 }

@@ -1,160 +1,115 @@
-//! The ways to a server: over TCP with keep-alives, through a proxy, or through a function.
+//! The ways to a server: over TCP with keep-alives, directly or through a proxy, and then TLS.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use anyhow::{Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use flotilla_api::error::ApiError;
-use http::header::{PROXY_AUTHORIZATION, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
-use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
-use hyper_timeout::TimeoutConnector;
+use futures::FutureExt;
+use http::header::PROXY_AUTHORIZATION;
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connection, HttpConnector};
-use kube::client::{Body, ConfigExt};
+use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
-use tower::{BoxError, Service, ServiceExt, service_fn};
+use rustls::ClientConfig;
+use rustls::sign::CertifiedKey;
+use tokio::net::TcpStream;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt, service_fn};
 
-use super::failure::causes;
-use super::pool::pooled;
-use super::replicas::Replicas;
-use super::{Client, Identity};
+use super::Config;
+use super::tls::{self, Trust};
 
-const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// So that a quiet watch or exec ends within a minute of its server vanishing.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
 
-impl Client {
-    pub fn new(config: kube::Config) -> Result<Self, ApiError> {
-        Self::across(vec![config])
-    }
+/// To a server, or to a proxy that may itself speak TLS.
+pub type Link = MaybeHttpsStream<TokioIo<TcpStream>>;
+pub(super) type Stream = MaybeHttpsStream<Link>;
+pub type Connector<S = Stream> = BoxCloneSyncService<Uri, S, BoxError>;
 
-    /// For the replicas of one hub, as [`load_replicas`](crate::load_replicas) gives them. It moves on to the next
-    /// when one fails.
-    pub fn across(configs: Vec<kube::Config>) -> Result<Self, ApiError> {
-        if configs.is_empty() {
-            return Err(ApiError::internal("a client needs a server"));
-        }
-        let clients = configs.into_iter().map(|config| connect(config, &BTreeMap::new(), None));
-        Ok(Self::of(clients.collect::<Result<_, _>>()?))
+pub(super) fn connector(
+    config: &Config,
+    identity: Option<CertifiedKey>,
+    proxy_headers: &BTreeMap<String, String>,
+) -> Result<Connector> {
+    let tls = tls::client_config(trust(config, &config.cluster_url), identity)?;
+    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    if let Some(name) = &config.tls_server_name {
+        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
     }
-
-    /// One that talks only to the cluster with `identity`. `proxy_headers` go to an HTTP proxy in `config`, and never
-    /// to the server.
-    pub fn for_member(
-        config: kube::Config,
-        proxy_headers: &BTreeMap<String, String>,
-        identity: Arc<Identity>,
-    ) -> Result<Self, ApiError> {
-        let client = connect(config, proxy_headers, Some(identity.clone()))?;
-        Ok(Self { identity: Some(identity), ..Self::of(vec![client]) })
-    }
-
-    /// One whose requests `answer` answers. An error from it counts as no answer.
-    pub fn from_fn<F, B>(answer: impl Fn(Request<Bytes>) -> F + Clone + Send + 'static) -> Self
-    where
-        F: Future<Output = Result<Response<B>, ApiError>> + Send + 'static,
-        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        let service = service_fn(move |request: Request<Body>| {
-            let answer = answer.clone();
-            async move {
-                let (head, body) = request.into_parts();
-                let body = body.collect_bytes().await.map_err(ApiError::internal)?;
-                let answered = answer(Request::from_parts(head, body));
-                answered.await
-            }
-        });
-        Self::of(vec![kube::Client::new(service, "default")])
-    }
-
-    pub(super) fn of(clients: Vec<kube::Client>) -> Self {
-        Self { replicas: Arc::new(Replicas { clients, current: AtomicUsize::new(0) }), identity: None, pace: None }
-    }
+    let connector = builder.enable_http1().wrap_connector(route(config, proxy_headers)?);
+    Ok(Connector::new(service_fn(move |server| {
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, connector.clone().oneshot(server));
+        connecting.map(|outcome| outcome.unwrap_or_else(|_| Err("the connection timed out".into())))
+    })))
 }
 
-fn connect(
-    mut config: kube::Config,
-    proxy_headers: &BTreeMap<String, String>,
-    identity: Option<Arc<Identity>>,
-) -> Result<kube::Client, ApiError> {
-    // kube's own constructor does this, and its TLS set-up counts on it.
-    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    config.headers.push((USER_AGENT, PRODUCT));
-    dial(&config, proxy_headers, identity).map_err(|error| {
-        ApiError::bad_request(format!("the credentials for {} cannot be used: {}", config.cluster_url, causes(&*error)))
-    })
-}
-
-fn dial(
-    config: &kube::Config,
-    proxy_headers: &BTreeMap<String, String>,
-    identity: Option<Arc<Identity>>,
-) -> Result<kube::Client, BoxError> {
-    match route(config, proxy_headers)? {
-        Route::Direct(connector) => over(connector, config, identity),
-        Route::Socks(connector) => over(connector, config, identity),
-        Route::Tunnel(connector) => over(connector, config, identity),
-    }
+/// For gRPC over TLS. tonic's own takes no settings of ours, so it is given an `http` URL and this does the rest.
+pub fn grpc_connector(tls: ClientConfig) -> Connector<Link> {
+    let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http2().wrap_connector(tcp());
+    Connector::new(connector.map_request(|server: Uri| {
+        let mut parts = server.into_parts();
+        parts.scheme = Some(Scheme::HTTPS);
+        Uri::from_parts(parts).unwrap_or_default()
+    }))
 }
 
 /// The certificates that a server shows, unverified. The connection carries nothing else.
-pub async fn shown_certificates(server: &kube::Config) -> Result<Vec<Vec<u8>>, BoxError> {
-    let mut trusting = kube::Config::new(server.cluster_url.clone());
-    (trusting.accept_invalid_certs, trusting.root_cert) = (true, Some(Vec::new()));
-    match route(server, &BTreeMap::new())? {
-        Route::Direct(connector) => handshake(connector, &trusting).await,
-        Route::Socks(connector) => handshake(connector, &trusting).await,
-        Route::Tunnel(connector) => handshake(connector, &trusting).await,
-    }
-}
-
-async fn handshake<C>(connector: C, config: &kube::Config) -> Result<Vec<Vec<u8>>, BoxError>
-where
-    C: Service<Uri, Error: Into<BoxError>, Future: Send + 'static>,
-    C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
-{
-    match config.rustls_https_connector_with_connector(connector)?.oneshot(config.cluster_url.clone()).await? {
+pub async fn shown_certificates(server: &Config) -> Result<Vec<Vec<u8>>> {
+    let tls = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(Trust::Anyone, None)?);
+    let connector = tls.https_or_http().enable_http1().wrap_connector(route(server, &BTreeMap::new())?);
+    match connector.oneshot(server.cluster_url.clone()).await.map_err(|error| anyhow!(error))? {
         MaybeHttpsStream::Https(tls) => {
             Ok(tls.inner().get_ref().1.peer_certificates().unwrap_or_default().iter().map(|one| one.to_vec()).collect())
         }
-        MaybeHttpsStream::Http(_) => Err("its URL must begin with https://".into()),
+        MaybeHttpsStream::Http(_) => bail!("its URL must begin with https://"),
     }
 }
 
-enum Route {
-    Direct(HttpConnector),
-    Socks(SocksV5<HttpConnector>),
-    Tunnel(Tunnel<HttpsConnector<HttpConnector>>),
+fn trust<'a>(config: &'a Config, url: &Uri) -> Trust<'a> {
+    match &config.root_cert {
+        _ if config.accept_invalid_certs => Trust::Anyone,
+        Some(roots) => Trust::Only(roots),
+        None if url.scheme() == Some(&Scheme::HTTPS) => Trust::System,
+        None => Trust::Only(&[]),
+    }
 }
 
-fn route(config: &kube::Config, proxy_headers: &BTreeMap<String, String>) -> Result<Route, BoxError> {
+fn tcp() -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
-    let Some(proxy) = config.proxy_url.clone() else { return Ok(Route::Direct(tcp)) };
+    tcp
+}
+
+/// `proxy_headers` go only to a proxy that `config` itself names.
+fn route(config: &Config, proxy_headers: &BTreeMap<String, String>) -> Result<Connector<Link>> {
+    let Some(proxy) = config.proxy()? else {
+        return Ok(Connector::new(tcp().map_response(Link::Http).map_err(Into::into)));
+    };
     let login = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         [user, password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
     });
     if matches!(proxy.scheme_str(), Some("socks5" | "socks5h")) {
-        let socks = SocksV5::new(proxy, tcp);
+        let socks = SocksV5::new(proxy, tcp());
         let socks = login.into_iter().fold(socks, |socks, [user, password]| socks.with_auth(user, password));
-        return Ok(Route::Socks(socks));
+        return Ok(Connector::new(socks.map_response(Link::Http).map_err(Into::into)));
     }
     let mut headers = HeaderMap::new();
     if let Some(login) = login {
         headers.insert(PROXY_AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))).try_into()?);
     }
-    for (name, values) in proxy_headers {
+    for (name, values) in proxy_headers.iter().filter(|_| config.proxy_url.is_some()) {
         let name = HeaderName::try_from(name)?;
         headers.remove(&name);
         // As in Karmada, commas part the values of one header.
@@ -162,19 +117,7 @@ fn route(config: &kube::Config, proxy_headers: &BTreeMap<String, String>) -> Res
             headers.append(&name, HeaderValue::try_from(value.trim())?);
         }
     }
-    let mut trust = config.clone();
-    trust.tls_server_name = None;
-    Ok(Route::Tunnel(Tunnel::new(proxy, trust.rustls_https_connector_with_connector(tcp)?).with_headers(headers)))
-}
-
-fn over<C>(connector: C, config: &kube::Config, identity: Option<Arc<Identity>>) -> Result<kube::Client, BoxError>
-where
-    C: Service<Uri> + Clone + Send + Sync + 'static,
-    C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
-    C::Future: Send + 'static,
-    C::Error: std::error::Error + Send + Sync + 'static,
-{
-    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(connector)?);
-    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    pooled(connector, config, identity)
+    let tls = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(trust(config, &proxy), None)?);
+    let tunnel = Tunnel::new(proxy, tls.https_or_http().enable_http1().wrap_connector(tcp())).with_headers(headers);
+    Ok(Connector::new(tunnel.map_err(Into::into)))
 }

@@ -8,10 +8,12 @@ use flotilla_api::json::Json;
 use http::Response;
 use http::header::RETRY_AFTER;
 use http_body_util::{BodyExt, Limited};
-use kube::client::Body;
 use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tower::BoxError;
+
+use super::Body;
 
 const UNREACHABLE: &str = "Unreachable";
 /// A refusal may quote the whole of the largest object. One that is longer is known by its code alone.
@@ -72,9 +74,10 @@ pub(crate) fn unreachable(why: String) -> ApiError {
     ApiError::new(503, UNREACHABLE, why)
 }
 
-pub(crate) fn broken(error: kube::Error) -> ApiError {
-    let mut failure = unreachable(causes(&error));
-    let fault = match chain(&error).find_map(tls_error) {
+pub(crate) fn broken(error: impl Into<BoxError>) -> ApiError {
+    let error = error.into();
+    let mut failure = unreachable(causes(&*error));
+    let fault = match chain(&*error).find_map(tls_error) {
         Some(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
             CertificateFault::WrongName
         }

@@ -11,13 +11,12 @@ use flotilla_api::error::ApiError;
 use http::Request;
 use http::header::ACCEPT;
 use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::failure::{broken, garbled, is_throttled, is_unreachable, retry_after, within};
-use super::{Client, JSON, REQUEST_TIMEOUT, escape};
+use super::{Body, Client, JSON, REQUEST_TIMEOUT, escape};
 
 const PAGE_SIZE: usize = 500;
 /// Servers send a bookmark about every minute, so a watch that is silent for this long has probably lost its peer.

@@ -9,17 +9,17 @@ use flotilla_api::digest;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::cluster::ClusterSpec;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::{Client, Identity};
+use super::{Client, Config, Identity, tls};
 
 /// The Secret's keys, as karmadactl writes them.
 const TOKEN_KEY: &str = "token";
 const CA_KEY: &str = "caBundle";
 /// Ours: the name that the member's certificate must have, where that is not the endpoint's host.
 const SERVER_NAME_KEY: &str = "tlsServerName";
+/// Ours: `USER:PASSWORD` for the proxy, as in a URL. Many more may read the Cluster than its Secret.
+const PROXY_LOGIN_KEY: &str = "proxyLogin";
 
 /// It talks only to the cluster that has the spec's ID, if the spec has one.
 pub fn member_client(cluster: &ClusterSpec, secret: &Value) -> Result<Client, ApiError> {
@@ -34,7 +34,7 @@ pub fn member_digest(cluster: &ClusterSpec, secret: &Value) -> String {
     digest::of(&(id, api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, &secret["data"]))
 }
 
-fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Config, ApiError> {
+fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<Config, ApiError> {
     let unusable = |what: &str| ApiError::bad_request(format!("{what}: join the cluster again"));
     let data = |key| BASE64_STANDARD.decode(secret.text(&["data", key])).unwrap_or_default();
     let endpoint = if cluster.api_endpoint.contains("://") {
@@ -42,27 +42,44 @@ fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<kube::Config, 
     } else {
         format!("https://{}", cluster.api_endpoint)
     };
-    let mut config = kube::Config::new(endpoint.parse().map_err(|_| unusable("spec.apiEndpoint is not a URL"))?);
+    let mut config = Config::new(endpoint.parse().map_err(|_| unusable("spec.apiEndpoint is not a URL"))?);
     let token = String::from_utf8(data(TOKEN_KEY)).ok().filter(|token| !token.trim().is_empty());
-    config.auth_info.token =
+    config.login.token =
         Some(token.ok_or_else(|| unusable("the cluster's Secret is missing, or has no token"))?.trim().into());
-    let authorities: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(&data(CA_KEY)).map(|one| one.map(|one| one.to_vec())).collect();
-    config.root_cert = Some(authorities.map_err(|_| unusable("the caBundle of the cluster's Secret is not PEM"))?)
-        .filter(|all| !all.is_empty());
+    let authorities = Some(data(CA_KEY)).filter(|pem| !pem.trim_ascii().is_empty()).map(|pem| tls::certificates(&pem));
+    config.root_cert = authorities
+        .map(|all| all.ok_or_else(|| unusable("the caBundle of the cluster's Secret is not PEM")))
+        .transpose()?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verification;
     config.tls_server_name = String::from_utf8(data(SERVER_NAME_KEY)).ok().filter(|name| !name.is_empty());
     if !cluster.proxy_url.is_empty() {
-        config.proxy_url = Some(cluster.proxy_url.parse().map_err(|_| unusable("spec.proxyURL is not a URL"))?);
+        let url = match String::from_utf8(data(PROXY_LOGIN_KEY)) {
+            Ok(login) if !login.is_empty() && !cluster.proxy_url.contains('@') => {
+                cluster.proxy_url.replacen("://", &format!("://{login}@"), 1)
+            }
+            _ => cluster.proxy_url.clone(),
+        };
+        config.proxy_url = Some(url.parse().map_err(|_| unusable("spec.proxyURL is not a URL"))?);
     }
     Ok(config)
 }
 
 /// The `data` of the Secret for a member: a token in base64, and whom `trusted` trusts, but none of its credentials.
-pub fn member_secret_data(token: &str, trusted: &kube::Config) -> Value {
+pub fn member_secret_data(token: &str, trusted: &Config) -> Value {
     let bundle = trusted.root_cert.as_ref().map(|all| all.iter().map(|der| to_pem(der)).collect::<String>());
     let mut data = serde_json::json!({TOKEN_KEY: token});
     data.set(&[CA_KEY], bundle.map(|bundle| BASE64_STANDARD.encode(bundle)));
     data.set(&[SERVER_NAME_KEY], trusted.tls_server_name.as_ref().map(|name| BASE64_STANDARD.encode(name)));
+    data.set(&[PROXY_LOGIN_KEY], proxy_login(trusted).map(|login| BASE64_STANDARD.encode(login)));
     data
+}
+
+/// A member's `spec.proxyURL`: the proxy that its kubeconfig names, without the login. Never the environment's.
+pub fn member_proxy_url(config: &Config) -> Option<String> {
+    let url = config.proxy_url.as_ref()?.to_string();
+    Some(proxy_login(config).map_or(url.clone(), |login| url.replacen(&format!("{login}@"), "", 1)))
+}
+
+fn proxy_login(config: &Config) -> Option<&str> {
+    Some(config.proxy_url.as_ref()?.authority()?.as_str().rsplit_once('@')?.0)
 }

@@ -6,104 +6,101 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::header::HOST;
+use http::header::{AUTHORIZATION, HOST, USER_AGENT};
 use http::uri::PathAndQuery;
-use http::{HeaderValue, Request, Response, Uri};
-use hyper::body::Incoming;
+use http::{HeaderMap, HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1;
-use hyper::rt::{Read, Write};
-use hyper_util::client::legacy::connect::Connection;
-use hyper_util::client::legacy::{self};
+use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
-use kube::client::{Body, ConfigExt};
-use tower::util::BoxCloneService;
-use tower::{BoxError, Service, ServiceBuilder, service_fn};
+use tower::{BoxError, Service, ServiceExt};
 
-use super::Client;
+use super::dial::{Connector, Stream};
 use super::identity::{Identity, Unchecked, Unconfirmed};
+use super::{Body, Client, Config};
 
+const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
 /// The largest piece of a reply. A relay whose caller stops reading holds several, and hyper's own are 400 KiB.
 const READ_BYTES: usize = 64 << 10;
 /// Health checks keep one connection in use. The others, which a burst opened, each hold a descriptor and buffers.
 const IDLE: Duration = Duration::from_secs(15);
 
-type Wire = BoxCloneService<Request<Body>, Response<Incoming>, BoxError>;
+/// Takes a request with only a path, and returns the reply as it comes.
+pub(super) type Wire =
+    Arc<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Result<Response<Body>, BoxError>> + Send + Sync>;
 
-struct Layers {
-    base: BaseUriLayer,
-    auth: Option<AuthLayer>,
-    headers: ExtraHeadersLayer,
-    namespace: String,
+struct Additions {
+    /// With no slash at its end. It may have a path, as a server behind a gateway does.
+    base: String,
+    headers: HeaderMap,
 }
 
 #[derive(Clone)]
-struct Dialer<C> {
-    connector: C,
-    check: Option<(Arc<Identity>, Arc<Layers>)>,
+struct Dialer {
+    connector: Connector,
+    check: Option<(Arc<Identity>, Arc<Additions>)>,
 }
 
-pub(super) fn pooled<C>(
-    connector: C,
-    config: &kube::Config,
+pub(super) fn pooled(
+    connector: Connector,
+    config: &Config,
+    authorization: Option<HeaderValue>,
     identity: Option<Arc<Identity>>,
-) -> Result<kube::Client, BoxError>
-where
-    C: Service<Uri, Error = BoxError> + Clone + Send + Sync + 'static,
-    C::Response: Connection + Read + Write + Send + Unpin + 'static,
-    C::Future: Send + 'static,
-{
-    let layers = Arc::new(Layers {
-        base: config.base_uri_layer(),
-        auth: config.auth_layer()?,
-        headers: config.extra_headers_layer()?,
-        namespace: config.default_namespace.clone(),
-    });
+) -> Wire {
+    let mut headers = config.impersonation.clone();
+    headers.insert(USER_AGENT, PRODUCT);
+    headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
+    let additions = Arc::new(Additions { base: config.cluster_url.to_string().trim_end_matches('/').into(), headers });
     let pool = |check| {
         let mut builder = legacy::Builder::new(TokioExecutor::new());
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE).http1_max_buf_size(READ_BYTES);
-        builder.build::<_, Body>(Dialer { connector: connector.clone(), check })
+        builder.build(Dialer { connector: connector.clone(), check })
     };
-    let (unchecked, checked) = (pool(None), identity.map(|identity| pool(Some((identity, layers.clone())))));
-    Ok(layers.over(Wire::new(service_fn(move |request: Request<Body>| {
+    let (unchecked, checked) = (pool(None), identity.map(|identity| pool(Some((identity, additions.clone())))));
+    Arc::new(move |request| {
         let checked = checked.as_ref().filter(|_| request.extensions().get::<Unchecked>().is_none());
-        let reply = checked.unwrap_or(&unchecked).request(request);
-        async move { reply.await.map_err(boxed) }
-    }))))
+        let reply = additions.to(request).map(|request| checked.unwrap_or(&unchecked).request(request));
+        Box::pin(async move { Ok(reply?.await?.map(boxed_body)) })
+    })
 }
 
-impl Layers {
-    fn over(&self, wire: Wire) -> kube::Client {
-        let stack = ServiceBuilder::new().layer(&self.base).option_layer(self.auth.as_ref()).layer(&self.headers);
-        kube::Client::new(stack.service(wire), self.namespace.clone())
+pub(super) fn boxed_body<B>(body: B) -> Body
+where
+    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    body.map_err(std::io::Error::other).boxed_unsync()
+}
+
+impl Additions {
+    fn to(&self, mut request: Request<Bytes>) -> Result<Request<Full<Bytes>>, BoxError> {
+        let path = request.uri().path_and_query().map_or("/", PathAndQuery::as_str);
+        *request.uri_mut() = [&self.base, path].concat().try_into()?;
+        request.headers_mut().extend(self.headers.clone());
+        Ok(request.map(Full::new))
     }
 }
 
-impl<C> Service<Uri> for Dialer<C>
-where
-    C: Service<Uri, Error = BoxError> + Clone + Send + 'static,
-    C::Response: Read + Write + Send + Unpin + 'static,
-    C::Future: Send + 'static,
-{
-    type Response = C::Response;
+impl Service<Uri> for Dialer {
+    type Response = Stream;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<C::Response, BoxError>>;
+    type Future = BoxFuture<'static, Result<Stream, BoxError>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.connector.poll_ready(context)
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, server: Uri) -> Self::Future {
-        let connecting: Self::Future = Box::pin(self.connector.call(server.clone()));
-        let Some((identity, layers)) = self.check.clone().filter(|(identity, _)| identity.is_known()) else {
-            return connecting;
+        let dial = || -> Self::Future { Box::pin(self.connector.clone().oneshot(server.clone())) };
+        let Some((identity, additions)) = self.check.clone().filter(|(identity, _)| identity.is_known()) else {
+            return dial();
         };
-        // Unused, and so never dialled, unless the server closes each connection after one reply.
-        let second: Self::Future = Box::pin(self.connector.clone().call(server));
+        // The second is never dialled, unless the server closes each connection after one reply.
+        let (first, second) = (dial(), dial());
         Box::pin(async move {
-            let stream = connecting.await?;
-            let confirmed = confirmed(stream, &identity, &layers).await?;
+            let stream = first.await?;
+            let confirmed = confirmed(stream, &identity, additions).await?;
             match confirmed {
                 Some(stream) => Ok(stream),
                 None => second.await,
@@ -113,17 +110,14 @@ where
 }
 
 /// Gives the connection back, unless the server has closed it.
-async fn confirmed<S>(stream: S, identity: &Identity, layers: &Layers) -> Result<Option<S>, BoxError>
-where
-    S: Read + Write + Send + Unpin + 'static,
-{
-    let (sender, connection) = http1::handshake::<S, Body>(stream).await.map_err(boxed)?;
-    let sender = Arc::new(parking_lot::Mutex::new(sender));
-    let wire = Wire::new(service_fn(move |request| {
-        let reply = sender.lock().send_request(in_origin_form(request));
-        async move { reply.await.map_err(boxed) }
-    }));
-    let client = Client::of(vec![layers.over(wire)]);
+async fn confirmed(stream: Stream, identity: &Identity, additions: Arc<Additions>) -> Result<Option<Stream>, BoxError> {
+    let (sender, connection) = http1::handshake::<Stream, Full<Bytes>>(stream).await.map_err(boxed)?;
+    let sender = parking_lot::Mutex::new(sender);
+    let wire: Wire = Arc::new(move |request| {
+        let reply = additions.to(request).map(|request| sender.lock().send_request(in_origin_form(request)));
+        Box::pin(async move { Ok(reply?.await?.map(boxed_body)) })
+    });
+    let client = Client::of(vec![wire], "");
     // The connection ends, with its stream intact, when the client is dropped.
     let checked = async move { identity.check(&client).await.map_err(|error| boxed(Unconfirmed(error))) };
     let driven = async { Ok(connection.without_shutdown().await.ok()) };
@@ -132,7 +126,7 @@ where
 }
 
 /// What the pool does to a request before it goes on the wire.
-fn in_origin_form(mut request: Request<Body>) -> Request<Body> {
+fn in_origin_form<B>(mut request: Request<B>) -> Request<B> {
     let url = std::mem::take(request.uri_mut()).into_parts();
     let host: Option<HeaderValue> =
         url.authority.and_then(|authority| authority.as_str().rsplit('@').next()?.try_into().ok());

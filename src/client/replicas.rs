@@ -8,14 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use kube::client::Body;
+use tower::BoxError;
 
+use super::Body;
 use super::failure::chain;
+use super::pool::Wire;
 
 pub(super) struct Replicas {
     /// Never empty.
-    pub clients: Vec<kube::Client>,
+    pub clients: Vec<Wire>,
     pub current: AtomicUsize,
+    pub namespace: String,
 }
 
 /// Moves on to the next replica when dropped, so a caller that gives up on a silent one does that too.
@@ -34,20 +37,20 @@ impl super::Client {
 }
 
 impl Replicas {
-    pub async fn send(&self, request: Request<Bytes>) -> kube::Result<Response<Body>> {
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, BoxError> {
         let (first, count) = (self.current.load(Relaxed), self.clients.len());
         for index in (first..first + count - 1).map(|index| index % count) {
             match self.send_to(index, request.clone()).await {
-                Err(error) if request.method().is_safe() || was_unsent(&error) => {}
+                Err(error) if request.method().is_safe() || was_unsent(&*error) => {}
                 outcome => return outcome,
             }
         }
         self.send_to((first + count - 1) % count, request).await
     }
 
-    async fn send_to(&self, index: usize, request: Request<Bytes>) -> kube::Result<Response<Body>> {
+    async fn send_to(&self, index: usize, request: Request<Bytes>) -> Result<Response<Body>, BoxError> {
         let unanswered = Unanswered(self, index);
-        let reply = self.clients[index].send(request.map(Body::from)).await?;
+        let reply = self.clients[index](request).await?;
         std::mem::forget(unanswered);
         Ok(reply)
     }
@@ -55,7 +58,7 @@ impl Replicas {
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        let Self(Replicas { clients, current }, index) = *self;
+        let Self(Replicas { clients, current, .. }, index) = *self;
         current.compare_exchange(index, (index + 1) % clients.len(), Relaxed, Relaxed).ok();
     }
 }

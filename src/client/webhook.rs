@@ -4,7 +4,6 @@
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,12 +17,12 @@ use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::ConfigExt;
 use parking_lot::Mutex;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::sign::CertifiedKey;
 use serde_json::Value;
+
+use super::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -159,23 +158,17 @@ impl Client {
     }
 
     fn tls(&self, trust: &Trust) -> Result<rustls::ClientConfig, Failure> {
-        let mut settings = kube::Config::new(Uri::default());
-        settings.accept_invalid_certs = trust.insecure;
-        if trust.insecure || !trust.ca_bundle.is_empty() {
-            let pem = BASE64_STANDARD.decode(&trust.ca_bundle)?;
-            let roots: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().map(|root| root.to_vec()).collect();
-            if roots.is_empty() && !trust.insecure {
-                return Err("its caBundle holds no PEM certificate".into());
-            }
-            settings.root_cert = Some(roots);
-        }
-        let mut tls = settings.rustls_client_config()?;
-        tls.alpn_protocols.clear();
-        if let Some((chain, key)) = self.credential.as_ref().map(|credential| credential()) {
-            let identity = CertifiedKey::from_der(chain, key, tls.crypto_provider())?;
-            tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
-        }
-        Ok(tls)
+        let roots = tls::certificates(&BASE64_STANDARD.decode(&trust.ca_bundle)?);
+        let trusted = match &roots {
+            _ if trust.insecure => tls::Trust::Anyone,
+            Some(roots) => tls::Trust::Only(roots),
+            None if trust.ca_bundle.is_empty() => tls::Trust::System,
+            None => return Err("its caBundle holds no PEM certificate".into()),
+        };
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let shown = self.credential.as_ref().map(|credential| credential());
+        let identity = shown.map(|(chain, key)| CertifiedKey::from_der(chain, key, &provider)).transpose()?;
+        Ok(tls::client_config(trusted, identity)?)
     }
 }
 

@@ -13,6 +13,7 @@ mod garbage;
 pub mod health;
 mod impersonation;
 pub mod interpreters;
+mod job_expiry;
 mod karmada_agent;
 pub mod links;
 mod namespace_sync;
@@ -97,6 +98,7 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(termination::run(context.clone()));
     loops.spawn(garbage::run(context.clone()));
     loops.spawn(event_expiry::run(context.clone()));
+    loops.spawn(job_expiry::run(context.clone()));
     loops.spawn(binder::run(context.clone()));
     loops.spawn(renderer::run(context.clone()));
     loops.spawn(removal::run(context.clone()));

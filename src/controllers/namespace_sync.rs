@@ -145,7 +145,14 @@ async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> 
         Ok(applied) => applied.into(),
         Err(why) => {
             let message = format!("cluster {cluster}: {why}");
-            events::record(registry, &namespace, Severity::Warning, "ApplyOverridePolicyFailed", &message).await;
+            events::record(
+                registry,
+                &namespace,
+                Severity::Warning,
+                &format!("{:?}", crate::renderer::HoldReason::ApplyOverridePolicyFailed),
+                &message,
+            )
+            .await;
             return Ok(());
         }
     };

@@ -8,7 +8,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::DriftPolicy;
-use flotilla_api::karmada::work::{APPLIED, DRIFTED, Health, WorkStatus, is_applied};
+use flotilla_api::karmada::work::{APPLIED, DRIFTED, Health, WARNED, WorkStatus, is_applied};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::WORKS;
@@ -41,7 +41,8 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     binding.spec.resource.namespace = key.namespace.to_string();
     let identity = Identity::of(&binding.spec.resource);
     let works = context.works.of(&key, identity);
-    let items = items(&binding, &works);
+    let reports = reports(&works);
+    let items = items(&binding, &works, &reports);
     let before = &binding.status.aggregated_status;
     if before.is_empty()
         && items.iter().all(|item| !item.applied && item.applied_message.is_empty() && item.status.is_none())
@@ -58,17 +59,21 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
         Condition::new(FULLY_APPLIED, false, "FullyAppliedFailed", "Not every work is applied: see aggregatedStatus")
     };
     condition::set(&mut status.conditions, fully_applied);
-    let drifted = (binding.spec.drift_policy != DriftPolicy::Mend).then(|| drifted(&works));
+    let drifted = (binding.spec.drift_policy != DriftPolicy::Mend).then(|| drifted(&reports));
     status.conditions.retain(|condition| condition.kind != DRIFTED || drifted.is_some());
     let drift_news = drifted.filter(|new| condition::set(&mut status.conditions, new.clone()) && new.holds());
+    let warned = by_cluster(&reports, WARNED).map(|text| Condition::new(WARNED, true, "MemberWarning", text));
+    status.conditions.retain(|condition| condition.kind != WARNED || warned.is_some());
+    let warning_news = warned.filter(|new| condition::set(&mut status.conditions, new.clone()));
     status.aggregated_status = items;
     let on_binding = async {
         if status != binding.status {
             registry.set_status(&object, json!(status)).await?;
         }
-        if let Some(drift) = &drift_news {
-            let about = template.as_ref().unwrap_or(&object);
-            events::record(registry, about, Severity::Warning, DRIFTED, &drift.message).await;
+        for (reason, news) in [(DRIFTED, &drift_news), ("MemberWarning", &warning_news)] {
+            let Some(news) = news else { continue };
+            events::record(registry, template.as_ref().unwrap_or(&object), Severity::Warning, reason, &news.message)
+                .await;
         }
         let is_new = |item: &&AggregatedStatusItem| {
             !before
@@ -97,45 +102,54 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     on_template.and(on_binding)
 }
 
-/// One item for each cluster that has a copy or is about to.
-fn items(binding: &ResourceBinding, works: &BTreeMap<String, Arc<Object>>) -> Vec<AggregatedStatusItem> {
-    let mut clusters = binding.spec.targets();
-    clusters.retain(|_| !binding.is_orphan());
-    let living = |cluster: &str| works.get(cluster).filter(|work| !work.is_deleting());
-    clusters.extend(works.keys().map(String::as_str).filter(|cluster| living(cluster).is_some()));
-    clusters.into_iter().map(|cluster| item(cluster, living(cluster))).collect()
+/// By cluster, of the Works that are not being deleted.
+type Reports<'a> = BTreeMap<&'a str, WorkStatus>;
+
+fn reports(works: &BTreeMap<String, Arc<Object>>) -> Reports<'_> {
+    let living = works.iter().filter(|(_, work)| !work.is_deleting());
+    living.map(|(cluster, work)| (cluster.as_str(), work.status().unwrap_or_default())).collect()
 }
 
-fn drifted(works: &BTreeMap<String, Arc<Object>>) -> Condition {
+/// One item for each cluster that has a copy or is about to.
+fn items(
+    binding: &ResourceBinding,
+    works: &BTreeMap<String, Arc<Object>>,
+    reports: &Reports,
+) -> Vec<AggregatedStatusItem> {
+    let mut clusters = binding.spec.targets();
+    clusters.retain(|_| !binding.is_orphan());
+    clusters.extend(reports.keys());
+    clusters.into_iter().map(|cluster| item(cluster, works.get(cluster), reports.get(cluster))).collect()
+}
+
+fn drifted(reports: &Reports) -> Condition {
+    let message = by_cluster(reports, DRIFTED);
+    let reason = if message.is_some() { "CopiesDiffer" } else { "CopiesMatch" };
+    Condition::new(DRIFTED, message.is_some(), reason, message.unwrap_or_default())
+}
+
+/// The messages of the clusters in which a condition holds, if it does in any.
+fn by_cluster(reports: &Reports, kind: &str) -> Option<String> {
     const SHOWN: usize = 10;
-    let drift = |(cluster, work): (&String, &Arc<Object>)| {
-        let conditions = reported(work).conditions;
-        let drifted = condition::find(&conditions, DRIFTED).filter(|drifted| drifted.holds() && !work.is_deleting())?;
-        Some(format!("cluster {cluster}: {}", drifted.message))
-    };
-    let mut all = Vec::from_iter(works.iter().filter_map(drift));
+    let mut all = Vec::from_iter(reports.iter().filter_map(|(cluster, report)| {
+        let found = condition::find(&report.conditions, kind).filter(|found| found.holds())?;
+        Some(format!("cluster {cluster}: {}", found.message))
+    }));
     if all.len() > SHOWN {
         let more = all.split_off(SHOWN).len();
         all.push(format!("and {more} more clusters"));
     }
-    let reason = if all.is_empty() { "CopiesMatch" } else { "CopiesDiffer" };
-    Condition::new(DRIFTED, !all.is_empty(), reason, all.join("; "))
+    (!all.is_empty()).then(|| all.join("; "))
 }
 
-fn reported(work: &Object) -> WorkStatus {
-    work.status().unwrap_or_default()
-}
-
-fn item(cluster: &str, work: Option<&Arc<Object>>) -> AggregatedStatusItem {
-    let WorkStatus { conditions, manifest_statuses } = work.map(|work| reported(work)).unwrap_or_default();
-    let applied = condition::find(&conditions, APPLIED);
-    let (status, health) = manifest_statuses
-        .into_iter()
-        .next()
-        .map_or((None, Some(Health::Unknown)), |first| (first.status, first.health));
+fn item(cluster: &str, work: Option<&Arc<Object>>, report: Option<&WorkStatus>) -> AggregatedStatusItem {
+    let conditions = report.map_or(&[][..], |report| &report.conditions);
+    let applied = condition::find(conditions, APPLIED);
+    let first = report.and_then(|report| report.manifest_statuses.first());
+    let (status, health) = first.map_or((None, Some(Health::Unknown)), |first| (first.status.clone(), first.health));
     AggregatedStatusItem {
         cluster_name: cluster.into(),
-        applied: work.is_some_and(|work| is_applied(&conditions, work.meta.generation)),
+        applied: work.is_some_and(|work| is_applied(conditions, work.meta.generation)),
         applied_message: applied
             .filter(|applied| !applied.holds())
             .map(|applied| applied.message.clone())

@@ -5,14 +5,16 @@
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::work::AT_LEAST;
+use flotilla_api::well_known::RETAIN_REPLICAS;
 use serde_json::Value;
 
 use super::ownership;
 
-/// The annotation on a manifest whose HorizontalPodAutoscaler goes to the same cluster.
+/// The annotation on a manifest whose HorizontalPodAutoscaler goes to the same cluster. It holds the template's
+/// count, or [`NO_COUNT`].
 pub const AUTOSCALED: &str = "flotilla.io/autoscaled";
-/// The label that, when `true`, leaves a copy's replica count to its member.
-const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+/// The template leaves its count out.
+pub const NO_COUNT: &str = "unset";
 /// On a copy that an autoscaler has scaled, the count that the hub asked for at the time.
 const HUB_REPLICAS: &str = "flotilla.io/hub-replicas";
 /// On a copy that has taken over an autoscaler's replicas, `ASKED/RUNNING`. It runs so many until the hub asks for
@@ -57,6 +59,7 @@ pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
     let (Some(asked), Some(running)) = (desired.at(path).as_i64(), live.at(path).as_i64()) else { return };
     match desired.label(RETAIN_REPLICAS) {
         Some("true") => desired.set(path, running),
+        None if is_count_due(desired.annotation(AUTOSCALED), live.annotation(AUTOSCALED)) => {}
         // At zero an HPA is off, so only the hub can take a workload there or bring it back.
         None if desired.annotation(AUTOSCALED).is_some() && asked != 0 && running != 0 => desired.set(path, running),
         None if scaled.is_some() && asked != 0 => {
@@ -71,6 +74,15 @@ pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
     let carried = live.annotation(CARRIED).and_then(|text| text.strip_prefix(&format!("{asked}/")));
     let is_ours = scaled.is_none() && !is_autoscaled(desired);
     raise(desired, path, asked, carried.filter(|_| is_ours));
+}
+
+/// Whether the autoscaler has gone, or someone has set a count on the hub. As in one cluster, that count applies once, and
+/// an autoscaler goes on from there.
+fn is_count_due(now: Option<&str>, before: Option<&str>) -> bool {
+    let is_count = |text: &str| text.parse::<i64>().is_ok();
+    before.is_some_and(|before| {
+        now.is_none_or(|now| now != before && is_count(now) && (is_count(before) || before == NO_COUNT))
+    })
 }
 
 /// `kubectl scale` uses the subresource too, but that is an edit by hand.
@@ -105,6 +117,27 @@ mod tests {
             desired.set(&["metadata", "labels", RETAIN_REPLICAS], label);
             retain(&mut desired, &live, &["spec", "size"]);
             assert_eq!(desired["spec"]["size"], expected, "{manager} {label:?} {before:?} {asked}");
+        }
+    }
+
+    #[test]
+    fn beside_the_hubs_own_autoscaler_its_count_applies_when_it_is_set_or_the_autoscaler_goes() {
+        for (before, now, expected) in [
+            (Some("3"), Some("3"), 7),
+            (Some("2"), Some("3"), 3),
+            (Some(NO_COUNT), Some("3"), 3),
+            (Some("2"), Some(NO_COUNT), 7),
+            (Some("true"), Some("3"), 7),
+            (None, Some("3"), 7),
+            (Some("3"), None, 3),
+        ] {
+            let entry = json!({"manager": "hpa", "subresource": "scale", "fieldsV1": {"f:spec": {"f:replicas": {}}}});
+            let mut live = json!({"metadata": {"managedFields": [entry]}, "spec": {"replicas": 7}});
+            let mut desired = json!({"spec": {"replicas": 3}});
+            live.set(&["metadata", "annotations", AUTOSCALED], before);
+            desired.set(&["metadata", "annotations", AUTOSCALED], now);
+            retain(&mut desired, &live, &["spec", "replicas"]);
+            assert_eq!(desired["spec"]["replicas"], expected, "{before:?} {now:?}");
         }
     }
 

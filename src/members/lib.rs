@@ -34,7 +34,7 @@ pub use self::tunnels::{RELAY_PATH, Tunnels};
 /// How many requests may wait for the start of one member's reply. An open watch or exec waits no more.
 const MAX_WAITING: usize = 200;
 
-pub type Body = Either<kube::client::Body, Incoming>;
+pub type Body = Either<flotilla_client::Body, Incoming>;
 
 /// Clones share their connections.
 #[derive(Clone)]

@@ -6,11 +6,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use flotilla_api::error::ApiError;
 use flotilla_client::tunnel::{self, MAX_STREAMS};
-use flotilla_client::{self as client, Client};
+use flotilla_client::{self as client, Client, Config};
 use flotilla_pki::Pki;
 use flotilla_store::registry::Registry;
 use http::{Request, Response};
@@ -141,13 +140,11 @@ impl Tunnels {
 
     fn replica(&self, address: &str) -> Result<Client, ApiError> {
         let pki = self.pki.borrow().clone();
-        let mut config = kube::Config::new(format!("https://{address}").parse().map_err(ApiError::internal)?);
+        let mut config = Config::new(format!("https://{address}").parse().map_err(ApiError::internal)?);
         config.root_cert = Some(pki.ca.bundle().iter().map(|ca| ca.to_vec()).collect());
         // Every replica's certificate has this name, whatever its address, and the CA signs no other server's.
         config.tls_server_name = Some("localhost".into());
-        let [certificate, key] = pki.admin_pem().map(|pem| BASE64_STANDARD.encode(pem));
-        config.auth_info.client_certificate_data = Some(certificate);
-        config.auth_info.client_key_data = Some(key.into());
+        [config.login.certificate, config.login.key] = pki.admin_pem().map(|pem| Some(client::Pem::Text(pem.into())));
         Client::new(config)
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use flotilla_api::json::Json;
 use flotilla_api::selector::is_dns_subdomain;
 use flotilla_api::well_known::SYSTEM_LABEL;
-use flotilla_client::{self as client, APPLY_PATCH, Client};
+use flotilla_client::{self as client, APPLY_PATCH, Client, Config};
 use serde_json::{Value, json};
 
 pub const CLUSTERS: &str = "/apis/cluster.karmada.io/v1alpha1/clusters";
@@ -17,14 +17,14 @@ const MAX_NAME: usize = 48;
 
 /// A member, reached with the user's own credential.
 pub struct Member {
-    pub config: kube::Config,
+    pub config: Config,
     pub client: Client,
     /// The UID of its `kube-system`, which stays the same for a cluster's whole life.
     pub id: String,
 }
 
 impl Member {
-    pub async fn connect(config: kube::Config) -> Result<Self> {
+    pub async fn connect(config: Config) -> Result<Self> {
         let client = Client::new(config.clone())?;
         let id = identity(&client)
             .await

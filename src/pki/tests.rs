@@ -194,9 +194,10 @@ fn the_kubeconfig_keeps_a_users_edits_until_the_address_changes() {
     assert_eq!(fs::read_to_string(&path).unwrap(), edited);
 
     pki.write_admin_kubeconfig(&path, &["https://127.0.0.1:443".parse().unwrap()]).unwrap();
-    let config = kube::config::Kubeconfig::read_from(&path).unwrap();
-    assert_eq!(config.clusters[0].cluster.as_ref().unwrap().server.as_deref(), Some("https://127.0.0.1:443"));
-    assert_eq!(Vec::from_iter(config.contexts.iter().map(|c| &*c.name)), ["flotilla", "karmada-apiserver"]);
+    let config = flotilla_api::codec::yaml_documents(&fs::read(&path).unwrap()).unwrap().remove(0);
+    assert_eq!(config["clusters"][0]["cluster"]["server"], "https://127.0.0.1:443");
+    let contexts = config["contexts"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(contexts.iter().map(|context| &context["name"])), ["flotilla", "karmada-apiserver"]);
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
 }
 

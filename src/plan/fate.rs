@@ -50,7 +50,7 @@ pub fn decide(work: &Work, copy: Identity, unjoin: Option<Unjoin>, was_found: bo
         _ if copy.is_container() => Step::DeleteIfEmpty { otherwise },
         _ if copy.is_volume() && !is_wish && otherwise == Otherwise::Leave => Step::Leave,
         _ if copy.is_volume() && !is_wish => Step::Release,
-        _ => Step::Delete { awaits: false, spares_claims },
+        _ => Step::Delete { awaits: fate == Fate::DeleteAndAwait, spares_claims },
     }
 }
 
@@ -99,6 +99,7 @@ mod tests {
             ("Pod", "Moved", Fate::DeleteAndAwait, keeping, delete(true, true)),
             ("Pod", "Moved", Fate::DeleteAndAwait, Some(Unjoin::Abandon), Step::Release),
             (claim, "TemplateDeleted", Fate::Delete, None, delete(false, false)),
+            (claim, "TemplateDeleted", Fate::DeleteAndAwait, None, delete(true, false)),
             (claim, "Pruned", Fate::Delete, None, delete(false, false)),
             (claim, "", Fate::Delete, None, Step::Leave),
             (claim, "Drained", Fate::DeleteAndAwait, None, Step::Leave),

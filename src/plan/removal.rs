@@ -33,6 +33,8 @@ pub struct Facts<'a> {
     pub binding: Option<&'a ResourceBinding>,
     /// Why it is being deleted. See [`why_ending`].
     pub ending: Option<Reason>,
+    /// Whether its template is being deleted in the foreground, and so waits for the copies.
+    pub is_awaited: bool,
     /// See [`is_preserved`].
     pub is_preserved: bool,
     /// Whether the Works of the clusters that it lists are written, or can be.
@@ -194,7 +196,8 @@ impl Planner<'_> {
             ),
             _ if is_spared => remove(reason, Fate::Release),
             Reason::TemplateDeleted | Reason::NamespaceDeleted => {
-                self.in_use(site, reason, Cause::Deletion).unwrap_or(remove(reason, Fate::Delete))
+                let fate = if self.facts.is_awaited { Fate::DeleteAndAwait } else { Fate::Delete };
+                self.in_use(site, reason, Cause::Deletion).unwrap_or(remove(reason, fate))
             }
             Reason::Pruned => self.in_use(site, reason, Cause::Move).unwrap_or(remove(reason, Fate::Delete)),
             Reason::BindingDeleted if !copy.is_volume => {

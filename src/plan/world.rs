@@ -126,6 +126,7 @@ impl World {
     /// The removal planner's turn for the Works of this name.
     pub fn removals(&self, name: &str, binding: Option<&ResourceBinding>, ending: Option<Reason>) -> removal::Plan {
         removal::plan(removal::Facts {
+            is_awaited: false,
             binding,
             ending,
             is_preserved: binding.is_some_and(|binding| removal::is_preserved(binding, false)),

@@ -45,6 +45,9 @@ pub(super) fn assign(request: &Request, chosen: &mut [Candidate]) -> Result<Spli
         return Ok(Split::Copied);
     }
     let is_static = request.strategy == Strategy::StaticWeight;
+    if request.is_indivisible() {
+        return to_one(request, chosen, is_static);
+    }
     let least = total(chosen, |candidate| candidate.min);
     let most = total(chosen, |one| if is_static && one.weight == 0 { one.min } else { one.max });
     match u64::from(request.replicas) {
@@ -57,10 +60,34 @@ pub(super) fn assign(request: &Request, chosen: &mut [Candidate]) -> Result<Spli
     Ok(Split::Divided)
 }
 
+/// The cluster that has it keeps it. Otherwise the greatest weight wins, or the most room.
+fn to_one(request: &Request, chosen: &mut [Candidate], is_static: bool) -> Result<Split, Failure<'static>> {
+    let limit = |one: &Candidate| if is_static { one.max * u32::from(one.weight > 0) } else { one.capacity() };
+    let fitting = chosen.iter_mut().filter(|one| limit(one) >= request.replicas);
+    let best = fitting.min_by_key(|one| {
+        (one.held.is_none(), one.member.is_down(), one.tier, Reverse((one.weight, limit(one))), one.position)
+    });
+    best.ok_or(Failure::NoRoomInOne)?.replicas = request.replicas;
+    Ok(Split::Divided)
+}
+
 fn by_weight(request: &Request, chosen: &mut [Candidate]) {
+    // A cluster that is down gets no more than it has, unless the others cannot take the rest.
+    let capped = |one: &Candidate| match one.weight {
+        0 => one.min,
+        _ if one.member.is_down() => one.held.unwrap_or(0).clamp(one.min, one.max),
+        _ => one.max,
+    };
+    let spares_the_down = total(chosen, capped) >= request.replicas.into();
     let party = |one: &Candidate| {
         let held = one.held.filter(|_| !request.fresh).unwrap_or(0);
-        Party { weight: one.weight, seats: one.min, max: one.max, held, order: one.position }
+        Party {
+            weight: one.weight,
+            seats: one.min,
+            max: if spares_the_down { capped(one) } else { one.max },
+            held,
+            order: one.position,
+        }
     };
     let mut parties: Vec<Party> = chosen.iter().map(party).collect();
     webster::apportion(&mut parties, request.replicas, &request.spec.resource.uid);

@@ -45,6 +45,7 @@ pub(super) enum Failure<'a> {
     TooFewGroups { constraint: &'a SpreadConstraint, found: usize, needed: usize },
     CannotSpread,
     NoRoom,
+    NoRoomInOne,
     BelowMinimums(u64),
     AboveMaximums(u64),
 }
@@ -95,7 +96,8 @@ impl<'a> Decision<'a> {
 
     /// Whether more room in a member, and no change to any object, could make it succeed.
     pub fn waits_for_room(&self) -> bool {
-        !self.is_placed() && self.attempts.iter().any(|attempt| matches!(attempt.result, Err(Failure::NoRoom)))
+        !self.is_placed()
+            && self.attempts.iter().any(|attempt| matches!(attempt.result, Err(Failure::NoRoom | Failure::NoRoomInOne)))
     }
 
     pub(super) fn will_hold(&self, candidate: &Candidate) -> bool {

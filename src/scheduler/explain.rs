@@ -138,6 +138,9 @@ impl Decision<'_> {
                     room => format!("The clusters have room for {room} of {replicas} replicas"),
                 }
             }
+            Err(Failure::NoRoomInOne) => {
+                format!("It cannot be divided, and no cluster can take all {replicas} replicas")
+            }
             Err(Failure::BelowMinimums(sum)) => {
                 format!("The minimums in replicaBounds add up to {sum}, over {replicas}")
             }

@@ -23,7 +23,7 @@ pub use decision::Decision;
 use decision::{Attempt, Failure, Split};
 pub use explain::{ClusterReport, Explanation};
 pub use fleet::Fleet;
-use flotilla_api::karmada::binding::{APPLIED_PLACEMENT, ORPHANED, ResourceBinding, ResourceBindingSpec};
+use flotilla_api::karmada::binding::{APPLIED_PLACEMENT, INDIVISIBLE, ORPHANED, ResourceBinding, ResourceBindingSpec};
 use flotilla_api::karmada::demand::Demand;
 use flotilla_api::karmada::placement::{ClusterAffinity, ClusterAffinityTerm, Placement, Strategy};
 use flotilla_api::karmada::resources::Amounts;
@@ -54,7 +54,7 @@ pub fn schedule<'a>(binding: &'a ResourceBinding, fleet: &'a Fleet, estimate: Es
         let is_last = match tried.result {
             Ok(_) => true,
             // The room may well be there, so it is no reason to move the whole workload.
-            Err(Failure::NoRoom) => tried.candidates.iter().any(Candidate::holds_unseen),
+            Err(Failure::NoRoom | Failure::NoRoomInOne) => tried.candidates.iter().any(Candidate::holds_unseen),
             Err(_) => false,
         };
         attempts.push(tried);
@@ -134,6 +134,11 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// One that is divided already stays so: its parts cannot change once they run.
+    fn is_indivisible(&self) -> bool {
+        self.binding.metadata.annotations.contains_key(INDIVISIBLE) && self.spec.clusters.len() <= 1
+    }
+
     /// What one replica takes, or one whole set of a workload's components. None for what runs no pods.
     fn unit(&self) -> Option<Amounts> {
         (self.replicas > 0 || self.spec.components.len() > 1).then(|| Demand::of(self.spec).amounts())
@@ -166,7 +171,7 @@ fn is_settled(request: &Request, candidates: &[Candidate], spread: &Spread) -> b
             let is_weightless = request.strategy == Strategy::StaticWeight && candidate.weight == 0;
             (candidate.min..=if is_weightless { candidate.min } else { candidate.max }).contains(&held)
         }
-        None => candidate.min == 0 || spread.must_choose(candidates.len()),
+        None => candidate.min == 0 || request.is_indivisible() || spread.must_choose(candidates.len()),
     };
     request.strategy != Strategy::Duplicated
         && !request.fresh

@@ -14,13 +14,13 @@ mod leadership;
 mod mirror;
 mod record;
 pub mod registry;
-mod status;
 mod write;
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
+use flotilla_api::replica::{EtcdMember, StoreStatus};
 use flotilla_metrics::{self as metrics, Label};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -39,7 +39,6 @@ pub use self::etcd::EtcdOptions;
 use self::leadership::Fence;
 pub use self::leadership::Leadership;
 pub use self::mirror::Mirror;
-pub use self::status::{EtcdMember, Status};
 pub use self::write::{MAX_VALUE_BYTES, StoreError, Write};
 
 static COMMITS: LazyLock<Family<Label, Histogram>> = LazyLock::new(|| {
@@ -164,9 +163,9 @@ impl Store {
         self.shared.backend.cut_off()
     }
 
-    pub async fn status(&self) -> Status {
+    pub async fn status(&self) -> StoreStatus {
         let etcd = self.shared.backend.etcd_members().await;
-        Status { leads: self.shared.fence.lock().as_ref().is_some_and(|fence| !fence.is_lost()), etcd }
+        StoreStatus { leads: self.shared.fence.lock().as_ref().is_some_and(|fence| !fence.is_lost()), etcd }
     }
 
     /// Closes the back end and frees the data directory. Later commits fail.

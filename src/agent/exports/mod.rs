@@ -50,7 +50,7 @@ impl<H: Hub> Agent<H> {
             }
             Err(error) if is_about_the_member(error) => return read.map(drop),
             // The last report stays: a failure to read says nothing of the pods.
-            Err(error) => not_applied(error),
+            Err(error) => not_applied(&error.message),
         };
         condition::set(&mut status.conditions, applied);
         if status != work.status {

@@ -2,17 +2,16 @@
 //!
 //! A renewal replaces only the first three, so a URL or a proxy that someone has edited in stays.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::codec;
 use flotilla_api::enrolment::{Issued, USER_PREFIX};
 use flotilla_api::json::Json;
-use flotilla_client::replicas_of;
+use flotilla_client::{Config, Kubeconfig};
 use flotilla_pki::{self as pki, ServerUrl, Subject};
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 const AUTHORITIES: &[&str] = &["cluster", "certificate-authority-data"];
@@ -63,8 +62,8 @@ impl Credential {
         BASE64_STANDARD.decode(self.document["clusters"][0].text(AUTHORITIES)).unwrap_or_default()
     }
 
-    pub async fn replicas(&self) -> Result<Vec<kube::Config>> {
-        replicas(&self.document).await
+    pub fn replicas(&self) -> Result<Vec<Config>> {
+        replicas(&self.document)
     }
 
     pub fn to_yaml(&self) -> String {
@@ -79,9 +78,6 @@ pub fn with_token(urls: &[ServerUrl], token: &str) -> Result<Value> {
     Ok(codec::yaml_documents(text.as_bytes())?.pop().unwrap_or_default())
 }
 
-pub async fn replicas(kubeconfig: &Value) -> Result<Vec<kube::Config>> {
-    // The parser's own message may quote the key.
-    let parsed =
-        Deserialize::deserialize(kubeconfig).map_err(|_| anyhow!("the credential is not a valid kubeconfig"))?;
-    replicas_of(parsed, "the credential", None).await
+pub fn replicas(kubeconfig: &Value) -> Result<Vec<Config>> {
+    Kubeconfig::of(kubeconfig.clone(), "the credential").replicas(None)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::enrolment::{Application, Issued, REGISTER_PATH};
-use flotilla_client::Client;
+use flotilla_client::{Client, Config};
 use flotilla_pki::{self as pki, ServerUrl};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -19,7 +19,7 @@ pub async fn register(
     application: Application,
     storage: &Storage,
 ) -> Result<()> {
-    let server = first_genuine(credential::replicas(&credential::with_token(urls, token)?).await?, pins).await?;
+    let server = first_genuine(credential::replicas(&credential::with_token(urls, token)?)?, pins).await?;
     if let Some(held) = storage.load().await? {
         let trusted = Vec::from_iter(CertificateDer::pem_slice_iter(&held.authorities()).flatten());
         let is_same_hub = trusted.iter().filter_map(|authority| Pin::of(authority)).any(|pin| pins.contains(&pin));
@@ -50,7 +50,7 @@ pub async fn register(
 }
 
 /// The first replica that shows a pinned CA, set to trust only that.
-async fn first_genuine(replicas: Vec<kube::Config>, pins: &[Pin]) -> Result<kube::Config> {
+async fn first_genuine(replicas: Vec<Config>, pins: &[Pin]) -> Result<Config> {
     let mut failures = Vec::new();
     for mut replica in replicas {
         match trust::pinned_authorities(&replica, pins).await {

@@ -53,7 +53,7 @@ async fn renew(hub: &Client, held: &Credential, storage: &Storage) -> Result<Cre
             || renewed.authorities() != held.authorities(),
         "a new one would last no longer: check this machine's clock, and when the hub's CA expires"
     );
-    Client::across(renewed.replicas().await?)?.get(AGENT_PATH).await?;
+    Client::across(renewed.replicas()?)?.get(AGENT_PATH).await?;
     storage.save(&renewed).await?;
     Ok(renewed)
 }

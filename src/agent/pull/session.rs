@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flotilla_api::error::ApiError;
-use flotilla_client::{Client, Identity};
+use flotilla_client::{Client, Config, Identity};
 
 use super::contact::Contact;
 use super::credential::Credential;
@@ -17,7 +17,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// Runs until it is dropped. It fails only for a mistake in how it was started.
-pub async fn run(storage: &Storage, member_config: kube::Config, thresholds: Thresholds) -> Result<()> {
+pub async fn run(storage: &Storage, member_config: Config, thresholds: Thresholds) -> Result<()> {
     let missing =
         || format!("there is no credential in {storage}: run the command that `flotilla token create` prints");
     let mut credential = storage.load().await?.with_context(missing)?;
@@ -55,11 +55,11 @@ enum End {
 async fn session(
     credential: &Credential,
     storage: &Storage,
-    member_config: &kube::Config,
+    member_config: &Config,
     thresholds: Thresholds,
     endings: &Endings,
 ) -> Result<End> {
-    let replicas = credential.replicas().await?;
+    let replicas = credential.replicas()?;
     let count = replicas.len();
     let (hub, identity) = (Client::across(replicas)?, Arc::new(Identity::default()));
     let member = Client::for_member(member_config.clone(), &Default::default(), identity.clone())?;
@@ -89,7 +89,7 @@ async fn successor_while_away(contact: &Contact, held: &Credential, storage: &St
 /// The stored credential, if it is another one and can be used.
 async fn successor(held: &Credential, storage: &Storage) -> Option<Credential> {
     let stored = storage.load().await.ok()?.filter(|stored| stored.to_yaml() != held.to_yaml())?;
-    Client::across(stored.replicas().await.ok()?).ok()?;
+    Client::across(stored.replicas().ok()?).ok()?;
     tracing::info!(cluster = stored.cluster, "the stored credential has changed, and is used from now on");
     Some(stored)
 }

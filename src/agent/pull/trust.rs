@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
+use flotilla_client::Config;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,10 +42,10 @@ impl fmt::Display for Pin {
 }
 
 /// The certificates that a server shows whose key is pinned.
-pub async fn pinned_authorities(server: &kube::Config, pins: &[Pin]) -> Result<Vec<Vec<u8>>> {
+pub async fn pinned_authorities(server: &Config, pins: &[Pin]) -> Result<Vec<Vec<u8>>> {
     let shown = tokio::time::timeout(TIMEOUT, flotilla_client::shown_certificates(server)).await;
-    let mut shown = match shown.context("it does not answer")?.map_err(anyhow::Error::from_boxed) {
-        shown if server.proxy_url.is_some() => shown.context("through the proxy in HTTPS_PROXY")?,
+    let mut shown = match shown.context("it does not answer")? {
+        shown if server.proxy()?.is_some() => shown.context("through the proxy in HTTPS_PROXY")?,
         shown => shown?,
     };
     shown.retain(|certificate| Pin::of(certificate).is_some_and(|pin| pins.contains(&pin)));

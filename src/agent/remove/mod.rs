@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 use self::containers::Contents;
 use super::copies::Address;
 use super::mark::{self, KEEP};
+use super::stop::Stop;
 use super::{Agent, Hub};
 
 /// How often to look whether what is waited for has gone.
@@ -32,7 +33,7 @@ enum Progress {
 }
 
 impl<H: Hub> Agent<H> {
-    pub(super) async fn withdraw(&self, object: &Arc<Object>, work: &Work) -> Result<(), ApiError> {
+    pub(super) async fn withdraw(&self, object: &Arc<Object>, work: &Work) -> Result<(), Stop> {
         for manifest in work.spec.workload.manifests.iter().filter(|manifest| !manifest.name().is_empty()) {
             let (api_version, kind) = (manifest.text(&["apiVersion"]), manifest.text(&["kind"]));
             if self.apis.read().find(api_version, kind).is_none() {
@@ -50,7 +51,7 @@ impl<H: Hub> Agent<H> {
             self.copies.forget(&address, &object.key.name);
         }
         self.endings.forget(object);
-        self.hub.release_work(object).await
+        Ok(self.hub.release_work(object).await?)
     }
 
     async fn withdraw_copy(
@@ -59,10 +60,10 @@ impl<H: Hub> Agent<H> {
         work: &Work,
         address: &Address,
         live: Value,
-    ) -> Result<Progress, ApiError> {
+    ) -> Result<Progress, Stop> {
         let Some(mark) = self.mark_on(&live, object) else { return Ok(Progress::Done) };
         if mark.revision > object.revision {
-            return Err(ApiError::conflict(&object.key, "the member holds a later revision of it"));
+            return Err(Stop::Behind);
         }
         // With no Cluster there is no telling what was wished.
         let cluster = self.hub.cluster().and_then(|cluster| cluster.parse_without_status().ok());
@@ -80,10 +81,10 @@ impl<H: Hub> Agent<H> {
         if step == Step::Release && unjoin.is_none() {
             self.protect_containers(address).await?;
         }
-        match self.take(step, object, address, live).await {
-            Err(error) => self.ensure_gone(address, error).await.map(|()| Progress::Done),
-            done => done,
-        }
+        Ok(match self.take(step, object, address, live).await {
+            Err(error) => self.ensure_gone(address, error).await.map(|()| Progress::Done)?,
+            Ok(progress) => progress,
+        })
     }
 
     async fn take(&self, step: Step, work: &Object, address: &Address, live: Value) -> Result<Progress, ApiError> {

@@ -79,6 +79,14 @@ impl<'de> Visitor<'de> for Node<'_> {
         Ok(value.into())
     }
 
+    fn visit_i128<E>(self, value: i128) -> Result<Value, E> {
+        Ok(number(value as f64))
+    }
+
+    fn visit_u128<E>(self, value: u128) -> Result<Value, E> {
+        Ok(number(value as f64))
+    }
+
     fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
         Ok(number(value))
     }

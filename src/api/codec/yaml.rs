@@ -1,7 +1,9 @@
 //! YAML as Kubernetes reads it: version 1.1, in which `0644` is octal and `yes` is true.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
@@ -10,6 +12,8 @@ use crate::error::ApiError;
 use crate::stack::on_deep_stack;
 
 const MAX_DEPTH: usize = 120;
+/// Unicode keeps it for a program's own use, never to be sent to another.
+const MASK: char = '\u{fdd0}';
 
 /// What aliases may add to a text, in parser events and in bytes.
 const MAX_ALIAS_EVENTS: usize = 100_000;
@@ -22,7 +26,14 @@ pub struct YamlError(String);
 
 /// The documents of a YAML or JSON file, without the empty ones. The file may be UTF-8 or UTF-16.
 pub fn yaml_documents(bytes: &[u8]) -> Result<Vec<Value>, YamlError> {
-    Ok(parse(bytes, DuplicateKeyPolicy::Error)?.into_iter().map(|document| document.value).collect())
+    // JSON objects may follow each other with no `---` between them, as `jq` prints them.
+    let stream: Result<Vec<Decoded>, _> = serde_json::Deserializer::from_str(&text(bytes)?).into_iter().collect();
+    let is_plain = |document: &Decoded| document.value.is_object() && document.duplicate_fields.is_empty();
+    let documents = match stream {
+        Ok(objects) if objects.iter().all(is_plain) => objects,
+        _ => parse(bytes, DuplicateKeyPolicy::Error)?,
+    };
+    Ok(documents.into_iter().map(|document| document.value).collect())
 }
 
 pub fn to_yaml(value: &Value) -> String {
@@ -45,7 +56,35 @@ fn parse(bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded
         Some(index) => format!("; line {} has a no-break space, which YAML does not take for a space", index + 1),
         None => String::new(),
     };
-    on_deep_stack(|| read(&text, duplicate_keys)).map_err(|error| YamlError(error + &hint()))
+    let masked = mask_overflows(&text);
+    let mut documents = on_deep_stack(|| read(&masked, duplicate_keys)).map_err(|error| YamlError(error + &hint()))?;
+    if masked.len() > text.len() {
+        documents.iter_mut().for_each(|document| unmask(&mut document.value));
+    }
+    Ok(documents)
+}
+
+/// A git hash such as `123e4567` is too large for a number, so to kubectl it is text. The parser would refuse it, or
+/// give infinity. With [`MASK`] in it, it is text there too.
+fn mask_overflows(text: &str) -> Cow<'_, str> {
+    static LARGE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)\b[0-9.]+[eE]\+?[0-9]{3,}\b").expect("a valid pattern"));
+    LARGE.replace_all(text, |found: &Captures| match found[0].parse::<f64>() {
+        Ok(f64::INFINITY) => format!("{}{MASK}", &found[0]),
+        _ => found[0].into(),
+    })
+}
+
+fn unmask(value: &mut Value) {
+    match value {
+        Value::String(text) => text.retain(|letter| letter != MASK),
+        Value::Array(items) => items.iter_mut().for_each(unmask),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(unmask);
+            *fields = std::mem::take(fields).into_iter().map(|(key, value)| (key.replace(MASK, ""), value)).collect();
+        }
+        _ => {}
+    }
 }
 
 fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Decoded>, String> {
@@ -103,6 +142,38 @@ mod tests {
             "base: &base {mode: 0644, quoted: '0644', flag: yes, 80: 1.0, day: 2024-01-01, none: ~}\ncopy: {<<: *base}";
         let base = json!({"mode": 420, "quoted": "0644", "flag": true, "80": 1, "day": "2024-01-01", "none": null});
         assert_eq!(yaml_documents(text.as_bytes()).unwrap(), [json!({"base": base, "copy": base})]);
+    }
+
+    /// The answers are kubectl 1.34's.
+    #[test]
+    fn what_looks_like_a_number_or_a_truth_value_is_one_where_it_is_to_kubectl() {
+        let texts = "123e4567 1:30 2024-01-01T00:00:00Z 0x _1 0.0.1 nan inf Infinity 1e"
+            .split(' ')
+            .map(|text| (text, json!(text)));
+        let others = json!({
+            "1234e56": 1.234e59, "1e-999": 0, "0e1234": 0, "0o17": 15, "0x1F": 31, "0X1f": 31, "0b11": 3, "1_000": 1000,
+            "00": 0, "+1": 1, ".5": 0.5, "5.": 5, "1E3": 1000, "1.10": 1.1,
+            "12345678901234567890123": 1.2345678901234568e22, "y": true, "N": false, "on": true, "TRUE": true, "Null": null,
+        });
+        let cases = texts.chain(others.as_object().unwrap().iter().map(|(text, value)| (text.as_str(), value.clone())));
+        let read = |text| yaml_documents(format!("a: {text}").as_bytes()).map(|mut all| all[0]["a"].take());
+        let wrong =
+            cases.map(|(text, value)| (text, read(text), value)).filter(|(_, read, value)| read.as_ref() != Ok(value));
+        assert_eq!(Vec::from_iter(wrong), []);
+    }
+
+    #[test]
+    fn a_git_hash_is_the_same_text_wherever_it_stands() {
+        let read = yaml_documents(b"123e4567: [123e4567, '123e4567', v-123e4567] # 123e4567").unwrap();
+        assert_eq!(read, [json!({"123e4567": ["123e4567", "123e4567", "v-123e4567"]})]);
+    }
+
+    #[test]
+    fn json_objects_may_follow_each_other() {
+        assert_eq!(
+            yaml_documents(b"{\"a\": 1}{\"b\": 2}\n{}\n").unwrap(),
+            [json!({"a": 1}), json!({"b": 2}), json!({})]
+        );
     }
 
     #[test]

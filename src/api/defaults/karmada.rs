@@ -3,12 +3,12 @@
 
 use serde_json::{Map, Value};
 
-use super::fill::Fill;
+use super::fill::Place;
 use crate::json::Json;
 use crate::karmada::service;
 use crate::time::now;
 
-pub(super) fn prepare(kind: &str, object: &mut Value, old: Option<&Value>) {
+pub(super) fn prepare(kind: &str, object: &mut Place, old: Option<&Value>) {
     match kind {
         "Cluster" => cluster(object, old),
         "PropagationPolicy" | "ClusterPropagationPolicy" => propagation_policy(object),
@@ -35,14 +35,14 @@ pub(crate) fn identity_label(kind: &str) -> Option<&'static str> {
 
 /// An update that leaves the label out, as `kubectl replace` does, keeps the ID. With `always_fresh`, a new object
 /// gets its own even if it is a copy of another.
-fn identify(object: &mut Value, old: Option<&Value>, label: &str, always_fresh: bool) {
+fn identify(object: &mut Place, old: Option<&Value>, label: &str, always_fresh: bool) {
     if object.label(label).is_none() || (always_fresh && old.is_none()) {
         let id = old.and_then(|old| old.label(label)).map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
         object.set(&["metadata", "labels", label], id);
     }
 }
 
-fn propagation_policy(policy: &mut Value) {
+fn propagation_policy(policy: &mut Place) {
     selector_namespaces(policy);
     policy.if_present("spec", |spec| {
         spec.within("placement", placement);
@@ -63,13 +63,13 @@ fn propagation_policy(policy: &mut Value) {
     });
 }
 
-fn override_policy(policy: &mut Value) {
+fn override_policy(policy: &mut Place) {
     selector_namespaces(policy);
     policy.if_present("spec", |spec| spec.fill("overriders", Map::new()));
 }
 
 /// A namespaced policy selects in its own namespace.
-fn selector_namespaces(policy: &mut Value) {
+fn selector_namespaces(policy: &mut Place) {
     if let Some(namespace) = policy["metadata"].get("namespace").cloned() {
         policy.if_present("spec", |spec| {
             spec.each("resourceSelectors", |selector| selector.fill("namespace", namespace.clone()));
@@ -77,7 +77,7 @@ fn selector_namespaces(policy: &mut Value) {
     }
 }
 
-fn placement(placement: &mut Value) {
+fn placement(placement: &mut Place) {
     placement.each("spreadConstraints", |constraint| {
         if constraint["spreadByLabel"].as_str().is_none_or(str::is_empty) {
             constraint.fill("spreadByField", "cluster");
@@ -93,7 +93,7 @@ fn placement(placement: &mut Value) {
     });
 }
 
-fn cluster(cluster: &mut Value, old: Option<&Value>) {
+fn cluster(cluster: &mut Place, old: Option<&Value>) {
     let old = old.map_or(&Value::Null, |old| &old["spec"]);
     cluster.if_present("spec", |spec| {
         // `zone` is stored as `zones`, so a manifest that is applied again meets the list that it made before.
@@ -119,10 +119,14 @@ mod tests {
 
     use super::*;
 
+    fn edit(value: &mut Value, change: impl FnOnce(&mut Place)) {
+        change(&mut Place::new(value, &mut Default::default()));
+    }
+
     #[test]
     fn a_spread_constraint_gets_a_lower_bound_but_no_upper_one() {
         let mut value = json!({"spreadConstraints": [{}, {"spreadByLabel": "rack", "minGroups": 2}]});
-        placement(&mut value);
+        edit(&mut value, placement);
         let want = json!([{"spreadByField": "cluster", "minGroups": 1}, {"spreadByLabel": "rack", "minGroups": 2}]);
         assert_eq!(value["spreadConstraints"], want);
     }
@@ -131,8 +135,8 @@ mod tests {
     fn a_copied_policy_gets_a_new_identity_and_a_replaced_one_keeps_its_own() {
         let original = json!({"metadata": {"labels": {"id": "original"}}});
         let (mut copy, mut replacement) = (original.clone(), json!({"metadata": {}}));
-        identify(&mut copy, None, "id", true);
-        identify(&mut replacement, Some(&original), "id", true);
+        edit(&mut copy, |it| identify(it, None, "id", true));
+        edit(&mut replacement, |it| identify(it, Some(&original), "id", true));
         assert_ne!(copy, original);
         assert_eq!(replacement, original);
     }
@@ -143,7 +147,7 @@ mod tests {
         let stored = json!({"spec": {"zones": ["a"], "taints": [
             {"key": "down", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:00Z"}]}});
         let mut again = json!({"spec": {"zone": "a", "zones": ["a"], "taints": [taint]}});
-        cluster(&mut again, Some(&stored));
+        edit(&mut again, |it| cluster(it, Some(&stored)));
         assert_eq!(again, stored);
     }
 }

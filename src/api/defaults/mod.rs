@@ -9,10 +9,11 @@ mod pod;
 mod settings;
 mod storage;
 mod workloads;
+pub mod written;
 
 use serde_json::Value;
 
-use self::fill::Fill;
+use self::fill::{Found, Place, Trail};
 pub(super) use self::karmada::identity_label;
 pub(super) use self::network::is_external;
 use super::extension::crd;
@@ -20,10 +21,15 @@ use super::resource::{Origin, Resource};
 
 /// Fills in a normalised object's defaults. It runs before field ownership is recorded, and again after admission.
 pub fn apply(resource: &Resource, object: &mut Value) {
-    if resource.origin != Origin::Kubernetes {
-        return;
+    if resource.origin == Origin::Kubernetes {
+        fill_in(&resource.kind, &resource.version, object);
     }
-    match resource.kind.as_str() {
+}
+
+fn fill_in(kind: &str, version: &str, object: &mut Value) -> Vec<Found> {
+    let mut trail = Trail::default();
+    let object = &mut Place::new(object, &mut trail);
+    match kind {
         "APIService" => object.within("spec", settings::service_port),
         "CSIDriver" => object.within("spec", storage::csi_driver),
         "ClusterRoleBinding" | "RoleBinding" => settings::role_binding(object),
@@ -33,7 +39,8 @@ pub fn apply(resource: &Resource, object: &mut Value) {
         "Deployment" => object.within("spec", workloads::deployment),
         "EndpointSlice" => network::endpoint_slice(object),
         "Endpoints" => object.each("subsets", network::port_protocols),
-        "HorizontalPodAutoscaler" if resource.version == "v1" => workloads::cpu_autoscaler(object),
+        "FlowSchema" => object.within("spec", |spec| spec.fill_zero("matchingPrecedence", 1000)),
+        "HorizontalPodAutoscaler" if version == "v1" => workloads::cpu_autoscaler(object),
         "HorizontalPodAutoscaler" => object.within("spec", workloads::autoscaler),
         "IngressClass" => object.within("spec", network::ingress_class),
         "Job" => workloads::job(object),
@@ -47,19 +54,29 @@ pub fn apply(resource: &Resource, object: &mut Value) {
         "Pod" => pod::pod(object),
         "PodTemplate" => pod::template_of(object),
         "PriorityClass" => object.fill("preemptionPolicy", "PreemptLowerPriority"),
+        "PriorityLevelConfiguration" => object.within("spec", settings::priority_level),
         "ReplicaSet" => object.within("spec", workloads::replica_set),
         "ReplicationController" => workloads::replication_controller(object),
+        "ResourceClaim" => object.within("spec", settings::device_claim),
+        "ResourceClaimTemplate" => object.within("spec", |spec| spec.within("spec", settings::device_claim)),
         "Secret" => settings::secret(object),
         "Service" => network::service(object),
         "StatefulSet" => object.within("spec", workloads::stateful_set),
         "StorageClass" => storage::storage_class(object),
+        "ValidatingAdmissionPolicy" => object.within("spec", settings::admission_policy),
+        "ValidatingAdmissionPolicyBinding" => {
+            object.within("spec", |spec| spec.if_present("matchResources", settings::matched_resources))
+        }
         "ValidatingWebhookConfiguration" => object.each("webhooks", settings::validating_webhook),
         _ => {}
     }
+    trail.found
 }
 
 /// The kind's own last step before validation. Metadata is final by then. `old` is `None` on a create.
 pub fn prepare(resource: &Resource, object: &mut Value, old: Option<&Value>) {
+    let mut trail = Trail::default();
+    let object = &mut Place::new(object, &mut trail);
     match (resource.origin, resource.kind.as_str()) {
         (Origin::Kubernetes, "CustomResourceDefinition") => crd::record_stored_version(object),
         (Origin::Kubernetes, "DaemonSet") => workloads::prepare_daemon_set(object, old),

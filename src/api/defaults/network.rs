@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::fill::Fill;
+use super::fill::Place;
 use crate::json::Json;
 
-pub(super) fn service(service: &mut Value) {
+pub(super) fn service(service: &mut Place) {
     service.within("spec", service_spec);
     if service["spec"]["type"] == "LoadBalancer" {
         service.if_present("status", |status| {
@@ -20,7 +20,7 @@ pub(super) fn service(service: &mut Value) {
     }
 }
 
-fn service_spec(spec: &mut Value) {
+fn service_spec(spec: &mut Place) {
     spec.fill("type", "ClusterIP");
     spec.fill("sessionAffinity", "None");
     if spec["sessionAffinity"] == "None" {
@@ -35,6 +35,9 @@ fn service_spec(spec: &mut Value) {
         }
         port.fill("targetPort", port["port"].clone());
     });
+    if spec["clusterIP"] != "None" {
+        spec.note("ipFamilyPolicy", &"SingleStack".into());
+    }
     if is_external(spec) {
         spec.fill("externalTrafficPolicy", "Cluster");
     }
@@ -46,7 +49,7 @@ fn service_spec(spec: &mut Value) {
     }
 }
 
-pub(super) fn prepare_service(service: &mut Value, old: Option<&Value>) {
+pub(super) fn prepare_service(service: &mut Place, old: Option<&Value>) {
     service.within("spec", |spec| {
         if let Some(old) = old {
             for field in ["ipFamilies", "ipFamilyPolicy"] {
@@ -66,7 +69,7 @@ pub(super) fn prepare_service(service: &mut Value, old: Option<&Value>) {
 }
 
 /// Changing the type drops the fields of the old type that the user did not touch. Touched ones fail validation.
-fn drop_what_the_new_type_lacks(spec: &mut Value, old: &Value) {
+fn drop_what_the_new_type_lacks(spec: &mut Place, old: &Value) {
     type Needs = fn(&Value) -> bool;
     let dependent: [(Needs, &[&str]); 4] = [
         (has_cluster_ip, &["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"]),
@@ -91,7 +94,7 @@ fn drop_what_the_new_type_lacks(spec: &mut Value, old: &Value) {
     }
 }
 
-fn address_families(spec: &mut Value) {
+fn address_families(spec: &mut Place) {
     if spec["clusterIP"] == "None" && spec["selector"].is_null() {
         // Its endpoints are written by hand, and may be of either family.
         spec.fill("ipFamilyPolicy", "RequireDualStack");
@@ -122,22 +125,22 @@ pub(crate) fn is_external(spec: &Value) -> bool {
     has_node_ports(spec) || (spec["type"] == "ClusterIP" && !spec.items(&["externalIPs"]).is_empty())
 }
 
-pub(super) fn port_protocols(owner: &mut Value) {
+pub(super) fn port_protocols(owner: &mut Place) {
     owner.each("ports", |port| port.fill("protocol", "TCP"));
 }
 
-pub(super) fn endpoint_slice(slice: &mut Value) {
+pub(super) fn endpoint_slice(slice: &mut Place) {
     port_protocols(slice);
     slice.each("ports", |port| port.fill("name", ""));
 }
 
-pub(super) fn network_policy(spec: &mut Value) {
+pub(super) fn network_policy(spec: &mut Place) {
     spec.each("ingress", port_protocols);
     spec.each("egress", port_protocols);
     let types: &[&str] = if spec.items(&["egress"]).is_empty() { &["Ingress"] } else { &["Ingress", "Egress"] };
-    spec.fill("policyTypes", types);
+    spec.derive("policyTypes", types);
 }
 
-pub(super) fn ingress_class(spec: &mut Value) {
+pub(super) fn ingress_class(spec: &mut Place) {
     spec.if_present("parameters", |parameters| parameters.fill("scope", "Cluster"));
 }

@@ -2,15 +2,16 @@
 
 use serde_json::{Map, Value, json};
 
-use super::fill::{Fill, fill_entries};
+use super::fill::{Place, fill_entries};
 use super::storage;
 use crate::json::Json;
 use crate::quantity::Quantity;
 
 /// `rw-r--r--`.
 const FILE_MODE: i64 = 0o644;
+const ALWAYS: &str = "Always";
 
-pub(super) fn pod(pod: &mut Value) {
+pub(super) fn pod(pod: &mut Place) {
     pod.within("spec", |spec| {
         pod_spec(spec);
         spec.fill("enableServiceLinks", true);
@@ -26,9 +27,9 @@ pub(super) fn pod(pod: &mut Value) {
     });
 }
 
-pub(super) fn prepare_pod(pod: &mut Value, old: Option<&Value>) {
+pub(super) fn prepare_pod(pod: &mut Place, old: Option<&Value>) {
     match old {
-        None => pod.set(&["status"], json!({"phase": "Pending", "qosClass": quality_of_service(&pod["spec"])})),
+        None => pod["status"] = json!({"phase": "Pending", "qosClass": quality_of_service(&pod["spec"])}),
         Some(old) => pod.within("status", |status| status.fill("qosClass", old["status"]["qosClass"].clone())),
     }
 }
@@ -52,11 +53,11 @@ fn quality_of_service(spec: &Value) -> &'static str {
 }
 
 /// Defaults the pod template at `owner.template`.
-pub(super) fn template_of(owner: &mut Value) {
+pub(super) fn template_of(owner: &mut Place) {
     owner.if_present("template", |template| template.within("spec", pod_spec));
 }
 
-fn pod_spec(spec: &mut Value) {
+fn pod_spec(spec: &mut Place) {
     spec.fill("dnsPolicy", "ClusterFirst");
     spec.fill("restartPolicy", "Always");
     spec.fill("schedulerName", "default-scheduler");
@@ -73,8 +74,11 @@ fn pod_spec(spec: &mut Value) {
     spec.each("volumes", volume);
 }
 
-fn container(container: &mut Value) {
-    container.fill("imagePullPolicy", pull_policy(container.text(&["image"])));
+fn container(container: &mut Place) {
+    match pull_policy(container.text(&["image"])) {
+        ALWAYS => container.derive("imagePullPolicy", ALWAYS),
+        usual => container.fill("imagePullPolicy", usual),
+    }
     container.fill("terminationMessagePath", "/dev/termination-log");
     container.fill("terminationMessagePolicy", "File");
     container.each("ports", |port| port.fill("protocol", "TCP"));
@@ -93,7 +97,7 @@ fn container(container: &mut Value) {
 }
 
 /// No resource is handed out in less than thousandths.
-fn round_up(amounts: &mut Value) {
+fn round_up(amounts: &mut Place) {
     for amount in amounts.map_mut(&[]).values_mut().filter(|amount| amount.text(&[]).ends_with(['u', 'n'])) {
         if let Ok(exact) = amount.text(&[]).parse::<Quantity>() {
             *amount = Quantity::from_millis(exact.millis().into()).to_string().into();
@@ -111,10 +115,10 @@ fn pull_policy(image: &str) -> &'static str {
     };
     let well_formed = repository.starts_with(char::is_alphanumeric)
         && repository.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'));
-    if latest && well_formed { "Always" } else { "IfNotPresent" }
+    if latest && well_formed { ALWAYS } else { "IfNotPresent" }
 }
 
-fn probe(probe: &mut Value) {
+fn probe(probe: &mut Place) {
     probe.fill("timeoutSeconds", 1);
     probe.fill("periodSeconds", 10);
     probe.fill("successThreshold", 1);
@@ -123,14 +127,14 @@ fn probe(probe: &mut Value) {
     handler(probe);
 }
 
-fn handler(handler: &mut Value) {
+fn handler(handler: &mut Place) {
     handler.if_present("httpGet", |get| {
         get.fill("path", "/");
         get.fill("scheme", "HTTP");
     });
 }
 
-fn volume(volume: &mut Value) {
+fn volume(volume: &mut Place) {
     if volume.as_object().is_some_and(|fields| fields.keys().all(|key| key == "name")) {
         volume.set(&["emptyDir"], Map::new());
     }
@@ -150,11 +154,11 @@ fn volume(volume: &mut Value) {
     storage::volume_source(volume);
 }
 
-fn downward_files(source: &mut Value) {
+fn downward_files(source: &mut Place) {
     source.if_present("downwardAPI", |downward| downward.each("items", downward_reference));
 }
 
-fn downward_reference(source: &mut Value) {
+fn downward_reference(source: &mut Place) {
     source.if_present("fieldRef", |reference| reference.fill("apiVersion", "v1"));
 }
 
@@ -187,8 +191,10 @@ mod tests {
             (json!({"limits": {"cpu": "1", "memory": "1Gi"}, "requests": {"cpu": "500m"}}), "Burstable"),
         ] {
             let mut object = json!({"spec": {"containers": [{"resources": resources}]}});
-            pod(&mut object);
-            prepare_pod(&mut object, None);
+            let mut trail = Default::default();
+            let mut place = Place::new(&mut object, &mut trail);
+            pod(&mut place);
+            prepare_pod(&mut place, None);
             assert_eq!(object["status"]["qosClass"], class, "{resources}");
         }
     }

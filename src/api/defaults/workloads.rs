@@ -2,25 +2,25 @@
 
 use serde_json::{Map, Value, json};
 
-use super::fill::Fill;
+use super::fill::Place;
 use super::{pod, storage};
 use crate::json::Json;
 
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
-pub(super) fn deployment(spec: &mut Value) {
+pub(super) fn deployment(spec: &mut Place) {
     replica_set(spec);
     spec.fill("revisionHistoryLimit", 10);
     spec.fill("progressDeadlineSeconds", 600);
     spec.within("strategy", |strategy| rolling_update(strategy, "25%", "25%"));
 }
 
-pub(super) fn replica_set(spec: &mut Value) {
+pub(super) fn replica_set(spec: &mut Place) {
     spec.fill("replicas", 1);
     pod::template_of(spec);
 }
 
-pub(super) fn replication_controller(controller: &mut Value) {
+pub(super) fn replication_controller(controller: &mut Place) {
     inherit_template_labels(controller);
     controller.within("spec", |spec| {
         if let Some(labels) = spec["template"]["metadata"].get("labels").cloned() {
@@ -30,7 +30,7 @@ pub(super) fn replication_controller(controller: &mut Value) {
     });
 }
 
-pub(super) fn daemon_set(set: &mut Value) {
+pub(super) fn daemon_set(set: &mut Place) {
     set.within("metadata", |metadata| metadata.within("annotations", |notes| notes.fill(TEMPLATE_GENERATION, "0")));
     set.within("spec", |spec| {
         spec.fill("revisionHistoryLimit", 10);
@@ -40,7 +40,7 @@ pub(super) fn daemon_set(set: &mut Value) {
 }
 
 /// Counts the changes of the pod template in an annotation that only the server writes.
-pub(super) fn prepare_daemon_set(set: &mut Value, old: Option<&Value>) {
+pub(super) fn prepare_daemon_set(set: &mut Place, old: Option<&Value>) {
     let count = |set: &Value| set.text(&["metadata", "annotations", TEMPLATE_GENERATION]).parse::<i64>().unwrap_or(0);
     let generation = match old {
         Some(old) => count(old).saturating_add((old["spec"]["template"] != set["spec"]["template"]).into()),
@@ -49,7 +49,7 @@ pub(super) fn prepare_daemon_set(set: &mut Value, old: Option<&Value>) {
     set.set(&["metadata", "annotations", TEMPLATE_GENERATION], generation.to_string());
 }
 
-fn rolling_update(strategy: &mut Value, unavailable: impl Into<Value>, surge: impl Into<Value>) {
+fn rolling_update(strategy: &mut Place, unavailable: impl Into<Value>, surge: impl Into<Value>) {
     strategy.fill("type", "RollingUpdate");
     if strategy["type"] == "RollingUpdate" {
         strategy.within("rollingUpdate", |rolling| {
@@ -59,17 +59,18 @@ fn rolling_update(strategy: &mut Value, unavailable: impl Into<Value>, surge: im
     }
 }
 
-pub(super) fn stateful_set(spec: &mut Value) {
+pub(super) fn stateful_set(spec: &mut Place) {
     replica_set(spec);
     spec.fill("podManagementPolicy", "OrderedReady");
     spec.fill("revisionHistoryLimit", 10);
     spec.within("updateStrategy", |strategy| {
+        strategy.note("type", &"RollingUpdate".into());
         if strategy["type"].is_null() {
             strategy.set(&["type"], "RollingUpdate");
             strategy.fill("rollingUpdate", Map::new());
         }
-        if strategy["type"] == "RollingUpdate" {
-            strategy.if_present("rollingUpdate", |rolling| rolling.fill("partition", 0));
+        if strategy["type"] == "RollingUpdate" && strategy["rollingUpdate"].is_object() {
+            strategy.within("rollingUpdate", |rolling| rolling.fill("partition", 0));
         }
     });
     spec.within("persistentVolumeClaimRetentionPolicy", |policy| {
@@ -83,7 +84,7 @@ pub(super) fn stateful_set(spec: &mut Value) {
     });
 }
 
-pub(super) fn job(job: &mut Value) {
+pub(super) fn job(job: &mut Place) {
     job.within("spec", job_spec);
     // Until it has a selector, its template's labels are not final.
     if job["spec"]["selector"].is_object() {
@@ -91,7 +92,7 @@ pub(super) fn job(job: &mut Value) {
     }
 }
 
-fn job_spec(spec: &mut Value) {
+fn job_spec(spec: &mut Place) {
     if spec["parallelism"].is_null() {
         spec.fill("completions", 1);
         spec.set(&["parallelism"], 1);
@@ -108,7 +109,7 @@ fn job_spec(spec: &mut Value) {
 }
 
 /// Ties a new Job to its pods by its UID, unless its author chose the selector.
-pub(super) fn prepare_job(job: &mut Value, old: Option<&Value>) {
+pub(super) fn prepare_job(job: &mut Place, old: Option<&Value>) {
     if old.is_none() && job["spec"]["manualSelector"] != true {
         let (name, uid) = (job["metadata"]["name"].clone(), job["metadata"]["uid"].clone());
         job.within("spec", |spec| {
@@ -132,13 +133,13 @@ pub(super) fn prepare_job(job: &mut Value, old: Option<&Value>) {
     inherit_template_labels(job);
 }
 
-fn inherit_template_labels(object: &mut Value) {
+fn inherit_template_labels(object: &mut Place) {
     if let Some(labels) = object["spec"]["template"]["metadata"].get("labels").cloned() {
         object.within("metadata", |metadata| metadata.fill("labels", labels));
     }
 }
 
-pub(super) fn cron_job(spec: &mut Value) {
+pub(super) fn cron_job(spec: &mut Place) {
     spec.fill("concurrencyPolicy", "Allow");
     spec.fill("suspend", false);
     spec.fill("successfulJobsHistoryLimit", 3);
@@ -146,7 +147,7 @@ pub(super) fn cron_job(spec: &mut Value) {
     spec.if_present("jobTemplate", |template| template.if_present("spec", job_template));
 }
 
-fn job_template(spec: &mut Value) {
+fn job_template(spec: &mut Place) {
     spec.if_present("podFailurePolicy", |policy| {
         policy.each("rules", |rule| rule.each("onPodConditions", |pattern| pattern.fill("status", "True")));
     });
@@ -154,7 +155,7 @@ fn job_template(spec: &mut Value) {
 }
 
 /// An autoscaler in `autoscaling/v1`.
-pub(super) fn cpu_autoscaler(autoscaler: &mut Value) {
+pub(super) fn cpu_autoscaler(autoscaler: &mut Place) {
     let has_other_metrics = autoscaler.annotation("autoscaling.alpha.kubernetes.io/metrics").is_some();
     autoscaler.within("spec", |spec| {
         spec.fill("minReplicas", 1);
@@ -162,7 +163,7 @@ pub(super) fn cpu_autoscaler(autoscaler: &mut Value) {
     });
 }
 
-pub(super) fn autoscaler(spec: &mut Value) {
+pub(super) fn autoscaler(spec: &mut Place) {
     spec.fill("minReplicas", 1);
     let target = json!({"type": "Utilization", "averageUtilization": 80});
     spec.fill("metrics", json!([{"type": "Resource", "resource": {"name": "cpu", "target": target}}]));

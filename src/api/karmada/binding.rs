@@ -18,6 +18,8 @@ pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
 /// A label on a binding whose policy is gone. Its Works stay as they are.
 pub const ORPHANED: &str = "flotilla.io/orphaned";
+/// On a binding whose replicas all go to one cluster, even under a policy that divides.
+pub const INDIVISIBLE: &str = "flotilla.io/indivisible";
 /// Holds a binding until its Works have been dealt with.
 pub const BINDING_FINALIZER: &str = "karmada.io/binding-controller";
 /// On a binding: the digest of the template's content that its spec was made from. One written by hand has none.

@@ -44,6 +44,8 @@ wire_structs! {
             replaced_revision: i64,
             /// That of the template which this status is about.
             template_digest: String,
+            /// The same for its overrides. Empty if it has none.
+            overrides_digest: String,
             stage: String,
             message: String,
             paused: bool,

@@ -19,6 +19,8 @@ pub const APPLIED: &str = "Applied";
 pub const ENDED: &str = "Ended";
 /// Where drift is not mended, the condition that names the fields which differ. A binding has it too.
 pub const DRIFTED: &str = "Drifted";
+/// The condition with what the member warned of when it last took the manifests. A binding has it too.
+pub const WARNED: &str = "Warned";
 /// On a Work: the replicas that it was rendered with, before any override. Its health is for that many.
 pub const SHARE: &str = "flotilla.io/share";
 /// On a Work: the names, with commas, of the Works that carry its dependencies.

@@ -8,7 +8,7 @@ use regex::Regex;
 use super::scalar::parse_time;
 
 /// A format that is not known here allows any text, as in Kubernetes.
-pub(super) fn matches(format: &str, text: &str) -> bool {
+pub(crate) fn matches(format: &str, text: &str) -> bool {
     let is_hex = |text: &str, length| text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     match format {
         "date-time" | "datetime" => parse_time(text).is_some(),

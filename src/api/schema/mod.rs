@@ -16,7 +16,7 @@ mod scalar;
 mod table;
 
 pub use check::check;
-pub(super) use formats::go_regex;
+pub(super) use formats::{go_regex, matches as has_format};
 pub(super) use model::Target;
 pub use model::{Field, Link, List, ListKind, Object, Others, PatchStrategy, Scalar, Schema, Shape};
 pub use normalize::{normalize, normalize_partial, normalize_status};

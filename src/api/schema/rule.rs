@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use ::cel::objects::OptionalValue;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kube_cel::cel::functions;
-use kube_cel::cel::objects::OptionalValue;
+use chrono::{DateTime, TimeDelta};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -105,6 +105,7 @@ impl Rule {
 /// A value with the types that its schema gives it: timestamps, durations, bytes and doubles.
 pub(super) fn to_cel(schema: &Schema, value: &Value) -> cel::Value {
     let format = schema.constraints.as_ref().and_then(|constraints| constraints.limits.format.as_deref());
+    let timestamp = |text: &str| DateTime::parse_from_rfc3339(text).ok().map(cel::Value::Timestamp);
     let typed = match (&schema.shape, value, format) {
         (Shape::Object(object), Value::Object(map), _) => {
             let entry =
@@ -115,11 +116,10 @@ pub(super) fn to_cel(schema: &Schema, value: &Value) -> cel::Value {
             Some(items.iter().map(|item| to_cel(&list.item, item)).collect::<Vec<_>>().into())
         }
         (Shape::Scalar(Scalar::Float), _, _) => value.as_f64().map(cel::Value::Float),
-        (_, Value::String(text), Some("date-time")) => functions::timestamp(text.clone().into()).ok(),
-        (_, Value::String(text), Some("date")) => functions::timestamp(format!("{text}T00:00:00Z").into()).ok(),
-        (_, Value::String(text), Some("duration")) => {
-            parse_duration(text).and_then(|seconds| functions::duration(format!("{seconds}s").into()).ok())
-        }
+        (_, Value::String(text), Some("date-time")) => timestamp(text),
+        (_, Value::String(text), Some("date")) => timestamp(&format!("{text}T00:00:00Z")),
+        (_, Value::String(text), Some("duration")) => parse_duration(text)
+            .map(|seconds| cel::Value::Duration(TimeDelta::nanoseconds((seconds * 1e9).round() as i64))),
         (_, Value::String(text), Some("byte")) => BASE64_STANDARD.decode(text).ok().map(Into::into),
         _ => None,
     };

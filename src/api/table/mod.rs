@@ -1,6 +1,7 @@
 //! What kubectl prints, and the fields that a list can select by. The columns are Kubernetes 1.34's and Karmada's.
 
 mod cell;
+mod cluster;
 mod custom;
 mod fields;
 mod karmada;
@@ -23,7 +24,7 @@ pub fn columns(resource: &Resource) -> Value {
         return custom::columns(&defined.version().columns);
     }
     let definition = |column: &Column| {
-        let format = if column.name == NAME.name { "name" } else { "" };
+        let format = if [NAME.name, "Attacher"].contains(&column.name) { "name" } else { "" };
         json!({"name": column.name, "type": column.kind, "format": format, "description": "", "priority": u8::from(column.wide)})
     };
     layout(resource).iter().map(definition).collect()
@@ -55,6 +56,7 @@ fn built_in_layout(kind: &str) -> &'static [Column] {
     match kind {
         "APIService" => settings::API_SERVICE,
         "CSIDriver" => storage::CSI_DRIVER,
+        "CSINode" => cluster::CSI_NODE,
         "CertificateSigningRequest" => settings::SIGNING_REQUEST,
         "ClusterRoleBinding" | "RoleBinding" => settings::ROLE_BINDING,
         "ConfigMap" => settings::CONFIG_MAP,
@@ -62,10 +64,13 @@ fn built_in_layout(kind: &str) -> &'static [Column] {
         "CronJob" => workloads::CRON_JOB,
         "DaemonSet" => workloads::DAEMON_SET,
         "Deployment" => workloads::DEPLOYMENT,
+        "DeviceClass" | "ResourceClaimTemplate" => &[NAME, AGE],
         "EndpointSlice" => network::ENDPOINT_SLICE,
         "Endpoints" => network::ENDPOINTS,
         "Event" => pods::EVENT,
+        "FlowSchema" => cluster::FLOW_SCHEMA,
         "HorizontalPodAutoscaler" => workloads::AUTOSCALER,
+        "IPAddress" => cluster::ADDRESS,
         "Ingress" => network::INGRESS,
         "IngressClass" => network::INGRESS_CLASS,
         "Job" => workloads::JOB,
@@ -80,13 +85,21 @@ fn built_in_layout(kind: &str) -> &'static [Column] {
         "PodDisruptionBudget" => workloads::DISRUPTION_BUDGET,
         "PodTemplate" => workloads::POD_TEMPLATE,
         "PriorityClass" => settings::PRIORITY_CLASS,
+        "PriorityLevelConfiguration" => cluster::PRIORITY_LEVEL,
         "ReplicaSet" | "ReplicationController" => workloads::REPLICA_SET,
+        "ResourceClaim" => cluster::DEVICE_CLAIM,
         "ResourceQuota" => settings::QUOTA,
+        "ResourceSlice" => cluster::DEVICE_SLICE,
+        "RuntimeClass" => cluster::RUNTIME_CLASS,
         "Secret" => settings::SECRET,
         "Service" => network::SERVICE,
         "ServiceAccount" => settings::SERVICE_ACCOUNT,
+        "ServiceCIDR" => cluster::SERVICE_CIDR,
         "StatefulSet" => workloads::STATEFUL_SET,
         "StorageClass" => storage::STORAGE_CLASS,
+        "ValidatingAdmissionPolicy" => cluster::ADMISSION_POLICY,
+        "ValidatingAdmissionPolicyBinding" => cluster::ADMISSION_BINDING,
+        "VolumeAttachment" => cluster::ATTACHMENT,
         "VolumeAttributesClass" => storage::ATTRIBUTES_CLASS,
         _ => &[NAME, CREATED_AT],
     }

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::field::Field;
 use super::syntax::{
-    CASELESS_QUALIFIED_NAME, DNS_LABEL, LABEL_VALUE, PATH_SEGMENT, QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN, Syntax,
+    CASELESS_QUALIFIED_NAME, DNS_LABEL, IP_ADDRESS, LABEL_VALUE, PATH_SEGMENT, QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN,
+    Syntax,
 };
 use crate::resource::{Origin, Resource};
 use crate::selector::LabelSelector;
@@ -39,6 +40,7 @@ fn name_syntax(resource: &Resource) -> Syntax {
         (Origin::Kubernetes, "Service") | (Origin::Karmada, "MultiClusterService") => SERVICE_NAME,
         (Origin::Kubernetes, "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding") => PATH_SEGMENT,
         (Origin::Kubernetes, "APIService" | "CertificateSigningRequest" | "PodDisruptionBudget") => PATH_SEGMENT,
+        (Origin::Kubernetes, "IPAddress") => IP_ADDRESS,
         (Origin::Kubernetes, "Event") if resource.group.is_empty() => PATH_SEGMENT,
         (Origin::Karmada, "Cluster") => CLUSTER_NAME,
         _ => SUBDOMAIN,

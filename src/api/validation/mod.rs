@@ -10,6 +10,7 @@ mod exposure;
 mod field;
 mod interpreter_webhooks;
 mod jobs;
+mod machinery;
 mod metadata;
 mod network;
 mod overrides;
@@ -21,7 +22,7 @@ mod search;
 mod service;
 mod settings;
 mod structural;
-mod syntax;
+pub(crate) mod syntax;
 mod unsupported;
 mod volumes;
 mod webhooks;
@@ -93,6 +94,7 @@ fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
         "EndpointSlice" => service::endpoint_slice(object, old),
         "Endpoints" => service::endpoints(object),
         "Event" => settings::event(object, old, !resource.group.is_empty()),
+        "FlowSchema" => machinery::flow_schema(spec),
         "HorizontalPodAutoscaler" => workloads::autoscaler(spec),
         "Ingress" => network::ingress(spec),
         "IngressClass" => network::ingress_class(spec, old),
@@ -109,13 +111,18 @@ fn built_in(resource: &Resource, object: Field, old: Option<&Value>) {
         "PodDisruptionBudget" => workloads::disruption_budget(spec),
         "PodTemplate" => pod::template(object.get("template"), &[]),
         "PriorityClass" => settings::priority_class(object, old),
+        "PriorityLevelConfiguration" => machinery::priority_level(spec),
         "ReplicaSet" => workloads::replica_set(spec, old),
         "ReplicationController" => workloads::replication_controller(spec),
+        "ResourceClaim" | "ResourceClaimTemplate" => machinery::device_claim(object, old),
         "ResourceQuota" => resources::quota(spec),
+        "RuntimeClass" => machinery::runtime_class(object, old),
         "Secret" => settings::secret(object, old),
         "Service" => service::service(spec, old),
         "StatefulSet" => workloads::stateful_set(spec, old),
         "StorageClass" => volumes::storage_class(object, old),
+        "ValidatingAdmissionPolicy" => machinery::admission_policy(spec),
+        "ValidatingAdmissionPolicyBinding" => machinery::admission_binding(spec),
         "VolumeAttributesClass" => volumes::attributes_class(object, old),
         _ => {}
     }

@@ -5,22 +5,22 @@ use std::net::IpAddr;
 use crate::selector::{is_dns_subdomain, is_label_key, is_label_value};
 
 #[derive(Clone, Copy)]
-pub(super) struct Syntax {
+pub(crate) struct Syntax {
     pub accepts: fn(&str) -> bool,
     pub rule: &'static str,
 }
 
-pub(super) const DNS_LABEL: Syntax = Syntax {
+pub(crate) const DNS_LABEL: Syntax = Syntax {
     accepts: is_dns_label,
     rule: "must be an RFC 1123 label: at most 63 lower case letters, digits and '-', with no '-' at either end",
 };
 
-pub(super) const SERVICE_NAME: Syntax = Syntax {
+pub(crate) const SERVICE_NAME: Syntax = Syntax {
     accepts: |name| is_dns_label(name) && name.starts_with(|first: char| first.is_ascii_lowercase()),
     rule: "must be a DNS-1035 label: at most 63 lower case letters, digits and '-', starting with a letter and not ending in '-'",
 };
 
-pub(super) const SUBDOMAIN: Syntax = Syntax {
+pub(crate) const SUBDOMAIN: Syntax = Syntax {
     accepts: is_dns_subdomain,
     rule: "must be an RFC 1123 subdomain: at most 253 lower case letters, digits, '-' and '.', with a letter or digit at each end of each part",
 };
@@ -35,7 +35,7 @@ pub(super) const PATH_SEGMENT: Syntax = Syntax {
     rule: "may not be '.' or '..', contain '/' or '%', or be longer than 1024 bytes",
 };
 
-pub(super) const QUALIFIED_NAME: Syntax = Syntax {
+pub(crate) const QUALIFIED_NAME: Syntax = Syntax {
     accepts: is_label_key,
     rule: "must be at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end, after an optional DNS prefix and '/'",
 };
@@ -44,7 +44,7 @@ pub(super) const QUALIFIED_NAME: Syntax = Syntax {
 pub(super) const CASELESS_QUALIFIED_NAME: Syntax =
     Syntax { accepts: |key| is_label_key(key) || is_label_key(&key.to_ascii_lowercase()), ..QUALIFIED_NAME };
 
-pub(super) const LABEL_VALUE: Syntax = Syntax {
+pub(crate) const LABEL_VALUE: Syntax = Syntax {
     accepts: is_label_value,
     rule: "a label value must be at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end",
 };

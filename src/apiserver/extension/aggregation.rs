@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use super::passengers::{self, Passengers, Role};
 use super::{CurrentPki, authentication};
 
 pub(super) const USER: &str = "x-remote-user";
@@ -38,20 +39,23 @@ pub struct Aggregator {
     pub(super) registry: Registry,
     pki: CurrentPki,
     pub(super) client: Client,
-    pub(super) services: Mirror<ApiService>,
+    services: Mirror<(Arc<ApiService>, Value)>,
+    pub(super) passengers: Arc<Passengers>,
     /// The APIResourceList that each server last gave this replica, by the name of its APIService.
     pub(super) discovered: Mutex<HashMap<Arc<str>, Arc<Value>>>,
 }
 
 impl Aggregator {
-    pub(super) fn new(registry: Registry, pki: CurrentPki) -> Self {
-        let services = Mirror::new(registry.cache(), &[API_SERVICES], |service| service.parse().ok());
+    pub(super) fn new(registry: Registry, pki: CurrentPki, passengers: Arc<Passengers>) -> Self {
+        let services = Mirror::new(registry.cache(), &[API_SERVICES], |service| {
+            Some((Arc::new(service.parse().ok()?), passengers::head(&service.value())))
+        });
         let current = pki.clone();
         let client = Client::with_credential(move || {
             let leaf = &current.borrow().front_proxy_client;
             (leaf.chain(), leaf.key())
         });
-        Self { registry, client, pki, services, discovered: Mutex::default() }
+        Self { registry, client, pki, services, passengers, discovered: Mutex::default() }
     }
 
     /// Runs until it is dropped.
@@ -77,14 +81,23 @@ impl Aggregator {
             return None;
         }
         let service = self.services.get(&API_SERVICES.key("", &api_service::name(group, version)));
-        service.filter(|service| service.spec.endpoint.service.is_some())
+        self.acting(&*service?).filter(|service| service.spec.endpoint.service.is_some())
+    }
+
+    fn acting(&self, (service, head): &(Arc<ApiService>, Value)) -> Option<Arc<ApiService>> {
+        (self.passengers.role(head) == Role::Whole).then(|| service.clone())
     }
 
     /// Each version that is served elsewhere, the preferred ones first, with its APIResourceList if that is known.
     pub fn remote(&self) -> Vec<(Arc<ApiService>, Option<Arc<Value>>)> {
         let (catalog, discovered) = (self.registry.catalog(), self.discovered.lock());
-        let mut all: Vec<_> =
-            self.services.all().values().filter(|service| service.is_remote(&catalog)).cloned().collect();
+        let mut all: Vec<_> = self
+            .services
+            .all()
+            .values()
+            .filter_map(|it| self.acting(it))
+            .filter(|service| service.is_remote(&catalog))
+            .collect();
         all.sort_by_key(|service| {
             std::cmp::Reverse((service.spec.group_priority_minimum, service.spec.version_priority))
         });

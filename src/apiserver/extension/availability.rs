@@ -22,6 +22,7 @@ use http::{HeaderMap, Request};
 use serde_json::{Value, json};
 
 use super::aggregation::{Aggregator, on_behalf_of};
+use super::passengers::Role;
 
 const WHILE_UP: Duration = Duration::from_secs(30);
 const WHILE_DOWN: Duration = Duration::from_secs(5);
@@ -51,7 +52,12 @@ impl Aggregator {
         };
         let mut service: ApiService = stored.parse().map_err(ApiError::internal)?;
         let mut available = Condition::new(AVAILABLE, true, "Local", "flotilla itself answers for this version");
-        if service.is_remote(&self.registry.catalog()) {
+        let is_remote = service.is_remote(&self.registry.catalog());
+        if is_remote && self.passengers.role(&stored.value()) != Role::Whole {
+            available =
+                Condition::new(AVAILABLE, true, "ForMembers", "it is sent to members, and the hub does not use it");
+            queue.add_after(key, WHILE_DOWN);
+        } else if is_remote {
             available = match self.discover(&service).await {
                 Ok(resources) => {
                     self.discovered.lock().insert(key.name.clone(), Arc::new(resources));

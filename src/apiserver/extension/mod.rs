@@ -6,6 +6,7 @@ mod admission;
 mod aggregation;
 mod authentication;
 mod availability;
+mod passengers;
 mod review;
 
 use std::sync::Arc;
@@ -29,9 +30,10 @@ type CurrentPki = tokio::sync::watch::Receiver<Arc<Pki>>;
 pub async fn install(registry: &Registry, pki: CurrentPki) -> Result<Aggregator, ApiError> {
     let now = pki.borrow().clone();
     authentication::publish(registry, &now).await?;
-    registry.admit_with(Arc::new(admission::Webhooks::new(registry.cache())));
+    let passengers = Arc::new(passengers::Passengers::new(registry.cache()));
+    registry.admit_with(Arc::new(admission::Webhooks::new(registry.cache(), passengers.clone())));
     registry.convert_with(Arc::new(Conversions(Client::default())));
-    Ok(Aggregator::new(registry.clone(), pki))
+    Ok(Aggregator::new(registry.clone(), pki, passengers))
 }
 
 struct Conversions(Client);

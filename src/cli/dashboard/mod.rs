@@ -50,5 +50,5 @@ pub async fn run(args: Args) -> Result<()> {
 /// Returns the first link, and a future that serves for as long as it is polled.
 pub async fn start(hub: &HubFlags, namespace: String, port: u16) -> Result<(String, impl Future<Output = ()> + use<>)> {
     let tell = |link: &str| say(format_args!("\nA browser has used the dashboard's link. For another:\n\n  {link}"));
-    dashboard::start(hub.replicas().await?, namespace, port, tell).await
+    dashboard::start(hub.replicas()?, namespace, port, tell).await
 }

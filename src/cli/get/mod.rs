@@ -1,19 +1,19 @@
 //! `flotilla get`: kubectl's `get`, asked of every member at once. It needs no ResourceRegistry.
 
-pub mod kinds;
 mod orphans;
 pub mod print;
 
 use std::io::{self, Write};
 
 use anyhow::{Result, bail, ensure};
+use flotilla_ops::members::kinds::{self, Kind};
+use flotilla_ops::members::{Clusters, HUB};
 use flotilla_ops::naming::selections;
 use flotilla_ops::text::printable;
 use flotilla_search::{Missing, Position, Search, Update, Watch};
 
-use self::kinds::Kind;
 use self::print::{Output, Printer};
-use super::clusters::{self, Clusters, HUB};
+use super::clusters::{self};
 use super::hub::HubFlags;
 
 /// List objects across the member clusters
@@ -99,7 +99,7 @@ pub async fn run(args: Args) -> Result<()> {
     );
     let is_table = matches!(args.output, None | Some(Output::Wide));
     ensure!(is_table || !args.show_labels, "--show-labels is for tables: leave it out, or use -o wide");
-    let mut clusters = Clusters::connect(&args.hub, args.namespace.as_deref()).await?;
+    let mut clusters = Clusters::new(args.hub.connect().await?, args.namespace.as_deref())?;
     if args.all_namespaces {
         clusters.namespace.clear();
     }

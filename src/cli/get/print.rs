@@ -5,12 +5,11 @@ use std::io::{self, Write};
 use flotilla_api::codec;
 use flotilla_api::json::Json;
 use flotilla_api::json_path::as_text;
+use flotilla_ops::members::kinds::Kind;
+use flotilla_ops::members::{HUB, cluster_of};
 use flotilla_ops::text::{aligned, printable};
 use flotilla_search::{Form, SOURCE};
 use serde_json::{Value, json};
-
-use super::kinds::Kind;
-use crate::cli::clusters::{HUB, cluster_of};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Output {

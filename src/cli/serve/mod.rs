@@ -15,12 +15,12 @@ use flotilla_controllers as controllers;
 use flotilla_ops::text::export_line;
 use flotilla_pki::{AltName, ServerUrl};
 use flotilla_plan::scope::Scope;
+use flotilla_server::{Config, Server};
 use futures::FutureExt;
 use sd_notify::NotifyState;
 
 use super::storage::Storage;
 use super::{duration, flag_file, termination};
-use crate::server::{Config, Server};
 
 /// Run the control plane: API server, scheduler, controllers and push agents
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::binding::{ORPHANED, ResourceBinding};
 use flotilla_api::karmada::dependencies::{self, DEPENDENCIES, Need, ROLLOUT_DEPENDENCIES};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::PropagationPolicy;
@@ -69,8 +69,11 @@ impl Binder {
             let policy = change.new.as_ref().and_then(|new| new.parse::<MultiClusterService>().ok()?.policy());
             self.policies.write().set(key, policy.map(with_reaches))
         } else if links::is_binding(key) {
-            if let (Some(gone), None) = (&change.old, &change.new) {
-                let template = Identity::of(&links::reference(gone)).key(&self.context.registry.catalog());
+            let is_unowned = |new: &Arc<Object>| new.meta.owner_references.is_empty() && !change.is_only_status();
+            if let Some(last) =
+                change.new.as_ref().or(change.old.as_ref()).filter(|_| change.new.as_ref().is_none_or(is_unowned))
+            {
+                let template = Identity::of(&links::reference(last)).key(&self.context.registry.catalog());
                 template.into_iter().for_each(|template| self.queue.add(template));
             }
             self.dependents.write().set(key, change.new.as_deref().and_then(indexed_dependent))
@@ -92,15 +95,16 @@ impl Binder {
     async fn bind(&self, key: ObjectKey) -> Result<(), ApiError> {
         let Context { registry, config, .. } = &*self.context;
         let catalog = registry.catalog();
-        let Some((object, resource)) = registry.cache().get(&key).zip(catalog.stored(&key.collection)) else {
-            return Ok(());
+        let Some(resource) = catalog.stored(&key.collection) else { return Ok(()) };
+        let Some(object) = registry.cache().get(&key).filter(|object| !object.is_deleting()) else {
+            return self.show_as_orphan(Identity::new(resource, &key)).await;
         };
         let admitted = config.scope.admits(&object);
         let mut policies = self.policies.read().near(&resource.kind, &key);
         let mut dependents = self.dependents.read().near(&resource.kind, &key);
         policies.retain(|_, _| admitted);
         let place = links::binding(registry.cache(), Identity::new(resource, &key));
-        if object.is_deleting() || place.is_err() && policies.is_empty() && dependents.is_empty() {
+        if place.is_err() && policies.is_empty() && dependents.is_empty() {
             return Ok(());
         }
         let held = place.as_ref().ok();
@@ -137,6 +141,22 @@ impl Binder {
             (None, _) => {}
         }
         self.mark(&object, template, choice.policy, choice.deferred_at).await
+    }
+
+    /// Marks a binding that has outlived its template, as after `--cascade=orphan`, so that commands list its copies.
+    async fn show_as_orphan(&self, template: Identity<'_>) -> Result<(), ApiError> {
+        let registry = &self.context.registry;
+        let unowned = links::binding(registry.cache(), template).ok().filter(|it| it.meta.owner_references.is_empty());
+        let Some(held) = unowned.filter(|held| !held.is_deleting()) else { return Ok(()) };
+        let binding: ResourceBinding = held.parse().map_err(ApiError::internal)?;
+        if binding.is_hand_written() || binding.is_only_a_dependency() {
+            return Ok(());
+        }
+        let disown = |binding: &mut Value| {
+            binding.set(&["metadata", "labels", ORPHANED], "true");
+            claim::mark(binding, None);
+        };
+        registry.edit(&held, disown).await.map(drop)
     }
 
     async fn claim<'a>(

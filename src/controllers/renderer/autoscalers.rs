@@ -10,10 +10,11 @@ use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::object::Object;
 use flotilla_api::resource::group_and_version;
 use flotilla_api::well_known::WORKS;
-use flotilla_interpreter::{AUTOSCALED, is_autoscaled};
+use flotilla_interpreter::{AUTOSCALED, NO_COUNT, is_autoscaled};
 use flotilla_store::{Cache, Change};
 use parking_lot::RwLock;
 
+use crate::links::Works;
 use crate::works::Wanted;
 
 const AUTOSCALERS: Collection = Collection::built_in("horizontalpodautoscalers.autoscaling");
@@ -26,38 +27,53 @@ pub struct Autoscalers(RwLock<State>);
 struct State {
     targets: HashMap<String, String>,
     by_target: BTreeSet<(String, String)>,
+    /// Those that the hub no longer has. They count until their last copy has gone, since that still scales.
+    deleted: BTreeSet<String>,
 }
 
 impl Autoscalers {
     /// Returns the names of the Works whose workloads may have gained or lost an autoscaler.
-    pub fn notice(&self, change: &Change) -> Vec<String> {
+    pub fn notice(&self, change: &Change, works: &Works) -> Vec<String> {
         let key = change.key();
-        if key.collection == WORKS && !change.is_only_status() {
-            return Vec::from_iter(self.0.read().targets.get(&*key.name).cloned());
+        if change.is_only_status() {
+            return Vec::new();
         }
-        if key.collection != AUTOSCALERS || change.is_only_status() {
+        if key.collection == WORKS {
+            let target = self.0.read().targets.get(&*key.name).cloned();
+            if target.is_some() && change.new.is_none() {
+                self.0.write().sweep(&key.name, works);
+            }
+            return Vec::from_iter(target);
+        }
+        if key.collection != AUTOSCALERS {
             return Vec::new();
         }
         let (namespace, name) = (&*key.namespace, &*key.name);
         let own = Identity { group: "autoscaling", kind: "HorizontalPodAutoscaler", namespace, name }.work_name();
-        let (mut state, new) = (self.0.write(), change.new.as_deref().map(target));
-        let old = state.targets.remove(&own);
-        if let Some(old) = &old {
-            state.by_target.remove(&(old.clone(), own.clone()));
-        }
-        if let Some(new) = &new {
-            state.by_target.insert((new.clone(), own.clone()));
-            state.targets.insert(own, new.clone());
-        }
-        old.into_iter().chain(new).collect()
+        let mut state = self.0.write();
+        let Some(new) = change.new.as_deref().map(target) else {
+            state.deleted.insert(own.clone());
+            state.sweep(&own, works);
+            return Vec::new();
+        };
+        let old = state.remove(&own);
+        state.by_target.insert((new.clone(), own.clone()));
+        state.targets.insert(own, new.clone());
+        old.into_iter().chain([new]).collect()
     }
 
     /// Leaves the count of the copy that `work` carries to its autoscaler, if it has one. During a move, that must
-    /// not keep it below its `floor`.
-    pub fn mark(&self, cache: &Cache, work: &ObjectKey, floor: Option<i32>, wanted: &mut Wanted) {
+    /// not keep it below its `floor`. `count` is the template's, if its author gave one. Without that, a copy keeps what
+    /// it runs when its autoscaler goes.
+    pub fn mark(&self, cache: &Cache, work: &ObjectKey, count: Option<i32>, floor: Option<i32>, wanted: &mut Wanted) {
         let autoscaler = self.beside(cache, work);
-        if autoscaler.is_some() {
-            wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], "true");
+        let had_one = || {
+            let old = cache.get(work).and_then(|old| old.parse_without_status::<Work>().ok());
+            old.is_some_and(|old| old.manifest().annotation(AUTOSCALED).is_some())
+        };
+        if autoscaler.is_some() || count.is_none() && had_one() {
+            let count = count.map_or(NO_COUNT.into(), |count| count.to_string());
+            wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], count);
         }
         wanted.annotations.insert(FLOOR.into(), floor.map(|floor| floor.to_string()));
         let share = wanted.annotations.get(SHARE).and_then(|share| share.as_ref()?.parse::<i32>().ok());
@@ -75,7 +91,23 @@ impl Autoscalers {
         let state = self.0.read();
         let from = state.by_target.range((work.name.to_string(), String::new())..);
         let mut its_own = from.take_while(|(target, _)| **target == *work.name);
-        its_own.find_map(|(_, own)| cache.get(&WORKS.key(&work.namespace, own)).filter(|own| !own.is_deleting()))
+        its_own.find_map(|(_, own)| cache.get(&WORKS.key(&work.namespace, own)))
+    }
+}
+
+impl State {
+    fn sweep(&mut self, own: &str, works: &Works) {
+        if self.deleted.contains(own) && works.named(own).is_empty() {
+            self.remove(own);
+        }
+    }
+
+    /// Returns its target.
+    fn remove(&mut self, own: &str) -> Option<String> {
+        self.deleted.remove(own);
+        let target = self.targets.remove(own)?;
+        self.by_target.remove(&(target.clone(), own.into()));
+        Some(target)
     }
 }
 

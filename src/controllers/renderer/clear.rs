@@ -17,6 +17,7 @@ use flotilla_plan::bind::claim;
 use flotilla_plan::removal::{self as planner, Facts, Surroundings, Template};
 use flotilla_plan::usage::Cause;
 use flotilla_plan::{Clock, MemberCopy, brake};
+use flotilla_store::registry::Propagation;
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -51,6 +52,22 @@ impl Renderer {
         has_leavers
     }
 
+    /// Whether a binding's template is being deleted in the foreground. If so, the binding is woken when that changes.
+    pub(super) fn is_awaited(&self, key: &ObjectKey, binding: &ResourceBinding) -> bool {
+        let (registry, resource) = (&self.context.registry, &binding.spec.resource);
+        let template = Identity::of(resource).key(&registry.catalog()).and_then(|key| registry.cache().get(&key));
+        let waits = |it: &Arc<Object>| {
+            it.is_deleting()
+                && *it.meta.uid == resource.uid
+                && Propagation::implied_by(it) == Some(Propagation::Foreground)
+        };
+        let Some(template) = template.filter(waits) else { return false };
+        if !self.holds.wait_for(registry.cache(), &template.key, Some(&template), key) {
+            self.queue.add(key.clone());
+        }
+        true
+    }
+
     pub(super) fn copies(&self, works: &Works) -> Result<BTreeMap<String, MemberCopy>, ApiError> {
         let copy = |work: &Object| work.parse().map(|work| self.context.copy_of(&work)).map_err(ApiError::internal);
         works.iter().map(|(cluster, work)| Ok((cluster.clone(), copy(work)?))).collect()
@@ -74,6 +91,7 @@ impl Renderer {
         let plan = planner::plan(Facts {
             binding,
             ending: binding.and_then(|binding| why_ending(context, binding, policy.is_some())),
+            is_awaited: binding.is_some_and(|binding| self.is_awaited(key, binding)),
             is_preserved,
             is_sent,
             copies: &copies,

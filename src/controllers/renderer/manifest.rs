@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_api::defaults::written;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::cluster::Cluster;
@@ -53,6 +54,9 @@ pub async fn render(
     }
     let applied =
         overrides.apply(member, &mut manifest).map_err(|why| Stop::held(HoldReason::ApplyOverridePolicyFailed, why))?;
+    if !overrides.policies().is_empty() {
+        written::note_overrides(content, &mut manifest);
+    }
     // An override or a script may have replaced all the annotations.
     manifest.set(&["metadata", "annotations", TEMPLATE_GENERATION], content.annotation(TEMPLATE_GENERATION));
 

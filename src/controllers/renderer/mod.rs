@@ -39,6 +39,7 @@ use self::holds::Holds;
 use self::order::Order;
 use self::rollout::revisions::{self, Revisions};
 pub use self::rollout::undo::UndoChecks;
+pub use self::stop::HoldReason;
 use self::stop::Stop;
 use super::binder::index::Reach;
 use super::works::Terms;
@@ -135,7 +136,10 @@ impl Renderer {
         if overrides::cluster_looks_different(change) {
             registry.cache().snapshot(&WORKS).range(Some(&execution_namespace(&key.name)), None).for_each(wake_binding);
         }
-        self.autoscalers.notice(change).iter().for_each(|name| works.named(name).values().for_each(wake_binding));
+        self.autoscalers
+            .notice(change, works)
+            .iter()
+            .for_each(|name| works.named(name).values().for_each(wake_binding));
         if !change.is_only_status() {
             self.holds.released_by(key).into_iter().for_each(|binding| self.queue.add(binding));
         }
@@ -163,10 +167,13 @@ impl Renderer {
         binding.spec.resource.namespace = key.namespace.to_string();
         let its_works = || works.of(&key, Identity::of(&binding.spec.resource));
         let existing = its_works();
-        // It does not wait for the members, so that one that is away holds up nobody.
         if object.is_deleting() {
             self.clear((&key, Some(&binding)), &existing, false).await?;
             Revisions::of(registry, &key).keep_only(&[]).await?;
+            // Otherwise it does not wait for the members, so that one that is away holds up nobody.
+            if self.is_awaited(&key, &binding) && its_works().values().any(|work| work.is_deleting()) {
+                return Ok(());
+            }
             registry.set_finalizer(&object, BINDING_FINALIZER, false).await?;
             return Ok(());
         }
@@ -186,15 +193,15 @@ impl Renderer {
         sent.map(drop)
     }
 
-    /// Returns whether the Works of the clusters that the binding lists are written, or with `only_try` could be.
-    async fn send(&self, (object, binding): (&Arc<Object>, &ResourceBinding), only_try: bool) -> Result<bool, Stop> {
+    /// Returns whether the Works of the clusters that the binding lists are written, or with `bars_growth` could be.
+    async fn send(&self, (object, binding): (&Arc<Object>, &ResourceBinding), bars_growth: bool) -> Result<bool, Stop> {
         let spec = &binding.spec;
         // Before the scheduler has spoken, a new template would go out with the old shares.
         if !binding.is_scheduled() || binding.is_orphan() && spec.required_by.is_empty() {
             return Ok(false);
         }
         let Some((template, content)) = self.content(binding).await.map_err(Stop::Failed)? else { return Ok(false) };
-        let is_sent = self.place_all((object, binding), &template, content, only_try).await?;
+        let is_sent = self.place_all((object, binding), &template, content, bars_growth).await?;
         if !is_sent {
             let (wanted, works) = (spec.targets(), self.context.works.of(&object.key, Identity::of(&spec.resource)));
             for (cluster, work) in works.iter().filter(|(cluster, _)| wanted.contains(cluster.as_str())) {

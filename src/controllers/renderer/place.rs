@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_api::defaults::written;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
 use flotilla_api::karmada::dependencies::{self, DEPENDENCIES};
@@ -27,14 +28,14 @@ use crate::{Context, karmada_agent, links, works};
 const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
 
 impl Renderer {
-    /// Returns false if a Work is held at its last good state. Whatever ends that brings us back. With `only_try`, it
+    /// Returns false if a Work is held at its last good state. Whatever ends that brings us back. With `bars_growth`, it
     /// finds out as much, but starts no copy and lets none grow.
     pub(super) async fn place_all(
         &self,
         (object, binding): (&Arc<Object>, &ResourceBinding),
         template: &Object,
         content: Value,
-        only_try: bool,
+        bars_growth: bool,
     ) -> Result<bool, Stop> {
         let Context { registry, overrides, .. } = &*self.context;
         let (key, near) = (&object.key, overrides.near(content.text(&["kind"]), &template.key));
@@ -57,7 +58,10 @@ impl Renderer {
         let (object, outcomes) = match staged {
             Ok((object, sources)) => {
                 let clusters = binding.spec.targets().into_iter();
-                (object, join_all(clusters.map(|cluster| self.place(key, binding, &sources, cluster, only_try))).await)
+                (
+                    object,
+                    join_all(clusters.map(|cluster| self.place(key, binding, &sources, cluster, bars_growth))).await,
+                )
             }
             Err(stop) => (object.clone(), vec![Err(stop)]),
         };
@@ -80,7 +84,7 @@ impl Renderer {
         binding: &ResourceBinding,
         sources: &Sources,
         cluster: &str,
-        only_try: bool,
+        bars_growth: bool,
     ) -> Result<(), Stop> {
         let Context { registry, clusters, .. } = &*self.context;
         let work = WORKS.key(&execution_namespace(cluster), &Identity::of(&binding.spec.resource).work_name());
@@ -108,7 +112,7 @@ impl Renderer {
         };
         let mark = |key| old.as_ref()?.annotation(key)?.parse::<i32>().ok();
         let (mut binding, mut floor) = (Cow::Borrowed(binding), Memo::of(binding).floors.get(cluster).copied());
-        if only_try && old.is_some() {
+        if bars_growth && old.is_some() {
             let target = binding.to_mut().spec.clusters.iter_mut().find(|target| target.name == cluster);
             target.zip(mark(SHARE)).into_iter().for_each(|(it, share)| it.replicas = it.replicas.min(share));
             floor = mark(FLOOR);
@@ -133,10 +137,11 @@ impl Renderer {
             }
             stop.in_cluster(cluster)
         })?;
-        if only_try && old.is_none() {
+        if bars_growth && old.is_none() {
             return Ok(());
         }
-        self.autoscalers.mark(registry.cache(), &work, floor, &mut wanted);
+        let count = written::has_count(&source.content).then_some(binding.spec.replicas);
+        self.autoscalers.mark(registry.cache(), &work, count, floor, &mut wanted);
         sources.stamp(cluster, &mut wanted, old.as_deref());
         wanted.annotations.extend(order::annotations(
             &self.context,

@@ -26,7 +26,7 @@ use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::CLUSTERS;
 use flotilla_plan::moves::Suspicion;
-use flotilla_queue::Queue;
+use flotilla_queue::{Next, Queue};
 use flotilla_scheduler::{self as scheduler, Fleet};
 use moves::RoomTurn;
 use parking_lot::Mutex;
@@ -108,7 +108,7 @@ pub async fn run(context: Arc<Context>) {
 }
 
 impl Scheduling {
-    async fn schedule(&self, key: ObjectKey) -> Result<(), ApiError> {
+    async fn schedule(&self, key: ObjectKey) -> Result<Next, ApiError> {
         let Some((object, binding)) = self.load(&key)? else {
             let mut state = self.state.lock();
             state.waiting_for_room.remove(&key);
@@ -120,13 +120,15 @@ impl Scheduling {
             state.movable.remove(&key);
             state.watching.remove(&key);
             state.pace.forget(&key);
-            return Ok(());
+            return Ok(Next::Done);
         };
         self.state.lock().audience.begin_turn(&key);
-        let fleet = self.fleet_for(&binding)?;
+        let Some(fleet) = self.fleet_for(&binding) else {
+            return Ok(Next::Wait("one of its clusters has not been read".into()));
+        };
         if let Some(wait) = arrival::wait(&self.context, &fleet, &binding) {
             self.bindings.add_after(key, wait);
-            return Ok(());
+            return Ok(Next::Done);
         }
         let (outcome, turn) = self.plan(&key, &binding, &fleet).await;
 
@@ -144,7 +146,7 @@ impl Scheduling {
                 _ = if is_in { set.insert(key.clone()) } else { set.remove(&key) };
             }
         }
-        self.write(&object, binding, outcome, turn).await
+        self.write(&object, binding, outcome, turn).await.map(Next::from)
     }
 
     /// Replicas that are ready are the member's to count.
@@ -171,14 +173,12 @@ impl Scheduling {
     }
 
     /// A cluster that is stored, but not in the fleet yet or unreadable, must not be taken for one that was unjoined.
-    fn fleet_for(&self, binding: &ResourceBinding) -> Result<Arc<Fleet>, ApiError> {
+    fn fleet_for(&self, binding: &ResourceBinding) -> Option<Arc<Fleet>> {
         let fleet = self.state.lock().fleet.clone();
         let is_stored =
             |target: &&TargetCluster| self.context.registry.cache().get(&CLUSTERS.key("", &target.name)).is_some();
-        match binding.spec.clusters.iter().filter(|target| fleet.get(&target.name).is_none()).find(is_stored) {
-            Some(target) => Err(ApiError::unavailable(format!("the cluster {} has not been read", target.name))),
-            None => Ok(fleet),
-        }
+        let unread = binding.spec.clusters.iter().filter(|target| fleet.get(&target.name).is_none()).find(is_stored);
+        unread.is_none().then_some(fleet)
     }
 
     /// Counts the new replicas, which ends the `turn`, and then stores the outcome if it changes anything.

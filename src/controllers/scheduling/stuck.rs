@@ -38,7 +38,11 @@ impl Scheduling {
         let Some((object, binding)) = self.load(&key)?.filter(|(_, binding)| is_movable(binding)) else {
             return Ok(());
         };
-        let (config, fleet) = (&self.context.config.scheduling, self.fleet_for(&binding)?);
+        let config = &self.context.config.scheduling;
+        let Some(fleet) = self.fleet_for(&binding) else {
+            self.suspects.add_after(key, config.descheduling_interval);
+            return Ok(());
+        };
         let suspects: Vec<_> = unready(&binding).filter_map(|(name, count)| Some((fleet.get(name)?, count))).collect();
         if !suspects.is_empty() {
             self.suspects.add_after(key.clone(), config.descheduling_interval);

@@ -10,7 +10,7 @@ use crate::Dependency;
 
 pub fn dependencies(template: &Value) -> Vec<Dependency> {
     let reference = |(kind, name): (&str, &str)| Dependency {
-        api_version: "v1".into(),
+        api_version: references::api_version(kind).into(),
         kind: kind.into(),
         namespace: template.namespace().into(),
         name: name.into(),

@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::Kind;
 use crate::{Replicas, Share};
 
+const PARTITION: [&str; 4] = ["spec", "updateStrategy", "rollingUpdate", "partition"];
+
 pub fn replicas(template: &Value) -> Option<Replicas> {
     let (kind, spec) = (Kind::of(template), &template["spec"]);
     let count = match kind {
@@ -28,7 +30,13 @@ pub fn replicas(template: &Value) -> Option<Replicas> {
 
 pub fn revise_replicas(manifest: &mut Value, share: Share) {
     match Kind::of(manifest) {
-        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet => manifest.set(&["spec", "replicas"], share.replicas),
+        Kind::Deployment | Kind::ReplicaSet => manifest.set(&["spec", "replicas"], share.replicas),
+        Kind::StatefulSet => {
+            manifest.set(&["spec", "replicas"], share.replicas);
+            if let Some(whole) = manifest.at(&PARTITION).as_i64().filter(|_| share.divided) {
+                manifest.set(&PARTITION, partition(whole, share));
+            }
+        }
         Kind::Job => {
             manifest.set(&["spec", "parallelism"], share.replicas);
             let total = manifest["spec"]["completions"].as_i64().filter(|_| share.divided);
@@ -38,6 +46,13 @@ pub fn revise_replicas(manifest: &mut Value, share: Share) {
         }
         _ => {}
     }
+}
+
+/// A cluster's part of the pods that a partition holds back. They are counted as if the ordinals ran through the clusters
+/// in the order of their names, so lowering it never raises any cluster's.
+fn partition(whole: i64, share: Share) -> i64 {
+    let earlier = share.all.iter().filter(|target| *target.name < *share.cluster);
+    (whole - earlier.map(|target| i64::from(target.replicas)).sum::<i64>()).clamp(0, share.replicas.max(0).into())
 }
 
 /// A cluster's part of a Job's completions, in proportion to its replicas. The largest remainders are rounded up, so

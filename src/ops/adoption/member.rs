@@ -10,7 +10,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::cluster::{Cluster, READY};
 use flotilla_api::resource::{Catalog, group_and_version};
-use flotilla_client::{Client, collection_path, escape, load_config};
+use flotilla_client::{Client, Config, collection_path, escape, load_config};
 use serde_json::Value;
 
 use super::lists::{self, Lists};
@@ -33,7 +33,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub async fn through_hub(hub: &Client, config: &kube::Config, name: &str) -> Result<Self> {
+    pub async fn through_hub(hub: &Client, config: &Config, name: &str) -> Result<Self> {
         let (cluster, mut config) = (joined(hub, name).await?, config.clone());
         let server = config.cluster_url.to_string();
         config.cluster_url = format!("{}{CLUSTERS}/{}/proxy", server.trim_end_matches('/'), escape(name)).parse()?;
@@ -41,7 +41,7 @@ impl Member {
     }
 
     pub async fn directly(hub: &Client, file: Option<&Path>, context: Option<&str>, name: &str) -> Result<Self> {
-        let (cluster, config) = (joined(hub, name).await?, load_config(file, context).await?);
+        let (cluster, config) = (joined(hub, name).await?, load_config(file, context)?);
         let (url, client) = (config.cluster_url.clone(), Client::new(config)?);
         let cannot = || format!("cannot read the member at {url} (--cluster-kubeconfig)");
         // Or one cluster's objects would overwrite another's.

@@ -20,7 +20,7 @@ use anyhow::{Result, ensure};
 use flotilla_api::json::Json;
 use flotilla_api::karmada::overrides::OverridePolicy;
 use flotilla_api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
-use flotilla_client::Client;
+use flotilla_client::{Client, Config};
 use serde_json::Value;
 
 pub use self::member::Member;
@@ -51,12 +51,12 @@ pub struct Adoption {
     propagate_deps: bool,
     overrides: Vec<OverridePolicy>,
     /// The hub's, for the way to the other clusters.
-    config: kube::Config,
+    config: Config,
     timeout: Duration,
 }
 
 impl Adoption {
-    pub async fn connect(config: kube::Config, request: Request<'_>) -> Result<Self> {
+    pub async fn connect(config: Config, request: Request<'_>) -> Result<Self> {
         let Request { from, timeout, .. } = request;
         let client = Client::new(config.clone())?;
         super::membership::clusters(&client, &config.cluster_url, None).await?;

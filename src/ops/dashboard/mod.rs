@@ -14,7 +14,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use flotilla_client::Client;
+use flotilla_client::{Client, Config};
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 
@@ -34,7 +34,7 @@ pub struct Dashboard {
 
 /// Returns the first link, and a future that serves for as long as it is polled. A link works once.
 pub async fn start(
-    replicas: Vec<kube::Config>,
+    replicas: Vec<Config>,
     namespace: String,
     port: u16,
     on_next_link: fn(&str),

@@ -23,7 +23,7 @@ use flotilla_api::resource::{Catalog, Resource};
 use flotilla_api::well_known::{
     BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, POLICIES,
 };
-use flotilla_client::{Client, collection_path, object_path};
+use flotilla_client::{Client, Config, collection_path, object_path};
 use flotilla_scheduler::Fleet;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -41,7 +41,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub async fn connect(config: kube::Config, namespace: Option<&str>) -> Result<Self> {
+    pub async fn connect(config: Config, namespace: Option<&str>) -> Result<Self> {
         let server = config.cluster_url.clone();
         let client = Client::new(config)?;
         let namespace = namespace.unwrap_or(client.default_namespace()).into();

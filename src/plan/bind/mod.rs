@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use flotilla_api::digest;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{
-    BINDING_FINALIZER, BindingSnapshot, ORPHANED, ObjectReference, Replicas, ResourceBinding, Suspension,
+    BINDING_FINALIZER, BindingSnapshot, INDIVISIBLE, ORPHANED, ObjectReference, Replicas, ResourceBinding, Suspension,
     TEMPLATE_DIGEST, TargetCluster,
 };
 use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
@@ -86,6 +86,9 @@ pub fn binding(
     }
     let mut binding = json!(binding);
     binding.set(&["metadata", "labels", ORPHANED], orphaned.then_some("true"));
+    // Each part of an Indexed Job would count from 0.
+    let is_indexed = template["apiVersion"] == "batch/v1" && template["spec"]["completionMode"] == "Indexed";
+    binding.set(&["metadata", "annotations", INDIVISIBLE], is_indexed.then_some("true"));
     // A wish to prune it that was never carried out must not wait for the next time.
     if !orphaned {
         binding.unset(&["metadata", "annotations", PRUNE]);

@@ -148,8 +148,17 @@ impl World {
         let hub = self.hub();
         let (binding, copies, around) = (Some(&self.binding), &self.copies, &hub.view(String::new()));
         let (config, clock) = (&hub.config, hub.clock);
-        let facts =
-            removal::Facts { binding, ending: None, is_preserved: false, is_sent: true, copies, around, config, clock };
+        let facts = removal::Facts {
+            is_awaited: false,
+            binding,
+            ending: None,
+            is_preserved: false,
+            is_sent: true,
+            copies,
+            around,
+            config,
+            clock,
+        };
         for (cluster, verdict) in removal::plan(facts).verdicts {
             match verdict {
                 Verdict::Remove(removal) if removal.fate != flotilla_api::karmada::removal::Fate::DeleteAndAwait => {

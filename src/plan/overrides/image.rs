@@ -5,10 +5,6 @@ use flotilla_api::karmada::overrides::{ImageOverrider, Operator};
 pub fn revise(image: &str, overrider: &ImageOverrider) -> Result<String, String> {
     let (name, mut digest) = image.split_once('@').unwrap_or((image, ""));
     let (name, mut tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, ""));
-    // As in Karmada, a tag displaces a digest beside it.
-    if !tag.is_empty() {
-        digest = "";
-    }
     let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
     let (mut registry, mut repository) = name.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or(("", name));
     let starts_well = image.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[');
@@ -35,7 +31,10 @@ pub fn revise(image: &str, overrider: &ImageOverrider) -> Result<String, String>
         _ => {
             new = revised(tag);
             match new.as_str() {
-                "" if overrider.operator == Operator::Remove => (tag, digest) = ("", ""),
+                "" if overrider.operator == Operator::Remove && tag.is_empty() => digest = "",
+                "" if overrider.operator == Operator::Remove => tag = "",
+                same if same == tag && !tag.is_empty() => {}
+                // The digest would go on pinning the old image.
                 new if is_tag(new) => (tag, digest) = (new, ""),
                 new if is_digest(new) => (tag, digest) = ("", new),
                 // Nor has `nginx` a tag for `-debug` to go on.
@@ -79,9 +78,12 @@ mod tests {
             ("a@D", "Tag", Add, "-debug", Some("a@D")),
             ("a:v1", "Tag", Replace, "D", Some("a@D")),
             ("a@D", "Registry", Replace, "m.io", Some("m.io/a@D")),
-            ("a:v1@D", "Registry", Replace, "m.io", Some("m.io/a:v1")),
+            ("a:v1@D", "Registry", Replace, "m.io", Some("m.io/a:v1@D")),
+            ("a:v1@D", "Repository", Add, "-fips", Some("a-fips:v1@D")),
+            ("a:v1@D", "Tag", Replace, "v1", Some("a:v1@D")),
             ("a:v1@D", "Tag", Replace, "v2", Some("a:v2")),
-            ("a:v1@D", "Tag", Remove, "", Some("a")),
+            ("a:v1@D", "Tag", Remove, "", Some("a@D")),
+            ("a@D", "Tag", Remove, "", Some("a")),
             ("a:v1", "Tag", Replace, "not a tag", None),
             ("", "Registry", Replace, "m.io", None),
         ] {

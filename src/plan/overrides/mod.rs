@@ -64,6 +64,22 @@ pub fn relevant(policies: &[&OverridePolicy], manifest: &Value) -> Vec<OverrideP
     policies.iter().filter(|policy| selects(policy) || may_relabel && !is_cluster_wide(policy)).map(trimmed).collect()
 }
 
+/// Changes whenever what `policies` do to a template may have. Empty if none of them bears on it.
+pub fn digest<'a>(policies: impl IntoIterator<Item = &'a OverridePolicy>, template: &Value) -> String {
+    let near = Vec::from_iter(policies.into_iter().filter(|policy| may_select(policy, template)));
+    let mut relevant = relevant(&near, template);
+    relevant.sort_by_cached_key(|policy| (policy.metadata.namespace.clone(), policy.metadata.name.clone()));
+    let parts = Vec::from_iter(relevant.iter().map(|policy| (&policy.metadata, &policy.spec)));
+    if parts.is_empty() { String::new() } else { flotilla_api::digest::of(&parts) }
+}
+
+/// As the renderer's index of overrides narrows them down, before any label is looked at.
+fn may_select(policy: &OverridePolicy, template: &Value) -> bool {
+    let selectors = &policy.spec.resource_selectors;
+    selectors.is_empty()
+        || selectors.iter().any(|it| template["kind"] == it.kind && ["", template.name()].contains(&&*it.name))
+}
+
 fn apply_from(
     namespace: &str,
     policies: &[&OverridePolicy],

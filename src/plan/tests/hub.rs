@@ -200,6 +200,7 @@ impl Sim {
         }
         let (world, copies) = (&self.hub.world, self.hub.world.copies(&name));
         let plan = removal::plan(removal::Facts {
+            is_awaited: false,
             binding: binding.as_ref(),
             ending,
             is_preserved: binding.as_ref().is_some_and(|binding| removal::is_preserved(binding, false)),

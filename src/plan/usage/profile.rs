@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use flotilla_api::condition;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::KEPT;
 use flotilla_api::karmada::service::{BACKS_LABEL, GROUP as MULTI_CLUSTER};
-use flotilla_api::karmada::work::{NEEDED_BEFORE, NEEDS, NEEDS_SELECTED, Vitals, Work};
+use flotilla_api::karmada::work::{ENDED, NEEDED_BEFORE, NEEDS, NEEDS_SELECTED, Vitals, Work};
 use flotilla_api::references::{self, ACCOUNT, Names, SECRET};
 use flotilla_api::resource::group_and_version;
 use flotilla_api::selector::{LabelSelector, is_dns_subdomain};
@@ -82,7 +83,8 @@ impl Profile {
         }
         profile.read_marks(work);
         let status = reported.and_then(|reported| reported.status.as_ref());
-        if status.is_some_and(|status| vitals(first, status).is_finished) {
+        let has_ended = condition::holds(&work.status.conditions, ENDED);
+        if has_ended || status.is_some_and(|status| vitals(first, status).is_finished) {
             profile.wants.clear();
         }
         profile
@@ -92,7 +94,8 @@ impl Profile {
     pub fn named_in(manifest: &Value) -> BTreeSet<String> {
         let pod = references::pod_template(manifest).map_or(&Value::Null, |pod| &pod["spec"]);
         let named = references::named(manifest, pod).into_iter();
-        named.map(|(kind, name)| object("", kind, manifest.namespace(), name)).collect()
+        let group = |kind| group_and_version(references::api_version(kind)).0;
+        named.map(|(kind, name)| object(group(kind), kind, manifest.namespace(), name)).collect()
     }
 
     pub(super) fn meets(&self, want: &Link, used: &Self) -> bool {

@@ -213,3 +213,34 @@ fn a_selector_follows_the_fleet_as_clusters_come_change_and_go() {
         assert_eq!(shares(&binding).into_keys().collect::<String>(), expected);
     }
 }
+
+#[test]
+fn static_weights_give_a_cluster_that_is_down_no_new_replicas() {
+    let (mut clusters, mut binding) = (plain(&[("a", 9), ("b", 9)]), with(Strategy::StaticWeight, 2, json!({})));
+    let go_down = |cluster: &mut Cluster| cluster.status.conditions.push(Condition::new("Ready", false, "Down", ""));
+    assert_eq!(placed(&mut binding, &clusters), "a=1 b=1");
+    go_down(&mut clusters[1]);
+    binding.spec.replicas = 6;
+    assert_eq!(placed(&mut binding, &clusters), "a=5 b=1");
+    rebalance(&mut binding);
+    assert_eq!(placed(&mut binding, &clusters), "a=5 b=1");
+    go_down(&mut clusters[0]);
+    binding.spec.replicas = 8;
+    assert_eq!(placed(&mut binding, &clusters), "a=4 b=4", "with nowhere else to go, the weights decide");
+}
+
+#[test]
+fn what_cannot_be_divided_goes_whole_to_one_cluster_and_stays_there() {
+    for (strategy, replicas, expected) in [
+        (Strategy::StaticWeight, 4, "a=4"),
+        (Strategy::AvailableReplicas, 4, "b=4"),
+        (Strategy::Aggregated, 6, ""),
+        (Strategy::Duplicated, 4, "a=4 b=4"),
+    ] {
+        let mut binding = with(strategy, replicas, json!({}));
+        binding.metadata.annotations.insert(INDIVISIBLE.into(), "true".into());
+        assert_eq!(placed(&mut binding, &plain(&[("a", 3), ("b", 5)])), expected);
+        rebalance(&mut binding);
+        assert_eq!(placed(&mut binding, &plain(&[("a", 5), ("b", 5)])), expected);
+    }
+}

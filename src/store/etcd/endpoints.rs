@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use flotilla_client::{grpc_connector, tls};
+use rustls::ClientConfig;
+use tonic::transport::{Channel, Endpoint};
 
 use super::EtcdOptions;
 
@@ -27,8 +29,7 @@ impl Endpoints {
         ensure!(!servers.is_empty(), "--etcd-servers names no server");
         let tls = credentials.tls()?;
         let connect = |url: &String| {
-            let endpoint = endpoint(url.trim(), tls.as_ref());
-            Ok(endpoint.with_context(|| format!("cannot use {url:?} in --etcd-servers"))?.connect_lazy())
+            channel(url.trim(), tls.as_ref()).with_context(|| format!("cannot use {url:?} in --etcd-servers"))
         };
         Ok(Self { channels: servers.iter().map(connect).collect::<anyhow::Result<_>>()?, credentials })
     }
@@ -50,40 +51,34 @@ impl Credentials {
         ]))
     }
 
-    fn tls(&self) -> anyhow::Result<Option<ClientTlsConfig>> {
-        let trusting = |ca| {
-            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).timeout(CONNECT_TIMEOUT).assume_http2(true)
-        };
-        match &self.0 {
-            [None, None, None] => Ok(None),
-            [Some(ca), None, None] => Ok(Some(trusting(ca))),
-            [Some(ca), Some(cert), Some(key)] => Ok(Some(trusting(ca).identity(Identity::from_pem(cert, key)))),
+    fn tls(&self) -> anyhow::Result<Option<ClientConfig>> {
+        let (ca, identity) = match &self.0 {
+            [None, None, None] => return Ok(None),
+            [Some(ca), None, None] => (ca, None),
+            [Some(ca), Some(cert), Some(key)] => (ca, Some(tls::identity(cert.as_bytes(), key.as_bytes()))),
             _ => bail!("--etcd-certfile and --etcd-keyfile need each other, and --etcd-cafile"),
-        }
+        };
+        let roots = tls::certificates(ca.as_bytes()).context("--etcd-cafile holds no certificate")?;
+        let config = identity.transpose().and_then(|identity| tls::client_config(tls::Trust::Only(&roots), identity));
+        config.map(Some).context("check --etcd-cafile, --etcd-certfile and --etcd-keyfile")
     }
 }
 
-fn endpoint(url: &str, tls: Option<&ClientTlsConfig>) -> anyhow::Result<Endpoint> {
-    let url = match tls {
-        _ if url.contains("://") => url.to_owned(),
-        Some(_) => format!("https://{url}"),
-        None => format!("http://{url}"),
-    };
-    let endpoint = Endpoint::from_shared(url)
+fn channel(url: &str, tls: Option<&ClientConfig>) -> anyhow::Result<Channel> {
+    let (scheme, address) = url.split_once("://").unwrap_or((if tls.is_some() { "https" } else { "http" }, url));
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .context("write it like https://10.0.0.11:2379")?
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT);
-    match (endpoint.uri().scheme_str(), tls) {
-        (Some("http"), None) => Ok(endpoint),
-        (Some("https"), Some(tls)) => {
-            // tonic would take the brackets of an IPv6 address as part of the name.
-            let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-            let tls = tls.clone().domain_name(host);
-            endpoint.tls_config(tls).context("check --etcd-cafile, --etcd-certfile and --etcd-keyfile")
+    match (scheme, tls) {
+        ("http", None) => Ok(endpoint.connect_lazy()),
+        ("https", Some(tls)) => {
+            let endpoint = endpoint.origin(format!("https://{address}").parse()?);
+            Ok(endpoint.connect_with_connector_lazy(grpc_connector(tls.clone())))
         }
-        (Some("https"), None) => bail!("https needs --etcd-cafile"),
-        (Some("http"), Some(_)) => bail!("with --etcd-cafile it must start with https://"),
+        ("https", None) => bail!("https needs --etcd-cafile"),
+        ("http", Some(_)) => bail!("with --etcd-cafile it must start with https://"),
         _ => bail!("it must start with https:// or http://"),
     }
 }

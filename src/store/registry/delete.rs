@@ -111,10 +111,9 @@ impl Registry {
     ) -> Result<Option<Deleted>, ApiError> {
         self.check_deletable(old)?;
         let key = &old.key;
-        let propagation = options
-            .propagation
-            .or_else(|| Propagation::implied_by(old))
-            .unwrap_or_else(|| Propagation::default_for(key));
+        // Kubernetes orphans a Job's pods by default. Here that would leave the Job itself in every member.
+        let propagation =
+            options.propagation.or_else(|| Propagation::implied_by(old)).unwrap_or(Propagation::Background);
         let mut marked = old.value();
         let ours = [Propagation::Foreground, Propagation::Orphan].map(Propagation::finalizer);
         let others = old
@@ -234,31 +233,28 @@ impl Propagation {
             .into_iter()
             .find(|one| one.finalizer().is_some_and(|name| object.has_finalizer(name)))
     }
-
-    /// Kubernetes orphans the pods of these two kinds, for its oldest clients.
-    fn default_for(key: &ObjectKey) -> Self {
-        if ["jobs.batch", "replicationcontrollers"].contains(&key.collection.as_str()) {
-            Self::Orphan
-        } else {
-            Self::Background
-        }
-    }
 }
 
 impl Deleted {
     /// The body of the reply: the object for some kinds, and a Status for the rest.
     pub fn reply(&self, resource: &Resource) -> Value {
-        const ECHOED: [&str; 11] = [
+        const ECHOED: [&str; 17] = [
             "csidrivers.storage.k8s.io",
+            "csinodes.storage.k8s.io",
+            "deviceclasses.resource.k8s.io",
             "namespaces",
             "persistentvolumeclaims",
             "persistentvolumes",
             "pods",
             "podtemplates",
+            "resourceclaims.resource.k8s.io",
+            "resourceclaimtemplates.resource.k8s.io",
             "resourcequotas",
+            "resourceslices.resource.k8s.io",
             "serviceaccounts",
             "services",
             "storageclasses.storage.k8s.io",
+            "volumeattachments.storage.k8s.io",
             "volumeattributesclasses.storage.k8s.io",
         ];
         match self {

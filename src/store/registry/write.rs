@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flotilla_api::defaults::written;
 use flotilla_api::error::{ApiError, FieldError};
 use flotilla_api::json::Json;
 use flotilla_api::key::ObjectKey;
@@ -29,8 +30,15 @@ pub struct Written {
     pub created: bool,
 }
 
+/// A whole object that a client has proposed.
+struct Proposal {
+    object: Value,
+    written_defaults: Option<String>,
+}
+
 /// Every lost race means that another writer succeeded, so only a storm on one object gets this far.
 const MAX_ATTEMPTS: usize = 256;
+const WRITTEN_DEFAULTS: [&str; 3] = ["metadata", "annotations", written::WRITTEN];
 
 impl Registry {
     pub async fn write(&self, target: &Target, change: Change, request: &Request) -> Result<Written, ApiError> {
@@ -73,7 +81,7 @@ impl Registry {
             tries_left -= 1;
             let body = if tries_left == 0 { object.take() } else { object.clone() };
             let new = settle(&target, None, body, request, Source::Whole)?;
-            if !new.text(&["metadata", "resourceVersion"]).is_empty() {
+            if !new.object.text(&["metadata", "resourceVersion"]).is_empty() {
                 return Err(ApiError::bad_request("resourceVersion should not be set on objects to be created"));
             }
             match self.finish(&target, None, new, request).await? {
@@ -89,7 +97,7 @@ impl Registry {
         &self,
         target: &Target,
         old: Option<(&Arc<Object>, &Value)>,
-        mut new: Value,
+        Proposal { object: mut new, written_defaults }: Proposal,
         request: &Request,
     ) -> Result<Option<Arc<Object>>, ApiError> {
         let (resource, key) = (&target.resource, target.key());
@@ -118,6 +126,10 @@ impl Registry {
         if let Some(old) = old {
             metadata::count_generation(resource, old, &mut new, true);
             patch::keep_times_if_unchanged(old, &mut new);
+        }
+        // A write that changes nothing else stays one that changes nothing.
+        if new.annotation(written::WRITTEN) != written_defaults.as_deref() && old != Some(&new) {
+            set_written_defaults(&mut new, written_defaults.as_deref());
         }
         validation::validate(resource, &target.subresource, &new, old)?;
         attempt.validate(Some(&new)).await?;
@@ -155,7 +167,7 @@ impl Registry {
 }
 
 /// The object that `change` makes of `live`.
-fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Request) -> Result<Value, ApiError> {
+fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Request) -> Result<Proposal, ApiError> {
     let resource = &target.resource;
     let scaled = live.filter(|_| target.subresource == "scale");
     let new = match (change, scaled) {
@@ -215,14 +227,20 @@ fn check_preconditions(target: &Target, live: &Value, new: &Value, is_update: bo
 
 /// Whether an update must say which version it replaces. A Lease would be no lock otherwise.
 fn needs_version(resource: &Resource) -> bool {
-    const KINDS: [&str; 7] = [
+    const KINDS: [&str; 13] = [
         "APIService",
         "CSIDriver",
+        "CSINode",
+        "CSIStorageCapacity",
         "CustomResourceDefinition",
         "Lease",
         "MutatingWebhookConfiguration",
         "PodDisruptionBudget",
+        "RuntimeClass",
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
         "ValidatingWebhookConfiguration",
+        "VolumeAttachment",
     ];
     match resource.origin {
         Origin::Kubernetes => KINDS.contains(&resource.kind.as_str()),
@@ -231,19 +249,19 @@ fn needs_version(resource: &Resource) -> bool {
 }
 
 /// Where a proposed object comes from.
-#[derive(Clone, Copy, PartialEq)]
-enum Source {
+#[derive(Clone, Copy)]
+enum Source<'a> {
     Whole,
     Patch,
-    Apply,
+    Apply(&'a Value),
 }
 
-impl Source {
-    fn of(change: &Change) -> Self {
+impl<'a> Source<'a> {
+    fn of(change: &'a Change) -> Self {
         match change {
             Change::Create(_) | Change::Update(_) => Self::Whole,
             Change::Patch(..) => Self::Patch,
-            Change::Apply { .. } => Self::Apply,
+            Change::Apply { config, .. } => Self::Apply(config),
         }
     }
 }
@@ -255,7 +273,7 @@ fn settle(
     mut new: Value,
     request: &Request,
     source: Source,
-) -> Result<Value, ApiError> {
+) -> Result<Proposal, ApiError> {
     let resource = &target.resource;
     metadata::match_target(target, &mut new)?;
     let decoded =
@@ -266,18 +284,30 @@ fn settle(
             let fault = FieldError::new("patch", "FieldValueInvalid", "Invalid value", error);
             ApiError::invalid(&resource.group, &resource.kind, &target.name, &[fault])
         }
-        Source::Whole | Source::Apply => error,
+        Source::Whole | Source::Apply(_) => error,
     })?;
     let mut new = metadata::confine(target, live, new);
     if resource.has_status && new["status"].is_null() {
         // Go writes an empty status where the field is not a pointer.
         schema::normalize(resource.schema(), &mut new)?;
     }
-    defaults::apply(resource, &mut new);
-    if source != Source::Apply {
-        patch::record_update(resource, live, &mut new, writer(target, request));
+    let applied = if let Source::Apply(config) = source { Some(config) } else { None };
+    let written_defaults = written::apply(resource, live, applied, &mut new);
+    if applied.is_none() {
+        // The annotation is the server's, so no manager may come to own it, or the map that only it is in.
+        let mut before = live.filter(|live| live.annotation(written::WRITTEN).is_some()).cloned();
+        before.iter_mut().chain([&mut new]).for_each(|object| set_written_defaults(object, None));
+        patch::record_update(resource, before.as_ref().or(live), &mut new, writer(target, request));
     }
-    Ok(new)
+    set_written_defaults(&mut new, live.and_then(|live| live.annotation(written::WRITTEN)));
+    Ok(Proposal { object: new, written_defaults })
+}
+
+fn set_written_defaults(object: &mut Value, paths: Option<&str>) {
+    if object.annotation(written::WRITTEN) != paths {
+        object.set(&WRITTEN_DEFAULTS, paths);
+        object.unset_if_empty(&WRITTEN_DEFAULTS[..2]);
+    }
 }
 
 fn writer<'a>(target: &'a Target, request: &'a Request) -> Writer<'a> {

@@ -11,8 +11,6 @@ use flotilla_api::secret;
 use flotilla_client::{Client, Mirror, collection_path, escape};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde_json::Value;
@@ -31,7 +29,7 @@ struct Followed {
     fault: Option<String>,
 }
 
-struct Parsed(Result<Arc<CertifiedKey>, &'static str>);
+struct Parsed(Result<Arc<CertifiedKey>, String>);
 
 impl Certificates {
     /// Follows these Secrets and no others. Says whether the hub has answered for each.
@@ -48,7 +46,7 @@ impl Certificates {
             is_settled &= secret.is_synced || secret.failure.is_some();
             (followed.last_good, followed.fault) = match secret.objects.values().next() {
                 Some(Parsed(Ok(certificate))) => (Some(certificate.clone()), None),
-                Some(Parsed(Err(fault))) => (followed.last_good.take(), Some((*fault).into())),
+                Some(Parsed(Err(fault))) => (followed.last_good.take(), Some(fault.clone())),
                 None if secret.is_synced => (None, Some("the hub has no such Secret".into())),
                 None => (None, secret.failure.as_ref().map(|error| format!("the ingress cannot read it: {error}"))),
             };
@@ -62,18 +60,10 @@ impl Certificates {
     }
 }
 
-/// The parser's own errors are left out, since they may quote the key.
 fn parse(object: &Value) -> Parsed {
-    let parse = || {
-        let chain: Result<Vec<_>, _> =
-            CertificateDer::pem_slice_iter(secret::text(object, "tls.crt").as_bytes()).collect();
-        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("tls.crt has no PEM certificate")?;
-        let key = PrivateKeyDer::from_pem_slice(secret::text(object, "tls.key").as_bytes());
-        let pair = CertifiedKey::from_der(chain, key.map_err(|_| "tls.key has no PEM key")?, &default_provider());
-        pair.map(Arc::new)
-            .map_err(|_| "tls.key does not fit tls.crt, or is not RSA of 2048 bits or more, ECDSA or Ed25519")
-    };
-    Parsed(parse())
+    let [chain, key] = ["tls.crt", "tls.key"].map(|key| secret::text(object, key));
+    let pair = flotilla_client::tls::identity(chain.as_bytes(), key.as_bytes());
+    Parsed(pair.map(Arc::new).map_err(|why| format!("tls.crt and tls.key cannot be used: {why}")))
 }
 
 impl PartialEq for Parsed {

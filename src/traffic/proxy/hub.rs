@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flotilla_client::{Client, load_replicas};
+use flotilla_client::{Client, Kubeconfig};
 use tokio::task::JoinSet;
 
 use super::config::{Config, Name};
@@ -35,16 +35,16 @@ pub struct Backend {
 }
 
 /// Reads the config's kubeconfig, if it has one. Nothing is sent yet.
-pub async fn client(config: &Config) -> Result<Option<Client>> {
+pub fn client(config: &Config) -> Result<Option<Client>> {
     let Some(file) = &config.kubeconfig else { return Ok(None) };
-    let client = async { anyhow::Ok(Client::across(load_replicas(Some(&file.value), None).await?)?) };
-    client.await.map(Some).with_context(|| config.place(file.referenced.line()))
+    let client = || anyhow::Ok(Client::across(Kubeconfig::read(Some(&file.value))?.replicas(None)?)?);
+    client().map(Some).with_context(|| config.place(file.referenced.line()))
 }
 
 impl Hub {
     /// Starts to follow the hub of a new config. Unless `self` can answer in its place, it waits a little for it.
     pub async fn prepare(&self, config: &Config) -> Result<Self> {
-        let mut follower = client(config).await?.map(Follower::start);
+        let mut follower = client(config)?.map(Follower::start);
         if let Some(follower) = follower.as_mut().filter(|_| !self.is_synced())
             && tokio::time::timeout(FIRST_ANSWER, follower.changed()).await.is_err()
         {

@@ -73,7 +73,7 @@ pub async fn run(path: &Path) -> Result<()> {
 
 /// Fails if `run` would refuse the file at `path`.
 pub async fn verify(path: &Path) -> Result<()> {
-    hub::client(&load(path).await?).await.map(drop)
+    hub::client(&load(path).await?).map(drop)
 }
 
 /// Off this task, because looking up a host name blocks.

@@ -195,7 +195,9 @@ fn undoing_the_deletion_of_an_override_that_the_hub_has_yet_to_take_in_is_refuse
     s.hub.patch(&path_of(&policy), &json!({"spec": {"dependentOverrides": ["o"]}}));
     s.hub.delete(&path_of(&change));
     assert!(rollout(&s, &["undo", "cm/conf"]).err().contains("yet to take in its last change"));
+    assert!(rollout(&s, &["status", "cm/conf", "--timeout=1s"]).err().contains("not complete in time"));
     s.hub.create(&overriding(&s, "o", &conf, "cluster-2", plaintext("replace", "/data/a", "2")));
+    assert!(rollout(&s, &["status", "cm/conf", "--timeout=30s"]).ok().contains("revision 2: Complete"));
     assert!(rollout(&s, &["undo", "cm/conf"]).ok().contains("revision 2 is undone"));
 }
 

@@ -15,7 +15,7 @@ const REPLY_MIB: usize = 64;
 /// A client of a server that answers once, and how many MiB that server got rid of.
 fn large_reply(status: &'static str) -> (Client, JoinHandle<usize>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+    let config = flotilla_client::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
     let server = thread::spawn(move || {
         let mut stream = listener.accept().unwrap().0;
         BufReader::new(&stream).lines().map(Result::unwrap).find(String::is_empty).unwrap();

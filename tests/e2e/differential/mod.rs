@@ -26,7 +26,9 @@ fn seeded() -> (StdRng, u32) {
 #[test]
 fn every_kind_is_stored_listed_printed_and_deleted_alike() {
     let pair = Pair::start("kinds");
-    for sample in pair.samples() {
+    let machinery: Vec<Value> =
+        serde_saphyr::from_str(&include_str!("machinery.yaml").replace("$NS", pair.namespace)).unwrap();
+    for sample in pair.samples().into_iter().chain(machinery) {
         let (collection, path) = (collection_of(&sample), path_of(&sample));
         pair.send("POST", &collection, JSON, &sample);
         pair.send("POST", &collection, JSON, &sample);
@@ -131,4 +133,13 @@ fn random_write(pair: &Pair, sample: &Value, random: &mut StdRng) -> Option<Valu
             pair.send("PATCH", &forced, APPLY, &part)
         }
     }
+}
+
+#[test]
+fn a_hub_serves_every_kind_that_kubernetes_stores() {
+    let pair = Pair::start("served");
+    let [ours, real] =
+        pair.servers.each_ref().map(|server| server.kubectl(&["api-resources", "--verbs=patch", "-o", "name"]).ok());
+    let missing = Vec::from_iter(real.lines().filter(|kind| !ours.lines().any(|served| served == *kind)));
+    assert_eq!(missing, [""; 0]);
 }

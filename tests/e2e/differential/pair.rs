@@ -163,7 +163,9 @@ fn tidy(value: &mut Value) {
                 value.unset(&["metadata", "annotations", "deprecated.daemonset.template.generation"]);
                 value.unset_if_empty(&["metadata", "annotations"]);
             }
-            value.unset(&["annotations", "flotilla.io/allocated-node-ports"]);
+            for note in ["flotilla.io/allocated-node-ports", "flotilla.io/written-defaults"] {
+                value.unset(&["annotations", note]);
+            }
             value.unset_if_empty(&["annotations"]);
             // The order of managers follows the clock.
             let managers = value.items_mut(&["managedFields"]);

@@ -2,6 +2,7 @@
 //! `unique` names there, and expect other tests' objects.
 
 use std::ops::{Deref, DerefMut};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -10,6 +11,8 @@ use serde_json::json;
 use super::kubelet::Kubelet;
 use super::{Api, Etcd, Pki, Process, free_port, unique};
 
+/// Where `scripts/get-tools oldest-kubernetes` puts it.
+const OLDEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/oldest/bin");
 const CONTROLLERS: &str = "serviceaccount-token,serviceaccount,namespace,garbagecollector,clusterrole-aggregation,\
                            deployment,replicaset,statefulset,daemonset,job,endpointslice,ttl-after-finished,\
                            horizontalpodautoscaling";
@@ -25,6 +28,7 @@ pub struct KubeApiserver {
 pub struct Member {
     pub name: String,
     number: u8,
+    directory: &'static str,
     server: KubeApiserver,
     /// `None` while it is stopped.
     running: Option<(Process, Kubelet)>,
@@ -42,12 +46,12 @@ impl KubeApiserver {
 
     /// One of the caller's own. Its flags win over the defaults.
     pub fn start(flags: &[&str]) -> Self {
-        Self::launch("kube", &Etcd::shared_url(), flags).once_ready()
+        Self::launch("", "kube", &Etcd::shared_url(), flags).once_ready()
     }
 
     /// One on an etcd of the caller's own.
     pub fn start_on(etcd: &Etcd) -> Self {
-        Self::launch("kube", &etcd.url, &[]).once_ready()
+        Self::launch("", "kube", &etcd.url, &[]).once_ready()
     }
 
     /// Kills it if it runs, and starts it again at the same address.
@@ -61,7 +65,8 @@ impl KubeApiserver {
         self
     }
 
-    fn launch(name: &str, etcd: &str, flags: &[&str]) -> Self {
+    /// `directory` holds the program. With an empty one, it is found on PATH.
+    fn launch(directory: &str, name: &str, etcd: &str, flags: &[&str]) -> Self {
         let (pki, port) = (Pki::generate(), free_port());
         let own = [
             format!("--etcd-servers={etcd}"),
@@ -85,8 +90,10 @@ impl KubeApiserver {
             "--enable-priority-and-fairness=false",
             "--allow-privileged=true",
         ];
-        let process =
-            Process::start("kube-apiserver", own.iter().map(String::as_str).chain(common).chain(flags.iter().copied()));
+        let process = Process::start(
+            Path::new(directory).join("kube-apiserver"),
+            own.iter().map(String::as_str).chain(common).chain(flags.iter().copied()),
+        );
         let api = Api::new(&pki.kubeconfig(name, &format!("https://127.0.0.1:{port}")));
         Self { pki, process, api }
     }
@@ -98,10 +105,23 @@ impl KubeApiserver {
 }
 
 impl Member {
-    fn launch(number: u8) -> Self {
+    /// One of the caller's own, with the oldest Kubernetes that a member may run.
+    pub fn oldest() -> Self {
+        let mut member = Self::launch(OLDEST, 3);
+        member.start();
+        member
+    }
+
+    fn launch(directory: &'static str, number: u8) -> Self {
         let name = format!("cluster-{number}");
         let services = format!("--service-cluster-ip-range=10.{}.0.0/16", 100 + number);
-        Self { server: KubeApiserver::launch(&name, &Etcd::shared_url(), &[&services]), name, number, running: None }
+        Self {
+            server: KubeApiserver::launch(directory, &name, &Etcd::shared_url(), &[&services]),
+            name,
+            number,
+            directory,
+            running: None,
+        }
     }
 
     /// Makes it unreachable, as a crash would. Its data stays.
@@ -121,7 +141,7 @@ impl Member {
         self.server.wait_until_ready();
         let pki = &self.server.pki;
         let controllers = Process::start(
-            "kube-controller-manager",
+            Path::new(self.directory).join("kube-controller-manager"),
             [
                 &format!("--kubeconfig={}", self.kubeconfig.display()),
                 &format!("--controllers={CONTROLLERS}"),
@@ -146,7 +166,8 @@ impl Member {
 impl Members {
     /// Waits for its turn. Both members are running, whatever the last holder did.
     pub fn lease() -> Self {
-        static PAIR: LazyLock<Mutex<[Member; 2]>> = LazyLock::new(|| Mutex::new([1, 2].map(Member::launch)));
+        static PAIR: LazyLock<Mutex<[Member; 2]>> =
+            LazyLock::new(|| Mutex::new([1, 2].map(|number| Member::launch("", number))));
         let mut members = Self(PAIR.lock());
         members.iter_mut().for_each(Member::start);
         members

@@ -191,7 +191,7 @@ fn certificates_come_from_the_secrets_that_it_may_read() {
     assert!(!ingress.curl(&["--insecure", "https://a.test/"]).success, "a host with no certificate got another's");
 
     secret("local", &new.cert, &old.key);
-    warns(&hub, "CertificateUnusable", "tls.key does not fit tls.crt");
+    warns(&hub, "CertificateUnusable", "the key is not the certificate's");
     assert_eq!(get(&old.ca, "--http2", "https://localhost/"), "ok2");
     secret("local", &new.cert, &new.key);
     eventually("the new one is served", || get(&new.ca, "--http2", "https://localhost/") == "ok2");

@@ -52,19 +52,24 @@ fn an_agent_moves_on_to_an_address_that_answers() {
 
 #[test]
 fn register_and_the_agent_go_through_a_web_proxy() {
-    let (hub, member) = (shop(json!({})), Hub::start());
+    let (mut hub, member) = (shop(json!({})), Hub::start());
+    // Loopback is never proxied, so the hub gets a name that only the proxy knows.
+    hub.flags.push("--tls-san=hub.test".into());
+    hub.restart();
     let (port, open) = relay(|mut client| {
         let head = Vec::from_iter(BufReader::new(client).lines().map_while(Result::ok).take_while(|it| !it.is_empty()));
         assert!(head.iter().any(|line| line.ends_with(": Basic YTpAYg==")), "{head:?}");
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        head[0].split(' ').nth(1).unwrap().into()
+        head[0].split(' ').nth(1).unwrap().replace("hub.test", "127.0.0.1")
     });
     let (proxy, kubeconfig) =
         (format!("HTTPS_PROXY=http://a:%40b@127.0.0.1:{port}"), member.kubeconfig.to_str().unwrap());
-    let program = [&proxy, env!("CARGO_BIN_EXE_flotilla")];
+    let program = [&proxy, "NO_PROXY=example.com,,", env!("CARGO_BIN_EXE_flotilla")];
     let to_the_hub = || open.try_iter().filter(|(_, target)| hub.url().ends_with(target)).count();
 
-    let command = hub.flotilla(&["token", "create", "--cluster-name=edge"]).ok();
+    let command = hub
+        .flotilla(&["token", "create", "--cluster-name=edge", "--server", &hub.url().replace("127.0.0.1", "hub.test")])
+        .ok();
     let printed = command.split_whitespace().skip(1);
     run(Command::new("env").args(program).args(printed).args(["--kubeconfig", kubeconfig]), "").ok();
     assert_eq!(to_the_hub(), 2, "one to see the CA, and one to register");

@@ -7,6 +7,7 @@ mod wire;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use flotilla_client::tls;
 pub use remote::{Remotes, ServiceLookup, Settings};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -25,10 +26,20 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
+    /// `None` without a CA.
+    fn client_config(&self) -> Result<Option<rustls::ClientConfig>> {
+        let identity = self.pair()?.map(|(cert, key)| tls::identity(&cert, &key)).transpose()?;
+        let roots = self.authority()?.and_then(|ca| tls::certificates(ca.as_ref()));
+        roots.map(|roots| tls::client_config(tls::Trust::Only(&roots), identity)).transpose()
+    }
+
     fn identity(&self) -> Result<Option<Identity>> {
+        Ok(self.pair()?.map(|(cert, key)| Identity::from_pem(cert, key)))
+    }
+
+    fn pair(&self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
         let Some((cert, key)) = &self.cert_and_key else { return Ok(None) };
-        let (cert, key) = (read::<CertificateDer>(cert, "certificate")?, read::<PrivateKeyDer>(key, "private key")?);
-        Ok(Some(Identity::from_pem(cert, key)))
+        Ok(Some((read::<CertificateDer>(cert, "certificate")?, read::<PrivateKeyDer>(key, "private key")?)))
     }
 
     fn authority(&self) -> Result<Option<Certificate>> {

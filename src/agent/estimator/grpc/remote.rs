@@ -12,7 +12,7 @@ use flotilla_api::karmada::demand::{Assumed, Demand};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
 
 use super::pb::estimator_client::EstimatorClient;
@@ -49,7 +49,7 @@ pub struct ServiceLookup {
 pub struct Remotes {
     services: Option<ServiceLookup>,
     timeout: Duration,
-    tls: Option<ClientTlsConfig>,
+    tls: Option<rustls::ClientConfig>,
     peers: Mutex<HashMap<String, Peer>>,
 }
 
@@ -61,15 +61,8 @@ struct Peer {
 
 impl Remotes {
     pub fn new(Settings { services, timeout, tls }: Settings) -> Result<Self> {
-        let identity = tls.identity()?;
-        let trusting = tls.authority()?.map(|ca| ClientTlsConfig::new().ca_certificate(ca));
-        let tls = trusting.map(|config| identity.into_iter().fold(config, ClientTlsConfig::identity));
-        let remotes = Self { services, timeout, tls, peers: Mutex::default() };
-        // Nothing is dialled: this only builds the TLS settings, so that bad files stop the start.
-        remotes
-            .endpoint("localhost:1")
-            .context("cannot use the estimator's TLS files: check that the key is the certificate's")?;
-        Ok(remotes)
+        let tls = tls.client_config().context("cannot use the estimator's TLS files")?;
+        Ok(Self { services, timeout, tls, peers: Mutex::default() })
     }
 
     /// Where a cluster's estimator may be, best first. `service` looks on the hub, by namespace and name.
@@ -159,15 +152,16 @@ impl Remotes {
             return Ok(peer.channel.clone());
         }
         peers.retain(|_, peer| now < peer.forget_at);
-        let channel = Some(self.endpoint(address)?.connect_lazy());
+        let channel = Some(self.connect(address)?);
         peers.insert(address.into(), Peer { channel: channel.clone(), forget_at: now + IDLE_LIMIT });
         Ok(channel)
     }
 
-    fn endpoint(&self, address: &str) -> Result<Endpoint> {
-        let scheme = if self.tls.is_some() { "https" } else { "http" };
-        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))?.connect_timeout(self.timeout);
-        Ok(self.tls.clone().into_iter().try_fold(endpoint, Endpoint::tls_config)?)
+    fn connect(&self, address: &str) -> Result<Channel> {
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))?.connect_timeout(self.timeout);
+        let Some(tls) = self.tls.clone() else { return Ok(endpoint.connect_lazy()) };
+        let endpoint = endpoint.origin(format!("https://{address}").parse()?);
+        Ok(endpoint.connect_with_connector_lazy(flotilla_client::grpc_connector(tls)))
     }
 }
 

@@ -54,6 +54,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
         (READ, "events.k8s.io", "events"),
         (READ, "networking.k8s.io", "ingresses ingresses/status networkpolicies"),
         (READ, "policy", "poddisruptionbudgets poddisruptionbudgets/status"),
+        (READ, "resource.k8s.io", "resourceclaims resourceclaims/status resourceclaimtemplates"),
     ]),
     ("system:aggregate-to-edit", Some("edit"), &[
         (READ_WRITE, "", "pods/attach pods/exec pods/portforward pods/proxy secrets services/proxy"),
@@ -69,6 +70,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
         (WRITE, "events.k8s.io", "events"),
         (WRITE, "networking.k8s.io", "ingresses networkpolicies"),
         (WRITE, "policy", "poddisruptionbudgets"),
+        (WRITE, "resource.k8s.io", "resourceclaims resourceclaimtemplates"),
     ]),
     ("system:aggregate-to-admin", Some("admin"), &[
         ("create", "authorization.k8s.io", "localsubjectaccessreviews"),

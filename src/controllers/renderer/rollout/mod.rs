@@ -90,6 +90,7 @@ impl Renderer {
         let (registry, key) = (&self.context.registry, &object.key);
         let (revisions, old) = (Revisions::of(registry, key), binding.status.rollout.clone().unwrap_or_default());
         current.overrides = current.overrides.relevant_to(&current.content);
+        let overrides_digest = flotilla_plan::overrides::digest(current.overrides.policies(), &current.content);
         let (Present { number: revision, is_edit }, current) =
             self.present(&revisions, binding, old.revision, current).await?;
         let mut earlier = BTreeMap::new();
@@ -110,6 +111,7 @@ impl Renderer {
         let facts = Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, now, leading_since };
         let Plan { mut status, wake } = flotilla_plan::rollout::plan(old.clone(), &facts);
         status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
+        status.overrides_digest = overrides_digest;
         if let Some(wake) = wake {
             self.queue.add_after(key.clone(), wake.duration_since(now).unsigned_abs());
         }

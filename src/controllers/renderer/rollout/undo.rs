@@ -61,17 +61,7 @@ async fn is_behind(
     for (collection, namespace) in [(CLUSTER_OVERRIDES, ""), (OVERRIDES, &*key.namespace)] {
         policies.extend(cache.snapshot(&collection).range(Some(namespace), None).filter_map(|it| it.parse().ok()));
     }
-    let (content, recorded) = (&revision.source.content, revision.source.overrides.policies());
-    policies.retain(|policy| may_select(policy, content));
-    let now = overrides::relevant(&Vec::from_iter(&policies), content);
-    Ok(now.len() != recorded.len() || now.iter().any(|policy| !recorded.contains(&policy)))
-}
-
-/// As the renderer's index of overrides narrows them down, before any label is looked at.
-fn may_select(policy: &OverridePolicy, template: &Value) -> bool {
-    let selectors = &policy.spec.resource_selectors;
-    selectors.is_empty()
-        || selectors.iter().any(|it| template["kind"] == it.kind && ["", template.name()].contains(&&*it.name))
+    Ok(overrides::digest(&policies, &revision.source.content) != status.overrides_digest)
 }
 
 /// Why no cluster should be sent back to a revision.

@@ -11,7 +11,6 @@ use std::time::Duration;
 use flotilla_api::json::Json;
 use flotilla_api::well_known::{IMPERSONATOR_ROLE, ON_UNJOIN};
 use flotilla_client::{self as client, Client, collection_path};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -223,9 +222,7 @@ fn spoil_watches(meddler: &Meddler, faults: Arc<Mutex<Faults>>) {
 
 /// Follows the story's objects in a member. Both members are on one etcd, so their versions are in one order.
 fn record(member: usize, api: &Api, log: &Arc<Mutex<BTreeMap<u64, Event>>>) -> [AbortOnDropHandle<()>; 3] {
-    let file = Kubeconfig::read_from(&api.kubeconfig).unwrap();
-    let mut config = block_on(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())).unwrap();
-    config.proxy_url = None;
+    let config = flotilla_client::load_config(Some(&api.kubeconfig), None).unwrap();
     let client = block_on(async { Client::new(config) }).unwrap();
     [("v1", "namespaces"), ("v1", "configmaps"), ("apps/v1", "deployments")].map(|(api_version, plural)| {
         let (mut follow, log) = (client.follow(&collection_path(api_version, plural, "")), log.clone());

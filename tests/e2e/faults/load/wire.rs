@@ -17,7 +17,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{Api, block_on};
+use crate::harness::Api;
 
 pub const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
@@ -34,7 +34,7 @@ impl Target {
     pub fn of(api: &Api) -> Self {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
-        let config = block_on(flotilla_client::load_config(Some(&api.kubeconfig), None)).unwrap();
+        let config = kube::Config::try_from(kube::config::Kubeconfig::read_from(&api.kubeconfig).unwrap()).unwrap();
         let address = ([127, 0, 0, 1], config.cluster_url.port_u16().unwrap()).into();
         Self { address, tls: config.rustls_client_config().unwrap() }
     }

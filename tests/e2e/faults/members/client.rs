@@ -16,7 +16,7 @@ fn client(meddler: &Meddler, id: &str) -> Client {
     let identity = Arc::new(Identity::default());
     identity.expect(id);
     block_on(async {
-        let config = load_config(Some(&meddler.kubeconfig), None).await.unwrap();
+        let config = load_config(Some(&meddler.kubeconfig), None).unwrap();
         Client::for_member(config, &Default::default(), identity).unwrap()
     })
 }

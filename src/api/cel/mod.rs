@@ -2,17 +2,22 @@
 //!
 //! An expression that compiles uses only names that exist, and its loops stop when their [`Budget`] is spent.
 
-use std::cell::Cell;
+mod library;
+mod lists;
+mod quantity;
+mod texts;
+mod url;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kube_cel::KubeCelExt;
-pub use kube_cel::cel::Value;
-use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
-use kube_cel::cel::parser::Parser;
-use kube_cel::cel::{Context, ExecutionError, IdedExpr};
+pub use cel::Value;
+use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::{Context, ExecutionError, IdedExpr};
 
+use self::library::ENVIRONMENT;
 use super::stack::on_deep_stack;
 
 const MAX_LENGTH: usize = 8 << 10;
@@ -22,25 +27,7 @@ const SHALLOW: usize = 12;
 const MAX_STEPS: u32 = 1_000_000;
 /// One step can copy a whole list, so steps alone do not bound the time.
 const MAX_TIME: Duration = Duration::from_secs(5);
-
-/// Wraps each loop's condition. No expression can spell this name.
-const STEP: &str = "@step";
-const TYPE_NAMES: [&str; 9] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "uint"];
-
-static LIBRARY: LazyLock<Context<'static>> = LazyLock::new(|| {
-    let mut library = Context::default().with_all();
-    library.add_function(STEP, step);
-    library.add_function("dyn", |value: Value| Ok::<_, ExecutionError>(value));
-    // Rules for an int-or-string field ask `type(self) == string`.
-    library.add_function("type", |value: Value| Arc::new(format!("@{}", type_name(&value))));
-    TYPE_NAMES.into_iter().for_each(|name| library.add_variable_from_value(name, format!("@{name}")));
-    library
-});
-
-thread_local! {
-    /// The budget of the evaluation that this thread is in.
-    static CURRENT: Cell<Option<Budget>> = const { Cell::new(None) };
-}
+const SPENT: &str = "the rules ran out of their cost budget";
 
 /// What all the expressions about one object may spend together.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,9 +48,9 @@ impl Program {
             return Err(format!("it is longer than {MAX_LENGTH} bytes"));
         }
         on_deep_stack(|| {
-            let mut tree =
-                Parser::new().enable_optional_syntax(true).parse(source).map_err(|error| error.to_string())?;
-            let names: Vec<_> = variables.iter().chain(&TYPE_NAMES).map(|name| (*name).to_owned()).collect();
+            let parser = ENVIRONMENT.parser().enable_ident_escape_syntax(true);
+            let mut tree = parser.parse(source).map_err(|error| error.to_string())?;
+            let names = Vec::from_iter(variables.iter().map(|name| (*name).to_owned()));
             let is_shallow = prepare(&mut tree.clone(), &mut names.clone(), SHALLOW).is_ok();
             prepare(&mut tree, &mut names.clone(), MAX_DEPTH)?;
             Ok(Self { tree, is_shallow })
@@ -87,15 +74,22 @@ impl Program {
     }
 
     fn run(&self, variables: &[(&str, Value)], budget: &mut Budget) -> Result<Value, String> {
-        let mut scope = LIBRARY.new_inner_scope();
-        variables.iter().for_each(|(name, value)| scope.add_variable_from_value(*name, value.clone()));
-        CURRENT.set(Some(*budget));
-        // The library panics on some arguments, and these come from a client.
-        let outcome = catch_unwind(AssertUnwindSafe(|| step(true).and_then(|_| scope.resolve(&self.tree))));
-        *budget = CURRENT.take().unwrap_or_default();
+        let (steps, started) = (AtomicU32::new(budget.steps), *budget.started.get_or_insert_with(Instant::now));
+        let is_spent = || steps.fetch_add(1, Relaxed) >= MAX_STEPS || started.elapsed() > MAX_TIME;
+        if is_spent() {
+            return Err(SPENT.into());
+        }
+        let mut scope = Context::with_env(ENVIRONMENT.clone());
+        scope.set_interrupt(&is_spent);
+        for (name, value) in variables {
+            scope.add_variable_from_value(*name, value.clone());
+        }
+        // The arguments come from a client, and one panic must not end its connection.
+        let outcome = catch_unwind(AssertUnwindSafe(|| scope.resolve(&self.tree)));
+        budget.steps = steps.load(Relaxed);
         match outcome.map_err(|_| "a function cannot take its arguments")? {
             Ok(value) => Ok(value),
-            Err(ExecutionError::FunctionError { function, message }) if function == STEP => Err(message),
+            Err(ExecutionError::Interrupted) => Err(SPENT.into()),
             Err(error) => Err(format!("{:.200}", error.to_string())),
         }
     }
@@ -118,16 +112,7 @@ pub fn from_json(json: &serde_json::Value) -> Value {
     }
 }
 
-fn step(go_on: bool) -> Result<bool, ExecutionError> {
-    let mut budget = CURRENT.get().unwrap_or_default();
-    budget.steps = budget.steps.saturating_add(1);
-    let spent = budget.steps > MAX_STEPS || budget.started.get_or_insert_with(Instant::now).elapsed() > MAX_TIME;
-    CURRENT.set(Some(budget));
-    if spent { Err(ExecutionError::function_error(STEP, "the rules ran out of their cost budget")) } else { Ok(go_on) }
-}
-
-/// Checks the names in an expression, meters its loops, and turns each `a.b` into `a["b"]`: in that form the library
-/// copies nothing and gets optional values right, and the field's name can be unescaped once.
+/// Checks the names in an expression and its depth, and unescapes the names of fields.
 fn prepare(node: &mut IdedExpr, names: &mut Vec<String>, levels_left: usize) -> Result<(), String> {
     if levels_left == 0 {
         return Err(format!("it nests more than {MAX_DEPTH} levels deep"));
@@ -135,15 +120,11 @@ fn prepare(node: &mut IdedExpr, names: &mut Vec<String>, levels_left: usize) -> 
     let inner = |node: &mut IdedExpr, names: &mut Vec<String>| prepare(node, names, levels_left - 1);
     match &mut node.expr {
         Expr::Literal(_) => {}
-        Expr::Ident(name) if names.contains(name) => {}
+        Expr::Ident(name) if names.contains(name) || ENVIRONMENT.types().find_type(name).is_some() => {}
         Expr::Ident(name) => return Err(format!("undeclared reference to '{name}'")),
         Expr::Select(select) => {
             inner(&mut select.operand, names)?;
             select.field = unescape(&select.field);
-            if !select.test {
-                let field = literal(LiteralValue::String(select.field.as_str().into()));
-                *node = call(operators::INDEX, vec![std::mem::take(&mut select.operand), field]);
-            }
         }
         Expr::Call(CallExpr { func_name, target, args }) => {
             if let Some(Expr::Ident(prefix)) = target.as_ref().map(|target| &target.expr)
@@ -154,19 +135,22 @@ fn prepare(node: &mut IdedExpr, names: &mut Vec<String>, levels_left: usize) -> 
             if let (operators::OPT_SELECT, [_, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }]) =
                 (func_name.as_str(), &mut args[..])
             {
-                (*func_name, *field) = (operators::OPT_INDEX.into(), unescape(field.inner()).as_str().into());
+                *field = unescape(field.inner()).into();
             }
-            if func_name.starts_with(char::is_alphabetic) && !exists(func_name) {
-                return Err(format!("flotilla has no function '{func_name}' with these arguments"));
+            if func_name.starts_with(char::is_alphabetic) && ENVIRONMENT.function(func_name).is_none() {
+                return Err(format!("flotilla has no function '{func_name}'"));
             }
             target.as_deref_mut().into_iter().chain(args).try_for_each(|node| inner(node, names))?;
         }
         Expr::Comprehension(each) => {
             inner(&mut each.iter_range, names)?;
-            names.extend([each.iter_var.clone(), each.accu_var.clone()]);
-            inner(&mut each.loop_step, names)?;
-            names.truncate(names.len() - 2);
-            each.loop_cond = call(STEP, vec![std::mem::take(&mut each.loop_cond)]);
+            inner(&mut each.accu_init, names)?;
+            let outer = names.len();
+            names.extend([&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2).cloned());
+            for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
+                inner(part, names)?;
+            }
+            names.truncate(outer);
         }
         Expr::List(list) => list.elements.iter_mut().try_for_each(|node| inner(node, names))?,
         Expr::Map(map) => {
@@ -179,20 +163,6 @@ fn prepare(node: &mut IdedExpr, names: &mut Vec<String>, levels_left: usize) -> 
         Expr::Struct(_) | Expr::Unspecified => return Err("it builds a message, and there are none here".into()),
     }
     Ok(())
-}
-
-/// The library lists no functions, so this calls one and sees how it fails.
-fn exists(function: &str) -> bool {
-    let probe = call(function, vec![literal(LiteralValue::Null); 3]);
-    !matches!(LIBRARY.resolve(&probe), Err(ExecutionError::UndeclaredReference(_)))
-}
-
-fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    IdedExpr { id: 0, expr: Expr::Call(CallExpr { func_name: function.into(), target: None, args }) }
-}
-
-fn literal(value: LiteralValue) -> IdedExpr {
-    IdedExpr { id: 0, expr: Expr::Literal(value) }
 }
 
 /// Kubernetes spells `a-b` as `a__dash__b`, and a keyword such as `if` as `__if__`.
@@ -237,6 +207,20 @@ mod tests {
             "url('https://a/b').getHost() == 'a' && cidr('10.0.0.0/8').containsIP('10.0.0.1') && semver('1.2.3').major() == 1",
             "!format.dns1123Label().validate('a').hasValue() && '%d'.format([1]) == string(1) && int('1') == 1",
             "timestamp('2025-01-31T00:00:00Z').getFullYear() == 2025 && optional.of(1).hasValue() && size('ab') == 2",
+            "!!true && !(!!false) && !!!false && --2 == 2 && ---2 == -2 && size('πέντε') == 5 && dyn(1) == 1.0",
+            "'it\\'s' == \"it's\" && r'\\d' == '\\\\d' && !'٣'.matches(r'\\d') && matches('a{', 'a{')",
+            "timestamp('2025-01-31T23:00:00Z').getDate('+02:00') == 1 && string(duration('90m')) == '5400s'",
+            "self.ports.all(i, p, p == i + 1) && self.inner.transformList(k, v, k) == ['size'] && [2, 1].sortBy(n, n)[0] == 1",
+            "self.?namespace.optMap(n, n + 'y') == optional.of('xy') && has(self.?inner.size)",
+            "['b', 'a', 'b'].lastIndexOf('b') == 2 && [1].indexOf(2) == -1 && [].sum() == 0 && [1.5, 1.0].min() == 1.0",
+            "[duration('1s'), duration('2s')].sum() == duration('3s') && 'a1b22'.findAll('[0-9]+', 1) == ['1']",
+            "quantity('1Ki') == quantity('1024') && quantity('1').add(2).sub(quantity('500m')).asApproximateFloat() == 2.5",
+            "!quantity('1m').isInteger() && quantity('-2k').sign() == -1 && quantity('2k').asInteger() == 2000 && !isQuantity('1 k')",
+            "url('https://u@[::1]:80/a b?k=1&k=%32#f').getQuery() == {'k': ['1', '2']} && !isURL('a/b') && isURL('/a')",
+            "url('https://u@[::1]:80/a b').getHostname() == '::1' && url('https://a:80/a b').getEscapedPath() == '/a%20b'",
+            "url('/a').getHost() == '' && url('https://a:80').getPort() == '80' && !isURL('https://a:b:c/')",
+            "semver('v01.2', true).compareTo(semver('1.2.0+b')) == 0 && semver('1.0.0-a').isLessThan(semver('1.0.0')) && !isSemver('1')",
+            "format.named('dns1123LabelPrefix').value().validate('a-') == optional.none() && format.uuid().validate('x').hasValue()",
             "duration('1h') > duration('5m') && 'x' in {'x': 1} && 1 < 1.5",
         ] {
             assert_eq!(holds(source), Ok(true), "{source}");

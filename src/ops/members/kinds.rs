@@ -7,7 +7,7 @@ use flotilla_client::within;
 use futures::future::join_all;
 use serde_json::Value;
 
-use crate::cli::clusters::{Clusters, HUB, proxied};
+use super::{Clusters, HUB, proxied};
 
 const DISCOVERY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use flotilla_ops::text::table;
 use jiff::Timestamp;
 use serde::Serialize;
+
+use crate::text::table;
 
 #[derive(Serialize)]
 pub struct Report {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_api::json::Json;
-use flotilla_apiserver::ReplicaReport;
+use flotilla_api::replica::Report as ReplicaReport;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 

@@ -1,11 +1,25 @@
-//! How the store stands, as one replica sees it.
+//! What one replica says about itself, for `flotilla status`.
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub const PATH: &str = "/flotilla/replica";
+
 #[derive(Deserialize, Serialize)]
-pub struct Status {
+pub struct Report {
+    pub version: String,
+    pub time: Timestamp,
+    /// Why it is not ready.
+    pub trouble: Option<String>,
+    pub store: StoreStatus,
+    /// When each file's certificate expires.
+    pub certificates: BTreeMap<String, Timestamp>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct StoreStatus {
     /// Whether this replica is the leader.
     pub leads: bool,
     /// By URL. Empty on the embedded store.

@@ -1,0 +1,62 @@
+//! Where a server is, how to trust it, and who to be there.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use http::{HeaderMap, Uri};
+
+use super::Login;
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+#[derive(Clone)]
+pub struct Config {
+    pub cluster_url: Uri,
+    pub default_namespace: String,
+    /// In DER. With `None`, the system's roots are trusted.
+    pub root_cert: Option<Vec<Vec<u8>>>,
+    /// Takes their place, and is read again as it changes.
+    pub root_cert_file: Option<PathBuf>,
+    pub accept_invalid_certs: bool,
+    pub tls_server_name: Option<String>,
+    /// One that is meant for this server. Without it, the environment decides.
+    pub proxy_url: Option<Uri>,
+    pub login: Login,
+    /// The `Impersonate-*` headers of each request.
+    pub impersonation: HeaderMap,
+}
+
+impl Config {
+    pub fn new(cluster_url: Uri) -> Self {
+        Self {
+            cluster_url,
+            default_namespace: "default".into(),
+            root_cert: None,
+            root_cert_file: None,
+            accept_invalid_certs: false,
+            tls_server_name: None,
+            proxy_url: None,
+            login: Login::default(),
+            impersonation: HeaderMap::new(),
+        }
+    }
+
+    /// For the cluster of the pod that this runs in, as its service account.
+    pub fn in_cluster() -> Result<Self> {
+        let [host, port] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"]
+            .map(|name| env::var(name).with_context(|| format!("{name} is not set")));
+        let (host, port, files) = (host?, port?, Path::new(SERVICE_ACCOUNT));
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        Ok(Self {
+            root_cert_file: Some(files.join("ca.crt")),
+            login: Login { token_file: Some(files.join("token")), ..Login::default() },
+            ..Self::new(format!("https://{host}:{port}").parse()?)
+        })
+    }
+
+    /// The proxy that requests go through, if any.
+    pub fn proxy(&self) -> Result<Option<Uri>> {
+        self.proxy_url.clone().map_or_else(|| super::proxy::from_environment(&self.cluster_url), |url| Ok(Some(url)))
+    }
+}
