@@ -54,13 +54,14 @@ impl<H: Hub> Agent<H> {
 /// Unless it `is_adopted`, that is only what we have written whole.
 pub fn taken_over(live: &Value, desired: &Value, is_adopted: bool) -> Option<Vec<Value>> {
     let (mut kept, mut taken, mut changed) = (Vec::new(), json!({}), false);
+    let deployers = if is_adopted { deployers(live, desired) } else { Vec::new() };
     for entry in live.items(&["metadata", "managedFields"]) {
         let whole_object = entry["subresource"].is_null() && entry["apiVersion"] == desired["apiVersion"];
         if whole_object && entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" {
             json_patch::merge(&mut taken, &entry["fieldsV1"]);
         } else if whole_object
-            && (is_adopted || entry["manager"] == FIELD_MANAGER)
-            && overlaps(&entry["fieldsV1"], desired)
+            && (deployers.contains(&entry)
+                || entry["manager"] == FIELD_MANAGER && overlap(&entry["fieldsV1"], desired) > 0)
         {
             let (theirs, ours) = split(entry["fieldsV1"].clone(), desired);
             json_patch::merge(&mut taken, &ours);
@@ -79,22 +80,33 @@ pub fn taken_over(live: &Value, desired: &Value, is_adopted: bool) -> Option<Vec
     changed.then_some(kept)
 }
 
-/// Whether a manager set something that `desired` sets too. That tells a deployer from an injector or a controller.
-pub fn overlaps(fields: &Value, desired: &Value) -> bool {
-    let Some(steps) = fields.as_object() else { return false };
-    steps.iter().any(|(step, below)| match step.split_once(':') {
-        Some(("f", name)) => desired.get(name).is_some_and(|value| *below == json!({}) || overlaps(below, value)),
-        Some(("v", item)) => serde_json::from_str(item).is_ok_and(|item| desired.items(&[]).contains(&item)),
-        Some(("k", key)) => {
+/// The entries of `managedFields` that come from whoever deployed `live`: the managers that set most of what `desired` sets,
+/// and the tools that people run. An injector or a controller sets little of it, or none.
+pub fn deployers<'a>(live: &'a Value, desired: &Value) -> Vec<&'a Value> {
+    let entries = live.items(&["metadata", "managedFields"]).iter();
+    let all = Vec::from_iter(entries.map(|entry| (entry, overlap(&entry["fieldsV1"], desired))));
+    let most = all.iter().map(|(_, shared)| *shared).max();
+    let is_tool = |entry: &Value| ["kubectl", "helm"].iter().any(|tool| entry.text(&["manager"]).starts_with(tool));
+    let found = all.into_iter().filter(|(entry, shared)| *shared > 0 && (Some(*shared) == most || is_tool(entry)));
+    found.map(|(entry, _)| entry).collect()
+}
+
+/// How many of a manager's `fields` are set in `desired` too.
+fn overlap(fields: &Value, desired: &Value) -> usize {
+    let count = |(step, below): (&String, &Value)| match step.split_once(':')? {
+        ("f", name) => desired.get(name).map(|value| if *below == json!({}) { 1 } else { overlap(below, value) }),
+        ("v", item) => Some(desired.items(&[]).contains(&serde_json::from_str(item).ok()?).into()),
+        ("k", key) => {
             // Whoever applies a part of an item must name its key, and does not deploy it by that.
             let key: Map<_, _> = serde_json::from_str(key).unwrap_or_default();
             let mut below = below.clone();
             below.map_mut(&[]).retain(|step, _| step.strip_prefix("f:").is_none_or(|name| !key.contains_key(name)));
             let is_it = |item: &&Value| key.iter().all(|(name, value)| covers(value, &item[name]));
-            desired.items(&[]).iter().find(is_it).is_some_and(|item| overlaps(&below, item))
+            desired.items(&[]).iter().find(is_it).map(|item| overlap(&below, item))
         }
-        _ => false,
-    })
+        _ => None,
+    };
+    fields.as_object().into_iter().flatten().filter_map(count).sum()
 }
 
 /// A deployer's fields, as those that stay its own (or null) and those that become ours.
@@ -150,7 +162,19 @@ mod tests {
             (json!({"f:finalizers": {"v:\"y\"": {}}}), false),
             (json!({"f:webhooks": {}}), true),
         ] {
-            assert_eq!(overlaps(&fields, &desired), deploys, "{fields}");
+            assert_eq!(overlap(&fields, &desired) > 0, deploys, "{fields}");
         }
+    }
+
+    #[test]
+    fn an_injector_that_also_changes_a_field_of_the_manifest_is_no_deployer() {
+        let entry = |manager: &str, fields| json!({"manager": manager, "fieldsV1": fields});
+        let all = [
+            entry("argocd", json!({"f:a": {}, "f:b": {}})),
+            entry("mesh", json!({"f:policy": {}, "f:caBundle": {}})),
+            entry("kubectl-edit", json!({"f:c": {}})),
+        ];
+        let live = json!({"metadata": {"managedFields": all}});
+        assert_eq!(deployers(&live, &json!({"a": 1, "b": 1, "c": 1, "policy": 1})), [&all[0], &all[2]]);
     }
 }

@@ -10,10 +10,10 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::schema;
 use flotilla_api::well_known::without_control_plane_marks;
-use flotilla_interpreter::Interpreter;
+use flotilla_interpreter::{AUTOSCALED, Interpreter, LEFT_OVER};
 use serde_json::{Map, Value};
 
-use super::adopt::overlaps;
+use super::adopt::deployers;
 use super::mark::FIELD_MANAGER;
 
 const HIDDEN: &str = "(hidden)";
@@ -26,6 +26,10 @@ pub async fn differences(
     live: &Value,
 ) -> Result<Vec<Difference>, ApiError> {
     let (mut desired, mut found) = (manifest.clone(), live.clone());
+    // Nothing scales this copy any more, and the hub shows another count.
+    if desired.annotation(AUTOSCALED) == Some(LEFT_OVER) {
+        desired.unset(&["metadata", "annotations", AUTOSCALED]);
+    }
     interpreter.retain(&mut desired, live).await?;
     if let Some(schema) = schema::of(desired.text(&["apiVersion"]), desired.text(&["kind"])) {
         // An override may write what a server stores differently. What our schema lacks, the member's may have.
@@ -40,12 +44,12 @@ pub async fn differences(
     }
     let mut sent = desired.clone();
     written::leave_to_member(&mut sent);
-    let (mut theirs, mut ours) = (Value::Null, Value::Null);
+    let (mut theirs, mut ours, deployers) = (Value::Null, Value::Null, deployers(live, &sent));
     for entry in live.items(&["metadata", "managedFields"]).iter().filter(|entry| entry["fieldsV1"].is_object()) {
         let (manager, fields) = (entry.text(&["manager"]), &entry["fieldsV1"]);
         if manager == FIELD_MANAGER {
             json_patch::merge(&mut ours, fields);
-        } else if manager.starts_with("kubectl") || overlaps(fields, &sent) {
+        } else if manager.starts_with("kubectl") || deployers.contains(&entry) {
             json_patch::merge(&mut theirs, fields);
         }
     }

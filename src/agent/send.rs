@@ -36,7 +36,10 @@ pub async fn send(
     }
     let path = format!("{}?fieldManager={FIELD_MANAGER}", address.path());
     let forced = format!("{path}&force=true");
-    let error = match member.call_with_warnings(Method::PATCH, &forced, APPLY_PATCH, Some(&desired)).await {
+    let apply = async |desired: &Value| {
+        member.call_with_warnings(Method::PATCH, &forced, APPLY_PATCH, Some(desired)).await.map_err(without_addresses)
+    };
+    let error = match apply(&desired).await {
         Ok(sent) => return Ok(sent),
         Err(error) => error,
     };
@@ -55,7 +58,12 @@ pub async fn send(
             member.call_with_warnings(Method::PUT, &path, JSON, Some(&desired)).await
         }
         (Some(live), false) if !repair::faults(&error).is_empty() && known != Some(&error.message) => {
-            send_repaired(member, &path, &desired, live).await?.ok_or(error)
+            let repaired = repaired(member, &path, &desired, live).await?.ok_or(error)?;
+            // What was in the way may have gone meanwhile, and then the member need give up nothing.
+            match apply(&desired).await {
+                Err(error) if error.code == 422 => member.call_with_warnings(Method::PUT, &path, JSON, Some(&repaired)).await,
+                outcome => outcome,
+            }
         }
         _ => Err(error),
     }
@@ -70,21 +78,40 @@ pub fn refusal(error: &ApiError, member_version: impl FnOnce() -> String) -> Opt
     matches!(error.code, 400 | 413 | 422).then(|| error.message.clone())
 }
 
-/// `None` if the fault is the manifest's own. Then nothing has changed.
-async fn send_repaired(member: &Client, path: &str, desired: &Value, live: &Value) -> Result<Option<Sent>, ApiError> {
-    let mut object = repair::merged(live, desired);
+/// An object that the member would take. `None` if the fault is the manifest's own.
+async fn repaired(member: &Client, path: &str, desired: &Value, live: &Value) -> Result<Option<Value>, ApiError> {
+    let (mut object, path) = (repair::merged(live, desired), format!("{path}&dryRun=All"));
     for _ in 0..MOST_REPAIRS {
-        match member.call_with_warnings(Method::PUT, path, JSON, Some(&object)).await {
+        match member.call_with_warnings(Method::PUT, &path, JSON, Some(&object)).await {
             Err(error) if error.code != 422 => return Err(error),
             Err(error) if repair::faults(&error).iter().any(|fault| repair::shed(&mut object, desired, fault)) => {}
-            outcome => return Ok(outcome.ok()),
+            outcome => return Ok(outcome.ok().map(|_| object)),
         }
     }
     Ok(None)
+}
+
+/// Older members print Go's pointers, which would make the same refusal a new one at each try.
+fn without_addresses(mut error: ApiError) -> ApiError {
+    let mut parts = error.message.split(")(0x");
+    let first = parts.next().unwrap_or_default().to_owned();
+    error.message = parts.fold(first, |text, part| text + ")(" + part.trim_start_matches(|c: char| c.is_ascii_hexdigit()));
+    error
 }
 
 /// Whether we have written `live` whole. An apply removes those fields only after it has taken them over.
 pub fn was_written_whole(live: &Value) -> bool {
     let is_our_update = |entry: &Value| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Update";
     live.items(&["metadata", "managedFields"]).iter().any(is_our_update)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_reads_the_same_at_each_try() {
+        let error = ApiError::new(422, "Invalid", "A:(*int64)(0xc00e6b1970), B:(*v1.Time)(nil): field is immutable");
+        assert_eq!(without_addresses(error).message, "A:(*int64)(), B:(*v1.Time)(nil): field is immutable");
+    }
 }

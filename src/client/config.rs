@@ -22,6 +22,8 @@ pub struct Config {
     pub tls_server_name: Option<String>,
     /// One that is meant for this server. Without it, the environment decides.
     pub proxy_url: Option<Uri>,
+    /// The environment's proxy does not apply, as between the replicas of a hub.
+    pub is_near: bool,
     pub login: Login,
     /// The `Impersonate-*` headers of each request.
     pub impersonation: HeaderMap,
@@ -37,6 +39,7 @@ impl Config {
             accept_invalid_certs: false,
             tls_server_name: None,
             proxy_url: None,
+            is_near: false,
             login: Login::default(),
             impersonation: HeaderMap::new(),
         }
@@ -49,6 +52,7 @@ impl Config {
         let (host, port, files) = (host?, port?, Path::new(SERVICE_ACCOUNT));
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         Ok(Self {
+            is_near: true,
             root_cert_file: Some(files.join("ca.crt")),
             login: Login { token_file: Some(files.join("token")), ..Login::default() },
             ..Self::new(format!("https://{host}:{port}").parse()?)
@@ -57,6 +61,9 @@ impl Config {
 
     /// The proxy that requests go through, if any.
     pub fn proxy(&self) -> Result<Option<Uri>> {
-        self.proxy_url.clone().map_or_else(|| super::proxy::from_environment(&self.cluster_url), |url| Ok(Some(url)))
+        match &self.proxy_url {
+            None if !self.is_near => super::proxy::from_environment(&self.cluster_url),
+            own => Ok(own.clone()),
+        }
     }
 }

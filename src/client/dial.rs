@@ -38,12 +38,12 @@ pub(super) fn connector(
     identity: Option<CertifiedKey>,
     proxy_headers: &BTreeMap<String, String>,
 ) -> Result<Connector> {
-    let tls = tls::client_config(trust(config, &config.cluster_url), identity)?;
+    let tls = tls::client_config(trust(config, &config.cluster_url), identity.clone())?;
     let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = &config.tls_server_name {
         builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
     }
-    let connector = builder.enable_http1().wrap_connector(route(config, proxy_headers)?);
+    let connector = builder.enable_http1().wrap_connector(route(config, identity, proxy_headers)?);
     Ok(Connector::new(service_fn(move |server| {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, connector.clone().oneshot(server));
         connecting.map(|outcome| outcome.unwrap_or_else(|_| Err("the connection timed out".into())))
@@ -63,7 +63,7 @@ pub fn grpc_connector(tls: ClientConfig) -> Connector<Link> {
 /// The certificates that a server shows, unverified. The connection carries nothing else.
 pub async fn shown_certificates(server: &Config) -> Result<Vec<Vec<u8>>> {
     let tls = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(Trust::Anyone, None)?);
-    let connector = tls.https_or_http().enable_http1().wrap_connector(route(server, &BTreeMap::new())?);
+    let connector = tls.https_or_http().enable_http1().wrap_connector(route(server, None, &BTreeMap::new())?);
     match connector.oneshot(server.cluster_url.clone()).await.map_err(|error| anyhow!(error))? {
         MaybeHttpsStream::Https(tls) => {
             Ok(tls.inner().get_ref().1.peer_certificates().unwrap_or_default().iter().map(|one| one.to_vec()).collect())
@@ -92,7 +92,7 @@ fn tcp() -> HttpConnector {
 }
 
 /// `proxy_headers` go only to a proxy that `config` itself names.
-fn route(config: &Config, proxy_headers: &BTreeMap<String, String>) -> Result<Connector<Link>> {
+fn route(config: &Config, identity: Option<CertifiedKey>, proxy_headers: &BTreeMap<String, String>) -> Result<Connector<Link>> {
     let Some(proxy) = config.proxy()? else {
         return Ok(Connector::new(tcp().map_response(Link::Http).map_err(Into::into)));
     };
@@ -117,7 +117,7 @@ fn route(config: &Config, proxy_headers: &BTreeMap<String, String>) -> Result<Co
             headers.append(&name, HeaderValue::try_from(value.trim())?);
         }
     }
-    let tls = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(trust(config, &proxy), None)?);
+    let tls = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(trust(config, &proxy), identity)?);
     let tunnel = Tunnel::new(proxy, tls.https_or_http().enable_http1().wrap_connector(tcp())).with_headers(headers);
     Ok(Connector::new(tunnel.map_err(Into::into)))
 }

@@ -113,6 +113,12 @@ impl Client {
     }
 }
 
+impl Unconfirmed {
+    pub fn behind(error: &tower::BoxError) -> Option<&ApiError> {
+        super::chain(&**error).find_map(|cause| cause.downcast_ref::<Self>()).map(|Self(why)| why)
+    }
+}
+
 impl fmt::Display for Unconfirmed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

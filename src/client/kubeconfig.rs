@@ -19,6 +19,8 @@ use serde_json::{Value, json};
 use super::login::Plugin;
 use super::{Config, Login, Pem, relay, tls};
 
+const SWITCHES: [&str; 2] = ["insecure-skip-tls-verify", "disable-compression"];
+
 /// Of several documents, the first to name something wins.
 pub struct Kubeconfig {
     /// Names it in errors.
@@ -93,6 +95,7 @@ impl Kubeconfig {
         let name = context.fields.text(&["cluster"]);
         let cluster = self.find("cluster", name).with_context(|| format!("it has no cluster {name:?}"))?;
         let user = context.get("user").and_then(|name| self.find("user", name));
+        [Some(context), Some(cluster), user].into_iter().flatten().try_for_each(Entry::check_texts)?;
         let server = cluster.get("server").with_context(|| format!("the cluster {name:?} has no server"))?;
         let authorities = cluster.pem("certificate-authority")?.map(|pem| pem.read()).transpose()?;
         let roots = authorities.as_deref().map(|pem| tls::certificates(pem).context("its CA is not PEM"));
@@ -115,8 +118,7 @@ impl Kubeconfig {
             None => servers = vec![server],
         }
         let at = |server: &str| {
-            let scheme = if config.root_cert.is_some() || config.accept_invalid_certs { "https" } else { "http" };
-            let url = if server.contains("://") { server.into() } else { format!("{scheme}://{server}") };
+            let url = if server.contains("://") { server.into() } else { format!("https://{server}") };
             let cluster_url = url.parse().with_context(|| format!("it lists {server:?}, which is not a URL"))?;
             Ok(Config { cluster_url, ..config.clone() })
         };
@@ -138,6 +140,20 @@ impl Kubeconfig {
 impl<'a> Entry<'a> {
     fn get(self, field: &str) -> Option<&'a str> {
         self.fields[field].as_str().filter(|text| !text.is_empty())
+    }
+
+    /// To pass over a number would mean another namespace, or another user.
+    fn check_texts(self) -> Result<()> {
+        let exec = &self.fields["exec"];
+        let lists = [("as-groups", self.fields), ("args", exec)];
+        let items = lists.into_iter().flat_map(|(name, parent)| parent.items(&[name]).iter().map(move |item| (name, item)));
+        let values = exec.items(&["env"]).iter().map(|variable| ("env", &variable["value"]));
+        let fields = self.fields.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
+        let is_mistyped = |(name, value): &(&str, &Value)| value.is_number() || value.is_boolean() && !SWITCHES.contains(name);
+        match fields.chain(items).chain(values).find(is_mistyped) {
+            Some((name, _)) => bail!("its {name} must be text: put it in quotes"),
+            None => Ok(()),
+        }
     }
 
     fn path(self, field: &str) -> Option<PathBuf> {

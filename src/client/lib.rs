@@ -208,8 +208,7 @@ impl Client {
         }
         self.replicas.send(request).await.map_err(|error| {
             self.doubt();
-            let unconfirmed = chain(&*error).find_map(|cause| cause.downcast_ref::<Unconfirmed>());
-            unconfirmed.map(|Unconfirmed(why)| why.clone()).unwrap_or_else(|| broken(error))
+            Unconfirmed::behind(&error).cloned().unwrap_or_else(|| broken(error))
         })
     }
 

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 #[derive(Clone, Default)]
 pub struct Login {
     pub token: Option<String>,
-    /// It wins over the token.
+    /// It wins over the token, if it can be read.
     pub token_file: Option<PathBuf>,
     /// `USER:PASSWORD`, in base64.
     pub basic: Option<String>,
@@ -62,7 +62,8 @@ impl Login {
             (None, None) => None,
             _ => bail!("a client certificate and its key need each other"),
         };
-        let from_file = self.token_file.as_deref().map(read_file).transpose()?;
+        let from_file = self.token_file.as_deref().map(read_file).transpose();
+        let from_file = if self.token.is_some() { from_file.unwrap_or_default() } else { from_file? };
         let authorization = match (from_file.as_ref().or(self.token.as_ref()), &self.basic, &self.plugin) {
             (Some(token), ..) => Some(header("Bearer", token)?),
             (_, Some(basic), _) => Some(header("Basic", basic)?),

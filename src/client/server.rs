@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::BoxError;
 
+use super::identity::Unconfirmed;
 use super::login::{Credential, Pem};
 use super::pool::{Wire, pooled};
 use super::{Body, Config, Identity, dial, tls};
@@ -68,16 +69,20 @@ impl Server {
                 Err(_) => {}
             }
         }
-        let reply = (session.wire)(request.clone()).await?;
-        if reply.status() != StatusCode::UNAUTHORIZED {
-            return Ok(reply);
+        let reply = (session.wire)(request.clone()).await;
+        let code = match &reply {
+            Ok(reply) => Some(reply.status().as_u16()),
+            Err(error) => Unconfirmed::behind(error).map(|why| why.code),
+        };
+        if code != Some(401) {
+            return reply;
         }
         match self.renew(&session, true).await {
             Ok(fresh) if fresh.credential != session.credential => (fresh.wire)(request).await,
-            Ok(_) => Ok(reply),
+            Ok(_) => reply,
             Err(error) => {
                 tracing::warn!(%error, "the credential was refused, and there is no new one");
-                Ok(reply)
+                reply
             }
         }
     }

@@ -50,10 +50,10 @@ pub fn client_config(trust: Trust, identity: Option<CertifiedKey>) -> Result<Cli
     })
 }
 
-/// The certificates in a PEM text, of which there must be one at least.
+/// The certificates in a PEM text, of which there must be one at least. As in Go, a damaged block is passed over.
 pub fn certificates(pem: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).map(|one| one.map(|one| one.to_vec())).collect();
-    all.ok().filter(|all| !all.is_empty())
+    let all = Vec::from_iter(CertificateDer::pem_slice_iter(pem).flatten().map(|one| one.to_vec()));
+    Some(all).filter(|all| !all.is_empty())
 }
 
 /// From PEM. The parser's own errors are left out, since they may quote the key.

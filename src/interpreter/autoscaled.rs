@@ -11,10 +11,12 @@ use serde_json::Value;
 use super::ownership;
 
 /// The annotation on a manifest whose HorizontalPodAutoscaler goes to the same cluster. It holds the template's
-/// count, or [`NO_COUNT`].
+/// count, [`NO_COUNT`] or [`LEFT_OVER`].
 pub const AUTOSCALED: &str = "flotilla.io/autoscaled";
 /// The template leaves its count out.
 pub const NO_COUNT: &str = "unset";
+/// And its autoscaler has gone. The copy keeps the count that it was left with, until the template has one.
+pub const LEFT_OVER: &str = "left-over";
 /// On a copy that an autoscaler has scaled, the count that the hub asked for at the time.
 const HUB_REPLICAS: &str = "flotilla.io/hub-replicas";
 /// On a copy that has taken over an autoscaler's replicas, `ASKED/RUNNING`. It runs so many until the hub asks for
@@ -79,10 +81,12 @@ pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
 /// Whether the autoscaler has gone, or someone has set a count on the hub. As in one cluster, that count applies once, and
 /// an autoscaler goes on from there.
 fn is_count_due(now: Option<&str>, before: Option<&str>) -> bool {
-    let is_count = |text: &str| text.parse::<i64>().is_ok();
-    before.is_some_and(|before| {
-        now.is_none_or(|now| now != before && is_count(now) && (is_count(before) || before == NO_COUNT))
-    })
+    match (before, now.map(str::parse::<i64>)) {
+        (Some(_), None) => true,
+        (Some(NO_COUNT | LEFT_OVER), Some(Ok(now))) => now != 1,
+        (Some(before), Some(Ok(now))) => before.parse().is_ok_and(|before: i64| before != now),
+        (None, _) | (_, Some(Err(_))) => false,
+    }
 }
 
 /// `kubectl scale` uses the subresource too, but that is an edit by hand.
@@ -127,6 +131,9 @@ mod tests {
             (Some("2"), Some("3"), 3),
             (Some(NO_COUNT), Some("3"), 3),
             (Some("2"), Some(NO_COUNT), 7),
+            (Some(NO_COUNT), Some("1"), 7),
+            (Some(NO_COUNT), Some(LEFT_OVER), 7),
+            (Some(LEFT_OVER), None, 3),
             (Some("true"), Some("3"), 7),
             (None, Some("3"), 7),
             (Some("3"), None, 3),

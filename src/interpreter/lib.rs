@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::broadcast;
 
-pub use self::autoscaled::{AUTOSCALED, NO_COUNT, is_autoscaled};
+pub use self::autoscaled::{AUTOSCALED, LEFT_OVER, NO_COUNT, is_autoscaled};
 pub use self::hooks::check_customization;
 use self::hooks::{Hook, Hooks};
 pub use self::question::Operation;

@@ -141,6 +141,7 @@ impl Tunnels {
     fn replica(&self, address: &str) -> Result<Client, ApiError> {
         let pki = self.pki.borrow().clone();
         let mut config = Config::new(format!("https://{address}").parse().map_err(ApiError::internal)?);
+        config.is_near = true;
         config.root_cert = Some(pki.ca.bundle().iter().map(|ca| ca.to_vec()).collect());
         // Every replica's certificate has this name, whatever its address, and the CA signs no other server's.
         config.tls_server_name = Some("localhost".into());

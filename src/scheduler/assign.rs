@@ -67,7 +67,11 @@ fn to_one(request: &Request, chosen: &mut [Candidate], is_static: bool) -> Resul
     let best = fitting.min_by_key(|one| {
         (one.held.is_none(), one.member.is_down(), one.tier, Reverse((one.weight, limit(one))), one.position)
     });
-    best.ok_or(Failure::NoRoomInOne)?.replicas = request.replicas;
+    let best = best.ok_or(Failure::NoRoomInOne)?;
+    best.replicas = request.replicas;
+    // With no replicas, every cluster that is chosen would get a copy.
+    let position = best.position;
+    chosen.iter_mut().for_each(|one| one.is_chosen &= request.replicas > 0 || one.position == position);
     Ok(Split::Divided)
 }
 

@@ -23,6 +23,7 @@ pub(super) fn declare(env: &mut Env) -> Declared {
     });
     function!(env, kind(), "asApproximateFloat", [], |all| Ok(quantity(&all[0])?.as_float().into()));
     function!(env, kind(), "sign", [], |all| Ok(quantity(&all[0])?.whole().signum().into()));
+    function!(env, "sign", [kind()], |all| Ok(quantity(&all[0])?.whole().signum().into()));
     for other in [kind(), INT_TYPE] {
         function!(env, kind(), "add", [other.to_owned()], |all| Ok((quantity(&all[0])? + quantity(&all[1])?).wrap()));
         function!(env, kind(), "sub", [other], |all| Ok((quantity(&all[0])? + -quantity(&all[1])?).wrap()));

@@ -14,21 +14,21 @@ pub(super) struct Place<'a> {
 
 #[derive(Default)]
 pub(super) struct Trail {
-    steps: Vec<Step>,
+    steps: Vec<Step<'static>>,
     /// The fields that held their default already, each before the struct that it is in.
-    pub found: Vec<Found>,
+    pub found: Vec<Found<'static>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Step {
-    Key(&'static str),
+pub(super) enum Step<'a> {
+    Key(&'a str),
     Index(usize),
 }
 
-pub(super) enum Found {
-    Default(Vec<Step>),
+pub(super) enum Found<'a> {
+    Default(Vec<Step<'a>>),
     /// One that is made if it is absent.
-    Struct(Vec<Step>),
+    Struct(Vec<Step<'a>>),
 }
 
 impl<'a> Place<'a> {
@@ -90,7 +90,7 @@ impl<'a> Place<'a> {
 }
 
 impl Trail {
-    fn path_to(&self, key: &'static str) -> Vec<Step> {
+    fn path_to(&self, key: &'static str) -> Vec<Step<'static>> {
         [&self.steps[..], &[Step::Key(key)]].concat()
     }
 }

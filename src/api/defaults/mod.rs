@@ -2,6 +2,7 @@
 //!
 //! Both steps can run twice without changing their result, so a write that repeats an object stores nothing.
 
+mod custom;
 mod fill;
 mod karmada;
 mod network;
@@ -26,7 +27,7 @@ pub fn apply(resource: &Resource, object: &mut Value) {
     }
 }
 
-fn fill_in(kind: &str, version: &str, object: &mut Value) -> Vec<Found> {
+fn fill_in(kind: &str, version: &str, object: &mut Value) -> Vec<Found<'static>> {
     let mut trail = Trail::default();
     let object = &mut Place::new(object, &mut trail);
     match kind {

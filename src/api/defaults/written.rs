@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::fill::{Found, Step};
-use super::fill_in;
+use super::{custom, fill_in};
 use crate::json::Json;
 use crate::resource::{Origin, Resource, group_and_version};
 use crate::schema;
@@ -20,25 +20,64 @@ const COUNT: &str = "spec.replicas";
 /// They say which item of a list is meant, or belong to a value that is only ever replaced whole.
 const IDENTIFYING: [&str; 7] = ["apiGroup", "apiVersion", "completions", "name", "protocol", "scope", "selector"];
 
-/// Fills in the defaults of what a client proposes, and returns its new annotation. `applied` is the configuration of a
-/// server-side apply.
-pub fn apply(resource: &Resource, live: Option<&Value>, applied: Option<&Value>, new: &mut Value) -> Option<String> {
-    if resource.origin != Origin::Kubernetes {
-        return None;
+/// What a client has sent, apart from the object that came of it.
+pub struct Sent<'a> {
+    /// An apply's configuration, a patch or a Scale. Each field in it is meant.
+    pub part: Option<&'a Value>,
+    /// From [`given`].
+    pub given: BTreeSet<String>,
+}
+
+/// The defaults that a custom resource holds before it is normalised, which fills in the rest.
+pub fn given(resource: &Resource, proposed: &Value) -> BTreeSet<String> {
+    match resource.origin {
+        Origin::Custom => defaults(&custom::find(resource.schema(), proposed)).map(|path| name(proposed, path)).collect(),
+        Origin::Kubernetes | Origin::Karmada => BTreeSet::new(),
     }
-    let found = fill_in(&resource.kind, &resource.version, new);
+}
+
+/// Fills in the defaults of what a client proposes, and returns its new annotation.
+pub fn apply(resource: &Resource, live: Option<&Value>, sent: &Sent, new: &mut Value) -> Option<String> {
+    let found = match resource.origin {
+        Origin::Kubernetes => fill_in(&resource.kind, &resource.version, new),
+        Origin::Custom if !sent.given.is_empty() => custom::find(resource.schema(), new),
+        Origin::Custom | Origin::Karmada => return None,
+    };
     let before = live.map(listed).unwrap_or_default();
-    let last_applied = live.and(new.annotation(LAST_APPLIED)).and_then(|text| serde_json::from_str(text).ok());
+    let is_applied = live.is_some_and(|live| live.annotation(LAST_APPLIED) != new.annotation(LAST_APPLIED));
+    let last_applied = new.annotation(LAST_APPLIED).filter(|_| is_applied).and_then(|text| serde_json::from_str(text).ok());
     // A client that reads, edits and writes back sends every default, and means only what it has changed.
     let is_meant = |path: &[Step], name: &str| {
-        let mut manifests = applied.into_iter().chain(&last_applied);
+        let mut manifests = sent.part.into_iter().chain(&last_applied);
         before.contains(name)
             || manifests.any(|manifest| !twin(new, path, manifest).is_null())
             || live.is_none_or(|live| twin(new, path, live) != twin(new, path, new))
     };
     let paths = defaults(&found).map(|path| (path, name(new, path)));
-    let names = BTreeSet::from_iter(paths.filter(|(path, name)| is_meant(path, name)).map(|(_, name)| name));
-    join(names)
+    let paths = paths.filter(|(_, name)| resource.origin != Origin::Custom || sent.given.contains(name));
+    join(paths.filter(|(path, name)| is_meant(path, name)).map(|(_, name)| name).collect())
+}
+
+/// Takes out of a custom resource's manifest the defaults that neither its author nor an override wrote. Only the hub
+/// has the definition that filled them in.
+pub fn leave_to_definition(resource: &Resource, template: &Value, manifest: &mut Value) {
+    if resource.origin != Origin::Custom {
+        return;
+    }
+    let (whole, mut written) = (manifest.clone(), listed(template));
+    written.insert(COUNT);
+    // An object may turn out to be a default once its own have gone.
+    loop {
+        let before = manifest.clone();
+        for path in defaults(&custom::find(resource.schema(), &before)) {
+            if !written.contains(&*name(&whole, path)) && twin(&whole, path, template) == twin(&whole, path, &whole) {
+                remove(manifest, path);
+            }
+        }
+        if *manifest == before {
+            return;
+        }
+    }
 }
 
 /// Adds to the annotation of `manifest` the defaults that an override has put in the place of other values.
@@ -60,11 +99,8 @@ pub fn leave_to_member(manifest: &mut Value) {
             Found::Default(path) => (path, may_be_left(path) && !written.contains(&*name(manifest, path))),
             Found::Struct(path) => (path, path.len() > 1 && *twin(manifest, path, manifest) == json!({})),
         };
-        if is_unwritten
-            && let Some((Step::Key(key), parents)) = path.split_last()
-            && let Some(parent) = at_mut(manifest, parents)
-        {
-            parent.unset(&[key]);
+        if is_unwritten {
+            remove(manifest, path);
         }
     }
 }
@@ -74,17 +110,28 @@ pub fn has_count(template: &Value) -> bool {
     template["spec"]["replicas"] != 1 || !is_built_in(template) || listed(template).contains(COUNT)
 }
 
+/// Whether this value of the annotation lists the count.
+pub fn lists_count(paths: Option<&str>) -> bool {
+    paths.unwrap_or_default().split(' ').any(|path| path == COUNT)
+}
+
+/// Undoes what scaling to 1 does to the annotation.
+pub fn forget_count(template: &mut Value) {
+    let others = join(listed(template).into_iter().filter(|path| *path != COUNT).map(String::from).collect());
+    template.set(&["metadata", "annotations", WRITTEN], others);
+}
+
 fn is_built_in(object: &Value) -> bool {
     let api_version = object.text(&["apiVersion"]);
     !api_version.contains(".karmada.io/") && schema::of(api_version, object.text(&["kind"])).is_some()
 }
 
-fn find(manifest: &Value) -> Vec<Found> {
+fn find(manifest: &Value) -> Vec<Found<'static>> {
     let version = group_and_version(manifest.text(&["apiVersion"])).1;
     if is_built_in(manifest) { fill_in(manifest.text(&["kind"]), version, &mut manifest.clone()) } else { Vec::new() }
 }
 
-fn defaults(found: &[Found]) -> impl Iterator<Item = &[Step]> {
+fn defaults<'a>(found: &'a [Found]) -> impl Iterator<Item = &'a [Step<'a>]> {
     found
         .iter()
         .filter_map(|one| if let Found::Default(path) = one { Some(&path[..]) } else { None })
@@ -132,14 +179,18 @@ fn twin<'a>(mut object: &Value, path: &[Step], mut other: &'a Value) -> &'a Valu
     other
 }
 
-fn at_mut<'a>(object: &'a mut Value, path: &[Step]) -> Option<&'a mut Value> {
-    path.iter().try_fold(object, |value, step| match step {
+fn remove(object: &mut Value, path: &[Step]) {
+    let Some((Step::Key(key), parents)) = path.split_last() else { return };
+    let parent = parents.iter().try_fold(object, |value, step| match step {
         Step::Key(key) => value.get_mut(key),
         Step::Index(index) => value.get_mut(index),
-    })
+    });
+    if let Some(parent) = parent {
+        parent.unset(&[key]);
+    }
 }
 
-impl Step {
+impl Step<'_> {
     fn of(self, value: &Value) -> &Value {
         match self {
             Self::Key(key) => &value[key],
@@ -156,7 +207,7 @@ mod tests {
     fn stored(live: Option<&Value>, applied: Option<&Value>, mut new: Value) -> Value {
         let catalog = Catalog::built_in();
         let resource = catalog.by_kind(new.text(&["apiVersion"]), new.text(&["kind"])).unwrap();
-        let written = apply(resource, live, applied, &mut new);
+        let written = apply(resource, live, &Sent { part: applied, given: BTreeSet::new() }, &mut new);
         new.set(&["metadata", "annotations", WRITTEN], written);
         new
     }

@@ -10,7 +10,7 @@ use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::object::Object;
 use flotilla_api::resource::group_and_version;
 use flotilla_api::well_known::WORKS;
-use flotilla_interpreter::{AUTOSCALED, NO_COUNT, is_autoscaled};
+use flotilla_interpreter::{AUTOSCALED, LEFT_OVER, NO_COUNT, is_autoscaled};
 use flotilla_store::{Cache, Change};
 use parking_lot::RwLock;
 
@@ -72,7 +72,8 @@ impl Autoscalers {
             old.is_some_and(|old| old.manifest().annotation(AUTOSCALED).is_some())
         };
         if autoscaler.is_some() || count.is_none() && had_one() {
-            let count = count.map_or(NO_COUNT.into(), |count| count.to_string());
+            let none = if autoscaler.is_some() { NO_COUNT } else { LEFT_OVER };
+            let count = count.map_or(none.into(), |count| count.to_string());
             wanted.manifest.set(&["metadata", "annotations", AUTOSCALED], count);
         }
         wanted.annotations.insert(FLOOR.into(), floor.map(|floor| floor.to_string()));

@@ -171,7 +171,7 @@ impl Renderer {
             self.clear((&key, Some(&binding)), &existing, false).await?;
             Revisions::of(registry, &key).keep_only(&[]).await?;
             // Otherwise it does not wait for the members, so that one that is away holds up nobody.
-            if self.is_awaited(&key, &binding) && its_works().values().any(|work| work.is_deleting()) {
+            if self.is_awaited(&key, &binding) && !its_works().is_empty() {
                 return Ok(());
             }
             registry.set_finalizer(&object, BINDING_FINALIZER, false).await?;

@@ -140,7 +140,11 @@ impl Renderer {
         if bars_growth && old.is_none() {
             return Ok(());
         }
-        let count = written::has_count(&source.content).then_some(binding.spec.replicas);
+        let template = &binding.spec.resource;
+        if let Some(resource) = registry.catalog().by_kind(&template.api_version, &template.kind) {
+            written::leave_to_definition(resource, &source.content, &mut wanted.manifest);
+        }
+        let count = written::has_count(&sources.current.content).then_some(binding.spec.replicas);
         self.autoscalers.mark(registry.cache(), &work, count, floor, &mut wanted);
         sources.stamp(cluster, &mut wanted, old.as_deref());
         wanted.annotations.extend(order::annotations(

@@ -51,6 +51,10 @@ pub fn revise_replicas(manifest: &mut Value, share: Share) {
 /// A cluster's part of the pods that a partition holds back. They are counted as if the ordinals ran through the clusters
 /// in the order of their names, so lowering it never raises any cluster's.
 fn partition(whole: i64, share: Share) -> i64 {
+    // It holds back every pod, also where an autoscaler or an override runs more than the share.
+    if whole >= share.all.iter().map(|target| i64::from(target.replicas)).sum() {
+        return whole;
+    }
     let earlier = share.all.iter().filter(|target| *target.name < *share.cluster);
     (whole - earlier.map(|target| i64::from(target.replicas)).sum::<i64>()).clamp(0, share.replicas.max(0).into())
 }

@@ -127,8 +127,9 @@ impl Registry {
             metadata::count_generation(resource, old, &mut new, true);
             patch::keep_times_if_unchanged(old, &mut new);
         }
-        // A write that changes nothing else stays one that changes nothing.
-        if new.annotation(written::WRITTEN) != written_defaults.as_deref() && old != Some(&new) {
+        // A write that changes nothing else stays one that changes nothing. But a first count ends an autoscaler's.
+        let listed = [new.annotation(written::WRITTEN), written_defaults.as_deref()];
+        if listed[0] != listed[1] && (old != Some(&new) || listed.map(written::lists_count) == [false, true]) {
             set_written_defaults(&mut new, written_defaults.as_deref());
         }
         validation::validate(resource, &target.subresource, &new, old)?;
@@ -195,7 +196,7 @@ fn propose(target: &Target, change: &Change, live: Option<&Value>, request: &Req
             return Err(ApiError::conflict(&target.key(), why));
         }
     }
-    settle(target, live, new, request, Source::of(change))
+    settle(target, live, new, request, Source::of(target, change))
 }
 
 fn check_preconditions(target: &Target, live: &Value, new: &Value, is_update: bool) -> Result<(), ApiError> {
@@ -252,15 +253,17 @@ fn needs_version(resource: &Resource) -> bool {
 #[derive(Clone, Copy)]
 enum Source<'a> {
     Whole,
-    Patch,
+    Scale(&'a Value),
+    Patch(&'a Value),
     Apply(&'a Value),
 }
 
 impl<'a> Source<'a> {
-    fn of(change: &'a Change) -> Self {
+    fn of(target: &Target, change: &'a Change) -> Self {
         match change {
+            Change::Update(scale) if target.subresource == "scale" => Self::Scale(scale),
             Change::Create(_) | Change::Update(_) => Self::Whole,
-            Change::Patch(..) => Self::Patch,
+            Change::Patch(_, patch) => Self::Patch(patch),
             Change::Apply { config, .. } => Self::Apply(config),
         }
     }
@@ -276,24 +279,28 @@ fn settle(
 ) -> Result<Proposal, ApiError> {
     let resource = &target.resource;
     metadata::match_target(target, &mut new)?;
+    let given = written::given(resource, live.filter(|_| target.subresource == "status").unwrap_or(&new));
     let decoded =
         schema::normalize(resource.schema(), &mut new).and_then(|unknown| request.judge_fields(resource, &unknown));
     decoded.map_err(|error| match source {
         // The request itself was well formed, so this is no 400.
-        Source::Patch => {
+        Source::Patch(_) => {
             let fault = FieldError::new("patch", "FieldValueInvalid", "Invalid value", error);
             ApiError::invalid(&resource.group, &resource.kind, &target.name, &[fault])
         }
-        Source::Whole | Source::Apply(_) => error,
+        Source::Whole | Source::Scale(_) | Source::Apply(_) => error,
     })?;
     let mut new = metadata::confine(target, live, new);
     if resource.has_status && new["status"].is_null() {
         // Go writes an empty status where the field is not a pointer.
         schema::normalize(resource.schema(), &mut new)?;
     }
-    let applied = if let Source::Apply(config) = source { Some(config) } else { None };
-    let written_defaults = written::apply(resource, live, applied, &mut new);
-    if applied.is_none() {
+    let part = match source {
+        Source::Scale(part) | Source::Patch(part) | Source::Apply(part) if target.subresource != "status" => Some(part),
+        _ => None,
+    };
+    let written_defaults = written::apply(resource, live, &written::Sent { part, given }, &mut new);
+    if !matches!(source, Source::Apply(_)) {
         // The annotation is the server's, so no manager may come to own it, or the map that only it is in.
         let mut before = live.filter(|live| live.annotation(written::WRITTEN).is_some()).cloned();
         before.iter_mut().chain([&mut new]).for_each(|object| set_written_defaults(object, None));

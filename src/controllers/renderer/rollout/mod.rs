@@ -40,7 +40,7 @@ const REVISION: &str = "flotilla.io/revision";
 
 /// What each cluster is rendered from.
 pub struct Sources {
-    current: Source,
+    pub current: Source,
     /// That of the current revision, if there are stages.
     setting: Option<Setting>,
     earlier: BTreeMap<i64, Revision>,

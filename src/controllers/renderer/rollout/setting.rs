@@ -8,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use flotilla_api::digest;
+use flotilla_api::defaults::written;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
@@ -181,6 +182,7 @@ pub async fn sized(
 ) -> Result<Value, ApiError> {
     let mut content = content.clone();
     content.unset(&["metadata", "annotations", TEMPLATE_GENERATION]);
+    written::forget_count(&mut content);
     if binding.spec.is_workload() {
         let share = Share { cluster: "", replicas, all: &[], divided: false };
         context.interpreter.revise_replicas(&mut content, share).await?;
