@@ -20,7 +20,7 @@ pub const COPIES: usize = 3;
 /// Each one goes to every member, so their number stays the same at every size.
 const NAMESPACES: usize = 10;
 const REQUESTS_AT_ONCE: usize = 32;
-const POLICY_API: &str = "policy.karmada.io/v1alpha1";
+pub const POLICY_API: &str = "policy.karmada.io/v1alpha1";
 
 pub struct Fleet {
     pub members: Vec<Member>,
@@ -124,7 +124,7 @@ impl Fleet {
     }
 }
 
-async fn each<F: Future<Output = Result<()>>>(count: usize, act: impl Fn(usize) -> F) -> Result<()> {
+pub async fn each<F: Future<Output = Result<()>>>(count: usize, act: impl Fn(usize) -> F) -> Result<()> {
     stream::iter(0..count).map(act).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await
 }
 

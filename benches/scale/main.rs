@@ -2,8 +2,10 @@
 //!
 //! With no arguments it runs 100 clusters with 10,000 Deployments, and then ten times both. Each Deployment has one
 //! replica on each of three clusters. The members and the client share one thread of this process. It needs Linux.
+//! With the argument `growth`, it runs the shapes of [`growth`] instead.
 
 mod fleet;
+mod growth;
 mod hub;
 mod member;
 mod probe;
@@ -32,6 +34,9 @@ async fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    if std::env::args().any(|word| word == "growth") {
+        return growth::run().await;
+    }
     for (clusters, deployments) in sizes()? {
         println!("{clusters} clusters, and {deployments} Deployments on {COPIES} each");
         timeout(GIVE_UP, run(clusters, deployments)).await.context("the step after the last line never ended")??;
@@ -46,7 +51,9 @@ fn sizes() -> Result<Vec<(usize, usize)>> {
         [Ok(clusters), Ok(deployments)] if clusters > 0 && clusters % CELL == 0 && deployments >= clusters => {
             Ok(vec![(clusters, deployments)])
         }
-        _ => bail!("give no arguments, or the clusters (a multiple of {CELL}) and at least as many Deployments"),
+        _ => bail!(
+            "give no arguments, `growth`, or the clusters (a multiple of {CELL}) and at least as many Deployments"
+        ),
     }
 }
 

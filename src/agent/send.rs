@@ -61,7 +61,9 @@ pub async fn send(
             let repaired = repaired(member, &path, &desired, live).await?.ok_or(error)?;
             // What was in the way may have gone meanwhile, and then the member need give up nothing.
             match apply(&desired).await {
-                Err(error) if error.code == 422 => member.call_with_warnings(Method::PUT, &path, JSON, Some(&repaired)).await,
+                Err(error) if error.code == 422 => {
+                    member.call_with_warnings(Method::PUT, &path, JSON, Some(&repaired)).await
+                }
                 outcome => outcome,
             }
         }
@@ -95,7 +97,8 @@ async fn repaired(member: &Client, path: &str, desired: &Value, live: &Value) ->
 fn without_addresses(mut error: ApiError) -> ApiError {
     let mut parts = error.message.split(")(0x");
     let first = parts.next().unwrap_or_default().to_owned();
-    error.message = parts.fold(first, |text, part| text + ")(" + part.trim_start_matches(|c: char| c.is_ascii_hexdigit()));
+    error.message =
+        parts.fold(first, |text, part| text + ")(" + part.trim_start_matches(|c: char| c.is_ascii_hexdigit()));
     error
 }
 

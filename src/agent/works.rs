@@ -111,6 +111,7 @@ impl<H: Hub> Agent<H> {
         }
         let drift = settled.iter().find_map(|(_, settled)| settled.drift.as_deref());
         drift::report(&mut status.conditions, work, drift, refusal.is_none() && failure.is_none());
+        status.fit_beside(object.bytes_without_status());
         if status != work.status {
             self.hub.report_work(object, status).await?;
         }

@@ -117,6 +117,16 @@ pub fn deeper_than(value: &Value, limit: usize) -> bool {
     }
 }
 
+/// About the length of its JSON.
+pub fn size(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 2 + items.iter().map(|item| size(item) + 1).sum::<usize>(),
+        Value::Object(map) => 2 + map.iter().map(|(key, item)| key.len() + size(item) + 4).sum::<usize>(),
+        Value::String(text) => text.len() + 2,
+        _ => 1,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

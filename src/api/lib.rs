@@ -7,6 +7,7 @@ pub mod condition;
 pub mod convert;
 pub mod defaults;
 pub mod digest;
+pub mod effort;
 pub mod enrolment;
 pub mod error;
 pub mod extension;

@@ -19,12 +19,13 @@ use super::response::{self, Response, TEXT};
 /// The release of Kubernetes whose API is served.
 const MINOR_VERSION: &str = "34";
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
-const READINESS: [Check; 3] = [Check::Ping, Check::Store, Check::Shutdown];
+const READINESS: [Check; 4] = [Check::Ping, Check::Store, Check::Space, Check::Shutdown];
 
 #[derive(Clone, Copy)]
 enum Check {
     Ping,
     Store,
+    Space,
     Shutdown,
 }
 
@@ -59,7 +60,7 @@ async fn run(server: &ApiServer, request: &Request, probe: &str, checks: &[Check
         let (sign, verdict) = if request.query.all("exclude").any(|excluded| excluded == name) {
             ('+', "excluded: ok")
         } else if let Err(error) = check.run(server).await {
-            if !matches!(check, Check::Shutdown) {
+            if !matches!(check, Check::Shutdown | Check::Space) {
                 tracing::warn!(probe, check = name, error, "health check failed");
             }
             healthy = false;
@@ -81,6 +82,7 @@ impl Check {
         match self {
             Self::Ping => "ping",
             Self::Store => "store",
+            Self::Space => "space",
             Self::Shutdown => "shutdown",
         }
     }
@@ -91,6 +93,11 @@ impl Check {
                 Ok(synced) => synced.map_err(|error| error.message),
                 Err(_) => Err(format!("no answer within {STORE_TIMEOUT:?}")),
             },
+            // An etcd that does not answer is the other check's business.
+            Self::Space => {
+                let checked = tokio::time::timeout(STORE_TIMEOUT / 4, server.registry.store().check_space()).await;
+                checked.unwrap_or(Ok(())).map_err(|error| error.to_string())
+            }
             Self::Shutdown if server.leaving.is_cancelled() => Err("the server is stopping".into()),
             Self::Ping | Self::Shutdown => Ok(()),
         }

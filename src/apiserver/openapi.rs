@@ -1,12 +1,15 @@
 //! `/openapi/v2` and `/openapi/v3`. A document is built when it is first asked for, and kept until the catalog changes.
+//! One that many definitions have made large is kept for a minute.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use flotilla_api::error::ApiError;
 use flotilla_api::openapi;
 use flotilla_api::resource::Catalog;
+use flotilla_queue::Aside;
 use http::StatusCode;
 use http::header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH};
 use tokio::sync::Mutex;
@@ -14,8 +17,13 @@ use tokio::sync::Mutex;
 use super::pipeline::Request;
 use super::response::{self, JSON, Response};
 
+const LARGE_DOCUMENT: usize = 8 << 20;
+const KEEP_LARGE: Duration = Duration::from_secs(60);
+
+static BUILDER: Aside = Aside::new("building it", 1, None);
+
 #[derive(Default)]
-pub(super) struct Documents(Mutex<Built>);
+pub(super) struct Documents(Arc<Mutex<Built>>);
 
 #[derive(Default)]
 struct Built {
@@ -70,21 +78,28 @@ impl Documents {
             return Ok(document.clone());
         }
         let wanted = name.clone();
-        let bytes = tokio::task::spawn_blocking(move || build(&catalog, &wanted)).await.map_err(ApiError::internal)?;
-        let bytes = bytes.ok_or_else(response::no_such_path)?;
+        let bytes = BUILDER.run("", move || build(&catalog, &wanted)).await?.ok_or_else(response::no_such_path)?;
+        if bytes.len() > LARGE_DOCUMENT {
+            let (all, name) = (self.0.clone(), name.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(KEEP_LARGE).await;
+                all.lock().await.documents.remove(&name);
+            });
+        }
         let tag = format!("\"{:x}-{:x}\"", bytes.len(), crc32fast::hash(&bytes));
-        let document =
-            Document { bytes: bytes.into_boxed_slice().into(), tag: tag.parse().map_err(ApiError::internal)? };
+        let document = Document { bytes: bytes.into(), tag: tag.parse().map_err(ApiError::internal)? };
         Ok(built.documents.entry(name).or_insert(document).clone())
     }
 }
 
 fn build(catalog: &Catalog, name: &Name) -> Option<Vec<u8>> {
-    let value = match name {
-        Name::V2Protobuf => return Some(openapi::v2_protobuf(catalog)),
+    let mut bytes = match name {
+        Name::V2Protobuf => openapi::v2_protobuf(catalog),
         Name::V2 => openapi::v2(catalog),
-        Name::V3Index => openapi::v3_index(catalog),
+        Name::V3Index => openapi::v3_index(catalog).to_string().into_bytes(),
         Name::V3(path) => openapi::v3(catalog, path)?,
     };
-    Some(value.to_string().into_bytes())
+    // To shrink a large one would copy it, and the room that it never touched costs nothing.
+    bytes.shrink_to(if bytes.len() > LARGE_DOCUMENT { usize::MAX } else { 0 });
+    Some(bytes)
 }

@@ -92,7 +92,11 @@ fn tcp() -> HttpConnector {
 }
 
 /// `proxy_headers` go only to a proxy that `config` itself names.
-fn route(config: &Config, identity: Option<CertifiedKey>, proxy_headers: &BTreeMap<String, String>) -> Result<Connector<Link>> {
+fn route(
+    config: &Config,
+    identity: Option<CertifiedKey>,
+    proxy_headers: &BTreeMap<String, String>,
+) -> Result<Connector<Link>> {
     let Some(proxy) = config.proxy()? else {
         return Ok(Connector::new(tcp().map_response(Link::Http).map_err(Into::into)));
     };

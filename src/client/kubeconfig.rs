@@ -146,10 +146,12 @@ impl<'a> Entry<'a> {
     fn check_texts(self) -> Result<()> {
         let exec = &self.fields["exec"];
         let lists = [("as-groups", self.fields), ("args", exec)];
-        let items = lists.into_iter().flat_map(|(name, parent)| parent.items(&[name]).iter().map(move |item| (name, item)));
+        let items =
+            lists.into_iter().flat_map(|(name, parent)| parent.items(&[name]).iter().map(move |item| (name, item)));
         let values = exec.items(&["env"]).iter().map(|variable| ("env", &variable["value"]));
         let fields = self.fields.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
-        let is_mistyped = |(name, value): &(&str, &Value)| value.is_number() || value.is_boolean() && !SWITCHES.contains(name);
+        let is_mistyped =
+            |(name, value): &(&str, &Value)| value.is_number() || value.is_boolean() && !SWITCHES.contains(name);
         match fields.chain(items).chain(values).find(is_mistyped) {
             Some((name, _)) => bail!("its {name} must be text: put it in quotes"),
             None => Ok(()),

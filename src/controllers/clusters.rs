@@ -19,7 +19,7 @@ use flotilla_queue::Queue;
 use futures::future::try_join_all;
 use serde_json::json;
 
-use super::{Context, WORKERS, links, removal};
+use super::{Context, WORKERS, links, removal, trouble};
 
 const FINALIZER: &str = "karmada.io/cluster-controller";
 /// Each turn reads all of a cluster's Works, so their changes are gathered for this long.
@@ -43,7 +43,7 @@ pub async fn run(context: Arc<Context>) {
             noticed.add_after(cluster.into(), GATHER);
         }
     });
-    queue.run(WORKERS, |name| reconcile(&context, name)).await;
+    trouble::run(&context.registry, &queue, WORKERS, |name| reconcile(&context, name)).await;
 }
 
 async fn reconcile(context: &Context, name: Arc<str>) -> Result<(), ApiError> {

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, trouble};
 
 /// The definitions that want a name which another one has.
 type Waiting = Mutex<HashSet<ObjectKey>>;
@@ -50,7 +50,7 @@ pub async fn run(context: Arc<Context>) {
         }
     });
     // One at a time, so that two definitions never both find a name free.
-    queue.run(1, |key| turn(registry, &waiting, key)).await;
+    trouble::run(registry, &queue, 1, |key| turn(registry, &waiting, key)).await;
 }
 
 async fn turn(registry: &Registry, waiting: &Waiting, key: ObjectKey) -> Result<Next, ApiError> {

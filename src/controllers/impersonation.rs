@@ -18,7 +18,7 @@ use flotilla_queue::Queue;
 use serde_json::{Value, json};
 
 use super::works::{self, Wanted};
-use super::{Context, WORKERS, removal};
+use super::{Context, WORKERS, removal, trouble};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const KINDS: [&str; 2] = ["ClusterRole", "ClusterRoleBinding"];
@@ -38,7 +38,7 @@ pub async fn run(context: Arc<Context>) {
             cluster_of_namespace(&key.namespace).into_iter().for_each(|cluster| noticed.add(cluster.into()));
         }
     });
-    queue.run(WORKERS, |name| reconcile(&context, &grants, name)).await;
+    trouble::run(&context.registry, &queue, WORKERS, |name| reconcile(&context, &grants, name)).await;
 }
 
 async fn reconcile(context: &Context, grants: &Grants, name: Arc<str>) -> Result<(), ApiError> {

@@ -12,7 +12,7 @@ use flotilla_queue::Queue;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, trouble};
 
 const JOBS: Collection = Collection::built_in("jobs.batch");
 const RECHECK: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ pub async fn run(context: Arc<Context>) {
         }
         Ok(())
     };
-    queue.run(WORKERS, turn).await;
+    trouble::run(&context.registry, &queue, WORKERS, turn).await;
 }
 
 /// A Job has failed as soon as it has in one cluster. The others are not cut short for that.

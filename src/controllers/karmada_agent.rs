@@ -13,7 +13,7 @@ use flotilla_store::Cache;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, trouble};
 
 /// The keys that the hub has set, by which the agent tells one that was removed from one that the member added.
 const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
@@ -40,7 +40,7 @@ pub async fn run(context: Arc<Context>) {
         }
         Ok::<_, flotilla_api::error::ApiError>(())
     };
-    queue.run(WORKERS, release).await;
+    trouble::run(&context.registry, &queue, WORKERS, release).await;
 }
 
 /// Whether a Work is for a pull-mode cluster that `flotilla register` did not enter.

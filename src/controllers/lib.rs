@@ -7,6 +7,7 @@ pub mod access;
 pub mod binder;
 mod clusters;
 mod definitions;
+mod dependents;
 mod event_expiry;
 pub mod events;
 mod garbage;
@@ -18,6 +19,7 @@ mod karmada_agent;
 pub mod links;
 mod namespace_sync;
 mod overrides;
+mod reach;
 mod rebalancer;
 mod removal;
 mod renderer;
@@ -27,6 +29,7 @@ mod status;
 mod termination;
 #[cfg(test)]
 mod testing;
+mod trouble;
 mod works;
 
 use std::sync::Arc;
@@ -63,6 +66,8 @@ pub struct Context {
     leading_since: Timestamp,
     door: removal::Door,
     overrides: overrides::Overrides,
+    dependents: dependents::Dependents,
+    labelled: reach::Labelled,
     _interpreter_feed: Observer,
 }
 
@@ -74,6 +79,8 @@ impl Context {
         let overrides = overrides::Overrides::new(registry.cache());
         let (interpreter, _interpreter_feed) = interpreters::follow(registry.cache());
         Self {
+            dependents: dependents::Dependents::new(registry.cache()),
+            labelled: reach::Labelled::new(registry.cache()),
             registry,
             config,
             clusters,

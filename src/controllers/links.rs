@@ -26,8 +26,7 @@ static KEPT_COPIES: LazyLock<Family<[(&str, String); 1], Gauge>> =
 /// A template's binding, or else the key that a new one gets: Karmada's `NAME-kind`, with a hash if that is taken or
 /// invalid.
 pub fn binding(cache: &Cache, template: Identity) -> Result<Arc<Object>, ObjectKey> {
-    let plain = format!("{}-{}", template.name.replace(':', "."), template.kind).to_lowercase();
-    let [plain, hashed] = [&plain, &digest::name(&plain, &template)].map(|name| binding_key(template.namespace, name));
+    let [plain, hashed] = binding_keys(template);
     let is_its_own = |binding: &Object| Identity::of(&reference(binding)) == template;
     match (cache.get(&plain), cache.get(&hashed)) {
         (_, Some(binding)) if is_its_own(&binding) => Ok(binding),
@@ -35,6 +34,11 @@ pub fn binding(cache: &Cache, template: Identity) -> Result<Arc<Object>, ObjectK
         (None, _) if is_dns_subdomain(&plain.name) => Err(plain),
         _ => Err(hashed),
     }
+}
+
+pub fn binding_keys(template: Identity) -> [ObjectKey; 2] {
+    let plain = format!("{}-{}", template.name.replace(':', "."), template.kind).to_lowercase();
+    [&plain, &digest::name(&plain, &template)].map(|name| binding_key(template.namespace, name))
 }
 
 pub fn is_binding(key: &ObjectKey) -> bool {

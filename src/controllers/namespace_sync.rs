@@ -20,10 +20,10 @@ use flotilla_plan::bind;
 use flotilla_queue::Queue;
 use flotilla_store::Change;
 
-use super::binder::index::Reach;
 use super::events::{self, Severity};
+use super::reach::Reach;
 use super::works::{self, Wanted};
-use super::{Context, WORKERS, links, overrides, removal};
+use super::{Context, WORKERS, links, overrides, removal, trouble};
 
 const RECHECK_CONTENTS: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ pub async fn run(context: Arc<Context>) {
     tokio::join!(
         this.namespaces.run(1, |namespace| this.queue_namespace(namespace)),
         this.clusters.run(1, |cluster| this.queue_cluster(cluster)),
-        this.places.run(WORKERS, |place| sync(&this.context, &this.places, place)),
+        trouble::run(&this.context.registry, &this.places, WORKERS, |place| sync(&this.context, &this.places, place)),
     );
 }
 
@@ -73,7 +73,7 @@ impl NamespaceSync {
             }
         } else if key.collection == CLUSTERS && change.old.is_none() || overrides::cluster_looks_different(change) {
             self.clusters.add(key.name.clone());
-        } else if overrides::reach_of(change).iter().any(selects_namespaces) {
+        } else if self.context.overrides.reach_of(change).iter().any(selects_namespaces) {
             self.users_namespaces().into_iter().for_each(|namespace| self.namespaces.add(namespace));
         }
     }
@@ -134,14 +134,14 @@ async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> 
     let is_open = cache.get(&NAMESPACES.key("", &key.namespace)).is_some_and(|space| !space.is_deleting());
     let is_wanted = is_open && !namespace.is_deleting() && config.scope.follows_everywhere(&namespace);
     let Some(member) = clusters.get(&CLUSTERS.key("", cluster)).filter(|_| is_wanted) else { return Ok(()) };
-    let near = context.overrides.near("Namespace", &namespace.key);
+    let near = context.overrides.near("Namespace", &namespace);
     let pause = near.pause().inspect(|pause| queue.add_after(place.clone(), *pause));
     if old.as_ref().is_some_and(|old| pause.is_some() || links::binding_of(old).is_some()) {
         return Ok(());
     }
     let mut manifest = bind::content(namespace.value());
     interpreter.strip(&mut manifest);
-    let annotations = match near.apply(&member, &mut manifest) {
+    let annotations = match near.apply(&member, &mut manifest).await {
         Ok(applied) => applied.into(),
         Err(why) => {
             let message = format!("cluster {cluster}: {why}");

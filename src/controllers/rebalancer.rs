@@ -13,7 +13,7 @@ use flotilla_queue::Queue;
 use flotilla_store::registry::Registry;
 use jiff::{SignedDuration, Timestamp};
 
-use super::Context;
+use super::{Context, trouble};
 
 pub(super) const REBALANCERS: Collection = Collection::built_in("workloadrebalancers.apps.karmada.io");
 const SUCCESSFUL: &str = "Successful";
@@ -26,7 +26,7 @@ pub async fn run(context: Arc<Context>) {
             adding.add(change.key().clone());
         }
     });
-    queue.run(1, |key| turn(&context.registry, &queue, key)).await;
+    trouble::run(&context.registry, &queue, 1, |key| turn(&context.registry, &queue, key)).await;
 }
 
 async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> Result<(), ApiError> {

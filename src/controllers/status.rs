@@ -5,19 +5,26 @@ use std::sync::Arc;
 
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
+use flotilla_api::json;
 use flotilla_api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::DriftPolicy;
-use flotilla_api::karmada::work::{APPLIED, DRIFTED, Health, WARNED, WorkStatus, is_applied};
+use flotilla_api::karmada::work::{self, APPLIED, DRIFTED, Health, WARNED, WorkStatus, is_applied};
 use flotilla_api::key::ObjectKey;
-use flotilla_api::object::Object;
+use flotilla_api::object::{MAX_BYTES, Object};
 use flotilla_api::well_known::WORKS;
 use flotilla_queue::Queue;
 use serde_json::json;
 
-use super::binder::index::Reach;
 use super::events::{self, Severity};
-use super::{Context, WORKERS, links};
+use super::reach::Reach;
+use super::{Context, WORKERS, links, trouble};
+
+const ABRIDGED: &str = "StatusAbridged";
+const WHY_ABRIDGED: &str =
+    "The copies' statuses do not fit in the binding, so aggregatedStatus has less: see the Works";
+/// Half of what can be stored, so that the spec can always change.
+const ROOM_FOR_ITEMS: usize = MAX_BYTES / 2;
 
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::new("status");
@@ -29,9 +36,11 @@ pub async fn run(context: Arc<Context>) {
             noticed.add(change.key().clone());
         }
     });
-    let revisit =
-        |kind: &str| Reach::whole(kind, "").bindings(&context.registry).into_iter().for_each(|key| queue.add(key));
-    tokio::join!(context.interpreter.on_change(revisit), queue.run(WORKERS, |key| gather(&context, key)));
+    let revisit = |kind: &str| Reach::whole(kind, "").bindings(&context).into_iter().for_each(|key| queue.add(key));
+    tokio::join!(
+        context.interpreter.on_change(revisit),
+        trouble::run(&context.registry, &queue, WORKERS, |key| gather(&context, key))
+    );
 }
 
 async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
@@ -65,12 +74,20 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     let warned = by_cluster(&reports, WARNED).map(|text| Condition::new(WARNED, true, "MemberWarning", text));
     status.conditions.retain(|condition| condition.kind != WARNED || warned.is_some());
     let warning_news = warned.filter(|new| condition::set(&mut status.conditions, new.clone()));
-    status.aggregated_status = items;
+    let abridged = abridged(&items);
+    let shortened = abridged.as_ref().map(|_| Condition::new(ABRIDGED, true, "TooLarge", WHY_ABRIDGED));
+    status.conditions.retain(|condition| condition.kind != ABRIDGED || shortened.is_some());
+    let abridging_news = shortened.filter(|new| condition::set(&mut status.conditions, new.clone()));
+    let (shown, whole) = match abridged {
+        Some(abridged) => (abridged, Some(items)),
+        None => (items, None),
+    };
+    status.aggregated_status = shown;
     let on_binding = async {
         if status != binding.status {
             registry.set_status(&object, json!(status)).await?;
         }
-        for (reason, news) in [(DRIFTED, &drift_news), ("MemberWarning", &warning_news)] {
+        for (reason, news) in [(DRIFTED, &drift_news), ("MemberWarning", &warning_news), (ABRIDGED, &abridging_news)] {
             let Some(news) = news else { continue };
             events::record(registry, template.as_ref().unwrap_or(&object), Severity::Warning, reason, &news.message)
                 .await;
@@ -90,7 +107,7 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     let on_template = async {
         let Some(template) = &template else { return Ok(()) };
         let value = template.value_without_managers();
-        let summed = context.interpreter.aggregate(&value, &status.aggregated_status).await;
+        let summed = context.interpreter.aggregate(&value, whole.as_ref().unwrap_or(&status.aggregated_status)).await;
         if let Err(error) = &summed {
             events::record(registry, template, Severity::Warning, "AggregateStatusFailed", &error.message).await;
         }
@@ -100,6 +117,26 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     };
     let (on_template, on_binding) = futures::join!(on_template, on_binding);
     on_template.and(on_binding)
+}
+
+/// `None` if they fit as they are.
+fn abridged(items: &[AggregatedStatusItem]) -> Option<Vec<AggregatedStatusItem>> {
+    let fits = |items: &[AggregatedStatusItem]| json::to_vec(&items).is_ok_and(|text| text.len() <= ROOM_FOR_ITEMS);
+    let size =
+        |item: &AggregatedStatusItem| 200 + item.applied_message.len() + item.status.as_ref().map_or(0, json::size);
+    // An escape takes six bytes at most.
+    if items.iter().map(size).sum::<usize>() < ROOM_FOR_ITEMS / 6 || fits(items) {
+        return None;
+    }
+    let mut items = items.to_vec();
+    for item in &mut items {
+        item.status.iter_mut().for_each(work::abridge);
+        item.applied_message.truncate(item.applied_message.floor_char_boundary(200));
+    }
+    if !fits(&items) {
+        items.iter_mut().for_each(|item| item.status = None);
+    }
+    Some(items)
 }
 
 /// By cluster, of the Works that are not being deleted.

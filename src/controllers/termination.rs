@@ -21,7 +21,7 @@ use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Context, WORKERS, links, removal};
+use super::{Context, WORKERS, links, removal, trouble};
 
 const FINALIZER: &str = "kubernetes";
 const FINALIZERS: &[&str] = &["spec", "finalizers"];
@@ -49,7 +49,7 @@ pub async fn run(context: Arc<Context>) {
         Some(late) if registry.cache().get(&namespace_of(&key)).is_none() => delete(&context, &late).await,
         _ => Ok(()),
     };
-    queue.run(WORKERS, turn).await;
+    trouble::run(&context.registry, &queue, WORKERS, turn).await;
 }
 
 fn namespace_of(key: &ObjectKey) -> ObjectKey {

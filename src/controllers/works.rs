@@ -9,6 +9,7 @@ use flotilla_api::karmada::binding::ResourceBindingSpec;
 use flotilla_api::karmada::endpoints::NAMESPACE_LABEL;
 use flotilla_api::karmada::policy::DriftPolicy;
 use flotilla_api::karmada::removal::RESTORED;
+use flotilla_api::karmada::work::{MAX_BYTES_WITHOUT_STATUS, WorkStatus};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTERS, WORK_FINALIZER, cluster_of_namespace};
@@ -56,10 +57,31 @@ pub async fn write(
     let mut work = old.map_or_else(|| json!({"metadata": {"finalizers": [WORK_FINALIZER]}}), |old| old.value());
     wanted.put_around_manifest(&mut work);
     work.set(&["spec", "workload", "manifests"], vec![wanted.manifest]);
+    make_room(&mut work)?;
     match old {
         Some(old) => registry.replace(old, work).await.map(drop),
         None => registry.insert(key, work).await.map(drop),
     }
+}
+
+/// A Work that left no room for its status and its last marks could neither report nor be removed.
+fn make_room(work: &mut Value) -> Result<(), ApiError> {
+    // An escape takes six bytes at most.
+    if json::size(work) < MAX_BYTES_WITHOUT_STATUS / 6 {
+        return Ok(());
+    }
+    let status = work.unset(&["status"]);
+    let bytes = json::to_vec(work).map_err(ApiError::internal)?.len();
+    if bytes > MAX_BYTES_WITHOUT_STATUS {
+        let most = MAX_BYTES_WITHOUT_STATUS;
+        return Err(ApiError::too_large(format!(
+            "its Work would take {bytes} bytes, and may take {most}: make the template or its overrides smaller"
+        )));
+    }
+    let mut status = status.and_then(|status| WorkStatus::deserialize(status).ok());
+    status.iter_mut().for_each(|status| status.fit_beside(bytes));
+    work.set(&["status"], json!(status));
+    Ok(())
 }
 
 impl Wanted {

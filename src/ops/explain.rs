@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use flotilla_api::condition;
-use flotilla_api::karmada::binding::{ResourceBinding, SCHEDULED};
+use flotilla_api::karmada::binding::{MANY, ResourceBinding, SCHEDULED, STALLED};
 use flotilla_scheduler::{self as scheduler, Explanation, Fleet};
 use serde::Serialize;
 
@@ -55,8 +55,13 @@ pub async fn explain(mut hub: Hub, kind: &str, name: &str) -> Result<Report> {
     notes.extend(skipped.map(|why| format!("The scheduler leaves the binding alone: {why}.")));
     for dependent in binding.iter().flat_map(|binding| &binding.spec.required_by) {
         let clusters: Vec<_> = dependent.clusters.iter().map(|target| &*target.name).collect();
-        notes.push(format!("It follows the binding {} to: {}.", dependent.name, clusters.join(", ")));
+        let leader =
+            if dependent.name == MANY { "many workloads".into() } else { format!("the binding {}", dependent.name) };
+        notes.push(format!("It follows {leader} to: {}.", clusters.join(", ")));
     }
+    let conditions = binding.iter().flat_map(|binding| &binding.status.conditions);
+    let holds = conditions.filter(|it| it.kind == STALLED || it.kind == "Rendered");
+    notes.extend(holds.map(|hold| format!("Its copies are not up to date: {}.", hold.message)));
     let placement = binding.filter(|_| has_placement).map(|binding| placement(binding, &hub.fleet));
     let (namespace, name, binding) =
         (key.namespace.to_string(), name.into(), binding.map(|binding| binding.metadata.name.clone()));

@@ -4,6 +4,7 @@
 //! added while it is being worked on is worked on again. A failure, or a panic, is retried with a growing delay.
 //! Namespaces take turns, so that a busy one does not starve the others.
 
+mod aside;
 mod turns;
 
 use std::borrow::Cow;
@@ -26,6 +27,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub use self::aside::{Aside, LARGE};
 use self::turns::Turns;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
@@ -137,6 +139,15 @@ impl<K: Key> Queue<K> {
     pub fn add_after(&self, key: K, delay: Duration) {
         self.0.state.lock().add_after(key, delay);
         self.0.changed.notify_one();
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.0.name
+    }
+
+    /// Whether so many of a key's turns in a row have not ended as done that lost races cannot explain it.
+    pub fn keeps_failing(&self, key: &K) -> bool {
+        self.0.state.lock().failures.get(key).is_some_and(|failures| failures + 1 >= QUIET_FAILURES)
     }
 
     /// Works on up to `workers` keys at once, until it is dropped. Writes that are in flight together share a commit,

@@ -50,6 +50,13 @@ impl Backend {
         }
     }
 
+    pub async fn is_full(&self) -> bool {
+        match self {
+            Self::Embedded(embedded) => embedded.is_full(),
+            Self::Etcd(etcd) => etcd.is_full().await,
+        }
+    }
+
     /// Waits for a term as the leader; returns its fence and any task that keeps it.
     pub async fn campaign(&self) -> (Fence, Option<JoinHandle<()>>) {
         match self {

@@ -145,6 +145,11 @@ impl Store {
         self.shared.backend.sync().await
     }
 
+    /// Fails while the store takes little but deletions.
+    pub async fn check_space(&self) -> Result<(), StoreError> {
+        if self.shared.backend.is_full().await { Err(StoreError::Full) } else { Ok(()) }
+    }
+
     /// Waits until this replica leads, with a cache that shows all that earlier leaders wrote.
     pub async fn lead(&self) -> Leadership {
         LazyLock::force(&leadership::LEADING);

@@ -2,10 +2,7 @@
 
 use bytes::Bytes;
 use flotilla_api::key::{ObjectKey, Revision};
-
-/// The largest value on either back end: etcd's default request limit of 1.5 MiB, less room for
-/// the keys and the encryption envelope.
-pub const MAX_VALUE_BYTES: usize = 1536 * 1024 - 4096;
+pub use flotilla_api::object::MAX_BYTES as MAX_VALUE_BYTES;
 
 /// A compare-and-swap on one object.
 #[derive(Clone)]
@@ -33,7 +30,9 @@ pub enum StoreError {
     #[error("this replica is no longer the leader")]
     NotLeader,
     /// The very write that fills the store may have happened: etcd applies it first, and a disk can fail it at `fsync`.
-    #[error("the store is out of space: free disk space, or defragment etcd or raise its quota, and disarm its alarm")]
+    #[error(
+        "the store is out of space: delete objects or free disk space. With etcd, then compact it, defragment it and disarm its alarm"
+    )]
     Full,
 }
 

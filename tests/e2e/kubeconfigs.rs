@@ -76,6 +76,11 @@ fn wrapped_base64_empty_fields_and_token_files_read_as_they_do_to_kubectl() {
 
     fs::write(directory.join("token"), token(server).trim().to_owned() + "\n").unwrap();
     both_connect(&saved(&directory, cluster_of(server), json!({"tokenFile": "token", "client-certificate-data": ""})));
+    both_connect(&saved(&directory, cluster_of(server), json!({"tokenFile": "absent", "token": token(server).trim()})));
+
+    let numbered = saved(&directory, cluster_of(server), json!({"token": "t", "as": 1001}));
+    run(Command::new("kubectl").arg("--kubeconfig").arg(&numbered).args(["config", "view"]), "").err();
+    assert!(format!("{:#}", load_config(Some(&numbered), None).err().unwrap()).contains("its as must be text"));
 }
 
 #[test]

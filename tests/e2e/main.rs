@@ -10,6 +10,7 @@ mod clients;
 mod cluster_proxy;
 mod command_line;
 mod copies;
+mod costly;
 mod dashboard;
 mod dependencies;
 mod differential;

@@ -5,17 +5,17 @@ use std::sync::{Arc, LazyLock};
 
 use cel::common::types::Type;
 use cel::common::value::{CowVal, Val};
-use cel::objects::Opaque;
+use cel::objects::{Opaque, OptionalValue};
 use cel::{DeclarationError, Env, ExecutionError, Value, extensions};
 
-use super::{lists, quantity, texts, url};
+use super::{lists, meter, quantity, texts, url};
 
 pub(super) type Declared = Result<(), DeclarationError>;
 pub(super) type Outcome = Result<Value, String>;
 
 pub(super) static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut environment = Env::stdlib();
-    let parts: [fn(&mut Env) -> Declared; 12] = [
+    let parts: [fn(&mut Env) -> Declared; 13] = [
         extensions::bindings,
         extensions::encoders,
         extensions::lists,
@@ -25,6 +25,7 @@ pub(super) static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
         extensions::strings,
         extensions::two_var_comprehensions,
         lists::declare,
+        meter::declare,
         quantity::declare,
         texts::declare,
         url::declare,
@@ -106,4 +107,8 @@ pub(super) fn declare_order<T: Named + Ord>(env: &mut Env) -> Declared {
 /// For an argument that the signature says is a string.
 pub(super) fn text(value: &Value) -> &str {
     if let Value::String(text) = value { text } else { "" }
+}
+
+pub(super) fn optional(value: Option<Value>) -> Value {
+    Value::Opaque(Arc::new(value.map_or_else(OptionalValue::none, OptionalValue::of)))
 }

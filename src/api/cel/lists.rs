@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use cel::common::types::{DYN_TYPE, LIST_TYPE};
 use cel::{Env, Value};
 
-use super::library::{Declared, Outcome, function};
+use super::library::{Declared, Outcome, function, optional};
 
 pub(super) fn declare(env: &mut Env) -> Declared {
     function!(env, LIST_TYPE, "isSorted", [], |all| {
@@ -19,6 +19,8 @@ pub(super) fn declare(env: &mut Env) -> Declared {
         }
         rest.iter().try_fold(first.clone(), |sum, item| sum + item.clone()).map_err(|error| error.to_string())
     });
+    function!(env, LIST_TYPE, "first", [], |all| Ok(optional(items(all).first().cloned())));
+    function!(env, LIST_TYPE, "last", [], |all| Ok(optional(items(all).last().cloned())));
     function!(env, LIST_TYPE, "min", [], |all| extreme(items(all), Ordering::Less));
     function!(env, LIST_TYPE, "max", [], |all| extreme(items(all), Ordering::Greater));
     function!(env, LIST_TYPE, "indexOf", [DYN_TYPE], |all| index(items(all).iter().position(|it| *it == all[1])));

@@ -1,22 +1,22 @@
 //! CEL, the language of validation rules and of webhooks' match conditions, with Kubernetes' functions.
 //!
-//! An expression that compiles uses only names that exist, and its loops stop when their [`Budget`] is spent.
+//! An expression that compiles uses only names that exist, and it stops when its [`Budget`] is spent.
 
+mod estimate;
 mod library;
 mod lists;
+mod meter;
 mod quantity;
 mod texts;
 mod url;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 pub use cel::Value;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
-use cel::{Context, ExecutionError, IdedExpr};
+use cel::{Context, IdedExpr};
 
+pub use self::estimate::estimate;
 use self::library::ENVIRONMENT;
 use super::stack::on_deep_stack;
 
@@ -24,16 +24,12 @@ const MAX_LENGTH: usize = 8 << 10;
 const MAX_DEPTH: usize = 96;
 /// An expression that nests no deeper fits on the stack of a worker thread.
 const SHALLOW: usize = 12;
-const MAX_STEPS: u32 = 1_000_000;
-/// One step can copy a whole list, so steps alone do not bound the time.
-const MAX_TIME: Duration = Duration::from_secs(5);
 const SPENT: &str = "the rules ran out of their cost budget";
 
 /// What all the expressions about one object may spend together.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Budget {
-    steps: u32,
-    started: Option<Instant>,
+    spent: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -44,15 +40,10 @@ pub struct Program {
 
 impl Program {
     pub fn compile(source: &str, variables: &[&str]) -> Result<Self, String> {
-        if source.len() > MAX_LENGTH {
-            return Err(format!("it is longer than {MAX_LENGTH} bytes"));
-        }
         on_deep_stack(|| {
-            let parser = ENVIRONMENT.parser().enable_ident_escape_syntax(true);
-            let mut tree = parser.parse(source).map_err(|error| error.to_string())?;
-            let names = Vec::from_iter(variables.iter().map(|name| (*name).to_owned()));
-            let is_shallow = prepare(&mut tree.clone(), &mut names.clone(), SHALLOW).is_ok();
-            prepare(&mut tree, &mut names.clone(), MAX_DEPTH)?;
+            let mut tree = parse(source, variables)?;
+            let is_shallow = prepare(&mut tree.clone(), &mut names(variables), SHALLOW).is_ok();
+            meter::install(&mut tree);
             Ok(Self { tree, is_shallow })
         })
     }
@@ -74,22 +65,21 @@ impl Program {
     }
 
     fn run(&self, variables: &[(&str, Value)], budget: &mut Budget) -> Result<Value, String> {
-        let (steps, started) = (AtomicU32::new(budget.steps), *budget.started.get_or_insert_with(Instant::now));
-        let is_spent = || steps.fetch_add(1, Relaxed) >= MAX_STEPS || started.elapsed() > MAX_TIME;
-        if is_spent() {
+        meter::set(budget.spent);
+        if meter::step() {
             return Err(SPENT.into());
         }
         let mut scope = Context::with_env(ENVIRONMENT.clone());
-        scope.set_interrupt(&is_spent);
+        scope.set_interrupt(&meter::step);
         for (name, value) in variables {
             scope.add_variable_from_value(*name, value.clone());
         }
         // The arguments come from a client, and one panic must not end its connection.
         let outcome = catch_unwind(AssertUnwindSafe(|| scope.resolve(&self.tree)));
-        budget.steps = steps.load(Relaxed);
+        budget.spent = meter::read();
         match outcome.map_err(|_| "a function cannot take its arguments")? {
+            _ if budget.spent > meter::LIMIT => Err(SPENT.into()),
             Ok(value) => Ok(value),
-            Err(ExecutionError::Interrupted) => Err(SPENT.into()),
             Err(error) => Err(format!("{:.200}", error.to_string())),
         }
     }
@@ -110,6 +100,20 @@ pub fn from_json(json: &serde_json::Value) -> Value {
             .collect::<std::collections::HashMap<_, _>>()
             .into(),
     }
+}
+
+/// It needs a deep stack.
+fn parse(source: &str, variables: &[&str]) -> Result<IdedExpr, String> {
+    if source.len() > MAX_LENGTH {
+        return Err(format!("it is longer than {MAX_LENGTH} bytes"));
+    }
+    let parser = ENVIRONMENT.parser().enable_ident_escape_syntax(true);
+    let mut tree = parser.parse(source).map_err(|error| error.to_string())?;
+    prepare(&mut tree, &mut names(variables), MAX_DEPTH).map(|()| tree)
+}
+
+fn names(variables: &[&str]) -> Vec<String> {
+    variables.iter().map(|name| (*name).to_owned()).collect()
 }
 
 /// Checks the names in an expression and its depth, and unescapes the names of fields.
@@ -221,6 +225,9 @@ mod tests {
             "url('/a').getHost() == '' && url('https://a:80').getPort() == '80' && !isURL('https://a:b:c/')",
             "semver('v01.2', true).compareTo(semver('1.2.0+b')) == 0 && semver('1.0.0-a').isLessThan(semver('1.0.0')) && !isSemver('1')",
             "format.named('dns1123LabelPrefix').value().validate('a-') == optional.none() && format.uuid().validate('x').hasValue()",
+            "self.?ports.orValue(self.missing).first() == optional.of(1) && !self.?missing.or(self.?gone).hasValue()",
+            "self.?ports.or(self.missing).value().last().value() == 2 && ![].last().hasValue() && sign(quantity('1')) == 1",
+            "self.?missing.orValue(self.?gone.orValue(self.ports)) == [1, 2]",
             "duration('1h') > duration('5m') && 'x' in {'x': 1} && 1 < 1.5",
         ] {
             assert_eq!(holds(source), Ok(true), "{source}");
@@ -244,10 +251,40 @@ mod tests {
     }
 
     #[test]
-    fn loops_stop_when_the_budget_is_spent() {
-        let program = Program::compile("[1, 2, 3].all(a, [1, 2, 3].all(b, true))", &[]).unwrap();
-        assert_eq!(program.holds(&[], &mut Budget::default()), Ok(true));
-        let error = program.holds(&[], &mut Budget { steps: MAX_STEPS - 5, started: None }).unwrap_err();
-        assert!(error.contains("cost budget"), "{error}");
+    fn whatever_takes_much_time_or_memory_runs_out_of_budget() {
+        let this = json!({"s": "a".repeat(300), "long": "a".repeat(100_000), "many": Vec::from_iter(0..150_000)});
+        let variables = [("self", from_json(&this))];
+        let doubled = (0..20).fold("v".into(), |inner: String, _| format!("cel.bind(v, v + v, {inner})"));
+        for source in [
+            "self.s.replace('a', self.s).replace('a', self.s).replace('a', self.s)",
+            "self.long.split('').join(self.long)",
+            "sets.contains(self.many, self.many)",
+            "self.many.distinct()",
+            "self.many.map(n, self.long)",
+            "self.many.transformMap(i, n, self.long)",
+            "self.many.map(n, {'a': self.long})",
+            "self.many.map(n, lists.range(1000000))",
+            "self.long.indexOf(self.long.substring(50000) + 'b')",
+            "self.many.all(a, self.many.all(b, true)) || true",
+            &format!("cel.bind(v, self.long, {doubled})"),
+        ] {
+            let outcome = Program::compile(source, &["self"]).unwrap().evaluate(&variables, &mut Budget::default());
+            assert_eq!(outcome.err().as_deref(), Some(SPENT), "{source}");
+        }
+    }
+
+    #[test]
+    fn what_kubernetes_can_afford_stays_within_the_budget() {
+        let names = Vec::from_iter((0..900).map(|index| format!("a-name-of-the-usual-length-{index}")));
+        let map = serde_json::Map::from_iter((0..10_000).map(|index| (index.to_string(), json!(names[0]))));
+        let variables = [("self", from_json(&json!({"names": names, "map": map})))];
+        for source in [
+            "self.names.all(name, name in self.names) && sets.equivalent(self.names, self.names)",
+            "self.names.all(a, size(self.map) > 0) && self.map.all(key, key in self.map) && self == self",
+            "self.names.slice(0, 400).all(a, self.names.slice(0, 400).exists_one(b, a == b))",
+        ] {
+            let holds = Program::compile(source, &["self"]).unwrap().holds(&variables, &mut Budget::default());
+            assert_eq!(holds, Ok(true), "{source}");
+        }
     }
 }

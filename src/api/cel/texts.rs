@@ -1,14 +1,11 @@
 //! Kubernetes' functions that check a string: Go's regular expressions, and named formats.
 
-use std::sync::Arc;
-
 use cel::common::types::{INT_TYPE, STRING_TYPE};
 use cel::common::value::{CowVal, Val};
-use cel::objects::OptionalValue;
 use cel::{Env, Value};
 use regex::Regex;
 
-use super::library::{Declared, Named, Outcome, function, named, text};
+use super::library::{Declared, Named, Outcome, function, named, optional, text};
 use crate::schema::{go_regex, has_format};
 use crate::validation::syntax::{DNS_LABEL, LABEL_VALUE, QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN};
 
@@ -71,10 +68,6 @@ fn find_all(arguments: &[Value]) -> Outcome {
     let pattern = pattern(arguments)?;
     let found = pattern.find_iter(text(&arguments[0])).take(limit.unwrap_or(usize::MAX));
     Ok(Vec::from_iter(found.map(|found| found.as_str())).into())
-}
-
-fn optional(value: Option<Value>) -> Value {
-    Value::Opaque(Arc::new(value.map_or_else(OptionalValue::none, OptionalValue::of)))
 }
 
 impl Format {

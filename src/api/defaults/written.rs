@@ -31,7 +31,9 @@ pub struct Sent<'a> {
 /// The defaults that a custom resource holds before it is normalised, which fills in the rest.
 pub fn given(resource: &Resource, proposed: &Value) -> BTreeSet<String> {
     match resource.origin {
-        Origin::Custom => defaults(&custom::find(resource.schema(), proposed)).map(|path| name(proposed, path)).collect(),
+        Origin::Custom => {
+            defaults(&custom::find(resource.schema(), proposed)).map(|path| name(proposed, path)).collect()
+        }
         Origin::Kubernetes | Origin::Karmada => BTreeSet::new(),
     }
 }
@@ -45,7 +47,8 @@ pub fn apply(resource: &Resource, live: Option<&Value>, sent: &Sent, new: &mut V
     };
     let before = live.map(listed).unwrap_or_default();
     let is_applied = live.is_some_and(|live| live.annotation(LAST_APPLIED) != new.annotation(LAST_APPLIED));
-    let last_applied = new.annotation(LAST_APPLIED).filter(|_| is_applied).and_then(|text| serde_json::from_str(text).ok());
+    let last_applied =
+        new.annotation(LAST_APPLIED).filter(|_| is_applied).and_then(|text| serde_json::from_str(text).ok());
     // A client that reads, edits and writes back sends every default, and means only what it has changed.
     let is_meant = |path: &[Step], name: &str| {
         let mut manifests = sent.part.into_iter().chain(&last_applied);

@@ -69,12 +69,13 @@ impl Webhook {
         })
     }
 
+    pub fn has_conditions(&self) -> bool {
+        !self.match_conditions.is_empty()
+    }
+
     /// Whether its match conditions hold for an AdmissionReview's `request`. One that is false settles it, even if
     /// another cannot be evaluated.
     pub fn conditions_hold(&self, request: &Value) -> Result<bool, String> {
-        if self.match_conditions.is_empty() {
-            return Ok(true);
-        }
         let values = [&request["object"], &request["oldObject"], request].map(cel::from_json);
         let variables: Vec<_> = VARIABLES.into_iter().zip(values).collect();
         let (mut budget, mut outcome) = (Budget::default(), Ok(true));

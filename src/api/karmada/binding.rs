@@ -27,6 +27,11 @@ pub const TEMPLATE_DIGEST: &str = "flotilla.io/template-digest";
 /// The annotation that holds, as JSON, the placement under which `spec.clusters` was decided.
 pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
 
+/// The condition of a binding for which a loop keeps failing.
+pub const STALLED: &str = "Stalled";
+/// In `requiredBy`, the name that stands for all the workloads when they are too many to list.
+pub const MANY: &str = "(many)";
+
 wire_structs! {
     /// Also a ClusterResourceBinding, which has no namespace.
     ResourceBinding {

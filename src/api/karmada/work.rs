@@ -112,6 +112,29 @@ pub enum Testimony {
     Readiness,
 }
 
+/// The most that a Work may take without its status, which must fit beside it.
+pub const MAX_BYTES_WITHOUT_STATUS: usize = crate::object::MAX_BYTES - 3 * ROOM_FOR_MARKS;
+/// What a Work must be able to grow by when it is kept or removed.
+const ROOM_FOR_MARKS: usize = 8 << 10;
+
+impl WorkStatus {
+    /// Abridges the copies' statuses if they would not fit into a Work that takes so much already.
+    pub fn fit_beside(&mut self, bytes: usize) {
+        let own = crate::json::to_vec(self).map_or(0, |text| text.len());
+        if bytes + own + ROOM_FOR_MARKS > crate::object::MAX_BYTES {
+            self.manifest_statuses.iter_mut().filter_map(|one| one.status.as_mut()).for_each(abridge);
+        }
+    }
+}
+
+/// Keeps the counts and short words at the top of a copy's status.
+pub fn abridge(status: &mut Value) {
+    let fields = status.as_object().into_iter().flatten();
+    let short = fields
+        .filter(|(key, value)| !value.is_object() && !value.is_array() && key.len() + crate::json::size(value) <= 100);
+    *status = short.take(32).map(|(key, value)| (key.clone(), value.clone())).collect();
+}
+
 impl Work {
     /// The first, which is the only one of a Work that the hub made. Null if it has none.
     pub fn manifest(&self) -> &Value {

@@ -14,6 +14,9 @@ use super::json::{self, Json};
 use super::key::{ObjectKey, Revision};
 use super::selector::Labels;
 
+/// The largest that is stored: etcd's default request limit of 1.5 MiB, less room for the keys and the encryption envelope.
+pub const MAX_BYTES: usize = 1536 * 1024 - 4096;
+
 /// One version of one object. It never changes, so it is shared as an `Arc`.
 pub struct Object {
     pub key: ObjectKey,
@@ -77,6 +80,10 @@ impl Object {
     pub fn parse_without_status<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         let status = self.layout.status.range();
         json::parse(&[&self.json[..status.start], &self.json[status.end..]].concat())
+    }
+
+    pub fn bytes_without_status(&self) -> usize {
+        self.json.len() - self.layout.status.range().len()
     }
 
     /// Parses only the status. An object without one gives the default.
@@ -159,6 +166,13 @@ pub struct CompactLabels(Box<[(Box<str>, Box<str>)]>);
 impl From<BTreeMap<Box<str>, Box<str>>> for CompactLabels {
     fn from(map: BTreeMap<Box<str>, Box<str>>) -> Self {
         Self(map.into_iter().collect())
+    }
+}
+
+impl CompactLabels {
+    /// In the order of their keys.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
     }
 }
 

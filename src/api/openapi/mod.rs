@@ -11,7 +11,11 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 pub use v2::{V2_PROTOBUF, v2, v2_protobuf};
 
+use super::effort;
 use super::resource::{Catalog, Resource};
+
+const TITLE: &str = "flotilla";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The reply to `/openapi/v3`.
 pub fn v3_index(catalog: &Catalog) -> Value {
@@ -20,20 +24,42 @@ pub fn v3_index(catalog: &Catalog) -> Value {
 }
 
 /// The document of one group and version, such as `api/v1` or `apis/apps/v1`.
-pub fn v3(catalog: &Catalog, path: &str) -> Option<Value> {
+pub fn v3(catalog: &Catalog, path: &str) -> Option<Vec<u8>> {
     let resources: Vec<_> = catalog.all().iter().filter(|resource| root(resource) == path).cloned().collect();
-    (!resources.is_empty()).then(|| document(&resources))
+    let around = (r#""openapi":"3.0.0","components":{"schemas":"#, "}");
+    (!resources.is_empty()).then(|| to_json(&resources, around, |_, _| {}))
 }
 
-fn document(resources: &[Arc<Resource>]) -> Value {
-    let (mut paths, mut schemas) = (Map::new(), schemas::Schemas::default());
-    for resource in resources {
+#[derive(Clone, Copy)]
+enum Part {
+    Path,
+    Schema,
+}
+
+/// Hands over a document piece by piece, since all custom kinds at once would take many times the room of its text.
+fn each_part(resources: &[Arc<Resource>], mut take: impl FnMut(Part, String, Value)) {
+    let mut schemas = schemas::Schemas::default();
+    for resource in resources.iter().take_while(|_| !effort::is_over()) {
+        let mut paths = Map::new();
         paths::add(resource, &mut paths, &mut schemas);
+        paths.into_iter().for_each(|(path, item)| take(Part::Path, path, item));
+        schemas.take_custom().into_iter().for_each(|(name, schema)| take(Part::Schema, name, schema));
     }
-    let mut document = json!({"openapi": "3.0.0", "info": {"title": "flotilla", "version": env!("CARGO_PKG_VERSION")}});
-    document["paths"] = paths.into();
-    document["components"]["schemas"] = schemas.into_map().into();
-    document
+    schemas.into_map().into_iter().for_each(|(name, schema)| take(Part::Schema, name, schema));
+}
+
+/// `around` is the text before and after the map of schemas.
+fn to_json(resources: &[Arc<Resource>], around: (&str, &str), adapt: impl Fn(Part, &mut Value)) -> Vec<u8> {
+    let info = json!({"title": TITLE, "version": VERSION});
+    let (mut document, mut paths) = (format!(r#"{{"info":{info},{}{{"#, around.0), String::from("{"));
+    each_part(resources, |part, name, mut value| {
+        adapt(part, &mut value);
+        let text = if let Part::Path = part { &mut paths } else { &mut document };
+        let comma = if text.ends_with('{') { "" } else { "," };
+        text.extend([comma, &json!(name).to_string(), ":", &value.to_string()]);
+    });
+    document.extend(["}", around.1, r#","paths":"#, &paths, "}}"]);
+    document.into_bytes()
 }
 
 fn root(resource: &Resource) -> String {
@@ -43,6 +69,10 @@ fn root(resource: &Resource) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn v3(catalog: &Catalog, path: &str) -> Option<Value> {
+        serde_json::from_slice(&super::v3(catalog, path)?).ok()
+    }
 
     fn references<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
         match value {
@@ -60,7 +90,7 @@ mod tests {
         let catalog = Catalog::built_in();
         let index = v3_index(&catalog);
         let documents = index["paths"].as_object().unwrap().keys().map(|path| v3(&catalog, path).unwrap());
-        for document in documents.chain([v2(&catalog)]) {
+        for document in documents.chain([serde_json::from_slice(&v2(&catalog)).unwrap()]) {
             let mut found = Vec::new();
             references(&document, &mut found);
             assert!(!found.is_empty());

@@ -30,7 +30,7 @@ struct Subject {
 pub(super) fn add(resource: &Resource, paths: &mut Map<String, Value>, schemas: &mut Schemas) {
     let kind = json!({"group": resource.group, "version": resource.version, "kind": resource.kind});
     let (reference, list) = schemas.add_resource(resource, &kind);
-    let subject = Subject { kind, reference, strategic: !resource.schema().is_custom() };
+    let subject = Subject { kind, reference, strategic: resource.custom.is_none() && !resource.schema().is_custom() };
 
     let root = super::root(resource);
     let scope = if resource.namespaced { "/namespaces/{namespace}" } else { "" };

@@ -1,5 +1,7 @@
 //! Writes the schema model as OpenAPI 3 components. Each named type is written once, however often it is used.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 use crate::json::Json;
@@ -9,11 +11,21 @@ use crate::schema::{self, Definition, Field, Link, ListKind, Object, Others, Sca
 const KINDS: &str = "x-kubernetes-group-version-kind";
 
 #[derive(Default)]
-pub(super) struct Schemas(Map<String, Value>);
+pub(super) struct Schemas {
+    all: Map<String, Value>,
+    /// The names of those in `all` that only one resource refers to.
+    custom: Vec<String>,
+    taken: HashSet<String>,
+}
 
 impl Schemas {
     pub(super) fn into_map(self) -> Map<String, Value> {
-        self.0
+        self.all
+    }
+
+    pub(super) fn take_custom(&mut self) -> Vec<(String, Value)> {
+        let found = self.custom.drain(..).filter_map(|name| self.all.remove_entry(&name));
+        found.filter(|(name, _)| self.taken.insert(name.clone())).collect()
     }
 
     /// Returns references to the kind, and to its list if it has one.
@@ -22,7 +34,7 @@ impl Schemas {
             Some(custom) => self.add_custom(resource, custom.version().openapi()),
             None => self.add_built_in(&resource.api_version, &resource.kind),
         };
-        self.0[&name][KINDS] = json!([kind]);
+        self.all[&name][KINDS] = json!([kind]);
         if resource.is_review {
             return (reference(&name), None);
         }
@@ -35,13 +47,13 @@ impl Schemas {
                 "continue": text, "resourceVersion": text, "remainingItemCount": {"type": "integer", "format": "int64"},
             }},
         }});
-        self.0.insert(format!("{name}List"), list);
+        self.all.insert(format!("{name}List"), list);
         (reference(&name), Some(reference(&format!("{name}List"))))
     }
 
     pub(super) fn add_scale(&mut self, kind: &Value) -> Value {
         let name = self.add_built_in("autoscaling/v1", "Scale");
-        self.0[&name][KINDS] = json!([kind]);
+        self.all[&name][KINDS] = json!([kind]);
         reference(&name)
     }
 
@@ -60,7 +72,8 @@ impl Schemas {
         } else {
             name
         };
-        self.0.insert(name.clone(), schema);
+        self.all.insert(name.clone(), schema);
+        self.custom.extend([name.clone(), format!("{name}List")]);
         name
     }
 
@@ -70,10 +83,10 @@ impl Schemas {
 
     fn add(&mut self, definition: &Definition) -> String {
         let name = definition.openapi_name();
-        if !self.0.contains_key(&name) {
+        if !self.all.contains_key(&name) {
             // The placeholder ends the recursion of a type that contains itself.
-            self.0.insert(name.clone(), Value::Null);
-            self.0[&name] = self.schema(definition.schema());
+            self.all.insert(name.clone(), Value::Null);
+            self.all[&name] = self.schema(definition.schema());
         }
         name
     }
@@ -122,7 +135,7 @@ impl Schemas {
             Scalar::Quantity => ("io.k8s.apimachinery.pkg.api.resource.Quantity", "number"),
             _ => ("io.k8s.apimachinery.pkg.util.intstr.IntOrString", "integer"),
         };
-        let either = self.0.entry(name).or_insert_with(|| json!({"oneOf": [{"type": "string"}, {"type": number}]}));
+        let either = self.all.entry(name).or_insert_with(|| json!({"oneOf": [{"type": "string"}, {"type": number}]}));
         either.set(&["format"], scalar.openapi().1);
         json!({"allOf": [reference(name)]})
     }

@@ -3,6 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::{Part, TITLE, VERSION};
 use crate::codec::Message;
 use crate::json::Json;
 use crate::resource::Catalog;
@@ -10,17 +11,15 @@ use crate::resource::Catalog;
 /// The content type of [`v2_protobuf`].
 pub const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
-pub fn v2(catalog: &Catalog) -> Value {
-    let mut document = super::document(catalog.all());
-    let mut definitions = document["components"]["schemas"].take();
-    definitions.map_mut(&[]).values_mut().for_each(downgrade_schema);
-    for (key, part) in document.map_mut(&["paths"]).values_mut().flat_map(|item| item.map_mut(&[])) {
-        if key == "parameters" { downgrade_parameters(part) } else { downgrade_operation(part) }
+pub fn v2(catalog: &Catalog) -> Vec<u8> {
+    super::to_json(catalog.all(), (r#""swagger":"2.0","definitions":"#, ""), downgrade)
+}
+
+fn downgrade(part: Part, value: &mut Value) {
+    let Part::Path = part else { return downgrade_schema(value) };
+    for (key, inner) in value.map_mut(&[]) {
+        if key == "parameters" { downgrade_parameters(inner) } else { downgrade_operation(inner) }
     }
-    document.map_mut(&[]).retain(|key, _| key == "info" || key == "paths");
-    document["swagger"] = "2.0".into();
-    document["definitions"] = definitions;
-    document
 }
 
 fn downgrade_operation(operation: &mut Value) {
@@ -75,12 +74,19 @@ fn downgrade_schema(schema: &mut Value) {
 
 /// The parts of [`v2`] that client-go reads, as gnostic's `openapi.v2.Document`.
 pub fn v2_protobuf(catalog: &Catalog) -> Vec<u8> {
-    let document = v2(catalog);
-    let info =
-        Message::default().with(1, document.text(&["info", "title"])).with(2, document.text(&["info", "version"]));
-    let paths = Message::default().with_each(2, named(&document["paths"], encode_path));
-    let definitions = Message::default().with_each(1, named(&document["definitions"], encode_schema));
-    Message::default().with(1, "2.0").with(2, info).with(8, paths).with(9, definitions).0
+    let info = Message::default().with(1, TITLE).with(2, VERSION);
+    let mut document = Message::default().with(1, "2.0").with(2, info).0;
+    // In protobuf, the repeats of a message are merged into one.
+    super::each_part(catalog.all(), |part, name, mut value| {
+        downgrade(part, &mut value);
+        let (outer, inner, encoded) = match part {
+            Part::Path => (8, 2, encode_path(&value)),
+            Part::Schema => (9, 1, encode_schema(&value)),
+        };
+        let entry = Message::default().with(inner, Message::default().with(1, name).with(2, encoded));
+        document.extend(Message::default().with(outer, entry).0);
+    });
+    document
 }
 
 fn encode_path(item: &Value) -> Message {

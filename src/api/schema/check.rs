@@ -12,6 +12,7 @@ use super::path::Path;
 use super::rule::{Rule, to_cel};
 use super::scalar::type_of;
 use crate::cel::Budget;
+use crate::effort;
 use crate::error::FieldError;
 
 /// Enough to act on. A huge list of wrong items must not make a huger reply.
@@ -40,7 +41,10 @@ struct Walk {
 impl Walk {
     fn value(&mut self, schema: &Schema, value: &Value, old: Option<&Value>, path: &Path) {
         let before = self.errors.len();
-        if before + self.transition_errors.len() >= MAX_ERRORS || (value.is_null() && schema.nullable) {
+        if before + self.transition_errors.len() >= MAX_ERRORS
+            || (value.is_null() && schema.nullable)
+            || effort::is_over()
+        {
             return;
         }
         let wanted = match (&schema.shape, value) {
@@ -126,7 +130,7 @@ impl Walk {
             return;
         }
         let (typed, old) = (to_cel(schema, value), old.filter(|old| !old.is_null()).map(|old| to_cel(schema, old)));
-        for rule in rules {
+        for rule in rules.iter().take_while(|_| !effort::is_over()) {
             let errors = if rule.is_transition() == Ok(true) { &mut self.transition_errors } else { &mut self.errors };
             errors.extend(rule.check((value, &typed), old.as_ref(), path, &mut self.budget));
         }

@@ -30,7 +30,7 @@ pub struct Constraints {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Limits {
-    r#enum: Option<Vec<Value>>,
+    pub(super) r#enum: Option<Vec<Value>>,
     pub(super) format: Option<String>,
     pattern: Option<String>,
     minimum: Option<Number>,
@@ -39,11 +39,11 @@ pub struct Limits {
     exclusive_maximum: Option<bool>,
     multiple_of: Option<f64>,
     min_length: Option<usize>,
-    max_length: Option<usize>,
+    pub(super) max_length: Option<usize>,
     min_items: Option<usize>,
-    max_items: Option<usize>,
+    pub(super) max_items: Option<usize>,
     min_properties: Option<usize>,
-    max_properties: Option<usize>,
+    pub(super) max_properties: Option<usize>,
 }
 
 impl Constraints {

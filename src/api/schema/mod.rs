@@ -13,6 +13,7 @@ mod normalize;
 mod path;
 mod rule;
 mod scalar;
+mod size;
 mod table;
 
 pub use check::check;

@@ -12,23 +12,25 @@ use crate::error::ApiError;
 
 /// How many unknown fields are named. The rest are dropped all the same.
 const MAX_REPORTED: usize = 100;
+/// Defaults inside defaults multiply. More than this could not be stored anyway.
+const MAX_ADDED: usize = crate::object::MAX_BYTES;
 
 /// Normalizes a whole object. Returns the paths of the unknown fields that it dropped.
 pub fn normalize(schema: &Schema, object: &mut Value) -> Result<Vec<String>, ApiError> {
-    Walk { whole: true, unknown: Vec::new() }.run(schema, object)
+    Walk::new(true).run(schema, object)
 }
 
 /// The same for an apply configuration, where each field that is present is a claim: it adds nothing, and keeps nulls
 /// and zero values.
 pub fn normalize_partial(schema: &Schema, object: &mut Value) -> Result<Vec<String>, ApiError> {
-    Walk { whole: false, unknown: Vec::new() }.run(schema, object)
+    Walk::new(false).run(schema, object)
 }
 
 /// The same for an object's status alone. Returns false if its place in the object decides how it is stored.
 pub fn normalize_status(schema: &Schema, status: &mut Value) -> Result<bool, ApiError> {
     let Shape::Object(object) = &schema.shape else { return Ok(false) };
     let Some(field) = object.field("status").filter(|_| status.is_object()) else { return Ok(false) };
-    let (mut walk, path) = (Walk { whole: true, unknown: Vec::new() }, Path::Key(&Path::Root, "status"));
+    let (mut walk, path) = (Walk::new(true), Path::Key(&Path::Root, "status"));
     if schema.custom {
         return walk.custom(&field.schema, status, &path).map(|()| true);
     }
@@ -38,11 +40,17 @@ pub fn normalize_status(schema: &Schema, status: &mut Value) -> Result<bool, Api
 struct Walk {
     whole: bool,
     unknown: Vec<String>,
+    /// The bytes of the defaults so far.
+    added: usize,
 }
 
 type Outcome = Result<(), ApiError>;
 
 impl Walk {
+    fn new(whole: bool) -> Self {
+        Self { whole, unknown: Vec::new(), added: 0 }
+    }
+
     fn run(mut self, schema: &Schema, object: &mut Value) -> Result<Vec<String>, ApiError> {
         if !object.is_object() {
             return Err(ApiError::bad_request(format!(
@@ -116,7 +124,7 @@ impl Walk {
         match (&schema.shape, value) {
             (Shape::Object(object), Value::Object(map)) => self.custom_object(object, map, path),
             (Shape::List(list), Value::Array(items)) => items.iter_mut().enumerate().try_for_each(|(at, item)| {
-                self.default_null(&list.item, item);
+                self.default_null(&list.item, item)?;
                 self.custom(&list.item, item, &path.index(at))
             }),
             _ => Ok(()),
@@ -124,9 +132,11 @@ impl Walk {
     }
 
     fn custom_object(&mut self, object: &Object, map: &mut Map<String, Value>, path: &Path) -> Outcome {
-        for field in object.fields.iter().filter(|_| self.whole) {
-            if let Some(default) = field.schema.default.as_ref().filter(|_| !map.contains_key(&field.name)) {
-                map.insert(field.name.clone(), default.clone());
+        for field in &object.fields {
+            if let Some(default) =
+                field.schema.default.as_ref().filter(|_| self.whole && !map.contains_key(&field.name))
+            {
+                map.insert(field.name.clone(), self.add(default, field.name.len())?);
             }
         }
         let mut outcome = Ok(());
@@ -137,7 +147,9 @@ impl Walk {
                 (None, Others::Preserved) => return true,
                 (None, Others::Pruned) => return self.drop_unknown(&path),
             };
-            self.default_null(schema, value);
+            if outcome.is_ok() {
+                outcome = self.default_null(schema, value);
+            }
             if outcome.is_ok() {
                 let is_metadata = object.resource && key == "metadata";
                 outcome = if is_metadata { self.go(schema, value, &path) } else { self.custom(schema, value, &path) };
@@ -147,10 +159,19 @@ impl Walk {
         outcome
     }
 
-    fn default_null(&self, schema: &Schema, value: &mut Value) {
+    fn default_null(&mut self, schema: &Schema, value: &mut Value) -> Outcome {
         if let Some(default) = schema.default.as_ref().filter(|_| self.whole && value.is_null() && !schema.nullable) {
-            value.clone_from(default);
+            *value = self.add(default, 0)?;
         }
+        Ok(())
+    }
+
+    fn add(&mut self, default: &Value, key_bytes: usize) -> Result<Value, ApiError> {
+        self.added += crate::json::size(default) + key_bytes + 4;
+        if self.added > MAX_ADDED {
+            return Err(ApiError::too_large(format!("its defaults come to more than {MAX_ADDED} bytes: give fewer")));
+        }
+        Ok(default.clone())
     }
 
     /// Returns false, for `retain`.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::field::Field;
 use super::syntax::{SERVICE_NAME, SUBDOMAIN};
-use super::{structural, webhooks};
+use super::{rule_costs, structural, webhooks};
 use crate::json::Json;
 
 const APPROVAL: &str = "api-approved.kubernetes.io";
@@ -31,7 +31,7 @@ pub(super) fn definition(crd: Field, old: Option<&Value>) {
     let mut seen = HashSet::new();
     for one in versions.items() {
         one.get("name").unique(&mut seen, one.get("name").text());
-        version(one);
+        version(one, old);
     }
     // Once it has been established, objects may be stored under these.
     if let Some(old) = old.filter(|old| !old.text(&["status", "acceptedNames", "kind"]).is_empty()) {
@@ -86,14 +86,14 @@ fn conversion(conversion: Field) {
     }
 }
 
-fn version(version: Field) {
+fn version(version: Field, old: Option<&Value>) {
     version.get("name").required(SERVICE_NAME);
     if !version.get("deprecated").is_true() {
         version.get("deprecationWarning").forbid_if_set("can only be set for deprecated versions");
     }
     let schema = version.get("schema").get("openAPIV3Schema");
-    if schema.require() {
-        structural::root(schema);
+    if schema.require() && schema.passes(structural::root) {
+        rule_costs::check(schema, old);
     }
     let paths: [(_, &[&str]); 3] = [
         ("specReplicasPath", &[".spec."]),

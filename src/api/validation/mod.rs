@@ -17,6 +17,7 @@ mod overrides;
 mod pod;
 mod policy;
 mod resources;
+mod rule_costs;
 mod scheduling;
 mod search;
 mod service;

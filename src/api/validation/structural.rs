@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::field::Field;
+use crate::effort;
 use crate::json::Json;
 use crate::schema::{self, Rule, Schema, go_regex};
 
@@ -34,11 +35,14 @@ pub(super) fn root(schema: Field) {
 
 /// `paired` says whether a value here can be paired with its earlier self.
 fn node(schema: Field, paired: bool) {
+    if effort::is_over() {
+        return;
+    }
     let is_sound = schema.passes(|schema| {
         shape(schema);
         keywords(schema);
         list(schema);
-        schema.get("x-kubernetes-validations").items().for_each(|one| rule(one, paired));
+        schema.get("x-kubernetes-validations").items().filter(|_| !effort::is_over()).for_each(|one| rule(one, paired));
         branches(schema).for_each(|one| branch(one, schema.get(INT_OR_STRING).is_true()));
         values(schema).for_each(|child| node(child, paired));
         items(schema).for_each(|item| node(item, paired && schema.get(LIST_TYPE).is("map")));
@@ -49,6 +53,9 @@ fn node(schema: Field, paired: bool) {
 }
 
 fn branch(schema: Field, int_or_string: bool) {
+    if effort::is_over() {
+        return;
+    }
     keywords(schema);
     for (keyword, _) in schema.entries().filter(|(keyword, _)| !(int_or_string && *keyword == "type")) {
         if DESCRIPTIVE.contains(&keyword) || keyword.starts_with("x-kubernetes-") {
@@ -133,7 +140,8 @@ fn default(schema: Field) {
         Ok(unknown) if unknown.is_empty() => {
             schema::check(&holder, &object, None).into_iter().for_each(|fault| schema.get("default").invalid(fault));
         }
-        _ => schema.get("default").invalid("must not have unknown fields"),
+        Ok(_) => schema.get("default").invalid("must not have unknown fields"),
+        Err(error) => schema.get("default").invalid(error),
     }
 }
 

@@ -19,7 +19,7 @@ use flotilla_store::registry::{Attempt, Change, Operation, scale};
 use serde_json::{Value, json};
 
 pub(super) struct Call<'a> {
-    hook: &'a Webhook,
+    hook: &'a Arc<Webhook>,
     attempt: Attempt<'a>,
     /// The version that the webhook asked for, which need not be the client's.
     resource: Arc<Resource>,
@@ -27,7 +27,7 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// `None` if the webhook's rules and selectors leave this write out.
-    pub fn new(hook: &'a Webhook, attempt: Attempt<'a>, object: Option<&Value>) -> Option<Self> {
+    pub fn new(hook: &'a Arc<Webhook>, attempt: Attempt<'a>, object: Option<&Value>) -> Option<Self> {
         let (target, catalog) = (attempt.target, attempt.registry.catalog());
         let equivalents = catalog.versions(&target.resource.collection).iter().filter(|row| row.is_served());
         let mut versions = std::iter::once(&target.resource).chain(equivalents.filter(|_| hook.takes_equivalents()));
@@ -133,7 +133,14 @@ impl<'a> Call<'a> {
     /// The response of a webhook that allows the write, or null if it has no say.
     async fn ask(&self, client: &Client, review: &Value, may_patch: bool) -> Result<Value, ApiError> {
         let (hook, name) = (self.hook, &self.hook.name);
-        let outcome = match hook.conditions_hold(&review["request"]) {
+        let applies = match hook.has_conditions() {
+            false => Ok(true),
+            true => {
+                let (hook, request) = (hook.clone(), review["request"].clone());
+                self.attempt.target.compute(true, move || Ok(hook.conditions_hold(&request))).await?
+            }
+        };
+        let outcome = match applies {
             Ok(false) => return Ok(Value::Null),
             Err(why) if !hook.fails_open() => {
                 return Err(ApiError::refused(

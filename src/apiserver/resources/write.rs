@@ -1,8 +1,10 @@
 //! Create, update, patch and delete: turns a request's body and parameters into a call of the registry.
 
+use flotilla_api::codec;
 use flotilla_api::error::{ApiError, FieldError};
 use flotilla_api::json::Json;
 use flotilla_api::patch::PatchType;
+use flotilla_queue::LARGE;
 use flotilla_store::registry::{self, Change, DeleteOptions, Deleted, FieldValidation, Registry, Target};
 use http::StatusCode;
 use http::header::USER_AGENT;
@@ -28,7 +30,7 @@ pub(super) async fn write(registry: &Registry, request: &Request, target: &Targe
         "deletecollection" => delete_collection(registry, request, target, &mut context).await,
         _ => store(registry, request, target, &mut context).await,
     };
-    let warnings = context.warnings.into_inner();
+    let warnings = std::mem::take(&mut *context.warnings.lock());
     // A warning can be what explains a refusal: a misspelt field, for one that is then missing.
     let mut response = match outcome {
         Err(error) if !warnings.is_empty() => response::failure(&error),
@@ -59,7 +61,8 @@ async fn store(
         return Err(invalid(request, FieldError::forbidden("force", "may not be specified for non-apply patch")));
     }
 
-    let body = request.decode()?;
+    let sent = (media_type.to_owned(), request.body.clone());
+    let body = target.compute(sent.1.len() > LARGE, move || codec::decode(&sent.0, &sent.1)).await?;
     context.duplicate_fields = body.duplicate_fields;
     let change = match (&*request.action.verb, patch_type) {
         ("create", _) => Change::Create(body.value),

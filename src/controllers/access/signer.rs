@@ -15,7 +15,7 @@ use flotilla_store::registry::Registry;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::WORKERS;
+use crate::{WORKERS, trouble};
 
 const REQUESTS: Collection = Collection::built_in("certificatesigningrequests.certificates.k8s.io");
 const CONDITIONS: &[&str] = &["status", "conditions"];
@@ -33,7 +33,7 @@ pub async fn run(registry: &Registry, ca: &Authority) {
             requests.add(change.key().clone());
         }
     });
-    queue.run(WORKERS, |key| turn(registry, ca, &queue, key)).await;
+    trouble::run(registry, &queue, WORKERS, |key| turn(registry, ca, &queue, key)).await;
 }
 
 async fn turn(registry: &Registry, ca: &Authority, queue: &Queue<ObjectKey>, key: ObjectKey) -> Result<(), ApiError> {

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::WORKERS;
+use crate::{WORKERS, trouble};
 
 const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
@@ -41,7 +41,7 @@ pub async fn run(registry: &Registry, pki: &Pki) {
             here.filter(|(_, account)| ***account == *key.name).for_each(|(secret, _)| secrets.add(secret.clone()));
         }
     });
-    queue.run(WORKERS, |key| turn(registry, pki, &queue, key)).await;
+    trouble::run(registry, &queue, WORKERS, |key| turn(registry, pki, &queue, key)).await;
 }
 
 fn is_token(stored: &Object) -> bool {

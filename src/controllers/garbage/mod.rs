@@ -24,7 +24,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use self::owners::{Owner, Owners};
-use super::{Context, WORKERS, removal};
+use super::{Context, WORKERS, removal, trouble};
 
 /// How often an owner of an unknown kind is looked for again, in case its CRD has come.
 const UNKNOWN_OWNER_RECHECK: Duration = Duration::from_secs(60);
@@ -46,7 +46,7 @@ pub async fn run(context: Arc<Context>) {
     });
     let observing = collector.clone();
     let _observer = context.registry.cache().observe(move |change| observing.notice(change));
-    collector.queue.run(WORKERS, |key| collector.turn(key)).await;
+    trouble::run(&context.registry, &collector.queue, WORKERS, |key| collector.turn(key)).await;
 }
 
 impl Collector {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::{Context, WORKERS};
+use crate::{Context, WORKERS, trouble};
 
 struct Monitor {
     context: Arc<Context>,
@@ -40,7 +40,7 @@ pub async fn run(context: Arc<Context>) {
             *heard = Instant::now();
         }
     });
-    monitor.queue.run(WORKERS, |name| monitor.check(name)).await;
+    trouble::run(&monitor.context.registry, &monitor.queue, WORKERS, |name| monitor.check(name)).await;
 }
 
 impl Monitor {

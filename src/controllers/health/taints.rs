@@ -17,7 +17,7 @@ use flotilla_store::Mirror;
 use serde_json::json;
 
 use crate::events::{self, Severity};
-use crate::{Context, WORKERS};
+use crate::{Context, WORKERS, trouble};
 
 const POLICIES: Collection = Collection::built_in("clustertaintpolicies.policy.karmada.io");
 
@@ -32,7 +32,7 @@ pub async fn run(context: Arc<Context>) {
             observing.clusters.all().keys().for_each(|cluster| noticed.add(cluster.name.clone()));
         }
     });
-    queue.run(WORKERS, |name| reconcile(&context, &policies, name)).await;
+    trouble::run(&context.registry, &queue, WORKERS, |name| reconcile(&context, &policies, name)).await;
 }
 
 async fn reconcile(context: &Context, policies: &Mirror<ClusterTaintPolicy>, name: Arc<str>) -> Result<(), ApiError> {

@@ -20,7 +20,7 @@ use serde_json::json;
 
 use super::mark_kept;
 use crate::events::{self, Severity};
-use crate::{Context, WORKERS, links};
+use crate::{Context, WORKERS, links, trouble};
 
 const TICK: Duration = Duration::from_millis(500);
 /// A new leader's brake learns within this time what the last one held.
@@ -35,7 +35,7 @@ pub async fn run(context: Arc<Context>) {
         Some(work) => resume(&context, &work).await,
         None => Ok(()),
     };
-    tokio::join!(queue.run(WORKERS, turn), pass_time(&context, &queue));
+    tokio::join!(trouble::run(&context.registry, &queue, WORKERS, turn), pass_time(&context, &queue));
 }
 
 fn notice(context: &Context, queue: &Queue<ObjectKey>, change: &Change) {

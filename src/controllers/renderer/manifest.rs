@@ -52,8 +52,10 @@ pub async fn render(
             manifest.set(&WHEN_SCALED, "Retain");
         }
     }
-    let applied =
-        overrides.apply(member, &mut manifest).map_err(|why| Stop::held(HoldReason::ApplyOverridePolicyFailed, why))?;
+    let applied = overrides
+        .apply(member, &mut manifest)
+        .await
+        .map_err(|why| Stop::held(HoldReason::ApplyOverridePolicyFailed, why))?;
     if !overrides.policies().is_empty() {
         written::note_overrides(content, &mut manifest);
     }

@@ -13,6 +13,7 @@ mod stop;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::digest;
@@ -41,9 +42,9 @@ use self::rollout::revisions::{self, Revisions};
 pub use self::rollout::undo::UndoChecks;
 pub use self::stop::HoldReason;
 use self::stop::Stop;
-use super::binder::index::Reach;
+use super::reach::Reach;
 use super::works::Terms;
-use super::{Context, WORKERS, links, overrides};
+use super::{Context, WORKERS, links, overrides, trouble};
 
 struct Renderer {
     context: Arc<Context>,
@@ -55,6 +56,8 @@ struct Renderer {
     /// Of each cluster, as it was last seen.
     standings: Mutex<HashMap<Arc<str>, Standing>>,
     autoscalers: Autoscalers,
+    /// Until then every binding is queued anyway, so an override need not look for its own.
+    caught_up: AtomicBool,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -66,11 +69,16 @@ pub async fn run(context: Arc<Context>) {
         watches: Holds::default(),
         standings: Mutex::default(),
         autoscalers: Autoscalers::default(),
+        caught_up: false.into(),
     });
     let observing = renderer.clone();
     let _observer = renderer.context.registry.cache().observe(move |change| observing.notice(change));
+    renderer.caught_up.store(true, Ordering::SeqCst);
     let reinterpreted = renderer.context.interpreter.on_change(|kind| renderer.revisit(&Reach::whole(kind, "")));
-    tokio::join!(reinterpreted, renderer.queue.run(WORKERS, |key| renderer.reconcile(key)));
+    tokio::join!(
+        reinterpreted,
+        trouble::run(&renderer.context.registry, &renderer.queue, WORKERS, |key| renderer.reconcile(key))
+    );
 }
 
 impl Renderer {
@@ -132,7 +140,9 @@ impl Renderer {
         let (key, wake_binding) = (change.key(), |work: &Arc<Object>| {
             links::binding_of(work).into_iter().for_each(|binding| self.queue.add(binding))
         });
-        overrides::reach_of(change).iter().for_each(|reach| self.revisit(reach));
+        if self.caught_up.load(Ordering::SeqCst) {
+            self.context.overrides.reach_of(change).iter().for_each(|reach| self.revisit(reach));
+        }
         if overrides::cluster_looks_different(change) {
             registry.cache().snapshot(&WORKS).range(Some(&execution_namespace(&key.name)), None).for_each(wake_binding);
         }
@@ -146,7 +156,7 @@ impl Renderer {
     }
 
     fn revisit(&self, reach: &Reach) {
-        reach.bindings(&self.context.registry).into_iter().for_each(|binding| self.queue.add(binding));
+        reach.bindings(&self.context).into_iter().for_each(|binding| self.queue.add(binding));
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Next, ApiError> {

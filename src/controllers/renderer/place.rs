@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flotilla_api::defaults::written;
-use flotilla_api::json::Json;
+use flotilla_api::json;
 use flotilla_api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
 use flotilla_api::karmada::dependencies::{self, DEPENDENCIES};
 use flotilla_api::karmada::identity::Identity;
@@ -18,14 +18,19 @@ use flotilla_plan::bind::claim;
 use flotilla_plan::moves::Memo;
 use futures::future::join_all;
 use serde_json::Value;
+use tokio::time::sleep;
 
 use super::manifest::Source;
 use super::rollout::Sources;
 use super::stop::{HoldReason, Stop};
 use super::{Renderer, holds, order};
+use crate::overrides::Near;
 use crate::{Context, karmada_agent, links, works};
 
 const RETRY_INTERPRETER: Duration = Duration::from_secs(10);
+const LOOK_UP: Duration = Duration::from_millis(250);
+/// How much of a template is rendered at once, for all its clusters together.
+const BYTES_AT_ONCE: usize = 2 << 20;
 
 impl Renderer {
     /// Returns false if a Work is held at its last good state. Whatever ends that brings us back. With `bars_growth`, it
@@ -38,11 +43,37 @@ impl Renderer {
         bars_growth: bool,
     ) -> Result<bool, Stop> {
         let Context { registry, overrides, .. } = &*self.context;
-        let (key, near) = (&object.key, overrides.near(content.text(&["kind"]), &template.key));
-        if let Some(pause) = near.pause() {
-            self.queue.add_after(key.clone(), pause);
+        let near = || overrides.near(&binding.spec.resource.kind, template);
+        let first = near();
+        if let Some(pause) = first.pause() {
+            self.queue.add_after(object.key.clone(), pause);
             return Ok(false);
         }
+        // A long turn ends once what it renders has gone or changed.
+        let (is_same, lives) = (first.is_same(), |key| registry.cache().get(key).is_some_and(|it| !it.is_deleting()));
+        let overtaken = async {
+            sleep(LOOK_UP).await;
+            while lives(&object.key) && lives(&template.key) && is_same(&near()) {
+                sleep(LOOK_UP).await;
+            }
+            self.queue.add(object.key.clone());
+        };
+        tokio::select! {
+            biased;
+            placed = self.place_with(first, (object, binding), template, content, bars_growth) => placed,
+            () = overtaken => Ok(false),
+        }
+    }
+
+    async fn place_with(
+        &self,
+        near: Near,
+        (object, binding): (&Arc<Object>, &ResourceBinding),
+        template: &Object,
+        content: Value,
+        bars_growth: bool,
+    ) -> Result<bool, Stop> {
+        let (registry, key, size) = (&self.context.registry, &object.key, json::size(&content));
         let checked = match claim::policy_of(binding).map(|policy| registry.cache().get(&policy)) {
             Some(Some(policy)) => self.holds.check_overrides(&self.context, &policy, key),
             // The policy has gone, perhaps with its overrides, and the binder has yet to say so.
@@ -57,11 +88,16 @@ impl Renderer {
         };
         let (object, outcomes) = match staged {
             Ok((object, sources)) => {
-                let clusters = binding.spec.targets().into_iter();
-                (
-                    object,
-                    join_all(clusters.map(|cluster| self.place(key, binding, &sources, cluster, bars_growth))).await,
-                )
+                let mut outcomes = Vec::new();
+                for batch in Vec::from_iter(binding.spec.targets()).chunks((BYTES_AT_ONCE / size).max(1)) {
+                    // Even if nothing has to be written, the other bindings get their turns in between.
+                    if !outcomes.is_empty() {
+                        tokio::task::yield_now().await;
+                    }
+                    let places = batch.iter().map(|cluster| self.place(key, binding, &sources, cluster, bars_growth));
+                    outcomes.extend(join_all(places).await);
+                }
+                (object, outcomes)
             }
             Err(stop) => (object.clone(), vec![Err(stop)]),
         };
@@ -154,6 +190,9 @@ impl Renderer {
             old.as_deref(),
             &wanted.manifest,
         ));
-        Ok(works::write(&self.context, &work, old.as_ref(), wanted).await?)
+        works::write(&self.context, &work, old.as_ref(), wanted).await.map_err(|error| match error.code {
+            413 => Stop::held(HoldReason::TooLarge, error).in_cluster(cluster),
+            _ => error.into(),
+        })
     }
 }

@@ -24,6 +24,7 @@ pub enum HoldReason {
     InterpreterFailed,
     /// A rollout's revision cannot be stored, or has been lost.
     RevisionUnavailable,
+    TooLarge,
 }
 
 impl Stop {

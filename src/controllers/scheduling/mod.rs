@@ -34,7 +34,7 @@ use record::Outcome;
 pub use room::Capacity;
 
 use super::events::{self, Severity};
-use super::{Context, WORKERS};
+use super::{Context, WORKERS, trouble};
 
 /// Room can appear with no change on the hub: in a remote estimator's answer, or as an assumption lapses.
 const RETRY_FOR_ROOM: Duration = Duration::from_secs(15);
@@ -100,10 +100,10 @@ pub async fn run(context: Arc<Context>) {
     let observing = this.clone();
     let _observer = this.context.registry.cache().observe(move |change| observing.notice(change));
     tokio::join!(
-        this.bindings.run(WORKERS, |key| this.schedule(key)),
+        trouble::run(&this.context.registry, &this.bindings, WORKERS, |key| this.schedule(key)),
         this.news.run(2, |subject| this.spread_news(subject)),
         this.reports.run(1, |key| this.count_ready(key)),
-        this.suspects.run(WORKERS, |key| this.move_stuck(key)),
+        trouble::run(&this.context.registry, &this.suspects, WORKERS, |key| this.move_stuck(key)),
     );
 }
 

@@ -31,7 +31,7 @@ use serde_json::{Value, json};
 use self::exposure::Exposure;
 use self::notice::Written;
 use self::plan::Plan;
-use super::{Context, WORKERS, removal, works};
+use super::{Context, WORKERS, removal, trouble, works};
 
 pub async fn run(context: Arc<Context>) {
     // Both hold the keys of Services, whether or not the hub has them.
@@ -39,8 +39,8 @@ pub async fn run(context: Arc<Context>) {
     let written = Arc::new(Written::default());
     let _observer = notice::observe(&context, written.clone(), services.clone(), imports.clone());
     tokio::join!(
-        services.run(WORKERS, |service| reconcile(&context, &written, service)),
-        imports.run(WORKERS, |service| derived::reconcile(&context.registry, service)),
+        trouble::run(&context.registry, &services, WORKERS, |service| reconcile(&context, &written, service)),
+        trouble::run(&context.registry, &imports, WORKERS, |service| derived::reconcile(&context.registry, service)),
     );
 }
 

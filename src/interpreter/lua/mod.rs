@@ -8,24 +8,28 @@ mod strings;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use flotilla_api::json::Json;
+use flotilla_queue::Aside;
 use mlua::{Function, MultiValue};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
 use self::sandbox::{Sandbox, TIME_LIMIT};
 use super::question::{Answer, Operation, Question};
 
-/// For so long after it has run out of time, a script fails at once. Otherwise each object of its kind would hold up a
-/// loop's worker for the whole limit.
+/// For so long after it has run out of time on an object, a script fails on that one at once.
 const REST: Duration = Duration::from_secs(3);
+
+static RUNS: Aside = Aside::new("the script", 4, None);
 
 pub struct Script {
     source: Arc<str>,
-    /// Held during a run, so that one script takes at most one thread and one allowance of memory.
-    resting_until: Mutex<Option<Instant>>,
+    /// By namespace and name.
+    resting_until: Mutex<HashMap<[String; 2], Instant>>,
 }
 
 impl Script {
@@ -39,8 +43,8 @@ impl Script {
     }
 
     pub async fn answer(&self, question: &Question<'_>) -> Result<Answer, String> {
-        let mut resting_until = self.resting_until.lock().await;
-        if resting_until.is_some_and(|until| Instant::now() < until) {
+        let object = [question.object.namespace(), question.object.name()].map(String::from);
+        if self.resting_until.lock().get(&object).is_some_and(|until| Instant::now() < *until) {
             return Err(sandbox::out_of_time());
         }
         let (source, operation, arguments) = (self.source.clone(), question.operation, arguments(question));
@@ -48,8 +52,12 @@ impl Script {
             let started = Instant::now();
             (run(&source, operation, &arguments), started.elapsed())
         };
-        let (outcome, took) = tokio::task::spawn_blocking(timed).await.map_err(|error| error.to_string())?;
-        *resting_until = (outcome.is_err() && took >= TIME_LIMIT).then(|| Instant::now() + REST);
+        let (outcome, took) = RUNS.run(&object[0], timed).await.map_err(|error| error.message)?;
+        if outcome.is_err() && took >= TIME_LIMIT {
+            let (mut resting_until, now) = (self.resting_until.lock(), Instant::now());
+            resting_until.retain(|_, until| now < *until);
+            resting_until.insert(object, now + REST);
+        }
         outcome.map_err(|error| describe(&error))
     }
 }

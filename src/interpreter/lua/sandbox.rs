@@ -63,7 +63,9 @@ impl Sandbox {
 
 pub fn in_time(lua: &Lua) -> mlua::Result<()> {
     match lua.app_data_ref::<Deadline>() {
-        Some(deadline) if Instant::now() >= deadline.0 => Err(Error::runtime(out_of_time())),
+        Some(deadline) if Instant::now() >= deadline.0 || flotilla_api::effort::is_over() => {
+            Err(Error::runtime(out_of_time()))
+        }
         _ => Ok(()),
     }
 }

@@ -62,7 +62,7 @@ impl Adoption {
         super::membership::clusters(&client, &config.cluster_url, None).await?;
         let namespace = request.namespace.unwrap_or(client.default_namespace()).into();
         let mut hub = Hub::new(client, namespace);
-        hub.learn_custom_kinds().await?;
+        hub.learn_custom_kinds(crate::forecast::Schemas::With).await?;
         hub.read_namespace("").await?;
         let source = match (request.member_kubeconfig, request.member_context) {
             (None, None) => Member::through_hub(&hub.client, &config, from).await?,

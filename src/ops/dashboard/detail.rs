@@ -94,7 +94,7 @@ fn part(outcome: anyhow::Result<Value>) -> Value {
 async fn policies(client: &Client, binding: &ResourceBinding) -> anyhow::Result<Value> {
     let (mut hub, identity) = (Hub::new(client.clone(), String::new()), Identity::of(&binding.spec.resource));
     if identity.key(&hub.catalog).is_none() {
-        hub.learn_custom_kinds().await?;
+        hub.learn_custom_kinds(crate::forecast::Schemas::Without).await?;
     }
     let Some(key) = identity.key(&hub.catalog) else { anyhow::bail!("the hub does not serve {}", identity.kind) };
     let Some(template) = hub.find(&key).await? else { anyhow::bail!("its template no longer exists") };

@@ -23,10 +23,27 @@ use flotilla_api::resource::{Catalog, Resource};
 use flotilla_api::well_known::{
     BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, POLICIES,
 };
-use flotilla_client::{Client, Config, collection_path, object_path};
+use flotilla_client::{Client, Config, collection_path, escape, object_path};
 use flotilla_scheduler::Fleet;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Schemas {
+    With,
+    Without,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Value,
+    #[serde(borrow)]
+    items: Vec<&'a RawValue>,
+}
 
 pub struct Hub {
     pub client: Client,
@@ -49,7 +66,7 @@ impl Hub {
         let clusters: Vec<Cluster> =
             hub.list_stored(&CLUSTERS, "").await.with_context(|| format!("cannot read the hub at {server}"))?;
         hub.fleet = clusters.into_iter().collect();
-        hub.learn_custom_kinds().await?;
+        hub.learn_custom_kinds(Schemas::Without).await?;
         hub.read_namespace("").await?;
         Ok(hub)
     }
@@ -60,14 +77,40 @@ impl Hub {
         Self { client, catalog: Catalog::built_in(), fleet, namespace, policies, bindings, namespaces }
     }
 
-    pub async fn learn_custom_kinds(&mut self) -> Result<()> {
-        let mut rows = self.catalog.all().to_vec();
-        for crd in self.list_stored::<Value>(&CRDS, "").await? {
-            let definition = Definition::parse(&as_cached(&CRDS.key("", crd.name()), &crd)?, &self.catalog);
-            rows.extend(definition.into_iter().flat_map(|definition| Arc::new(definition).resources()));
+    /// A few definitions at a time, since one can take a megabyte.
+    pub async fn learn_custom_kinds(&mut self, schemas: Schemas) -> Result<()> {
+        let (mut rows, mut token) = (self.catalog.all().to_vec(), String::new());
+        loop {
+            let path = format!("{DEFINITIONS}?limit=10&continue={}", escape(&token));
+            let page = self.client.download(&path).await.with_context(|| format!("cannot list {CRDS}"))?;
+            let Page { metadata, items } = serde_json::from_slice(&page)?;
+            for crd in items {
+                rows.extend(self.defined_by(serde_json::from_str(crd.get())?, schemas)?);
+            }
+            token = metadata.text(&["continue"]).into();
+            if token.is_empty() {
+                self.catalog = Catalog::new(rows);
+                return Ok(());
+            }
         }
-        self.catalog = Catalog::new(rows);
-        Ok(())
+    }
+
+    /// The same resource, with its schema.
+    pub async fn in_full(&self, resource: &Arc<Resource>) -> Result<Arc<Resource>> {
+        if resource.custom.is_none() {
+            return Ok(resource.clone());
+        }
+        let crd = self.client.get(&format!("{DEFINITIONS}/{}", resource.collection)).await?;
+        let same = self.defined_by(crd, Schemas::With)?.into_iter().find(|row| row.version == resource.version);
+        same.with_context(|| format!("the hub no longer serves {}", resource.api_version))
+    }
+
+    fn defined_by(&self, mut crd: Value, schemas: Schemas) -> Result<Vec<Arc<Resource>>> {
+        if schemas == Schemas::Without {
+            crd.items_mut(&["spec", "versions"]).iter_mut().for_each(|version| version["schema"] = json!({}));
+        }
+        let definition = Definition::parse(&as_cached(&CRDS.key("", crd.name()), &crd)?, &self.catalog);
+        Ok(definition.map(|definition| Arc::new(definition).resources()).unwrap_or_default())
     }
 
     /// Reads a namespace's policies and bindings, unless it has done so before.

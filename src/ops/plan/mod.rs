@@ -19,7 +19,7 @@ use flotilla_api::well_known::{
     CLUSTER_POLICIES, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, POLICIES,
 };
 use flotilla_interpreter::Interpreter;
-use flotilla_plan::bind::{self as binder, Claim, claim};
+use flotilla_plan::bind::{self as binder, Claim, Demand, claim};
 use flotilla_plan::forecast::forecast;
 use flotilla_plan::moves::Pin;
 use flotilla_plan::removal::Verdict;
@@ -107,7 +107,7 @@ impl Planner {
         self.hub.read_namespace(&key.namespace).await?;
         let live = self.hub.find(&key).await?;
         let mut new = match self.templates.get(&NAMESPACES.key("", &key.namespace)) {
-            Some(namespace) if namespace.is_new => input::defaulted(&resource, object)?,
+            Some(namespace) if namespace.is_new => input::defaulted(&*self.hub.in_full(&resource).await?, object)?,
             _ => input::dry_run(&self.hub.client, &resource, object, live.as_ref()).await?,
         };
         convert(&mut new, &resource, self.hub.resource(&key.collection)?);
@@ -288,8 +288,13 @@ impl Planner {
                 return Ok(());
             }
         };
-        let binding =
-            binder::binding(self.hub.bindings.get(key), object, &binder::content_digest(object), Some(claim), &[]);
+        let binding = binder::binding(
+            self.hub.bindings.get(key),
+            object,
+            &binder::content_digest(object),
+            Some(claim),
+            &Demand::default(),
+        );
         let mut binding: ResourceBinding = serde_json::from_value(binding)?;
         if let Some(why) = scheduler::why_skipped(&binding) {
             notes.push(format!("It would not be scheduled: {why}."));

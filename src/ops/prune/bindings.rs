@@ -3,7 +3,8 @@
 
 use anyhow::{Result, bail, ensure};
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::ORPHANED;
+use flotilla_api::karmada::binding::{MANY, ORPHANED};
+use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need, recorded};
 use flotilla_api::karmada::removal::{Fate, PRUNE};
 use flotilla_client::{Client, MERGE_PATCH};
 use serde_json::{Value, json};
@@ -62,7 +63,15 @@ pub async fn remove(hub: &Client, shown: &Value, fate: Fate) -> Result<()> {
 
 fn needs(user: &Value, dependency: &Value) -> bool {
     let mut users = dependency.items(&["spec", "requiredBy"]).iter();
-    users.any(|one| one["name"] == user.name() && one.text(&["namespace"]) == user.namespace())
+    let (template, named) =
+        (&dependency["spec"]["resource"], recorded(user.annotation(DEPENDENCIES).map(String::from).as_ref()));
+    let names_it = |need: &Need| {
+        template["kind"] == need.kind && template["name"] == need.name && dependency.namespace() == need.namespace
+    };
+    users.any(|one| {
+        one["name"] == user.name() && one.text(&["namespace"]) == user.namespace()
+            || one["name"] == MANY && named.iter().any(names_it)
+    })
 }
 
 fn is_same(one: &Value, other: &Value) -> bool {

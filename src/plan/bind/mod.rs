@@ -2,25 +2,23 @@
 
 mod choice;
 pub mod claim;
-
-use std::collections::BTreeSet;
+mod demand;
 
 use flotilla_api::digest;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{
-    BINDING_FINALIZER, BindingSnapshot, INDIVISIBLE, ORPHANED, ObjectReference, Replicas, ResourceBinding, Suspension,
-    TEMPLATE_DIGEST, TargetCluster,
+    BINDING_FINALIZER, INDIVISIBLE, ORPHANED, ObjectReference, Replicas, ResourceBinding, Suspension, TEMPLATE_DIGEST,
 };
 use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
-use flotilla_api::karmada::policy::{ConflictResolution, DriftPolicy, PropagationPolicy};
+use flotilla_api::karmada::policy::{ConflictResolution, PropagationPolicy};
 use flotilla_api::karmada::removal::PRUNE;
-use flotilla_api::karmada::rollout::Rollout;
 use flotilla_api::karmada::service::MULTI_CLUSTER_SERVICE;
 use flotilla_api::object::OwnerReference;
 use flotilla_api::well_known::TEMPLATE_GENERATION;
 use serde_json::{Value, json};
 
 pub use self::choice::{Choice, Step, choose};
+pub use self::demand::{Demand, Dependent, Tally};
 
 /// On a template that a lazy policy has claimed but not yet bound: the digest that its content must move away from.
 pub const DEFERRED: &str = "flotilla.io/deferred-at";
@@ -30,18 +28,6 @@ pub struct Claim<'a> {
     pub policy: &'a PropagationPolicy,
     pub replicas: Option<Replicas>,
     pub needs: Vec<Need>,
-}
-
-/// A workload's binding, as far as its dependencies care.
-#[derive(Debug, PartialEq)]
-pub struct Dependent {
-    pub snapshot: BindingSnapshot,
-    pub needs: Vec<Need>,
-    pub overwrites: bool,
-    pub preserves: bool,
-    pub rollout: Option<Rollout>,
-    pub drift_policy: DriftPolicy,
-    pub adopts: bool,
 }
 
 /// What of a template may travel: no status, and of its metadata only the name and the user's labels and annotations.
@@ -70,18 +56,18 @@ pub fn binding(
     template: &Value,
     digest: &str,
     claim: Option<Claim>,
-    dependents: &[&Dependent],
+    demand: &Demand,
 ) -> Value {
     let mut binding = old.cloned().unwrap_or_default();
     let policy = claim.as_ref().map(|claim| claim.policy);
-    binding.spec.required_by = dependents.iter().map(|dependent| dependent.snapshot.clone()).collect();
+    binding.spec.required_by.clone_from(&demand.required_by);
     match claim {
         Some(claim) => take_terms(&mut binding, claim),
-        None if binding.spec.placement.is_none() => inherit_terms(&mut binding, dependents),
+        None if binding.spec.placement.is_none() => inherit_terms(&mut binding, demand),
         None => {}
     }
     let orphaned = policy.is_none() && binding.spec.placement.is_some();
-    if !orphaned || !dependents.is_empty() {
+    if !orphaned || !demand.required_by.is_empty() {
         point_at(&mut binding, template, digest);
     }
     let mut binding = json!(binding);
@@ -98,9 +84,8 @@ pub fn binding(
 }
 
 /// A binding whose terms must stay as they are for now, with its policy and its dependents brought up to date.
-pub fn waiting(mut binding: Value, policy: Option<&PropagationPolicy>, dependents: &[&Dependent]) -> Value {
-    let snapshots: Vec<_> = dependents.iter().map(|dependent| &dependent.snapshot).collect();
-    binding.set(&["spec", "requiredBy"], (!snapshots.is_empty()).then(|| json!(snapshots)));
+pub fn waiting(mut binding: Value, policy: Option<&PropagationPolicy>, demand: &Demand) -> Value {
+    binding.set(&["spec", "requiredBy"], (!demand.required_by.is_empty()).then(|| json!(demand.required_by)));
     claim::mark(&mut binding, policy);
     binding
 }
@@ -129,16 +114,14 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
     binding.metadata.annotations.extend((!needs.is_empty()).then(|| (DEPENDENCIES.into(), json!(needs).to_string())));
 }
 
-fn inherit_terms(binding: &mut ResourceBinding, dependents: &[&Dependent]) {
-    let overwrites = dependents.iter().any(|dependent| dependent.overwrites);
+fn inherit_terms(binding: &mut ResourceBinding, demand: &Demand) {
     binding.spec.conflict_resolution =
-        if overwrites { ConflictResolution::Overwrite } else { ConflictResolution::Abort };
-    binding.spec.adopt_if_identical = !overwrites && dependents.iter().any(|dependent| dependent.adopts);
-    binding.spec.rollout = dependents.iter().find_map(|dependent| dependent.rollout.clone());
-    let shared = |first: &DriftPolicy| dependents.iter().all(|dependent| dependent.drift_policy == *first);
-    binding.spec.drift_policy = dependents.first().map(|first| first.drift_policy).filter(shared).unwrap_or_default();
+        if demand.overwrites { ConflictResolution::Overwrite } else { ConflictResolution::Abort };
+    binding.spec.adopt_if_identical = !demand.overwrites && demand.adopts;
+    binding.spec.rollout.clone_from(&demand.rollout);
+    binding.spec.drift_policy = demand.drift_policy;
     // Never taken back: a workload that has gone from the hub may have been preserved, and still be using this.
-    if dependents.iter().any(|dependent| dependent.preserves) {
+    if demand.preserves {
         binding.spec.preserve_resources_on_deletion = Some(true);
     }
 }
@@ -169,25 +152,6 @@ fn point_at(binding: &mut ResourceBinding, template: &Value, digest: &str) {
     binding.spec.resource = resource;
 }
 
-impl Dependent {
-    pub fn new(binding: ResourceBinding, needs: Vec<Need>) -> Self {
-        let ResourceBinding { metadata, spec, .. } = binding;
-        // Without replicas, so that scaling a workload rewrites none of its dependencies.
-        let lingering = spec.lingering().map(|task| &task.from_cluster);
-        let names: BTreeSet<_> = spec.clusters.iter().map(|target| &target.name).chain(lingering).collect();
-        let clusters = names.into_iter().map(|name| TargetCluster { name: name.clone(), replicas: 0 }).collect();
-        Self {
-            snapshot: BindingSnapshot { namespace: metadata.namespace, name: metadata.name, clusters },
-            needs,
-            overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,
-            preserves: spec.preserve_resources_on_deletion == Some(true),
-            rollout: spec.rollout,
-            drift_policy: spec.drift_policy,
-            adopts: spec.adopt_if_identical,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -200,7 +164,7 @@ mod tests {
     fn plan(old: Option<&Value>, template: &Value, policy: Option<&PropagationPolicy>) -> Value {
         let old = old.map(|old| serde_json::from_value(old.clone()).unwrap());
         let claim = policy.map(|policy| Claim { policy, replicas: None, needs: Vec::new() });
-        binding(old.as_ref(), template, &content_digest(template), claim, &[])
+        binding(old.as_ref(), template, &content_digest(template), claim, &Demand::default())
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 mod image;
 mod overriders;
+mod relabelling;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,9 @@ use flotilla_api::karmada::variables;
 use flotilla_api::object::ObjectMeta;
 use flotilla_api::resource::group_and_version;
 use serde_json::{Value, json};
+
+use self::overriders::Budget;
+pub use self::relabelling::Relabelling;
 
 const APPLIED: &str = "policy.karmada.io/applied-overrides";
 const APPLIED_CLUSTER: &str = "policy.karmada.io/applied-cluster-overrides";
@@ -37,10 +41,18 @@ pub struct OverrideError {
 
 /// Of `policies`, applies those that select `manifest`. After an error the manifest is only partly changed.
 pub fn apply(policies: &[&OverridePolicy], cluster: &Cluster, manifest: &mut Value) -> Result<Applied, OverrideError> {
-    let namespace = manifest.namespace().to_owned();
-    let cluster_wide = apply_from("", policies, cluster, manifest)?;
-    let namespaced = if namespace.is_empty() { None } else { apply_from(&namespace, policies, cluster, manifest)? };
+    let (namespace, mut budget) = (manifest.namespace().to_owned(), Budget::default());
+    let mut apply = |namespace| apply_from(namespace, policies, cluster, manifest, &mut budget);
+    let cluster_wide = apply("")?;
+    let namespaced = if namespace.is_empty() { None } else { apply(&namespace)? };
     Ok([(APPLIED_CLUSTER.into(), cluster_wide), (APPLIED.into(), namespaced)])
+}
+
+/// Clusters for which this is equal get the same result. `None` if a policy reads variables, which may tell any two apart.
+pub fn rules_for(policies: &[&OverridePolicy], cluster: &Cluster) -> Option<Vec<bool>> {
+    let rules = policies.iter().flat_map(|policy| policy.spec.rules());
+    let hits = rules.map(|rule| rule.target_cluster.as_ref().is_none_or(|target| target.matches(cluster)));
+    (!policies.iter().any(|policy| has_variables(policy))).then(|| hits.collect())
 }
 
 /// Those of `policies` that may come to apply to `manifest`, without the metadata that has no effect.
@@ -48,11 +60,16 @@ pub fn relevant(policies: &[&OverridePolicy], manifest: &Value) -> Vec<OverrideP
     let selects = |policy: &OverridePolicy| closeness(policy, manifest).is_some();
     let is_cluster_wide = |policy: &OverridePolicy| policy.metadata.namespace.is_empty();
     // The namespace's policies select by the labels that the cluster-wide ones have left.
-    let first = policies.iter().filter(|policy| is_cluster_wide(policy) && selects(policy));
-    let may_relabel = first.flat_map(|policy| policy.spec.rules()).any(|rule| {
-        let on_labels = |path: &str| path == "/metadata" || path.starts_with("/metadata/labels");
-        !rule.overriders.labels_overrider.is_empty() || rule.overriders.plaintext.iter().any(|one| on_labels(&one.path))
-    });
+    let mut relabelling = Relabelling::default();
+    policies
+        .iter()
+        .filter(|policy| is_cluster_wide(policy) && selects(policy))
+        .for_each(|policy| _ = relabelling.add(policy));
+    let may_come_to_select = |policy: &OverridePolicy| {
+        let mut selectors = policy.spec.resource_selectors.iter().filter(|selector| is_of_its_kind(selector, manifest));
+        !is_cluster_wide(policy)
+            && selectors.any(|selector| relabelling.widened(selector).closeness(manifest).is_some())
+    };
     let trimmed = |policy: &&OverridePolicy| {
         let ObjectMeta { name, namespace, mut annotations, .. } = policy.metadata.clone();
         annotations.retain(|key, _| key == variables::OPT_IN);
@@ -61,23 +78,15 @@ pub fn relevant(policies: &[&OverridePolicy], manifest: &Value) -> Vec<OverrideP
             ..(*policy).clone()
         }
     };
-    policies.iter().filter(|policy| selects(policy) || may_relabel && !is_cluster_wide(policy)).map(trimmed).collect()
+    policies.iter().filter(|policy| selects(policy) || may_come_to_select(policy)).map(trimmed).collect()
 }
 
 /// Changes whenever what `policies` do to a template may have. Empty if none of them bears on it.
 pub fn digest<'a>(policies: impl IntoIterator<Item = &'a OverridePolicy>, template: &Value) -> String {
-    let near = Vec::from_iter(policies.into_iter().filter(|policy| may_select(policy, template)));
-    let mut relevant = relevant(&near, template);
+    let mut relevant = relevant(&Vec::from_iter(policies), template);
     relevant.sort_by_cached_key(|policy| (policy.metadata.namespace.clone(), policy.metadata.name.clone()));
     let parts = Vec::from_iter(relevant.iter().map(|policy| (&policy.metadata, &policy.spec)));
     if parts.is_empty() { String::new() } else { flotilla_api::digest::of(&parts) }
-}
-
-/// As the renderer's index of overrides narrows them down, before any label is looked at.
-fn may_select(policy: &OverridePolicy, template: &Value) -> bool {
-    let selectors = &policy.spec.resource_selectors;
-    selectors.is_empty()
-        || selectors.iter().any(|it| template["kind"] == it.kind && ["", template.name()].contains(&&*it.name))
 }
 
 fn apply_from(
@@ -85,6 +94,7 @@ fn apply_from(
     policies: &[&OverridePolicy],
     cluster: &Cluster,
     manifest: &mut Value,
+    budget: &mut Budget,
 ) -> Result<Option<String>, OverrideError> {
     let in_scope = policies.iter().filter(|policy| policy.metadata.namespace == namespace);
     let mut selecting: Vec<_> = in_scope.filter_map(|policy| Some((closeness(policy, manifest)?, *policy))).collect();
@@ -93,7 +103,7 @@ fn apply_from(
     for (_, policy) in selecting {
         for (index, rule) in policy.spec.rules().iter().enumerate() {
             if rule.target_cluster.as_ref().is_none_or(|target| target.matches(cluster)) {
-                let overriders = apply_rule(policy, &rule.overriders, cluster, manifest).map_err(|cause| {
+                let overriders = apply_rule(policy, &rule.overriders, cluster, manifest, budget).map_err(|cause| {
                     OverrideError { policy: format!("{} {}", policy.kind, policy.metadata.name), rule: index, cause }
                 })?;
                 applied.push((policy.metadata.name.as_str(), overriders));
@@ -104,15 +114,24 @@ fn apply_from(
 }
 
 fn closeness(policy: &OverridePolicy, manifest: &Value) -> Option<Closeness> {
-    let group = group_and_version(manifest.text(&["apiVersion"])).0;
-    // Any version will do, since a template travels in the one that it is stored in.
-    let is_its_kind = |selector: &&ResourceSelector| {
-        manifest["kind"] == selector.kind && group_and_version(&selector.api_version).0 == group
-    };
     match &*policy.spec.resource_selectors {
         [] => Some(Closeness::Kind),
-        selectors => selectors.iter().filter(is_its_kind).filter_map(|selector| selector.closeness(manifest)).max(),
+        selectors => selectors
+            .iter()
+            .filter(|one| is_of_its_kind(one, manifest))
+            .filter_map(|selector| selector.closeness(manifest))
+            .max(),
     }
+}
+
+/// Any version will do, since a template travels in the one that it is stored in.
+fn is_of_its_kind(selector: &ResourceSelector, manifest: &Value) -> bool {
+    manifest["kind"] == selector.kind
+        && group_and_version(&selector.api_version).0 == group_and_version(manifest.text(&["apiVersion"])).0
+}
+
+fn has_variables(policy: &OverridePolicy) -> bool {
+    policy.metadata.annotations.get(variables::OPT_IN).is_some_and(|value| value == "true")
 }
 
 /// Returns the overriders as they were applied, with their variables replaced.
@@ -121,15 +140,16 @@ fn apply_rule<'a>(
     written: &'a Overriders,
     cluster: &Cluster,
     manifest: &mut Value,
+    budget: &mut Budget,
 ) -> Result<Cow<'a, Overriders>, String> {
     let mut overriders = Cow::Borrowed(written);
-    if policy.metadata.annotations.get(variables::OPT_IN).is_some_and(|value| value == "true") {
+    if has_variables(policy) {
         let mut value = json!(written);
         variables::expand(&mut value, Some(cluster))?;
         overriders = Cow::Owned(serde_json::from_value(value).map_err(|error| error.to_string())?);
     }
     let before = identity(manifest);
-    overriders::apply(&overriders, manifest)?;
+    overriders::apply(&overriders, manifest, budget)?;
     // Its author's rights were checked for what it selects, and a renamed copy would leave the old one behind.
     if identity(manifest) != before {
         return Err("an override may not change the API group, kind, name or namespace".into());

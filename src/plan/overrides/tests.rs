@@ -85,3 +85,20 @@ fn variables_are_read_only_in_a_policy_that_opts_in() {
     let pod = outcome(&[plain, opted_in]).unwrap();
     assert_eq!(pod["spec"]["containers"][0]["args"], json!(["first", "${cluster.name}", "one"]));
 }
+
+#[test]
+fn a_namespaces_override_is_relevant_if_a_cluster_wide_one_may_give_the_label_that_it_selects() {
+    let selecting = |name, labels| policy("shop", name, json!({"labelSelector": {"matchLabels": labels}}), json!({}));
+    let own = [selecting("given", json!({"app": "web", "a/tier": "1"})), selecting("other", json!({"app": "db"}))];
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "web", "labels": {"app": "web"}}});
+    let at = |path| json!({"plaintext": [{"operator": "add", "path": path, "value": "1"}]});
+    for (overriders, expected) in [
+        (json!({"labelsOverrider": [{"operator": "add", "value": {"a/tier": "1"}}]}), "first given"),
+        (at("/metadata/labels/a~1tier"), "first given"),
+        (at("/metadata/labels"), "first given other"),
+        (at("/spec/hostname"), "first"),
+    ] {
+        let found = relevant(&[&policy("", "first", json!({}), overriders), &own[0], &own[1]], &pod);
+        assert_eq!(Vec::from_iter(found.iter().map(|policy| &*policy.metadata.name)).join(" "), expected);
+    }
+}

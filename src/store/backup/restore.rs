@@ -4,6 +4,7 @@
 //! what they have, and members accept Works that they would otherwise take for outdated.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -68,13 +69,18 @@ impl Restore {
             // A link, so that a crash never leaves the directory without a database.
             fs::hard_link(&database, set_aside).with_context(|| format!("cannot create {}", set_aside.display()))?;
         }
-        match etcd {
-            None => embedded::restore(&data_dir, &rows, base)?,
-            Some(etcd) => {
-                etcd.restore(&data_dir, &rows, base).await?;
-                set_aside.as_ref().map(|_| fs::remove_file(&database)).transpose()?;
-            }
+        embedded::Reserve::of(&data_dir).release();
+        let (is_embedded, restored) = match etcd {
+            None => (true, embedded::restore(&data_dir, &rows, base)),
+            Some(etcd) => (false, etcd.restore(&data_dir, &rows, base).await),
+        };
+        match (&set_aside, &restored) {
+            (Some(_), Ok(())) if !is_embedded => fs::remove_file(&database)?,
+            // The old database has not been replaced, and a second name would keep its room from ever being freed.
+            (Some(set_aside), Err(_)) if fs::metadata(set_aside)?.nlink() > 1 => fs::remove_file(set_aside)?,
+            _ => {}
         }
+        restored?;
         Ok(Restored { spared, held, set_aside })
     }
 

@@ -5,21 +5,25 @@
 
 mod file;
 mod overlay;
+mod reserve;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use flotilla_api::key::Revision;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+pub(super) use self::reserve::Reserve;
 use self::writer::Writer;
 use super::cache::SWEEP_INTERVAL;
 use super::data_dir::{DataDir, Identity};
@@ -31,9 +35,11 @@ pub(super) const FILE_NAME: &str = "store.redb";
 /// A group ends with the write that takes it past either of these.
 const GROUP_WRITES: usize = 256;
 const GROUP_BYTES: usize = 2 << 20;
+const RECHECK_FULL: Duration = Duration::from_millis(500);
 
 pub(super) enum Embedded {
-    OnDisk(mpsc::Sender<Request>),
+    /// With whether the disk is full.
+    OnDisk(mpsc::Sender<Request>, Arc<AtomicBool>),
     /// With no disk to wait for, callers write on their own thread. `None` once closed.
     InMemory(Mutex<Option<Box<Writer>>>),
 }
@@ -70,12 +76,15 @@ impl Embedded {
         }
         cache.load(objects, revision);
 
+        let reserve = Reserve::of(data_dir);
+        reserve.release();
         let database = file::open(&path).with_context(|| format!("cannot open {} for writing", path.display()))?;
-        let writer = Writer::new(database, move || file::open(&path), keyring.clone(), cache.clone());
-        let (queue, requests) = mpsc::channel();
+        let mut writer = Writer::new(database, move || file::open(&path), keyring.clone(), cache.clone());
+        writer.keep(reserve);
+        let ((queue, requests), is_full) = (mpsc::channel(), writer.is_full.clone());
         let cache = cache.clone();
         thread::Builder::new().name("store-writer".into()).spawn(move || serve(writer, &requests, &cache))?;
-        Ok(Opened { backend: Backend::Embedded(Self::OnDisk(queue)), keyring, stale })
+        Ok(Opened { backend: Backend::Embedded(Self::OnDisk(queue, is_full)), keyring, stale })
     }
 
     pub fn in_memory(cache: &Cache) -> Self {
@@ -89,7 +98,7 @@ impl Embedded {
 
     pub async fn commit(&self, write: Write) -> Result<Change, StoreError> {
         let outcome = match self {
-            Self::OnDisk(queue) => {
+            Self::OnDisk(queue, _) => {
                 let (reply, outcome) = oneshot::channel();
                 // If the writer is gone, the request is dropped, and `reply` with it.
                 queue.send(Request::Commit(write, reply)).ok();
@@ -104,9 +113,13 @@ impl Embedded {
         outcome.unwrap_or_else(|| Err(StoreError::closed()))
     }
 
+    pub fn is_full(&self) -> bool {
+        matches!(self, Self::OnDisk(_, is_full) if is_full.load(Relaxed))
+    }
+
     pub async fn close(&self) {
         match self {
-            Self::OnDisk(queue) => {
+            Self::OnDisk(queue, _) => {
                 let (guard, closed) = oneshot::channel();
                 queue.send(Request::Close(guard)).ok();
                 closed.await.ok();
@@ -134,7 +147,8 @@ fn create(data_dir: &DataDir, rows: &[Row], base: Revision) -> anyhow::Result<()
 fn serve(mut writer: Writer, requests: &mpsc::Receiver<Request>, cache: &Cache) {
     let mut swept = Instant::now();
     let closer = loop {
-        let first = match requests.recv_timeout(SWEEP_INTERVAL) {
+        let interval = if writer.is_full.load(Relaxed) { RECHECK_FULL } else { SWEEP_INTERVAL };
+        let first = match requests.recv_timeout(interval) {
             Err(RecvTimeoutError::Disconnected) => return,
             received => received.ok(),
         };
@@ -152,16 +166,18 @@ fn serve(mut writer: Writer, requests: &mpsc::Receiver<Request>, cache: &Cache) 
                 break;
             }
         }
-        for (reply, outcome) in replies.into_iter().zip(writer.commit(&writes)) {
+        let outcomes = if writes.is_empty() { Vec::new() } else { writer.commit(&writes) };
+        for (reply, outcome) in replies.into_iter().zip(outcomes) {
             // A caller that has stopped waiting needs no answer.
             reply.send(outcome).ok();
         }
         if let Some(closer) = closer {
             break closer;
         }
-        if swept.elapsed() >= SWEEP_INTERVAL {
+        if swept.elapsed() >= interval {
             swept = Instant::now();
             cache.sweep(swept);
+            writer.look_for_room();
         }
     };
     drop(writer);

@@ -2,16 +2,23 @@
 //!
 //! Between groups the cache equals the file, so preconditions are checked against the cache. After
 //! an I/O error nothing more is written until the file has said whether that group reached it.
+//!
+//! From when the disk is full until it has room again, only writes that remove something, or add nothing, are taken.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use flotilla_api::karmada::removal::REASON;
 use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::object::Object;
-use redb::Database;
+use flotilla_api::well_known::WORKS;
+use redb::{CompactionMode, Database};
 
 use super::file;
+use super::reserve::Reserve;
 use crate::encryption::Keyring;
 use crate::{Cache, Change, StoreError, Write, record};
 
@@ -25,6 +32,10 @@ pub struct Writer {
     in_doubt: Vec<Change>,
     keyring: Arc<Keyring>,
     cache: Cache,
+    reserve: Option<Reserve>,
+    pub is_full: Arc<AtomicBool>,
+    /// Whether the file may have room to give back.
+    has_deleted: bool,
 }
 
 impl Writer {
@@ -35,11 +46,64 @@ impl Writer {
         cache: Cache,
     ) -> Self {
         let (database, reopen) = (Some(database), Box::new(reopen));
-        Self { database, reopen, in_doubt: Vec::new(), keyring, cache }
+        Self {
+            database,
+            reopen,
+            in_doubt: Vec::new(),
+            keyring,
+            cache,
+            reserve: None,
+            is_full: Arc::default(),
+            has_deleted: true,
+        }
+    }
+
+    pub fn keep(&mut self, reserve: Reserve) {
+        self.reserve = Some(reserve);
+        self.look_for_room();
+    }
+
+    /// Finds out whether the disk is full. If it is, the file gives back what deletions have freed.
+    pub fn look_for_room(&mut self) {
+        let Some(reserve) = &self.reserve else { return };
+        let mut has_room = reserve.fill();
+        if !has_room
+            && let Some(database) = &mut self.database
+            && std::mem::take(&mut self.has_deleted)
+        {
+            reserve.release();
+            if let Err(error) = database.compact(CompactionMode::Balanced) {
+                tracing::warn!(%error, "cannot compact the embedded store");
+                self.database = None;
+            }
+            has_room = reserve.fill();
+        }
+        match (self.is_full.swap(!has_room, Relaxed), has_room) {
+            (false, false) => tracing::error!("{}", StoreError::Full),
+            (true, true) => tracing::info!("the disk has room again"),
+            _ => {}
+        }
     }
 
     /// Returns an outcome for each write, in order.
     pub fn commit(&mut self, writes: &[Write]) -> Vec<Outcome> {
+        let Some(reserve) = self.reserve.as_ref().filter(|_| self.is_full.load(Relaxed)) else {
+            let outcomes = self.commit_group(writes);
+            if self.reserve.is_none() || !outcomes.iter().any(|outcome| matches!(outcome, Err(StoreError::Full))) {
+                return outcomes;
+            }
+            self.is_full.store(true, Relaxed);
+            // A deletion can safely be made again. If the first try did reach the file, it meets a conflict.
+            return if writes.iter().all(|write| write.value.is_none()) { self.commit(writes) } else { outcomes };
+        };
+        reserve.release();
+        let outcomes = self.commit_group(writes);
+        self.reserve.iter().for_each(|reserve| _ = reserve.fill());
+        outcomes
+    }
+
+    fn commit_group(&mut self, writes: &[Write]) -> Vec<Outcome> {
+        self.has_deleted |= writes.iter().any(|write| write.value.is_none());
         self.try_commit(writes).unwrap_or_else(|error| {
             tracing::error!(%error, "cannot write to the embedded store");
             let full = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded, ErrorKind::FileTooLarge];
@@ -88,6 +152,9 @@ impl Writer {
             }
             let revision = Revision(latest.0 + 1);
             let new = record::result(write, revision)?;
+            if self.is_full.load(Relaxed) && new.as_ref().is_some_and(|new| takes_room(old.as_deref(), new)) {
+                return Err(StoreError::Full);
+            }
             latest = revision;
             written.insert(&write.key, new.clone());
             Ok(Change { revision, old, new })
@@ -111,4 +178,11 @@ impl Writer {
         tracing::info!("the embedded store is open again");
         Ok(database)
     }
+}
+
+/// The marks of a removal that is under way do not count, since it frees more.
+fn takes_room(old: Option<&Object>, new: &Object) -> bool {
+    let is_leaving = || new.is_deleting() || new.key.collection == WORKS && new.annotation(REASON).is_some();
+    // A revision may have a digit more.
+    old.is_none_or(|old| new.json().len() > old.json().len() + 1 && !is_leaving())
 }

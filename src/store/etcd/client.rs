@@ -178,6 +178,12 @@ impl Client {
         .await
     }
 
+    /// Whether etcd has raised its alarm for space. Any member knows.
+    pub async fn is_full(&self) -> bool {
+        let channel = self.endpoints.read().channels[self.current()].clone();
+        member(channel).await.is_ok_and(|member| member.errors.iter().any(|error| error.contains("NOSPACE")))
+    }
+
     /// What each endpoint says about itself.
     pub async fn members(&self) -> BTreeMap<String, Result<EtcdMember, String>> {
         let channels = self.endpoints.read().channels.clone();

@@ -3,7 +3,7 @@
 //! | Key under the prefix | Holds |
 //! |---|---|
 //! | `format` | The [`Stamp`](super::stamp::Stamp) |
-//! | `head` | Nothing. Every commit rewrites it, so it has the revision of the latest, and its version counts them |
+//! | `head` | Nothing. Every commit rewrites it, so it has the revision of the latest, and its version counts them. A full etcd takes no put, so a deletion there deletes it |
 //! | `leader` | Nothing. It lives as long as the leader's lease |
 //! | `objects/PATH` | An object |
 

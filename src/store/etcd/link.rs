@@ -1,6 +1,8 @@
 //! What commits, the tailer and the election share: the connection, and the checks that etcd still
 //! holds the log that the cache was filled from. Once one fails, the link stays closed.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,10 +16,10 @@ use super::chores::Written;
 use super::client::Client;
 use super::layout::{Layout, State};
 use super::stamp::Stamp;
-use super::wire::{Compare, Operation, TxnRequest};
+use super::wire::{Compare, Operation, RangeRequest, TxnRequest};
 use crate::encryption::Keyring;
 use crate::leadership::Fence;
-use crate::{Cache, StoreError, Write, record};
+use crate::{Cache, Snapshot, StoreError, Write, record};
 
 /// How long a caller waits for the cache to show what etcd has confirmed.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,6 +34,8 @@ pub(super) struct Link {
     /// The current leader's term as the tailer has seen it, or 0 while nobody leads.
     pub term: watch::Sender<u64>,
     pub written: Written,
+    /// Whether the head key is absent, as far as the tailer has come.
+    pub is_headless: AtomicBool,
     /// Why the cache cannot follow etcd, although etcd answers.
     pub stuck: parking_lot::Mutex<Option<String>>,
     /// Why the link closed itself.
@@ -52,6 +56,7 @@ impl Link {
             cache,
             term: watch::Sender::new(0),
             written: Written::default(),
+            is_headless: false.into(),
             stuck: parking_lot::Mutex::default(),
             halted: OnceLock::new(),
             cut_off: closed.child_token().into(),
@@ -83,6 +88,33 @@ impl Link {
             compare,
             success: vec![change, Operation::put(head, Bytes::new())],
             failure: vec![Operation::get(fixed)],
+        }
+    }
+
+    /// The same deletion for a full etcd, which refuses any transaction with a put.
+    pub fn deletion_without_puts(&self, write: &Write, fence: Option<&Fence>) -> TxnRequest {
+        let mut transaction = self.transaction(write, fence);
+        transaction.success[1] = Operation::delete(&self.layout.head);
+        transaction
+    }
+
+    /// The revision of the latest commit at `state`, or one at which the cache has seen that.
+    pub async fn head(&self, state: &State) -> Result<Revision, StoreError> {
+        if state.head > 0 {
+            return Ok(self.stamp.ours(state.head));
+        }
+        // While there is no head key, objects only go, so their number tells how far the cache has come.
+        let request =
+            RangeRequest { revision: state.revision, count_only: true, ..RangeRequest::of(&self.layout.objects) };
+        let left = self.client.page(&request).await?.map_or(0, |page| page.count);
+        loop {
+            let is_headless = self.is_headless.load(SeqCst);
+            let (revision, all) = self.cache.everything();
+            let count: usize = all.iter().map(Snapshot::len).sum();
+            if revision >= self.stamp.ours(state.revision) || is_headless && count as u64 <= left {
+                return Ok(revision);
+            }
+            self.catch_up(Revision(revision.0 + 1)).await?;
         }
     }
 

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use flotilla_api::key::Revision;
@@ -36,6 +36,8 @@ use self::tailer::Tailer;
 use super::data_dir::{DataDir, Identity};
 use super::leadership::Fence;
 use super::{Backend, Cache, Change, EtcdMember, Opened, StoreError, Write, record};
+
+const RECHECK_ALARM: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub struct EtcdOptions {
@@ -67,6 +69,8 @@ pub(super) struct Etcd {
     heads_begun: AtomicU64,
     /// The number and the result of the last finished read of the head key.
     last_head: tokio::sync::Mutex<(u64, Result<Revision, StoreError>)>,
+    /// When etcd was last asked whether it is full, and the answer.
+    last_alarm: tokio::sync::Mutex<Option<(Instant, bool)>>,
 }
 
 impl Etcd {
@@ -92,7 +96,11 @@ impl Etcd {
         }));
         let last_head = tokio::sync::Mutex::new((0, Ok(cache.revision())));
         let keyring = link.keyring.clone();
-        Ok(Opened { backend: Backend::Etcd(Self { link, heads_begun: AtomicU64::new(0), last_head }), keyring, stale })
+        Ok(Opened {
+            backend: Backend::Etcd(Self { link, heads_begun: AtomicU64::new(0), last_head, last_alarm: None.into() }),
+            keyring,
+            stale,
+        })
     }
 
     pub async fn commit(&self, write: Write, fence: Option<&Fence>) -> Result<Change, StoreError> {
@@ -111,7 +119,12 @@ impl Etcd {
         record::result(&write, cache.revision())?;
 
         let before = cache.revision();
-        let reply = client.write(self.link.transaction(&write, fence)).await?;
+        let reply = match client.write(self.link.transaction(&write, fence)).await {
+            Err(StoreError::Full) if write.value.is_none() => {
+                client.write(self.link.deletion_without_puts(&write, fence)).await?
+            }
+            reply => reply?,
+        };
         if !reply.succeeded {
             let state = layout.state_in(&reply);
             self.link.ensure_ours(&state)?;
@@ -120,7 +133,7 @@ impl Etcd {
                 fence.ended.cancel();
                 return Err(StoreError::NotLeader);
             }
-            self.link.catch_up(stamp.ours(state.head)).await?;
+            self.link.catch_up(self.link.head(&state).await?).await?;
             return Err(StoreError::Conflict);
         }
         self.link.ensure_not_behind(reply.revision(), Revision(before.0 + 1))?;
@@ -141,7 +154,7 @@ impl Etcd {
         let mut last = self.last_head.lock().await;
         if last.0 <= begun_before {
             let number = self.heads_begun.fetch_add(1, SeqCst) + 1;
-            *last = (number, link.state().await.map(|state| link.stamp.ours(state.head)));
+            *last = (number, async { link.head(&link.state().await?).await }.await);
         }
         let head = last.1.clone();
         drop(last);
@@ -155,6 +168,15 @@ impl Etcd {
 
     pub fn cut_off(&self) -> CancellationToken {
         self.link.cut_off.lock().child_token()
+    }
+
+    /// Probes need no credentials, so an answer serves for a moment.
+    pub async fn is_full(&self) -> bool {
+        let mut last = self.last_alarm.lock().await;
+        if last.is_none_or(|(asked, _)| asked.elapsed() >= RECHECK_ALARM) {
+            *last = Some((Instant::now(), self.link.client.is_full().await));
+        }
+        last.is_some_and(|(_, is_full)| is_full)
     }
 
     pub async fn members(&self) -> BTreeMap<String, Result<EtcdMember, String>> {

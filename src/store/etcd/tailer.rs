@@ -6,6 +6,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -71,7 +72,8 @@ impl Tailer {
                 continue;
             };
             // Not etcd's own revision, which foreign keys raise and other replicas would never reach.
-            let head = stamp.ours(state.head).max(cache.revision());
+            let head = stamp.ours(if state.head > 0 { state.head } else { state.revision }).max(cache.revision());
+            self.link.is_headless.store(state.head == 0, SeqCst);
             let latest = objects.iter().map(|object| object.revision).fold(head, Ord::max);
             cache.load(objects, latest);
             term.send_replace(state.term);
@@ -179,7 +181,11 @@ impl Tailer {
                 if change.replace(Change { revision, old, new }).is_some() {
                     return None;
                 }
+            } else if kv.key == layout.head && event.deleted {
+                self.link.is_headless.store(true, SeqCst);
+                self.commits = 0;
             } else if kv.key == layout.head {
+                self.link.is_headless.store(false, SeqCst);
                 if kv.version != self.commits + 1 {
                     return None;
                 }

@@ -1,12 +1,16 @@
 //! What a client's request names, and how it wants to be treated.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use flotilla_api::error::ApiError;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::resource::Resource;
 use flotilla_api::user::User;
+use flotilla_queue::Aside;
 use parking_lot::Mutex;
+
+static CHECKS: Aside = Aside::new("checking the object", 4, Some(Duration::from_secs(10)));
 
 /// What a URL names.
 #[derive(Clone, Debug)]
@@ -24,10 +28,19 @@ impl Target {
     pub fn key(&self) -> ObjectKey {
         self.resource.collection.key(&self.namespace, &self.name)
     }
+
+    /// Runs a step of a write. A costly one runs on other threads than those that serve.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        is_costly: bool,
+        step: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        if is_costly { Box::pin(CHECKS.run(&self.namespace, step)).await? } else { step() }
+    }
 }
 
 /// The circumstances of one write.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Request {
     pub user: Arc<User>,
     /// The field manager.
@@ -36,8 +49,8 @@ pub struct Request {
     pub field_validation: FieldValidation,
     /// The paths of the keys that the body repeats.
     pub duplicate_fields: Vec<String>,
-    /// For the reply's `Warning` headers.
-    pub warnings: Mutex<Vec<String>>,
+    /// For the reply's `Warning` headers. Clones share them.
+    pub warnings: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

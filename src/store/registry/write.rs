@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use flotilla_api::defaults::written;
 use flotilla_api::error::{ApiError, FieldError};
-use flotilla_api::json::Json;
+use flotilla_api::json::{self, Json};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::patch::{self, PatchType, Writer};
 use flotilla_api::resource::{Origin, Resource};
-use flotilla_api::well_known::NAMESPACES;
+use flotilla_api::well_known::{CRDS, NAMESPACES};
 use flotilla_api::{defaults, schema, validation};
+use flotilla_queue::LARGE;
 use serde_json::Value;
 
 use super::{Attempt, Operation, Registry, Request, Target, metadata, modified, scale};
@@ -22,6 +23,13 @@ pub enum Change {
     Update(Value),
     Patch(PatchType, Value),
     Apply { config: Value, force: bool },
+}
+
+impl Change {
+    fn body(&self) -> &Value {
+        let (Self::Create(body) | Self::Update(body) | Self::Patch(_, body) | Self::Apply { config: body, .. }) = self;
+        body
+    }
 }
 
 pub struct Written {
@@ -46,10 +54,10 @@ impl Registry {
             return self.create(target, object, request).await;
         }
         self.sync().await?;
-        let key = target.key();
+        let (key, is_large, change) = (target.key(), json::size(change.body()) > LARGE, Arc::new(change));
         for _ in 0..MAX_ATTEMPTS {
             let old = self.cache().get(&key);
-            let may_create = match change {
+            let may_create = match *change {
                 Change::Apply { .. } => true,
                 Change::Update(_) => target.resource.create_on_update,
                 _ => false,
@@ -58,10 +66,13 @@ impl Registry {
                 return Err(ApiError::not_found(&key));
             }
             let live = match &old {
-                Some(old) => Some(self.value_in(&target.resource, old).await?),
+                Some(old) => Some(Arc::new(self.value_in(&target.resource, old).await?)),
                 None => None,
             };
-            let new = propose(target, &change, live.as_ref(), request)?;
+            let is_costly = is_large || old.as_ref().is_some_and(|old| old.json().len() > LARGE);
+            let given = (target.clone(), change.clone(), live.clone(), request.clone());
+            let new =
+                target.compute(is_costly, move || propose(&given.0, &given.1, given.2.as_deref(), &given.3)).await?;
             if let Some(object) = self.finish(target, old.as_ref().zip(live.as_ref()), new, request).await? {
                 return Ok(Written { object, created: old.is_none() });
             }
@@ -80,7 +91,8 @@ impl Registry {
             let target = Target { name: object.name().into(), ..target.clone() };
             tries_left -= 1;
             let body = if tries_left == 0 { object.take() } else { object.clone() };
-            let new = settle(&target, None, body, request, Source::Whole)?;
+            let (is_costly, given) = (json::size(&body) > LARGE, (target.clone(), request.clone()));
+            let new = target.compute(is_costly, move || settle(&given.0, None, body, &given.1, Source::Whole)).await?;
             if !new.object.text(&["metadata", "resourceVersion"]).is_empty() {
                 return Err(ApiError::bad_request("resourceVersion should not be set on objects to be created"));
             }
@@ -96,12 +108,13 @@ impl Registry {
     async fn finish(
         &self,
         target: &Target,
-        old: Option<(&Arc<Object>, &Value)>,
+        old: Option<(&Arc<Object>, &Arc<Value>)>,
         Proposal { object: mut new, written_defaults }: Proposal,
         request: &Request,
     ) -> Result<Option<Arc<Object>>, ApiError> {
         let (resource, key) = (&target.resource, target.key());
-        let (stored, old) = old.unzip();
+        let (stored, shared_old) = old.unzip();
+        let old = shared_old.map(|old| &**old);
         let operation = if old.is_some() { Operation::Update } else { Operation::Create };
         let attempt = Attempt { registry: self, operation, target, request, old };
         if old.is_none() {
@@ -132,7 +145,10 @@ impl Registry {
         if listed[0] != listed[1] && (old != Some(&new) || listed.map(written::lists_count) == [false, true]) {
             set_written_defaults(&mut new, written_defaults.as_deref());
         }
-        validation::validate(resource, &target.subresource, &new, old)?;
+        let is_costly = resource.origin == Origin::Custom || key.collection == CRDS || json::size(&new) > LARGE;
+        let given = (resource.clone(), target.subresource.clone(), shared_old.cloned());
+        let validated = move || validation::validate(&given.0, &given.1, &new, given.2.as_deref()).map(|()| new);
+        let new = target.compute(is_costly, validated).await?;
         attempt.validate(Some(&new)).await?;
 
         if request.dry_run && old.is_none() {

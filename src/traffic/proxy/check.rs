@@ -32,6 +32,8 @@ use super::{header, sockets};
 
 /// How flotilla and kube-apiserver say in `/readyz` that they are about to stop.
 const SHUTTING_DOWN: &str = "[-]shutdown failed";
+/// A hub whose store is full must stay in reach, or nobody could delete anything.
+const FULL: &str = "[-]space failed";
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 /// The running checks, by pool and server.
@@ -127,7 +129,12 @@ async fn ask(stream: impl AsyncRead + AsyncWrite + Unpin, request: Request<Empty
         }
         let body = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await;
         let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-        ensure!(str::from_utf8(&body).is_ok_and(|body| body.contains(SHUTTING_DOWN)), "it answers {status}");
+        let failed =
+            Vec::from_iter(str::from_utf8(&body).unwrap_or_default().lines().filter(|line| line.starts_with("[-]")));
+        if matches!(failed[..], [only] if only.starts_with(FULL)) {
+            return Ok(Verdict::Passed);
+        }
+        ensure!(failed.iter().any(|line| line.starts_with(SHUTTING_DOWN)), "it answers {status}");
         Ok(Verdict::ShuttingDown)
     };
     // An error of the connection reaches the exchange too.

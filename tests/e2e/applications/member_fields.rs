@@ -75,7 +75,9 @@ fn a_job_keeps_its_selector_and_its_completions_and_runs_once() {
     let mut s = Scene::new(Backend::Embedded);
     let size = json!({"parallelism": 3, "completions": 6, "suspend": true});
     let (whole, split) = (job(&s, "whole", size.clone()), job(&s, "split", size));
-    let brief = job(&s, "brief", json!({"ttlSecondsAfterFinished": 0}));
+    // The label keeps it on the hub after its time.
+    let protected = json!({"metadata": {"labels": {"resourcetemplate.karmada.io/deletion-protected": "Always"}}});
+    let brief = merged(job(&s, "brief", json!({"ttlSecondsAfterFinished": 0})), protected);
     s.propagate(&[&whole, &brief], json!({}));
     s.propagate(&[&split], weighted([2, 1]));
     for (template, expected) in [(&whole, [6, 6]), (&split, [4, 2])] {

@@ -46,7 +46,7 @@ fn deleting_a_policy_orphans_its_workloads_and_preserved_ones_outlive_their_temp
 }
 
 #[test]
-fn a_change_to_an_immutable_field_is_reported_in_the_members_words_and_not_retried() {
+fn a_change_to_an_immutable_field_is_reported_in_the_members_words_and_replaces_nothing() {
     let s = Scene::new(Backend::Embedded);
     let db = workload(&s, "StatefulSet", "db");
     s.propagate(&[&db], json!({}));
@@ -61,7 +61,10 @@ fn a_change_to_an_immutable_field_is_reported_in_the_members_words_and_not_retri
     assert_eq!(condition(&refused, "FullyApplied")["status"], "False");
     let event = warning(&s, &db, "SyncFailed");
     assert!(event.contains("cluster-1") && event.contains(words), "{event}");
-    let tries = applies(&s.members[0]);
-    s.hub.holds("it is not tried again", || applies(&s.members[0]) == tries);
+    let works =
+        || s.hub.get("/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-cluster-1/works").unwrap()["items"].take();
+    let (tries, reported) = (applies(&s.members[0]), works());
+    crate::harness::eventually("it is tried again", || applies(&s.members[0]) > tries + 1);
+    s.hub.holds("the same refusal is no news", || works() == reported);
     assert_eq!(uids(&s, &db), before);
 }

@@ -65,6 +65,25 @@ fn a_default_is_the_members_unless_the_user_wrote_it() {
 }
 
 #[test]
+fn a_custom_resources_default_is_the_members_too() {
+    let s = Scene::new(Backend::Embedded);
+    let group = format!("{}.example.com", unique("g"));
+    let mode = |default: &str| json!({"type": "string", "default": default});
+    let tls = json!({"type": "object", "default": {}, "properties": {"mode": mode("hub")}});
+    let [on_hub, older] = [json!({"mode": mode("hub"), "tls": tls}), json!({"mode": mode("member")})]
+        .map(|fields| definition(&group, json!({"type": "object", "properties": fields})));
+    establish(&s.hub, &on_hub);
+    establish(&s.members[0], &older);
+    let [left_out, written] = [("left-out", json!({})), ("written", json!({"mode": "hub"}))]
+        .map(|(name, spec)| s.object(&format!("{group}/v1"), "Thing", name, json!({"spec": spec})));
+    s.propagate(&[&left_out, &written], on(&["cluster-1"]));
+    for (thing, mode) in [(&left_out, "member"), (&written, "hub")] {
+        assert_eq!(released(&s, thing)["spec"], json!({"mode": mode}));
+    }
+    s.members[0].delete(&path_of(&older));
+}
+
+#[test]
 fn adoption_keeps_what_was_injected_and_takes_over_what_was_deployed() {
     let s = Scene::new(Backend::Embedded);
     let (member, bundle) = (&s.members[0], BASE64_STANDARD.encode(std::fs::read(Pki::generate().ca).unwrap()));

@@ -35,8 +35,9 @@ fn the_hubs_count_applies_when_it_is_set_and_when_the_autoscaler_goes() {
     }
     s.replicas_become(&counted, [Some(3), None]);
     assert_eq!(released(&s, &uncounted)["spec"]["replicas"], 4, "nobody asked for 1");
-    s.kubectl(&["scale", "deployment/uncounted", "--replicas=2"]).ok();
-    s.replicas_become(&uncounted, [Some(2), None]);
+    assert!(s.hub.flotilla(&["diff", "-n", &s.ns]).stdout.contains("spec.replicas"));
+    s.kubectl(&["scale", "deployment/uncounted", "--replicas=1"]).ok();
+    s.replicas_become(&uncounted, [Some(1), None]);
 }
 
 #[test]

@@ -161,6 +161,11 @@ impl Api {
         self.send("GET", "/readyz", JSON, "").code == 200
     }
 
+    /// Even if its store is full.
+    pub fn is_serving(&self) -> bool {
+        self.send("GET", "/readyz?exclude=space", JSON, "").code == 200
+    }
+
     #[track_caller]
     pub fn kubectl(&self, args: &[&str]) -> Output {
         self.kubectl_with_input(args, "")

@@ -139,6 +139,6 @@ fn serve(data_dir: &Path, port: u16, flags: &[String]) -> Vec<String> {
 fn connect(process: &mut Process, data_dir: &Path, port: u16) -> Api {
     let kubeconfig = data_dir.join("admin.kubeconfig");
     let names_this_port = || std::fs::read_to_string(&kubeconfig).is_ok_and(|text| text.contains(&format!(":{port}")));
-    process.wait_until(|_| names_this_port() && Api::new(&kubeconfig).is_ready());
+    process.wait_until(|_| names_this_port() && Api::new(&kubeconfig).is_serving());
     Api::new(&kubeconfig)
 }

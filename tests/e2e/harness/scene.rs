@@ -95,6 +95,23 @@ pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
+/// A CustomResourceDefinition of the namespaced kind `Thing`, with this schema for its `spec`.
+pub fn definition(group: &str, spec: Value) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("things.{group}")},
+        "spec": {
+            "group": group, "scope": "Namespaced", "names": {"kind": "Thing", "plural": "things"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
+#[track_caller]
+pub fn establish(api: &Api, definition: &Value) {
+    arrives(api, &api.create(definition), |it| condition(it, "Established")["status"] == "True");
+}
+
 /// `base` after a JSON merge patch.
 pub fn merged(mut base: Value, patch: Value) -> Value {
     json_patch::merge(&mut base, &patch);

@@ -78,7 +78,7 @@ fn a_move_carries_the_replicas_that_an_autoscaler_added() {
         json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 20});
     let autoscaler = s.object("autoscaling/v2", "HorizontalPodAutoscaler", "web", json!({"spec": spec}));
     let policy = s.propagate(&[&web, &autoscaler], weighted([1, 1]));
-    arrives(&s.members[0], &web, |copy| copy["metadata"]["annotations"]["flotilla.io/autoscaled"] == "true");
+    arrives(&s.members[0], &web, |copy| copy["metadata"]["annotations"]["flotilla.io/autoscaled"] == "4");
     s.members[0].patch(&format!("{}/scale", path_of(&web)), &json!({"spec": {"replicas": 7}}));
     runs(&s, &web, 9);
     place(&s, &policy, &["cluster-2"]);

@@ -29,7 +29,8 @@ impl TlsFiles {
     /// `None` without a CA.
     fn client_config(&self) -> Result<Option<rustls::ClientConfig>> {
         let identity = self.pair()?.map(|(cert, key)| tls::identity(&cert, &key)).transpose()?;
-        let roots = self.authority()?.map(|ca| tls::certificates(ca.as_ref()).context("the CA is not PEM")).transpose()?;
+        let roots =
+            self.authority()?.map(|ca| tls::certificates(ca.as_ref()).context("the CA is not PEM")).transpose()?;
         roots.map(|roots| tls::client_config(tls::Trust::Only(&roots), identity)).transpose()
     }
 

@@ -107,7 +107,7 @@ impl Renderer {
         let stable = earlier.get(&old.stable_revision).filter(|stable| !stable.setting.is_reinterpreted);
         let survey = Survey { renderer: self, key, binding, terms, status: &old, current: &current, stable };
         let (sites, now) = (survey.sites().await, Timestamp::now());
-        let (exposed, leading_since) = (survey.exposed(&sites), self.context.leading_since);
+        let (exposed, leading_since) = (survey.exposed(&sites).await, self.context.leading_since);
         let facts = Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, now, leading_since };
         let Plan { mut status, wake } = flotilla_plan::rollout::plan(old.clone(), &facts);
         status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
@@ -160,14 +160,15 @@ impl Renderer {
             if revisions.has_identity(last, &identity) {
                 let mut same = Revision { source: Source { revision: Some(last), ..source }, setting: stored.setting };
                 same.take_stock(context, binding).await?;
-                if !same.setting.is_reinterpreted && !same.is_outdated_by_a_cluster(context, binding) {
+                if !same.setting.is_reinterpreted && !same.is_outdated_by_a_cluster(context, binding).await {
                     revisions.record(last, &same.setting).await?;
                     return Ok((Present { number: last, is_edit: false }, same));
                 }
                 source = same.source;
             }
             let former = setting::sized(context, binding, &stored.source.content, 1).await.ok();
-            is_edit = former != Some(content) || stored.source.overrides.policies() != source.overrides.policies();
+            let overrides = stored.source.overrides.relevant_to(&stored.source.content);
+            is_edit = former != Some(content) || overrides.policies() != source.overrides.policies();
         }
         let number = last.saturating_add(1);
         let mut new = Revision { source: Source { revision: Some(number), ..source }, setting: Setting::default() };

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use flotilla_api::digest;
 use flotilla_api::defaults::written;
+use flotilla_api::digest;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
@@ -74,9 +74,9 @@ impl Revision {
 
         setting.looks.retain(|name, _| context.clusters.get(&CLUSTERS.key("", name)).is_some());
         if !source.overrides.policies().is_empty() {
-            for member in members(context, binding) {
+            for member in Vec::from_iter(members(context, binding)) {
                 // One that lacks a label which an override needs has no copy yet that the label could change.
-                if !setting.looks.contains_key(&member.metadata.name) && overridden(source, &member).is_some() {
+                if !setting.looks.contains_key(&member.metadata.name) && overridden(source, &member).await.is_some() {
                     setting.looks.insert(member.metadata.name.clone(), Looks::of(&member));
                 }
             }
@@ -95,11 +95,15 @@ impl Revision {
     }
 
     /// Whether one of the binding's clusters has changed so that the overrides give it another copy.
-    pub fn is_outdated_by_a_cluster(&self, context: &Context, binding: &ResourceBinding) -> bool {
-        members(context, binding).any(|member| {
-            let then = self.setting.former(&member);
-            then.is_some_and(|then| overridden(&self.source, &then) != overridden(&self.source, &member))
-        })
+    pub async fn is_outdated_by_a_cluster(&self, context: &Context, binding: &ResourceBinding) -> bool {
+        for member in Vec::from_iter(members(context, binding)) {
+            if let Some(then) = self.setting.former(&member)
+                && overridden(&self.source, &then).await != overridden(&self.source, &member).await
+            {
+                return true;
+            }
+        }
+        false
     }
 
     /// Whether the two have the same template, but for its replicas.
@@ -108,10 +112,10 @@ impl Revision {
     }
 
     /// Whether the overrides of `earlier` would give a cluster another copy of this one's template than its own do.
-    pub fn overrides_differently(&self, earlier: &Self, member: &Cluster) -> bool {
+    pub async fn overrides_differently(&self, earlier: &Self, member: &Cluster) -> bool {
         let (mut then, former) = (self.source.content.clone(), earlier.setting.former(member));
-        let applied = earlier.source.overrides.apply(former.as_ref().unwrap_or(member), &mut then);
-        applied.is_ok().then_some(then) != overridden(&self.source, member)
+        let applied = earlier.source.overrides.apply(former.as_ref().unwrap_or(member), &mut then).await;
+        applied.is_ok().then_some(then) != overridden(&self.source, member).await
     }
 }
 
@@ -191,9 +195,9 @@ pub async fn sized(
 }
 
 /// `None` if an override fails.
-fn overridden(source: &Source, member: &Cluster) -> Option<Value> {
+async fn overridden(source: &Source, member: &Cluster) -> Option<Value> {
     let mut manifest = source.content.clone();
-    source.overrides.apply(member, &mut manifest).is_ok().then_some(manifest)
+    source.overrides.apply(member, &mut manifest).await.is_ok().then_some(manifest)
 }
 
 fn members(context: &Context, binding: &ResourceBinding) -> impl Iterator<Item = Arc<Cluster>> {

@@ -1,10 +1,11 @@
 //! Gathers what the planner must know of each cluster. Whatever it reads wakes the binding when it changes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flotilla_api::condition;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::{ResourceBinding, binding_key};
+use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::cluster::{Cluster, READY};
 use flotilla_api::karmada::dependencies::DEPENDENCIES;
 use flotilla_api::karmada::identity::Identity;
@@ -42,7 +43,7 @@ impl Survey<'_> {
     pub async fn sites(&self) -> Vec<Site> {
         let is_idle = self.is_idle();
         let dependencies = if is_idle { Vec::new() } else { self.dependencies() };
-        let mut sites = Vec::new();
+        let (users, mut sites) = (if is_idle { BTreeMap::new() } else { self.users() }, Vec::new());
         for name in self.binding.spec.targets() {
             let key = CLUSTERS.key("", name);
             if !is_idle {
@@ -51,7 +52,11 @@ impl Survey<'_> {
             let member = self.renderer.context.clusters.get(&key);
             let stage = member.as_ref().map_or(OTHERS, |member| self.terms.stage_of(member));
             let site = Site { name: name.into(), stage: stage.into(), ..Site::default() };
-            sites.push(if is_idle { site } else { self.examine(site, member.as_deref(), &dependencies).await });
+            sites.push(if is_idle {
+                site
+            } else {
+                self.examine(site, member.as_deref(), &dependencies, users.get(name).map_or(&[], Vec::as_slice)).await
+            });
         }
         // Only a first delivery has nothing to prove. If a copy is there to be changed, a new cluster waits like it.
         if self.status.stable_revision == UNRECORDED && sites.iter().any(|site| site.is_affected) {
@@ -64,7 +69,7 @@ impl Survey<'_> {
     }
 
     /// The stages in which a cluster that is placed later might get another copy than the stable revision gives it.
-    pub fn exposed(&self, sites: &[Site]) -> Vec<String> {
+    pub async fn exposed(&self, sites: &[Site]) -> Vec<String> {
         let is_first_delivery = self.status.stable_revision == UNRECORDED && sites.iter().all(|it| !it.is_affected);
         if self.is_idle() || is_first_delivery {
             return Vec::new();
@@ -74,20 +79,32 @@ impl Survey<'_> {
         };
         let joined = self.renderer.context.clusters.all();
         let unplaced = joined.values().filter(|member| sites.iter().all(|site| site.name != member.metadata.name));
-        let changed = unplaced.filter(|member| self.current.overrides_differently(stable, member));
-        changed.map(|member| self.terms.stage_of(member).into()).collect()
+        let mut stages = Vec::new();
+        for member in Vec::from_iter(unplaced) {
+            if self.current.overrides_differently(stable, member).await {
+                stages.push(self.terms.stage_of(member).into());
+            }
+        }
+        stages
     }
 
     fn is_idle(&self) -> bool {
         self.is_current(self.status.revision) && (self.status.is_complete() || self.status.undone)
     }
 
-    async fn examine(&self, mut site: Site, member: Option<&Cluster>, dependencies: &[ResourceBinding]) -> Site {
+    async fn examine(
+        &self,
+        mut site: Site,
+        member: Option<&Cluster>,
+        dependencies: &[ResourceBinding],
+        users: &[ObjectKey],
+    ) -> Site {
         let (name, spec) = (site.name.as_str(), &self.binding.spec);
         let is_ready = member.is_some_and(|member| condition::holds(&member.status.conditions, READY));
         let work = self.work(name, Identity::of(&spec.resource));
         // What a member last said before it went down is no evidence.
-        site.report = if is_ready { self.report(name, work.as_deref()) } else { Report::NotHealthy(NOT_READY.into()) };
+        site.report =
+            if is_ready { self.report(name, work.as_deref(), users) } else { Report::NotHealthy(NOT_READY.into()) };
         let held = self.status.cluster(name).map_or(self.status.stable_revision, |cluster| cluster.revision);
         let compared = match member {
             _ if held == UNRECORDED && work.is_none() => Ok(false),
@@ -133,7 +150,7 @@ impl Survey<'_> {
     }
 
     /// A ConfigMap has no health of its own, so a dependency is only as healthy as the workloads that use it.
-    fn report(&self, cluster: &str, work: Option<&Object>) -> Report {
+    fn report(&self, cluster: &str, work: Option<&Object>, users: &[ObjectKey]) -> Report {
         let is_current = |work: &&Object| {
             work.annotations().get(REVISION).and_then(|number| number.parse().ok()).is_some_and(|n| self.is_current(n))
         };
@@ -142,14 +159,18 @@ impl Survey<'_> {
             return own;
         }
         let cache = self.renderer.context.registry.cache();
-        let users = self.binding.spec.required_by.iter().filter(|by| by.clusters.iter().any(|at| at.name == cluster));
-        let mut users = users.filter_map(|by| cache.get(&binding_key(&by.namespace, &by.name)));
-        let sick = users.find_map(|user| {
+        let sick = users.iter().filter_map(|user| cache.get(user)).find_map(|user| {
             let user = links::reference(&user);
             let work = self.work(cluster, Identity::of(&user))?;
             (report_of(&work) != Report::Healthy).then_some(user)
         });
         sick.map_or(own, |it| Report::NotHealthy(format!("{} {}, which uses it, is not healthy", it.kind, it.name)))
+    }
+
+    fn users(&self) -> BTreeMap<String, Vec<ObjectKey>> {
+        let (context, template) = (&self.renderer.context, &self.binding.spec.resource);
+        let resource = context.registry.catalog().by_kind(&template.api_version, &template.kind).cloned();
+        resource.map(|resource| context.dependents.users(&resource, &self.current.source.content)).unwrap_or_default()
     }
 
     /// The bindings of the dependencies. As for their arrival, one that has its own is never waited for.

@@ -28,6 +28,21 @@ use crate::harness::{Api, Backend, Hub, Members, Process, PullAgent, block_on, e
 
 const PUSHED: usize = 0;
 const PULLED: usize = 1;
+const DEFAULTS: [&str; 13] = [
+    "/defaultMode",
+    "/dnsPolicy",
+    "/imagePullPolicy",
+    "/maxSurge",
+    "/maxUnavailable",
+    "/progressDeadlineSeconds",
+    "/restartPolicy",
+    "/revisionHistoryLimit",
+    "/schedulerName",
+    "/strategy/type",
+    "/terminationGracePeriodSeconds",
+    "/terminationMessagePath",
+    "/terminationMessagePolicy",
+];
 
 struct Faults {
     dice: StdRng,
@@ -67,7 +82,10 @@ fn real_members_end_each_flow_as_the_model_does_though_processes_are_killed() {
             sleep(Duration::from_millis(100));
             let log = log.lock().clone();
             let copies = history::replay(Copies::new(), &Vec::from_iter(log.values().cloned()));
-            let differences = rig.state(copies).differences(&reference.state, is_comparable);
+            // The model's members fill in no defaults.
+            let is_default = |place: &str| DEFAULTS.iter().any(|it| place.ends_with(it)) && !reference.state.has(place);
+            let matters = |place: &str| is_comparable(place) && !is_default(place);
+            let differences = rig.state(copies).differences(&reference.state, matters);
             if differences.is_empty() { Ok(log.keys().last().copied().unwrap_or(0)) } else { Err(differences) }
         }));
     }

@@ -71,6 +71,10 @@ impl State {
         };
         places.into_iter().filter_map(line).collect()
     }
+
+    pub fn has(&self, place: &str) -> bool {
+        self.0.contains_key(place)
+    }
 }
 
 pub fn is_time(text: &str) -> bool {

@@ -1,4 +1,5 @@
-//! A store that is out of space refuses writes with 507, serves reads, loses nothing, and recovers.
+//! A store that is out of space says so, refuses new objects with 507, serves reads and deletions, loses nothing, and
+//! recovers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use serde_json::Value;
 
 use super::{etcd_revision, replica, revision};
 use crate::faults::{choices, report, sized};
-use crate::harness::{Api, Etcd, Hub, JSON, Process, Reply, eventually, run, scratch, unique};
+use crate::harness::{Api, Etcd, Hub, JSON, Process, Reply, eventually, flotilla, run, scratch, unique};
 use crate::storage::{MAPS, config_map};
 
 const MIB: usize = 1 << 20;
@@ -50,6 +51,14 @@ impl Ledger {
         });
     }
 
+    fn delete(&self, api: &Api, count: usize) {
+        for _ in 0..count {
+            let path = format!("{MAPS}/{}", self.0.lock().pop_first().unwrap().0);
+            api.delete(&path);
+            assert_eq!(api.get(&path), None);
+        }
+    }
+
     fn check(&self, api: &Api) -> Result<(), String> {
         let list = api.get(MAPS).unwrap();
         let entry = |map: &Value| (map["metadata"]["name"].as_str().unwrap().to_owned(), revision(map));
@@ -64,10 +73,12 @@ impl Ledger {
         let start = revision(&api.get(MAPS).unwrap());
         let watch = api.watch(&format!("{MAPS}?resourceVersion={start}"));
         self.fill(api);
-        assert!(api.is_ready());
+        eventually("it is not ready", || api.send("GET", "/readyz", JSON, "").text.contains("[-]space failed"));
+        self.delete(api, 3);
         self.check(api).unwrap();
         make_room();
         eventually("a write succeeds", || self.create(api, 30_000));
+        eventually("it is ready", || api.is_ready());
         let mut due = Vec::from_iter(self.0.lock().values().copied().filter(|revision| *revision > start));
         due.sort();
         let mut watched = watch.map(|event| revision(&event["object"]));
@@ -114,6 +125,27 @@ fn a_full_disk_refuses_writes_until_there_is_room() {
 }
 
 #[test]
+fn deleting_objects_is_a_way_out_of_a_full_disk_also_after_a_restart_and_a_failed_restore() {
+    let (_holder, disk) = small_disk(8 * MIB);
+    let (mut hub, ledger) = (Hub::start_in(disk.join("data"), Vec::new()), Ledger::default());
+    ledger.fill(&hub);
+    assert!(hub.flotilla(&["status"]).err().contains("out of space"));
+    let (backup, data) = (scratch("backup").join("hub.backup"), hub.data_dir.to_str().unwrap().to_owned());
+    hub.flotilla(&["backup", backup.to_str().unwrap()]).ok();
+    hub.process.kill();
+    flotilla(&["restore", backup.to_str().unwrap(), "--replace", "--data-dir", &data]).err();
+    let files = fs::read_dir(&data).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    assert_eq!(Vec::from_iter(files.filter(|name| name.contains("redb"))), ["store.redb"]);
+
+    hub.restart();
+    let half = ledger.0.lock().len() / 2;
+    ledger.delete(&hub, half);
+    eventually("it is ready", || hub.is_ready());
+    ledger.create(&hub, 30_000).unwrap();
+    ledger.check(&hub).unwrap();
+}
+
+#[test]
 fn a_full_etcd_refuses_writes_until_its_alarm_is_disarmed() {
     // etcd learns its size only as it ends a batch, so small batches keep it from going far past the quota.
     let etcd = Etcd::start(&[&format!("--quota-backend-bytes={}", 10 * MIB), "--backend-batch-limit=40"]);
@@ -131,8 +163,11 @@ fn a_full_etcd_refuses_writes_until_its_alarm_is_disarmed() {
     ledger.fill_and_recover(&hub, || make_room("/ballast/0/"));
 
     ledger.fill(&hub);
+    ledger.delete(&hub, 1);
     hub.restart();
+    ledger.delete(&hub, 2);
     ledger.check(&hub).unwrap();
+    assert!(hub.flotilla(&["status"]).err().contains("out of space"));
     eventually("it says why it does not lead", || hub.process.log().contains("cannot stand for leader"));
     make_room("/ballast/1/");
     eventually("it leads", || hub.get("/flotilla/replica").unwrap()["store"]["leads"] == true);

@@ -2,8 +2,6 @@
 //!
 //! It deletes nothing. A binding goes with its template, through its owner reference.
 
-pub(super) mod index;
-
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,29 +9,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{ORPHANED, ResourceBinding};
-use flotilla_api::karmada::dependencies::{self, DEPENDENCIES, Need, ROLLOUT_DEPENDENCIES};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::PropagationPolicy;
 use flotilla_api::karmada::service::MultiClusterService;
 use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTER_POLICIES, MULTI_CLUSTER_SERVICES, POLICIES};
-use flotilla_plan::bind::{self, Claim, DEFERRED, Dependent, Step, claim};
+use flotilla_plan::bind::{self, Claim, DEFERRED, Demand, Step, claim};
 use flotilla_plan::scope;
 use flotilla_queue::Queue;
 use flotilla_store::Change;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
-use self::index::{Index, Reach};
 use super::events::{self, Severity};
-use super::{Context, WORKERS, links};
+use super::reach::{Index, Reach};
+use super::{Context, WORKERS, links, trouble};
 
 struct Binder {
     context: Arc<Context>,
     queue: Queue<ObjectKey>,
-    policies: RwLock<Index<PropagationPolicy>>,
-    dependents: RwLock<Index<Dependent>>,
+    policies: RwLock<Index<ObjectKey, PropagationPolicy>>,
     /// The versions of templates that are being marked. A mark needs no turn of its own, and if another write takes its
     /// place, the mark fails and the turn is taken again.
     marking: Mutex<HashSet<Revision>>,
@@ -47,17 +43,19 @@ pub async fn run(context: Arc<Context>) {
         context,
         queue,
         policies: RwLock::default(),
-        dependents: RwLock::default(),
         marking: Mutex::default(),
         caught_up: false.into(),
     });
     let observing = binder.clone();
     let _observer = binder.context.registry.cache().observe(move |change| observing.notice(change));
     binder.caught_up.store(true, Ordering::SeqCst);
-    let Context { registry, interpreter, .. } = &*binder.context;
+    let context = &*binder.context;
     let revisit =
-        |kind: &str| Reach::whole(kind, "").templates(registry).into_iter().for_each(|key| binder.queue.add(key));
-    tokio::join!(interpreter.on_change(revisit), binder.queue.run(WORKERS, |key| binder.bind(key)));
+        |kind: &str| Reach::whole(kind, "").templates(context).into_iter().for_each(|key| binder.queue.add(key));
+    tokio::join!(
+        context.interpreter.on_change(revisit),
+        trouble::run(&context.registry, &binder.queue, WORKERS, |key| binder.bind(key))
+    );
 }
 
 impl Binder {
@@ -76,7 +74,14 @@ impl Binder {
                 let template = Identity::of(&links::reference(last)).key(&self.context.registry.catalog());
                 template.into_iter().for_each(|template| self.queue.add(template));
             }
-            self.dependents.write().set(key, change.new.as_deref().and_then(indexed_dependent))
+            if self.caught_up.load(Ordering::SeqCst) {
+                self.context
+                    .dependents
+                    .concerned(&self.context, change)
+                    .into_iter()
+                    .for_each(|key| self.queue.add(key));
+            }
+            return;
         } else {
             let is_our_mark = || change.old.as_ref().is_some_and(|old| self.marking.lock().contains(&old.revision));
             if scope::is_template(key) && change.new.is_some() && !change.is_only_status() && !is_our_mark() {
@@ -85,26 +90,22 @@ impl Binder {
             return;
         };
         if self.caught_up.load(Ordering::SeqCst) {
-            touched
-                .iter()
-                .flat_map(|reach| reach.templates(&self.context.registry))
-                .for_each(|key| self.queue.add(key));
+            touched.iter().flat_map(|reach| reach.templates(&self.context)).for_each(|key| self.queue.add(key));
         }
     }
 
     async fn bind(&self, key: ObjectKey) -> Result<(), ApiError> {
-        let Context { registry, config, .. } = &*self.context;
+        let Context { registry, config, dependents, .. } = &*self.context;
         let catalog = registry.catalog();
         let Some(resource) = catalog.stored(&key.collection) else { return Ok(()) };
         let Some(object) = registry.cache().get(&key).filter(|object| !object.is_deleting()) else {
             return self.show_as_orphan(Identity::new(resource, &key)).await;
         };
         let admitted = config.scope.admits(&object);
-        let mut policies = self.policies.read().near(&resource.kind, &key);
-        let mut dependents = self.dependents.read().near(&resource.kind, &key);
+        let mut policies = self.policies.read().near(&resource.kind, &key, object.meta.labels.iter());
         policies.retain(|_, _| admitted);
         let place = links::binding(registry.cache(), Identity::new(resource, &key));
-        if place.is_err() && policies.is_empty() && dependents.is_empty() {
+        if place.is_err() && policies.is_empty() && !dependents.may_be_needed(resource, &object) {
             return Ok(());
         }
         let held = place.as_ref().ok();
@@ -116,15 +117,14 @@ impl Binder {
         }
         let template = registry.view(resource, &object).await?;
         let held_value = held.map(|held| held.value()).unwrap_or_default();
-        dependents
-            .retain(|_, dependent| admitted && dependent.needs.iter().any(|need| need.is_met_by(resource, &template)));
+        let demand = if admitted { dependents.demand(resource, &template) } else { Demand::default() };
         let candidates = claim::candidates(policies.values().map(|policy| &**policy), &catalog, resource, &template);
-        let choice = bind::choose(&candidates, (&template, object.revision), &held_value, !dependents.is_empty());
+        let choice =
+            bind::choose(&candidates, (&template, object.revision), &held_value, !demand.required_by.is_empty());
 
-        let dependents: Vec<_> = dependents.values().map(|dependent| &**dependent).collect();
         let new = match choice.step {
             Step::Leave => None,
-            Step::Wait => Some(bind::waiting(held_value, choice.policy, &dependents)),
+            Step::Wait => Some(bind::waiting(held_value, choice.policy, &demand)),
             Step::Bind(policy) => {
                 let old: Option<ResourceBinding> =
                     held.map(|held| held.parse()).transpose().map_err(ApiError::internal)?;
@@ -132,7 +132,7 @@ impl Binder {
                     Some(policy) => Some(self.claim(policy, &object, &template).await?),
                     None => None,
                 };
-                Some(bind::binding(old.as_ref(), &template, &choice.digest, claim, &dependents))
+                Some(bind::binding(old.as_ref(), &template, &choice.digest, claim, &demand))
             }
         };
         match (new, &place) {
@@ -199,24 +199,11 @@ impl Binder {
 }
 
 fn with_reaches(policy: PropagationPolicy) -> (PropagationPolicy, Vec<Reach>) {
-    let reaches =
-        policy.spec.resource_selectors.iter().map(|selector| Reach::of(selector, &policy.metadata.namespace)).collect();
+    let reaches = policy
+        .spec
+        .resource_selectors
+        .iter()
+        .flat_map(|selector| Reach::of(selector, &policy.metadata.namespace))
+        .collect();
     (policy, reaches)
-}
-
-fn indexed_dependent(object: &Object) -> Option<(Dependent, Vec<Reach>)> {
-    let mut needs = [DEPENDENCIES, ROLLOUT_DEPENDENCIES]
-        .map(|key| dependencies::recorded(object.annotation(key).as_ref()))
-        .concat();
-    needs.retain(|need| object.key.namespace.is_empty() || *need.namespace == *object.key.namespace);
-    if needs.is_empty() {
-        return None;
-    }
-    let reach = |Need { kind, namespace, name, .. }: &Need| Reach {
-        kind: kind.clone(),
-        namespace: namespace.clone(),
-        name: name.clone(),
-    };
-    let reaches = needs.iter().map(reach).collect();
-    Some((Dependent::new(object.parse().ok()?, needs), reaches))
 }
