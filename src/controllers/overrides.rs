@@ -55,10 +55,12 @@ enum Entry {
 /// The policies that may select one template.
 pub struct Near {
     entries: Vec<Arc<Entry>>,
-    /// Costly results, by the digest of the manifest and the rules that target the cluster.
-    shared: Mutex<HashMap<(String, Vec<bool>), Arc<OnceCell<Outcome>>>>,
+    /// The results that were costly.
+    shared: Mutex<HashMap<Input, Arc<OnceCell<Outcome>>>>,
 }
 
+/// The digest of a manifest, and which rules target its cluster.
+type Input = (String, Vec<bool>);
 type Outcome = Result<(Value, Applied), String>;
 
 impl Overrides {

@@ -112,8 +112,20 @@ impl<'a> Request<'a> {
         let spec = &binding.spec;
         let placement = spec.placement.as_ref().unwrap_or(&ANYWHERE);
         let replicas = if spec.components.len() > 1 { 0 } else { spec.replicas.max(0).unsigned_abs() };
-        let strategy = if replicas == 0 { Strategy::Duplicated } else { placement.strategy() };
-        Self { binding, spec, placement, fleet, strategy, replicas, fresh: is_rebalance_due(binding) }
+        let mut request = Self {
+            binding,
+            spec,
+            placement,
+            fleet,
+            strategy: placement.strategy(),
+            replicas,
+            fresh: is_rebalance_due(binding),
+        };
+        // One that cannot be divided stays in its one cluster while it is paused.
+        if replicas == 0 && !request.is_indivisible() {
+            request.strategy = Strategy::Duplicated;
+        }
+        request
     }
 
     /// None allows every cluster.

@@ -172,6 +172,8 @@ fn metered(mut own: CallExpr) -> IdedExpr {
     use operators::{ADD, EQUALS, GREATER, GREATER_EQUALS, IN, LESS, LESS_EQUALS, NOT_EQUALS, OPT_INDEX, OPT_SELECT};
     let has_literal = own.args.iter().any(|one| matches!(one.expr, Expr::Literal(_)));
     let accumulates = matches!(own.args.first().map(|one| &one.expr), Some(Expr::Ident(name)) if name.starts_with('@'));
+    let is_dispatched = own.func_name.starts_with(char::is_alphabetic)
+        && (1..=MOST_ARGUMENTS).contains(&(own.args.len() + usize::from(own.target.is_some())));
     match (own.func_name.as_str(), &mut own.args[..]) {
         (EQUALS | NOT_EQUALS | LESS | LESS_EQUALS | GREATER | GREATER_EQUALS, [_, one]) if !has_literal => {
             wrap(one, READ)
@@ -183,13 +185,10 @@ fn metered(mut own: CallExpr) -> IdedExpr {
         // It is bounded, and cannot be looked up by its name.
         ("lists.range", _) => return call(COPY, vec![node(Expr::Call(own))]),
         ("or" | "orValue", [_]) if !has_literal && own.target.is_some() => return lazily(own),
-        (name, all) if ENVIRONMENT.function(name).is_some() && (own.target.is_some() || !all.is_empty()) => {
-            if name.starts_with(char::is_alphabetic) && all.len() + usize::from(own.target.is_some()) <= MOST_ARGUMENTS
-            {
-                let spelt = if own.target.is_some() { format!(".{name}") } else { name.into() };
-                let spelt = node(Expr::Literal(LiteralValue::String(spelt.into())));
-                return call(CALL, [spelt].into_iter().chain(own.target.map(|it| *it)).chain(own.args).collect());
-            }
+        (name, _) if is_dispatched => {
+            let spelt = if own.target.is_some() { format!(".{name}") } else { name.into() };
+            let spelt = node(Expr::Literal(LiteralValue::String(spelt.into())));
+            return call(CALL, [spelt].into_iter().chain(own.target.map(|it| *it)).chain(own.args).collect());
         }
         _ => {}
     }

@@ -88,7 +88,6 @@ pub(super) const ADDRESS: &[Column] = &[
         let resource = path(parent, &["resource", "group"]).replace('/', ".");
         text_or([resource, path(parent, &["namespace", "name"])].join("/").trim_matches('/').into(), NONE)
     }),
-    AGE,
 ];
 
 pub(super) const SERVICE_CIDR: &[Column] =

@@ -236,6 +236,7 @@ fn what_cannot_be_divided_goes_whole_to_one_cluster_and_stays_there() {
         (Strategy::AvailableReplicas, 4, "b=4"),
         (Strategy::Aggregated, 6, ""),
         (Strategy::StaticWeight, 0, "a=0"),
+        (Strategy::Duplicated, 0, "a=0 b=0"),
         (Strategy::Duplicated, 4, "a=4 b=4"),
     ] {
         let mut binding = with(strategy, replicas, json!({}));

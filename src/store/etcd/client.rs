@@ -108,6 +108,15 @@ impl Client {
         .await
     }
 
+    /// With no condition. Returns the revision at which the key went, if it was there.
+    pub async fn delete(&self, key: &Bytes) -> Result<Option<u64>, StoreError> {
+        let reply = self.call(Repeat::IfUnsent, CALL_TIMEOUT, |channel| {
+            let request = led(DeleteRequest { key: key.clone(), range_end: Bytes::new() });
+            async move { KvClient::new(channel).delete_range(request).await }
+        });
+        reply.await.map(|reply| reply.header.filter(|_| reply.deleted > 0).map(|header| header.revision))
+    }
+
     /// Reads a few small keys at one linearizable revision. Not with a transaction: once it is full, etcd 3.4 refuses
     /// even one that only reads, and raises its alarm again.
     pub async fn read(&self, range: &(Bytes, Bytes)) -> Result<RangeResponse, StoreError> {

@@ -121,7 +121,10 @@ impl Etcd {
         let before = cache.revision();
         let reply = match client.write(self.link.transaction(&write, fence)).await {
             Err(StoreError::Full) if write.value.is_none() => {
-                client.write(self.link.deletion_without_puts(&write, fence)).await?
+                match client.write(self.link.deletion_without_puts(&write, fence)).await {
+                    Err(StoreError::Full) if fence.is_none() => return self.delete_plainly(&write).await,
+                    reply => reply?,
+                }
             }
             reply => reply?,
         };
@@ -144,6 +147,18 @@ impl Etcd {
             _ => record::result(&write, revision)?,
         };
         Ok(Change { revision, old, new })
+    }
+
+    /// A full etcd 3.4 refuses every transaction, so the condition is checked first. Nobody can put anything meanwhile.
+    async fn delete_plainly(&self, write: &Write) -> Result<Change, StoreError> {
+        let Link { client, layout, stamp, cache, .. } = &*self.link;
+        self.sync().await?;
+        let old =
+            cache.get(&write.key).filter(|old| Some(old.revision) == write.expected).ok_or(StoreError::Conflict)?;
+        client.delete(&layout.head).await?;
+        let revision = client.delete(&layout.object(&record::path(&write.key))).await?;
+        self.sync().await?;
+        Ok(Change { revision: stamp.ours(revision.ok_or(StoreError::Conflict)?), old: Some(old), new: None })
     }
 
     /// Concurrent callers share a read of the head key, provided that it began after their calls.

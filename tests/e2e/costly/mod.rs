@@ -43,7 +43,7 @@ impl Capped {
     fn binding(&self, template: &Value, clusters: usize) -> Value {
         let (kind, metadata) = (template["kind"].as_str().unwrap(), &template["metadata"]);
         let name = format!("{}-{}", metadata["name"].as_str().unwrap(), kind.to_lowercase());
-        let resource = json!({"apiVersion": template["apiVersion"], "kind": kind, "name": metadata["name"]});
+        let resource = json!({"apiVersion": template["apiVersion"], "kind": kind, "namespace": metadata["namespace"], "name": metadata["name"]});
         let clusters = Vec::from_iter(self.clusters[..clusters].iter().map(|name| json!({"name": name})));
         let spec = json!({"spec": {"resource": resource, "clusters": clusters}});
         object("work.karmada.io/v1alpha2", "ResourceBinding", metadata["namespace"].as_str().unwrap(), &name, spec)

@@ -64,6 +64,7 @@ fn statuses_that_outgrow_the_binding_are_abridged_there() {
 
     // A Work's own status gives way to its manifest.
     hub.patch(&path_of(&map), &json!({"data": {"a": "x".repeat(1_000_000)}}));
+    hub.patch(&path_of(&binding), &json!({"spec": {"resource": {"resourceVersion": "2"}}}));
     eventually("it arrives", || hub.works_of(&map).iter().all(|work| work["spec"].to_string().len() > 1_000_000));
 }
 

@@ -79,7 +79,14 @@ impl Pair {
     pub fn get_as(&self, path: &str, form: &str) -> Option<Value> {
         let accept = format!("{JSON};as={form};v=v1;g=meta.k8s.io");
         self.exchange(&format!("GET {path} as {form}"), |server| {
-            server.with_header("accept", &accept).send("GET", path, JSON, "")
+            let mut reply = server.with_header("accept", &accept).send("GET", path, JSON, "");
+            // Kubernetes gives an IPAddress a cell that has no column.
+            if path.contains("/ipaddresses") {
+                for row in reply.body.items_mut(&["rows"]) {
+                    row["cells"].as_array_mut().unwrap().truncate(2);
+                }
+            }
+            reply
         })
     }
 
