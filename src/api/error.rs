@@ -137,6 +137,9 @@ pub struct FieldError {
     pub message: String,
 }
 
+/// Each part may repeat a user's input.
+const MAX_FAULT_PART: usize = 8 << 10;
+
 impl FieldError {
     pub fn invalid(field: impl fmt::Display, value: impl Into<Value>, detail: impl fmt::Display) -> Self {
         Self::new(field, "FieldValueInvalid", format_args!("Invalid value: {}", value.into()), detail)
@@ -167,9 +170,12 @@ impl FieldError {
         head: impl fmt::Display,
         detail: impl fmt::Display,
     ) -> Self {
-        let detail = detail.to_string();
-        let message = if detail.is_empty() { head.to_string() } else { format!("{head}: {detail}") };
-        Self { field: field.to_string(), reason, message }
+        let [field, head, detail] = [field.to_string(), head.to_string(), detail.to_string()].map(|mut text| {
+            text.truncate(text.floor_char_boundary(MAX_FAULT_PART));
+            text.shrink_to_fit();
+            text
+        });
+        Self { field, reason, message: if detail.is_empty() { head } else { format!("{head}: {detail}") } }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use flotilla_api::codec::{self, Decoded};
 use flotilla_api::error::ApiError;
+use flotilla_queue::Aside;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
@@ -15,6 +16,8 @@ const LIMIT: usize = 3 << 20;
 /// The limit on writes in flight is enough to bound the bodies up to this size.
 const SMALL: usize = 64 << 10;
 const DISCARD_FOR: Duration = Duration::from_secs(5);
+
+static DECODING: Aside = Aside::new("decoding the body", 4, None);
 
 /// `admit` is asked for room before a large body is held.
 pub(super) async fn read(
@@ -63,7 +66,11 @@ impl Request {
         }
     }
 
-    pub fn decode(&self) -> Result<Decoded, ApiError> {
-        codec::decode(self.media_type(), &self.body)
+    pub async fn decode(&self) -> Result<Decoded, ApiError> {
+        if self.body.len() <= SMALL {
+            return codec::decode(self.media_type(), &self.body);
+        }
+        let (media_type, body) = (self.media_type().to_owned(), self.body.clone());
+        Box::pin(DECODING.run(&self.user.username, move || codec::decode(&media_type, &body))).await?
     }
 }

@@ -84,7 +84,9 @@ impl ApiServer {
         let mut slot = self.limits.admit(&request.user, &request.action)?;
         if !request.action.is_read() {
             request.body = body::read(incoming, |bytes| self.limits.admit_body(&mut slot, bytes)).await?;
-            request.trail = request.trail.take().map(|trail| trail.with_body(request));
+            if let Some(trail) = request.trail.take() {
+                request.trail = Some(trail.with_body(request).await);
+            }
         }
         if let Some(cluster) = cluster_proxy::cluster_of(request, "proxy") {
             // Each member has slots of its own, so that one that hangs cannot take the hub's.

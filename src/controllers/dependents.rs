@@ -79,16 +79,14 @@ impl Dependents {
         Demand::of(&self.state.read().met_by(resource, template))
     }
 
-    /// By cluster, the bindings of the workloads there that need a template.
-    pub fn users(&self, resource: &Resource, template: &Value) -> BTreeMap<String, Vec<ObjectKey>> {
-        let (state, mut by_cluster) = (self.state.read(), BTreeMap::<_, Vec<_>>::new());
-        for (key, user) in state.met_by(resource, template).into_iter().flat_map(Tally::users) {
-            user.snapshot
-                .clusters
-                .iter()
-                .for_each(|at| by_cluster.entry(at.name.clone()).or_default().push(key.clone()));
-        }
-        by_cluster
+    /// The workloads that need a template.
+    pub fn users(&self, resource: &Resource, template: &Value) -> Vec<Arc<Dependent>> {
+        self.state
+            .read()
+            .met_by(resource, template)
+            .into_iter()
+            .flat_map(|tally| tally.users().values().cloned())
+            .collect()
     }
 }
 

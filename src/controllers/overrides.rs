@@ -28,6 +28,8 @@ use super::reach::{Index, Reach};
 const GRACE: Duration = Duration::from_secs(3);
 /// Policies of so many bytes, with no `fieldOverrider`, are applied to a small template on the spot.
 const FEW_RULES: usize = 16 << 10;
+/// How many results are kept for other clusters.
+const MOST_SHARED: usize = 32;
 
 static APPLYING: Aside = Aside::new("applying the overrides", 4, None);
 
@@ -141,7 +143,7 @@ impl Entry {
     fn live(policy: OverridePolicy) -> Self {
         let reads_documents = policy.spec.rules().iter().any(|rule| !rule.overriders.field_overrider.is_empty());
         let weight =
-            if reads_documents { FEW_RULES + 1 } else { json::to_vec(&policy.spec).map_or(0, |text| text.len()) };
+            json::to_vec(&policy.spec).map_or(0, |text| text.len()) + if reads_documents { FEW_RULES } else { 0 };
         Self::Live(policy.into(), weight)
     }
 }
@@ -179,14 +181,24 @@ impl Near {
         self.entries.iter().filter_map(left).max()
     }
 
+    /// About the most that they can add to a manifest.
+    pub fn weight(&self) -> usize {
+        live(&self.entries).map(|(_, weight)| weight).sum()
+    }
+
     /// What is costly runs on other threads than the loops', once for all the clusters that it treats alike.
     pub async fn apply(&self, cluster: &Cluster, manifest: &mut Value) -> Result<Applied, String> {
-        let (policies, weight) = (self.policies(), live(&self.entries).map(|(_, weight)| weight).sum::<usize>());
+        let (policies, weight) = (self.policies(), self.weight());
         if weight == 0 || weight <= FEW_RULES && json::size(manifest) <= LARGE {
             return overrides::apply(&policies, cluster, manifest).map_err(|error| error.to_string());
         }
         let alike = overrides::rules_for(&policies, cluster).map(|rules| (digest::of(manifest), rules));
-        let shared = alike.map(|alike| self.shared.lock().entry(alike).or_default().clone()).unwrap_or_default();
+        let shared = alike.and_then(|alike| {
+            let mut shared = self.shared.lock();
+            (shared.len() < MOST_SHARED || shared.contains_key(&alike))
+                .then(|| shared.entry(alike).or_default().clone())
+        });
+        let shared = shared.unwrap_or_default();
         let outcome = Box::pin(shared.get_or_init(|| self.apply_aside(cluster.clone(), manifest.take()))).await;
         let applied;
         (*manifest, applied) = outcome.clone()?;

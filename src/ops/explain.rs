@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use flotilla_api::condition;
-use flotilla_api::karmada::binding::{MANY, ResourceBinding, SCHEDULED, STALLED};
+use flotilla_api::karmada::binding::{MANY, RENDERED, ResourceBinding, SCHEDULED, STALLED};
 use flotilla_scheduler::{self as scheduler, Explanation, Fleet};
 use serde::Serialize;
 
@@ -60,7 +60,7 @@ pub async fn explain(mut hub: Hub, kind: &str, name: &str) -> Result<Report> {
         notes.push(format!("It follows {leader} to: {}.", clusters.join(", ")));
     }
     let conditions = binding.iter().flat_map(|binding| &binding.status.conditions);
-    let holds = conditions.filter(|it| it.kind == STALLED || it.kind == "Rendered");
+    let holds = conditions.filter(|it| it.kind == STALLED || it.kind == RENDERED);
     notes.extend(holds.map(|hold| format!("Its copies are not up to date: {}.", hold.message)));
     let placement = binding.filter(|_| has_placement).map(|binding| placement(binding, &hub.fleet));
     let (namespace, name, binding) =

@@ -149,7 +149,8 @@ impl<'a> Request<'a> {
     /// One that is divided already stays so: its parts cannot change once they run.
     fn is_indivisible(&self) -> bool {
         let running = self.spec.clusters.iter().filter(|target| target.replicas > 0);
-        self.binding.metadata.annotations.contains_key(INDIVISIBLE) && running.count() <= 1
+        self.binding.metadata.annotations.contains_key(INDIVISIBLE)
+            && (self.spec.clusters.len() <= 1 || running.count() == 1)
     }
 
     /// What one replica takes, or one whole set of a workload's components. None for what runs no pods.

@@ -19,10 +19,11 @@ const STEP: u64 = 100;
 const MADE: u64 = 32;
 const SEEN: u64 = 4;
 
-// No expression can spell these. The first three return their argument.
+// No expression can spell these. The first four return their argument.
 const COPY: &str = "@copy";
 const READ: &str = "@read";
 const SEARCH: &str = "@search";
+const WALK: &str = "@walk";
 /// Takes a function's name, after a dot if it has a receiver, and then its arguments.
 const CALL: &str = "@call";
 const MOST_ARGUMENTS: usize = 4;
@@ -58,6 +59,7 @@ pub(super) fn declare(env: &mut Env) -> Declared {
     env.add_overload(COPY, COPY, vec![DYN_TYPE], |all| pass(all, made))?;
     env.add_overload(READ, READ, vec![DYN_TYPE], |all| pass(all, seen))?;
     env.add_overload(SEARCH, SEARCH, vec![DYN_TYPE], |all| pass(all, |it| if count(it) > 0 { seen(it) } else { 0 }))?;
+    env.add_overload(WALK, WALK, vec![DYN_TYPE], |all| pass(all, largest_part))?;
     (1..=MOST_ARGUMENTS).try_for_each(|count| {
         env.add_overload(CALL, &format!("{CALL}{count}"), Vec::from_iter((0..=count).map(|_| DYN_TYPE)), dispatch)
     })
@@ -111,6 +113,13 @@ fn count(value: &dyn Val) -> u64 {
     value.downcast_ref::<CelList>().map_or(0, |list| list.inner().len() as u64)
 }
 
+/// A loop holds a copy of one item at a time.
+fn largest_part(value: &dyn Val) -> u64 {
+    let items = value.downcast_ref::<CelList>().into_iter().flat_map(CelList::inner);
+    let values = value.downcast_ref::<CelMap>().into_iter().flat_map(|map| map.inner().values());
+    items.chain(values).map(|part| made(part.as_ref())).max().unwrap_or(0)
+}
+
 fn made(value: &dyn Val) -> u64 {
     let (values, bytes) = measure(value);
     values * MADE + bytes
@@ -152,7 +161,8 @@ pub(super) fn install(node: &mut IdedExpr) {
         }
         Expr::Comprehension(each) => {
             let ComprehensionExpr { iter_range, accu_init, loop_cond, loop_step, result, .. } = &mut **each;
-            [iter_range, loop_cond, loop_step, result].into_iter().for_each(install);
+            [&mut *iter_range, loop_cond, loop_step, result].into_iter().for_each(install);
+            wrap(iter_range, WALK);
             copied(accu_init);
         }
         Expr::Call(own) => {

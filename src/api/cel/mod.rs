@@ -252,7 +252,8 @@ mod tests {
 
     #[test]
     fn whatever_takes_much_time_or_memory_runs_out_of_budget() {
-        let this = json!({"s": "a".repeat(300), "long": "a".repeat(100_000), "many": Vec::from_iter(0..150_000)});
+        let many = Vec::from_iter(0..150_000);
+        let this = json!({"s": "a".repeat(300), "long": "a".repeat(100_000), "many": many, "nested": [many]});
         let variables = [("self", from_json(&this))];
         let doubled = (0..20).fold("v".into(), |inner: String, _| format!("cel.bind(v, v + v, {inner})"));
         for source in [
@@ -260,6 +261,7 @@ mod tests {
             "self.long.split('').join(self.long)",
             "sets.contains(self.many, self.many)",
             "self.many.distinct()",
+            &(0..30).fold("true".into(), |inner: String, _| format!("self.nested.all(copy, {inner})")),
             "self.many.map(n, self.long)",
             "self.many.transformMap(i, n, self.long)",
             "self.many.map(n, {'a': self.long})",

@@ -1,11 +1,15 @@
 //! Kubernetes' functions that check a string: Go's regular expressions, and named formats.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use cel::common::types::{INT_TYPE, STRING_TYPE};
 use cel::common::value::{CowVal, Val};
 use cel::{Env, Value};
 use regex::Regex;
 
 use super::library::{Declared, Named, Outcome, function, named, optional, text};
+use crate::effort;
 use crate::schema::{go_regex, has_format};
 use crate::validation::syntax::{DNS_LABEL, LABEL_VALUE, QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN};
 
@@ -54,8 +58,16 @@ pub(super) fn declare(env: &mut Env) -> Declared {
     Ok(())
 }
 
-fn pattern(arguments: &[Value]) -> Result<Regex, String> {
-    go_regex(text(&arguments[1])).map_err(|error| error.to_string())
+fn pattern(arguments: &[Value]) -> Result<Rc<Regex>, String> {
+    thread_local! {
+        /// A loop asks for the same one at each step.
+        static LAST: RefCell<Option<(String, Rc<Regex>)>> = const { RefCell::new(None) };
+    }
+    let source = text(&arguments[1]);
+    LAST.with_borrow_mut(|last| match last {
+        Some((known, compiled)) if known == source => Ok(compiled.clone()),
+        _ => Ok(last.insert((source.into(), go_regex(source).map_err(|error| error.to_string())?.into())).1.clone()),
+    })
 }
 
 fn matches(arguments: &[Value]) -> Outcome {
@@ -66,7 +78,8 @@ fn matches(arguments: &[Value]) -> Outcome {
 fn find_all(arguments: &[Value]) -> Outcome {
     let limit = if let Some(Value::Int(limit)) = arguments.get(2) { usize::try_from(*limit).ok() } else { None };
     let pattern = pattern(arguments)?;
-    let found = pattern.find_iter(text(&arguments[0])).take(limit.unwrap_or(usize::MAX));
+    let found =
+        pattern.find_iter(text(&arguments[0])).take(limit.unwrap_or(usize::MAX)).take_while(|_| !effort::is_over());
     Ok(Vec::from_iter(found.map(|found| found.as_str())).into())
 }
 

@@ -3,7 +3,11 @@
 use serde_json::Value;
 
 use super::fill::{Found, Step};
+use super::written::MOST_DEFAULTS;
 use crate::schema::{ListKind, Schema, Shape};
+
+/// Defaults that lie deeper always travel.
+const LONGEST_PATH: usize = 250;
 
 pub(super) fn find<'a>(schema: &Schema, object: &'a Value) -> Vec<Found<'a>> {
     let mut found = Vec::new();
@@ -13,6 +17,11 @@ pub(super) fn find<'a>(schema: &Schema, object: &'a Value) -> Vec<Found<'a>> {
 
 /// `keys` tell `value` from the other items of its list, so they must travel.
 fn walk<'a>(schema: &Schema, value: &'a Value, keys: &[String], path: &mut Vec<Step<'a>>, found: &mut Vec<Found<'a>>) {
+    // An item's name may stand for its index.
+    let bytes = |step: &Step| if let Step::Key(key) = step { key.len() } else { 64 };
+    if found.len() > MOST_DEFAULTS || path.iter().map(bytes).sum::<usize>() > LONGEST_PATH {
+        return;
+    }
     match (&schema.shape, value) {
         (Shape::Object(object), Value::Object(fields)) => {
             for (key, value) in fields.iter().filter(|(key, _)| !keys.contains(key)) {

@@ -17,6 +17,8 @@ use crate::schema;
 pub const WRITTEN: &str = "flotilla.io/written-defaults";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const COUNT: &str = "spec.replicas";
+/// An object with more sends them all, so that the annotation stays within its limit.
+pub(super) const MOST_DEFAULTS: usize = 1000;
 /// They say which item of a list is meant, or belong to a value that is only ever replaced whole.
 const IDENTIFYING: [&str; 7] = ["apiGroup", "apiVersion", "completions", "name", "protocol", "scope", "selector"];
 
@@ -61,26 +63,45 @@ pub fn apply(resource: &Resource, live: Option<&Value>, sent: &Sent, new: &mut V
     join(paths.filter(|(path, name)| is_meant(path, name)).map(|(_, name)| name).collect())
 }
 
-/// Takes out of a custom resource's manifest the defaults that neither its author nor an override wrote. Only the hub
-/// has the definition that filled them in.
-pub fn leave_to_definition(resource: &Resource, template: &Value, manifest: &mut Value) {
-    if resource.origin != Origin::Custom {
-        return;
-    }
-    let (whole, mut written) = (manifest.clone(), listed(template));
+/// What keeps a default in a custom resource's manifest, besides the annotation.
+pub struct Kept<'a> {
+    pub template: &'a Value,
+    /// The manifest so far. The annotation cannot know of what was written before it was a default.
+    pub sent: &'a Value,
+    /// The JSON pointers that overrides write to.
+    pub overridden: Vec<&'a str>,
+}
+
+/// Takes out of a custom resource's manifest the defaults that nobody wrote. Only the hub has the definition that filled
+/// them in.
+pub fn leave_to_definition(resource: &Resource, kept: &Kept, manifest: &mut Value) {
+    let (whole, mut written) = (manifest.clone(), listed(kept.template));
     written.insert(COUNT);
+    let is_kept = |path: &[Step]| {
+        let (value, pointer) = (twin(&whole, path, &whole), pointer(path));
+        written.contains(&*name(&whole, path))
+            || twin(&whole, path, kept.template) != value
+            || twin(&whole, path, kept.sent) == value
+            || kept.overridden.iter().any(|place| pointer.starts_with(place))
+    };
     // An object may turn out to be a default once its own have gone.
     loop {
         let before = manifest.clone();
-        for path in defaults(&custom::find(resource.schema(), &before)) {
-            if !written.contains(&*name(&whole, path)) && twin(&whole, path, template) == twin(&whole, path, &whole) {
-                remove(manifest, path);
-            }
-        }
+        defaults(&custom::find(resource.schema(), &before))
+            .filter(|path| !is_kept(path))
+            .for_each(|path| remove(manifest, path));
         if *manifest == before {
             return;
         }
     }
+}
+
+fn pointer(path: &[Step]) -> String {
+    let token = |step: &Step| match step {
+        Step::Key(key) => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
+        Step::Index(index) => format!("/{index}"),
+    };
+    path.iter().map(token).collect()
 }
 
 /// Adds to the annotation of `manifest` the defaults that an override has put in the place of other values.
@@ -97,12 +118,16 @@ pub fn leave_to_member(manifest: &mut Value) {
     let found = find(manifest);
     let written = manifest.unset(&["metadata", "annotations", WRITTEN]).unwrap_or_default();
     let written = BTreeSet::from_iter(written.text(&[]).split(' ').chain([COUNT]));
+    for path in defaults(&found) {
+        if !written.contains(&*name(manifest, path)) {
+            remove(manifest, path);
+        }
+    }
     for one in &found {
-        let (path, is_unwritten) = match one {
-            Found::Default(path) => (path, may_be_left(path) && !written.contains(&*name(manifest, path))),
-            Found::Struct(path) => (path, path.len() > 1 && *twin(manifest, path, manifest) == json!({})),
-        };
-        if is_unwritten {
+        if let Found::Struct(path) = one
+            && path.len() > 1
+            && *twin(manifest, path, manifest) == json!({})
+        {
             remove(manifest, path);
         }
     }
@@ -135,10 +160,9 @@ fn find(manifest: &Value) -> Vec<Found<'static>> {
 }
 
 fn defaults<'a>(found: &'a [Found]) -> impl Iterator<Item = &'a [Step<'a>]> {
-    found
-        .iter()
-        .filter_map(|one| if let Found::Default(path) = one { Some(&path[..]) } else { None })
-        .filter(|path| may_be_left(path))
+    let all = found.iter().filter_map(|one| if let Found::Default(path) = one { Some(&path[..]) } else { None });
+    let are_few = all.clone().count() <= MOST_DEFAULTS;
+    all.filter(move |path| are_few && may_be_left(path))
 }
 
 fn may_be_left(path: &[Step]) -> bool {
@@ -161,7 +185,9 @@ fn name(mut object: &Value, path: &[Step]) -> String {
         object = step.of(object);
         match (step, object["name"].as_str()) {
             (Step::Key(key), _) => name.extend([if name.is_empty() { "" } else { "." }, key]),
-            (Step::Index(_), Some(item)) if !item.contains(char::is_whitespace) => name.extend(["[", item, "]"]),
+            (Step::Index(_), Some(item)) if item.len() <= 63 && !item.contains(char::is_whitespace) => {
+                name.extend(["[", item, "]"])
+            }
             (Step::Index(index), _) => name += &format!("[{index}]"),
         }
     }
@@ -173,7 +199,7 @@ fn twin<'a>(mut object: &Value, path: &[Step], mut other: &'a Value) -> &'a Valu
     for step in path {
         object = step.of(object);
         other = match (step, &object["name"]) {
-            (Step::Index(_), name @ Value::String(_)) => {
+            (Step::Index(index), name @ Value::String(_)) if other[index]["name"] != *name => {
                 other.items(&[]).iter().find(|item| item["name"] == *name).unwrap_or(&Value::Null)
             }
             _ => step.of(other),

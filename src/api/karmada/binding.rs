@@ -27,6 +27,8 @@ pub const TEMPLATE_DIGEST: &str = "flotilla.io/template-digest";
 /// The annotation that holds, as JSON, the placement under which `spec.clusters` was decided.
 pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
 
+/// The condition, always false, of a binding whose Works stay at their last good state.
+pub const RENDERED: &str = "Rendered";
 /// The condition of a binding for which a loop keeps failing.
 pub const STALLED: &str = "Stalled";
 /// In `requiredBy`, the name that stands for all the workloads when they are too many to list.

@@ -132,6 +132,9 @@ impl Walk {
         let (typed, old) = (to_cel(schema, value), old.filter(|old| !old.is_null()).map(|old| to_cel(schema, old)));
         for rule in rules.iter().take_while(|_| !effort::is_over()) {
             let errors = if rule.is_transition() == Ok(true) { &mut self.transition_errors } else { &mut self.errors };
+            if errors.len() >= MAX_ERRORS {
+                return;
+            }
             errors.extend(rule.check((value, &typed), old.as_ref(), path, &mut self.budget));
         }
     }
@@ -144,7 +147,7 @@ impl Walk {
             walk.errors
         };
         let passing = |branches: &[Schema]| branches.iter().filter(|branch| faults(branch).is_empty()).count();
-        self.errors.extend(constraints.all_of.iter().flat_map(faults));
+        self.errors.extend(constraints.all_of.iter().flat_map(faults).take(MAX_ERRORS));
         let Constraints { any_of, one_of, not, .. } = constraints;
         for (failed, detail) in [
             (!any_of.is_empty() && passing(any_of) == 0, "must validate at least one schema (anyOf)"),

@@ -7,6 +7,8 @@ use regex::Regex;
 
 use super::scalar::parse_time;
 
+const MAX_PATTERN: usize = 32 << 10;
+
 /// A format that is not known here allows any text, as in Kubernetes.
 pub(crate) fn matches(format: &str, text: &str) -> bool {
     let is_hex = |text: &str, length| text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -72,6 +74,10 @@ pub(super) fn parse_duration(text: &str) -> Option<f64> {
 /// Compiles a pattern that was written for Go. There, `\d`, `\w` and `\s` are ASCII, classes do not nest or
 /// intersect, and a brace that starts no count is itself.
 pub(crate) fn go_regex(pattern: &str) -> Result<Regex, regex::Error> {
+    // The limit on what it compiles to comes only after it has been parsed, at kilobytes for a class.
+    if pattern.len() > MAX_PATTERN {
+        return Err(regex::Error::Syntax(format!("it is longer than {MAX_PATTERN} bytes")));
+    }
     let mut out = String::with_capacity(pattern.len());
     let (mut rest, mut in_class) = (pattern, false);
     while let Some(c) = rest.chars().next() {

@@ -20,7 +20,7 @@ pub use check::check;
 pub(super) use formats::{go_regex, matches as has_format};
 pub(super) use model::Target;
 pub use model::{Field, Link, List, ListKind, Object, Others, PatchStrategy, Scalar, Schema, Shape};
-pub use normalize::{normalize, normalize_partial, normalize_status};
+pub use normalize::{normalize, normalize_partial, normalize_status, normalize_stored};
 pub(super) use path::Path;
 pub(super) use rule::Rule;
 pub use table::of;

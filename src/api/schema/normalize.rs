@@ -14,10 +14,21 @@ use crate::error::ApiError;
 const MAX_REPORTED: usize = 100;
 /// Defaults inside defaults multiply. More than this could not be stored anyway.
 const MAX_ADDED: usize = crate::object::MAX_BYTES;
+const MAX_ADDED_ON_READ: usize = 64 << 10;
 
 /// Normalizes a whole object. Returns the paths of the unknown fields that it dropped.
 pub fn normalize(schema: &Schema, object: &mut Value) -> Result<Vec<String>, ApiError> {
     Walk::new(true).run(schema, object)
+}
+
+/// The same for a stored custom resource that is read. One that new defaults would swell stays as it is, so that it can
+/// still be listed and deleted.
+pub fn normalize_stored(schema: &Schema, object: &mut Value, stored: impl FnOnce() -> Value) -> Result<(), ApiError> {
+    match (Walk { added: MAX_ADDED - MAX_ADDED_ON_READ, ..Walk::new(true) }).run(schema, object) {
+        Err(error) if error.code == 413 => *object = stored(),
+        outcome => drop(outcome?),
+    }
+    Ok(())
 }
 
 /// The same for an apply configuration, where each field that is present is a claim: it adds nothing, and keeps nulls
@@ -132,6 +143,9 @@ impl Walk {
     }
 
     fn custom_object(&mut self, object: &Object, map: &mut Map<String, Value>, path: &Path) -> Outcome {
+        if object.fields.len() > 100 && crate::effort::is_over() {
+            return Ok(());
+        }
         for field in &object.fields {
             if let Some(default) =
                 field.schema.default.as_ref().filter(|_| self.whole && !map.contains_key(&field.name))

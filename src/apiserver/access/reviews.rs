@@ -19,7 +19,7 @@ use crate::response::{self, Response};
 impl Access {
     pub async fn review(&self, registry: &Registry, request: &Request, target: &Target) -> Result<Response, ApiError> {
         let resource = &target.resource;
-        let body = question(request, &resource.api_version, &resource.kind)?;
+        let body = question(request, &resource.api_version, &resource.kind).await?;
         let invalid = |error| ApiError::invalid(&resource.group, &resource.kind, "", &[error]);
         let spec = &body["spec"];
         let status = match resource.kind.as_str() {
@@ -64,8 +64,8 @@ impl Access {
 }
 
 /// The body of a request, which must be of this kind.
-pub(super) fn question(request: &Request, api_version: &str, kind: &str) -> Result<Value, ApiError> {
-    let mut body = request.decode()?.value;
+pub(super) async fn question(request: &Request, api_version: &str, kind: &str) -> Result<Value, ApiError> {
+    let mut body = request.decode().await?.value;
     for (field, wanted) in [("apiVersion", api_version), ("kind", kind)] {
         if !body.is_object() || ![wanted, ""].contains(&body.text(&[field])) {
             return Err(ApiError::bad_request(format!("the body must be a {kind} object of {api_version}")));

@@ -29,7 +29,7 @@ impl Access {
         target: &Target,
     ) -> Result<Response, ApiError> {
         const GROUP: &str = "authentication.k8s.io";
-        let mut body = question(request, &format!("{GROUP}/v1"), "TokenRequest")?;
+        let mut body = question(request, &format!("{GROUP}/v1"), "TokenRequest").await?;
         let seconds = body.at(&["spec", "expirationSeconds"]).as_i64().unwrap_or(DEFAULT_SECONDS);
         if !ALLOWED_SECONDS.contains(&seconds) {
             let error =

@@ -79,9 +79,9 @@ impl Trail {
     }
 
     /// Takes from a request's body what the level asks for, and the name of an object that it creates.
-    pub fn with_body(mut self, request: &Request) -> Self {
+    pub async fn with_body(mut self, request: &Request) -> Self {
         let is_wanted = self.verdict.level >= Level::Request || self.lacks_a_name();
-        if is_wanted && let Ok(decoded) = request.decode() {
+        if is_wanted && let Ok(decoded) = request.decode().await {
             self.note_object("requestObject", Level::Request, decoded.value);
         }
         self

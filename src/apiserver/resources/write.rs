@@ -1,10 +1,8 @@
 //! Create, update, patch and delete: turns a request's body and parameters into a call of the registry.
 
-use flotilla_api::codec;
 use flotilla_api::error::{ApiError, FieldError};
 use flotilla_api::json::Json;
 use flotilla_api::patch::PatchType;
-use flotilla_queue::LARGE;
 use flotilla_store::registry::{self, Change, DeleteOptions, Deleted, FieldValidation, Registry, Target};
 use http::StatusCode;
 use http::header::USER_AGENT;
@@ -61,8 +59,7 @@ async fn store(
         return Err(invalid(request, FieldError::forbidden("force", "may not be specified for non-apply patch")));
     }
 
-    let sent = (media_type.to_owned(), request.body.clone());
-    let body = target.compute(sent.1.len() > LARGE, move || codec::decode(&sent.0, &sent.1)).await?;
+    let body = request.decode().await?;
     context.duplicate_fields = body.duplicate_fields;
     let change = match (&*request.action.verb, patch_type) {
         ("create", _) => Change::Create(body.value),
@@ -81,7 +78,7 @@ async fn delete(
     context: &mut registry::Request,
 ) -> Result<Response, ApiError> {
     let view = View::of_object(request, target)?;
-    let (options, body) = delete_options(request, context)?;
+    let (options, body) = delete_options(request, context).await?;
     let deleted = registry.delete(target, &options, context).await?;
     // Kubernetes says 202 only to clients that still use this old option.
     let is_pending = matches!(deleted, Deleted::Marked(_)) && body["orphanDependents"] == false;
@@ -103,14 +100,17 @@ async fn delete_collection(
             "{name} is not supported when deleting a collection: use a selector"
         )));
     }
-    let (options, _) = delete_options(request, context)?;
+    let (options, _) = delete_options(request, context).await?;
     Ok(view.list(registry.delete_collection(target, read::filter(&request.query)?, &options, context).await?))
 }
 
 /// The options from the body and, where it is silent, from the query; and the same as JSON.
-fn delete_options(request: &Request, context: &mut registry::Request) -> Result<(DeleteOptions, Value), ApiError> {
+async fn delete_options(
+    request: &Request,
+    context: &mut registry::Request,
+) -> Result<(DeleteOptions, Value), ApiError> {
     let query = &request.query;
-    let mut body = if request.body.is_empty() { Value::Null } else { request.decode()?.value };
+    let mut body = if request.body.is_empty() { Value::Null } else { request.decode().await?.value };
     // A dry run or a precondition that is misspelt in its type must not turn into a plain delete.
     let is_text = |path| body.at(path).is_null() || body.at(path).is_string();
     let is_map = |value: &Value| value.is_null() || value.is_object();

@@ -44,17 +44,19 @@ pub(super) async fn forward(
     }
     let mut passed = request.as_asking(proxying(&request.action.verb, &cluster));
     server.access.rbac.require(&passed.user, &passed.action)?;
-    restore_body(&mut passed, &cluster, target)?;
+    restore_body(&mut passed, &cluster, target).await?;
     let mut response = cluster_proxy::forward(server, &passed, &cluster, path).await?;
     read::warn(&mut response, &silent);
     Ok(response)
 }
 
 /// Takes out of the body what a search put into the object. A body that cannot be read is the member's to refuse.
-fn restore_body(request: &mut Request, cluster: &str, target: &ResourceTarget) -> Result<(), ApiError> {
+async fn restore_body(request: &mut Request, cluster: &str, target: &ResourceTarget) -> Result<(), ApiError> {
     let is_patch = request.head.method == Method::PATCH;
     let body = match request.head.method {
-        Method::PUT | Method::DELETE if target.subresource != "proxy" => request.decode().ok().map(|body| body.value),
+        Method::PUT | Method::DELETE if target.subresource != "proxy" => {
+            request.decode().await.ok().map(|body| body.value)
+        }
         Method::PATCH if target.subresource != "proxy" => serde_json::from_slice(&request.body).ok(),
         _ => None,
     };

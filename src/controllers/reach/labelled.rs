@@ -20,7 +20,8 @@ pub struct Labelled {
 #[derive(Default)]
 struct Postings {
     hasher: RandomState,
-    /// By the hash of a label and its value.
+    has_bare_keys: bool,
+    /// By the hash of a term. Those with no value are there once one has been asked for.
     keys: BTreeSet<(u64, ObjectKey)>,
 }
 
@@ -40,16 +41,21 @@ impl Labelled {
         Self { cache: cache.clone(), collections, _observer }
     }
 
-    /// The objects that have the rarest of `terms`, and maybe others. `None` if no term has a value.
+    /// The objects that have the rarest of `terms`, and maybe others. `None` if there are no terms.
     pub fn fewest(&self, collection: &Collection, namespace: Option<&str>, terms: &[Term]) -> Option<Vec<ObjectKey>> {
-        let mut labels = terms.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?))).peekable();
-        labels.peek()?;
+        let is_bare = terms.iter().all(|(_, value)| value.is_none());
+        let labels = terms
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_deref()))
+            .filter(|(_, value)| is_bare || value.is_some());
+        terms.first()?;
         let mut collections = self.collections.lock();
-        let postings = &*collections.entry(collection.clone()).or_insert_with(|| {
-            let mut postings = Postings::default();
+        if collections.get(collection).is_none_or(|postings| is_bare && !postings.has_bare_keys) {
+            let mut postings = Postings { has_bare_keys: is_bare, ..Postings::default() };
             self.cache.snapshot(collection).range(None, None).for_each(|object| postings.note(object, true));
-            postings
-        });
+            collections.insert(collection.clone(), postings);
+        }
+        let postings = &collections[collection];
         let having = |label| {
             let hash = postings.hasher.hash_one(label);
             let from = postings.keys.range((hash, collection.key(namespace.unwrap_or_default(), ""))..);
@@ -66,7 +72,8 @@ impl Labelled {
 
 impl Postings {
     fn note(&mut self, object: &Object, is_there: bool) {
-        for label in object.meta.labels.iter() {
+        let bare = object.meta.labels.iter().filter(|_| self.has_bare_keys).map(|(key, _)| (key, None));
+        for label in object.meta.labels.iter().map(|(key, value)| (key, Some(value))).chain(bare) {
             let entry = (self.hasher.hash_one(label), object.key.clone());
             _ = if is_there { self.keys.insert(entry) } else { self.keys.remove(&entry) };
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::binding::{RENDERED, ResourceBinding};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTER_OVERRIDES, OVERRIDES};
@@ -21,8 +21,6 @@ use serde_json::json;
 use super::stop::{Hold, HoldReason, Stop};
 use crate::Context;
 use crate::events::{self, Severity};
-
-const RENDERED: &str = "Rendered";
 
 /// The held bindings to look at again when an object changes.
 #[derive(Default)]

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flotilla_api::defaults::written;
-use flotilla_api::json;
-use flotilla_api::karmada::binding::{ResourceBinding, TEMPLATE_DIGEST};
-use flotilla_api::karmada::dependencies::{self, DEPENDENCIES};
+use flotilla_api::karmada::binding::{RENDERED, ResourceBinding, STALLED, TEMPLATE_DIGEST};
+use flotilla_api::karmada::dependencies::{self, DEPENDENCIES, Need};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::DriftPolicy;
-use flotilla_api::karmada::work::{FLOOR, SHARE};
+use flotilla_api::karmada::work::{FLOOR, SHARE, Work};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
+use flotilla_api::{condition, json};
 use flotilla_plan::bind::claim;
 use flotilla_plan::moves::Memo;
 use futures::future::join_all;
@@ -23,7 +23,7 @@ use tokio::time::sleep;
 use super::manifest::Source;
 use super::rollout::Sources;
 use super::stop::{HoldReason, Stop};
-use super::{Renderer, holds, order};
+use super::{Gist, Renderer, holds, order};
 use crate::overrides::Near;
 use crate::{Context, karmada_agent, links, works};
 
@@ -50,10 +50,11 @@ impl Renderer {
             return Ok(false);
         }
         // A long turn ends once what it renders has gone or changed.
-        let (is_same, lives) = (first.is_same(), |key| registry.cache().get(key).is_some_and(|it| !it.is_deleting()));
+        let state = || [&object.key, &template.key].map(|key| registry.cache().get(key).map(|it| it.is_deleting()));
+        let (is_same, before) = (first.is_same(), [Some(object.is_deleting()), Some(template.is_deleting())]);
         let overtaken = async {
             sleep(LOOK_UP).await;
-            while lives(&object.key) && lives(&template.key) && is_same(&near()) {
+            while state() == before && is_same(&near()) {
                 sleep(LOOK_UP).await;
             }
             self.queue.add(object.key.clone());
@@ -73,7 +74,7 @@ impl Renderer {
         content: Value,
         bars_growth: bool,
     ) -> Result<bool, Stop> {
-        let (registry, key, size) = (&self.context.registry, &object.key, json::size(&content));
+        let (registry, key, size) = (&self.context.registry, &object.key, json::size(&content) + near.weight());
         let checked = match claim::policy_of(binding).map(|policy| registry.cache().get(&policy)) {
             Some(Some(policy)) => self.holds.check_overrides(&self.context, &policy, key),
             // The policy has gone, perhaps with its overrides, and the binder has yet to say so.
@@ -101,17 +102,37 @@ impl Renderer {
             }
             Err(stop) => (object.clone(), vec![Err(stop)]),
         };
-        let mut held = Vec::new();
+        let (mut held, mut other) = (Vec::new(), None);
         for stop in outcomes.into_iter().filter_map(Result::err) {
-            let Stop::Held(hold) = stop else { return Err(stop) };
-            held.push(hold);
+            match stop {
+                Stop::Held(hold) => held.push(hold),
+                stop => other = other.or(Some(stop)),
+            }
+        }
+        // What was not rendered this time may still be held.
+        if let Some(stop) = other.take_if(|_| held.is_empty()) {
+            return Err(stop);
         }
         holds::report(registry, (&object, binding), template, held.first()).await?;
         // A webhook may come back by itself.
         if held.iter().any(|hold| hold.reason == HoldReason::InterpreterFailed) {
             self.queue.add_after(key.clone(), RETRY_INTERPRETER);
         }
-        Ok(held.is_empty())
+        other.map_or(Ok(held.is_empty()), Err)
+    }
+
+    /// Which of the dependencies that `work` waits for cannot get its own Work, if any. `binding` is woken when that changes.
+    fn why_stuck(&self, work: &ObjectKey, needs: &[Need], binding: &ObjectKey) -> Option<String> {
+        let cache = self.context.registry.cache();
+        let mut missing =
+            needs.iter().filter(|need| cache.get(&WORKS.key(&work.namespace, &need.identity().work_name())).is_none());
+        missing.find_map(|need| {
+            let own = links::binding(cache, need.identity()).map_or_else(|free| free, |own| own.key.clone());
+            self.watches.watch(&own, binding);
+            let conditions = cache.get(&own)?.status::<Gist>().ok()?.conditions;
+            let hold = condition::find(&conditions, RENDERED).or(condition::find(&conditions, STALLED))?;
+            Some(format!("it waits for {} {}: {}", need.kind, need.name, hold.message))
+        })
     }
 
     async fn place(
@@ -136,6 +157,9 @@ impl Renderer {
         let source = sources.of(cluster);
         let Some(source) = source.filter(|source| self.order.may_arrive(&self.context, &work, &source.needs, key))
         else {
+            if let Some(why) = source.and_then(|source| self.why_stuck(&work, &source.needs, key)) {
+                return Err(Stop::held(HoldReason::DependencyHeld, why).in_cluster(cluster));
+            }
             return match (&old, source) {
                 // The copy that is there goes on running, so a member that is away holds up no other.
                 (Some(old), _) => Ok(self.keep_terms(&binding.spec, cluster, old).await?),
@@ -177,8 +201,15 @@ impl Renderer {
             return Ok(());
         }
         let template = &binding.spec.resource;
-        if let Some(resource) = registry.catalog().by_kind(&template.api_version, &template.kind) {
-            written::leave_to_definition(resource, &source.content, &mut wanted.manifest);
+        if let Some(resource) =
+            registry.catalog().by_kind(&template.api_version, &template.kind).filter(|it| it.custom.is_some())
+        {
+            let before: Work = old.as_ref().and_then(|old| old.parse_without_status().ok()).unwrap_or_default();
+            let rules = Vec::from_iter(source.overrides.policies().into_iter().flat_map(|policy| policy.spec.rules()));
+            let overridden =
+                rules.iter().flat_map(|rule| &rule.overriders.plaintext).map(|one| one.path.as_str()).collect();
+            let kept = written::Kept { template: &source.content, sent: before.manifest(), overridden };
+            written::leave_to_definition(resource, &kept, &mut wanted.manifest);
         }
         let count = written::has_count(&sources.current.content).then_some(binding.spec.replicas);
         self.autoscalers.mark(registry.cache(), &work, count, floor, &mut wanted);

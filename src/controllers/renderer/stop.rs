@@ -19,6 +19,7 @@ pub struct Hold {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HoldReason {
     ApplyOverridePolicyFailed,
+    DependencyHeld,
     DependentOverrideMissing,
     DriftPolicyUnsupported,
     InterpreterFailed,

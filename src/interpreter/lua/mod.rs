@@ -29,12 +29,12 @@ static RUNS: Aside = Aside::new("the script", 4, None);
 pub struct Script {
     source: Arc<str>,
     /// By namespace and name.
-    resting_until: Mutex<HashMap<[String; 2], Instant>>,
+    resting_until: Arc<Mutex<HashMap<[String; 2], Instant>>>,
 }
 
 impl Script {
     pub fn new(source: &str) -> Self {
-        Self { source: source.into(), resting_until: Mutex::default() }
+        Self { source: source.into(), resting_until: Arc::default() }
     }
 
     /// Compiles it without running it.
@@ -44,21 +44,22 @@ impl Script {
 
     pub async fn answer(&self, question: &Question<'_>) -> Result<Answer, String> {
         let object = [question.object.namespace(), question.object.name()].map(String::from);
-        if self.resting_until.lock().get(&object).is_some_and(|until| Instant::now() < *until) {
-            return Err(sandbox::out_of_time());
-        }
         let (source, operation, arguments) = (self.source.clone(), question.operation, arguments(question));
-        let timed = move || {
+        let resting_until = self.resting_until.clone();
+        let attempt = move || {
             let started = Instant::now();
-            (run(&source, operation, &arguments), started.elapsed())
+            if resting_until.lock().get(&object).is_some_and(|until| started < *until) {
+                return Err(sandbox::out_of_time());
+            }
+            let outcome = run(&source, operation, &arguments);
+            if outcome.is_err() && started.elapsed() >= TIME_LIMIT {
+                let mut resting_until = resting_until.lock();
+                resting_until.retain(|_, until| started < *until);
+                resting_until.insert(object, Instant::now() + REST);
+            }
+            outcome.map_err(|error| describe(&error))
         };
-        let (outcome, took) = RUNS.run(&object[0], timed).await.map_err(|error| error.message)?;
-        if outcome.is_err() && took >= TIME_LIMIT {
-            let (mut resting_until, now) = (self.resting_until.lock(), Instant::now());
-            resting_until.retain(|_, until| now < *until);
-            resting_until.insert(object, now + REST);
-        }
-        outcome.map_err(|error| describe(&error))
+        RUNS.run(question.object.namespace(), attempt).await.map_err(|error| error.message)?
     }
 }
 

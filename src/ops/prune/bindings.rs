@@ -4,7 +4,7 @@
 use anyhow::{Result, bail, ensure};
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{MANY, ORPHANED};
-use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need, recorded};
+use flotilla_api::karmada::dependencies::{DEPENDENCIES, ROLLOUT_DEPENDENCIES, recorded};
 use flotilla_api::karmada::removal::{Fate, PRUNE};
 use flotilla_client::{Client, MERGE_PATCH};
 use serde_json::{Value, json};
@@ -62,15 +62,18 @@ pub async fn remove(hub: &Client, shown: &Value, fate: Fate) -> Result<()> {
 }
 
 fn needs(user: &Value, dependency: &Value) -> bool {
-    let mut users = dependency.items(&["spec", "requiredBy"]).iter();
-    let (template, named) =
-        (&dependency["spec"]["resource"], recorded(user.annotation(DEPENDENCIES).map(String::from).as_ref()));
-    let names_it = |need: &Need| {
-        template["kind"] == need.kind && template["name"] == need.name && dependency.namespace() == need.namespace
+    // Which templates a selector matches is not known here, so it counts for all of its kind.
+    let may_need = || {
+        let (template, lists) = (&dependency["spec"]["resource"], [DEPENDENCIES, ROLLOUT_DEPENDENCIES]);
+        lists.into_iter().flat_map(|key| recorded(user.annotation(key).map(String::from).as_ref())).any(|need| {
+            template["kind"] == need.kind
+                && dependency.namespace() == need.namespace
+                && (need.name.is_empty() || template["name"] == need.name)
+        })
     };
+    let mut users = dependency.items(&["spec", "requiredBy"]).iter();
     users.any(|one| {
-        one["name"] == user.name() && one.text(&["namespace"]) == user.namespace()
-            || one["name"] == MANY && named.iter().any(names_it)
+        one["name"] == user.name() && one.text(&["namespace"]) == user.namespace() || one["name"] == MANY && may_need()
     })
 }
 

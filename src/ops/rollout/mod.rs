@@ -99,7 +99,7 @@ async fn digests(hub: &Client, path: &str) -> Result<(Option<String>, Option<Str
 }
 
 pub fn why_behind(binding: &ResourceBinding) -> String {
-    let hold = condition::find(&binding.status.conditions, "Rendered");
+    let hold = condition::find(&binding.status.conditions, flotilla_api::karmada::binding::RENDERED);
     hold.map_or("the hub has yet to take in its last change".into(), |hold| hold.message.clone())
 }
 

@@ -26,7 +26,9 @@ impl Relabelling {
             let images = all.image_overrider.iter().filter_map(|one| Some(&one.predicate.as_ref()?.path));
             let fields = all.field_overrider.iter().map(|one| &one.field_path);
             for path in all.plaintext.iter().map(|one| &one.path).chain(fields).chain(images) {
-                self.is_any |= LABELS.starts_with(path.as_str()) || is_variable(path);
+                let fixed = path.split('$').next().unwrap_or_default();
+                self.is_any |= LABELS.starts_with(path.as_str())
+                    || is_variable(path) && (LABELS.starts_with(fixed) || fixed.starts_with(LABELS));
                 let key = path.strip_prefix(LABELS).and_then(|rest| rest.strip_prefix('/'));
                 self.keys.extend(key.map(|key| key.replace("~1", "/").replace("~0", "~")));
             }

@@ -118,6 +118,12 @@ impl Cache {
         (state.revision, all)
     }
 
+    /// How many objects there are, at one revision.
+    pub(super) fn count(&self) -> (Revision, usize) {
+        let state = self.0.state.read();
+        (state.revision, state.shelves.values().map(|shelf| shelf.objects.len()).sum())
+    }
+
     /// A collection as it is now, in constant time.
     pub fn snapshot(&self, collection: &Collection) -> Snapshot {
         let state = self.0.state.read();

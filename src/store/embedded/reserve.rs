@@ -41,6 +41,12 @@ impl Reserve {
         if held < wanted.min(room) {
             fallocate(&file, FallocateFlags::empty(), 0, wanted.min(room))?;
         }
-        Ok(room >= wanted + wanted / 2)
+        if room < wanted + wanted / 2 {
+            return Ok(false);
+        }
+        // A quota does not show in the free blocks.
+        let tried = fallocate(&file, FallocateFlags::empty(), wanted, wanted / 2);
+        file.set_len(wanted)?;
+        Ok(tried.map(|()| true)?)
     }
 }

@@ -22,6 +22,8 @@ use super::reserve::Reserve;
 use crate::encryption::Keyring;
 use crate::{Cache, Change, StoreError, Write, record};
 
+const ROOM_FOR_MARKS: usize = 4 << 10;
+
 type Outcome = Result<Change, StoreError>;
 
 pub struct Writer {
@@ -184,5 +186,5 @@ impl Writer {
 fn takes_room(old: Option<&Object>, new: &Object) -> bool {
     let is_leaving = || new.is_deleting() || new.key.collection == WORKS && new.annotation(REASON).is_some();
     // A revision may have a digit more.
-    old.is_none_or(|old| new.json().len() > old.json().len() + 1 && !is_leaving())
+    old.is_none_or(|old| new.json().len() > old.json().len() + if is_leaving() { ROOM_FOR_MARKS } else { 1 })
 }

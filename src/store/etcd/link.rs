@@ -19,7 +19,7 @@ use super::stamp::Stamp;
 use super::wire::{Compare, Operation, RangeRequest, TxnRequest};
 use crate::encryption::Keyring;
 use crate::leadership::Fence;
-use crate::{Cache, Snapshot, StoreError, Write, record};
+use crate::{Cache, StoreError, Write, record};
 
 /// How long a caller waits for the cache to show what etcd has confirmed.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -104,18 +104,21 @@ impl Link {
             return Ok(self.stamp.ours(state.head));
         }
         // While there is no head key, objects only go, so their number tells how far the cache has come.
-        let request =
-            RangeRequest { revision: state.revision, count_only: true, ..RangeRequest::of(&self.layout.objects) };
-        let left = self.client.page(&request).await?.map_or(0, |page| page.count);
+        let left = self.count_at(state.revision).await?.unwrap_or(0);
         loop {
             let is_headless = self.is_headless.load(SeqCst);
-            let (revision, all) = self.cache.everything();
-            let count: usize = all.iter().map(Snapshot::len).sum();
-            if revision >= self.stamp.ours(state.revision) || is_headless && count as u64 <= left {
+            let (revision, count) = self.cache.count();
+            if revision >= self.stamp.ours(state.revision) || is_headless && count <= left {
                 return Ok(revision);
             }
             self.catch_up(Revision(revision.0 + 1)).await?;
         }
+    }
+
+    /// How many objects there were at one of etcd's revisions. `None` if that has been compacted.
+    pub async fn count_at(&self, revision: u64) -> Result<Option<usize>, StoreError> {
+        let request = RangeRequest { revision, count_only: true, ..RangeRequest::of(&self.layout.objects) };
+        Ok(self.client.page(&request).await?.map(|page| page.count as usize))
     }
 
     /// Reads the fixed keys, and makes sure that this is still the log that the cache follows.

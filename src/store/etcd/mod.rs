@@ -149,7 +149,8 @@ impl Etcd {
         Ok(Change { revision, old, new })
     }
 
-    /// A full etcd 3.4 refuses every transaction, so the condition is checked first. Nobody can put anything meanwhile.
+    /// A full etcd 3.4 refuses every transaction, so the condition is checked first. Nobody can put anything until its
+    /// alarm is disarmed.
     async fn delete_plainly(&self, write: &Write) -> Result<Change, StoreError> {
         let Link { client, layout, stamp, cache, .. } = &*self.link;
         self.sync().await?;
@@ -157,8 +158,11 @@ impl Etcd {
             cache.get(&write.key).filter(|old| Some(old.revision) == write.expected).ok_or(StoreError::Conflict)?;
         client.delete(&layout.head).await?;
         let revision = client.delete(&layout.object(&record::path(&write.key))).await?;
-        self.sync().await?;
-        Ok(Change { revision: stamp.ours(revision.ok_or(StoreError::Conflict)?), old: Some(old), new: None })
+        let Some(revision) = revision.map(|revision| stamp.ours(revision)) else {
+            return self.sync().await.and(Err(StoreError::Conflict));
+        };
+        self.link.catch_up(revision).await?;
+        Ok(Change { revision, old: Some(old), new: None })
     }
 
     /// Concurrent callers share a read of the head key, provided that it began after their calls.

@@ -157,7 +157,12 @@ impl Tailer {
             for events in reply.events.chunk_by(|a, b| revision(a) == revision(b)) {
                 if revision(&events[0]) > self.seen && !self.must_reload {
                     // A load reports a bad value too, and gets past it once it has been mended.
+                    let was_headless = self.link.is_headless.load(SeqCst);
                     self.must_reload = self.apply(events).is_none();
+                    // Deletions without the head key were not counted, so one that was lost shows only here.
+                    if was_headless && !self.link.is_headless.load(SeqCst) {
+                        self.must_reload |= self.link.count_at(self.seen).await != Ok(Some(self.link.cache.count().1));
+                    }
                 }
             }
         }

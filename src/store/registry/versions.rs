@@ -12,7 +12,7 @@ use flotilla_api::extension::endpoint::Endpoint;
 use flotilla_api::json::Json;
 use flotilla_api::object::Object;
 use flotilla_api::resource::Resource;
-use flotilla_api::schema::normalize;
+use flotilla_api::schema::{normalize, normalize_stored};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
@@ -132,7 +132,7 @@ impl Registry {
 fn read_custom(custom: &Custom, object: &Object) -> Result<Value, ApiError> {
     let mut value = object.value();
     if let Some(schema) = custom.definition.schema_of(&value) {
-        normalize(schema, &mut value)?;
+        normalize_stored(schema, &mut value, || object.value())?;
     }
     Ok(value)
 }

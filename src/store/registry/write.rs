@@ -69,7 +69,7 @@ impl Registry {
                 Some(old) => Some(Arc::new(self.value_in(&target.resource, old).await?)),
                 None => None,
             };
-            let is_costly = is_large || old.as_ref().is_some_and(|old| old.json().len() > LARGE);
+            let is_costly = is_large || is_users(target) || old.as_ref().is_some_and(|old| old.json().len() > LARGE);
             let given = (target.clone(), change.clone(), live.clone(), request.clone());
             let new =
                 target.compute(is_costly, move || propose(&given.0, &given.1, given.2.as_deref(), &given.3)).await?;
@@ -91,7 +91,8 @@ impl Registry {
             let target = Target { name: object.name().into(), ..target.clone() };
             tries_left -= 1;
             let body = if tries_left == 0 { object.take() } else { object.clone() };
-            let (is_costly, given) = (json::size(&body) > LARGE, (target.clone(), request.clone()));
+            let (is_costly, given) =
+                (is_users(&target) || json::size(&body) > LARGE, (target.clone(), request.clone()));
             let new = target.compute(is_costly, move || settle(&given.0, None, body, &given.1, Source::Whole)).await?;
             if !new.object.text(&["metadata", "resourceVersion"]).is_empty() {
                 return Err(ApiError::bad_request("resourceVersion should not be set on objects to be created"));
@@ -145,7 +146,7 @@ impl Registry {
         if listed[0] != listed[1] && (old != Some(&new) || listed.map(written::lists_count) == [false, true]) {
             set_written_defaults(&mut new, written_defaults.as_deref());
         }
-        let is_costly = resource.origin == Origin::Custom || key.collection == CRDS || json::size(&new) > LARGE;
+        let is_costly = is_users(target) || json::size(&new) > LARGE;
         let given = (resource.clone(), target.subresource.clone(), shared_old.cloned());
         let validated = move || validation::validate(&given.0, &given.1, &new, given.2.as_deref()).map(|()| new);
         let new = target.compute(is_costly, validated).await?;
@@ -181,6 +182,11 @@ impl Registry {
         }
         Ok(())
     }
+}
+
+/// Whether a user has written the rules of its kind, or is writing them.
+fn is_users(target: &Target) -> bool {
+    target.resource.origin == Origin::Custom || target.resource.collection == CRDS
 }
 
 /// The object that `change` makes of `live`.

@@ -90,6 +90,23 @@ fn defaults_that_multiply_are_refused_in_a_definition_and_in_an_object() {
 }
 
 #[test]
+fn a_long_name_and_a_long_value_are_not_repeated_for_each_default_and_each_fault() {
+    let hub = Capped::start(1);
+    let list = |fields| json!({"type": "array", "items": {"type": "object", "properties": fields}});
+    let groups =
+        list(json!({"name": {"type": "string"}, "items": list(json!({"a": {"type": "integer", "default": 0}}))}));
+    let picky = json!({"type": "string", "allOf": vec![json!({"pattern": "^b"}); 2000]});
+    establish(&hub, &definition(GROUP, json!({"type": "object", "properties": {"groups": groups, "picky": picky}})));
+    hub.create(&thing(
+        "busy",
+        json!({"groups": [{"name": "n".repeat(500_000), "items": vec![json!({"a": 0}); 50_000]}]}),
+    ));
+    let reply = try_create(&hub, &thing("busy", json!({"picky": "a".repeat(1_000_000)})));
+    assert!(reply.code == 422 && reply.text.len() < 2_000_000, "{} {}", reply.code, reply.text.len());
+    assert!(hub.peak_mebibytes() < 500);
+}
+
+#[test]
 fn slow_overrides_hold_up_nobody_and_end_with_their_template() {
     let mut hub = Capped::start(60);
     let document = String::from_iter((0..8000).map(|index| format!("key-{index}: a value of it\n")));

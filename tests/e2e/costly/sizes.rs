@@ -40,6 +40,11 @@ fn a_copy_that_is_too_large_says_so_and_holds_up_no_other_cluster() {
     let held = arrives(&hub, &binding, |binding| condition(binding, "Rendered")["reason"] == "TooLarge");
     assert!(hub.warning("busy", "TooLarge").starts_with("cluster c1: its Work would take"), "{held}");
     assert_eq!(hub.works_of(&map).len(), 1);
+    let user = hub.create(&object("v1", "ServiceAccount", "busy", "user", json!({})));
+    let needs = json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespace": "busy", "name": "large"}]).to_string();
+    let by_hand = json!({"metadata": {"annotations": {DEPENDENCIES: needs}}, "spec": {"clusters": [{"name": "c1"}]}});
+    let waiting = hub.create(&merged(hub.binding(&user, 0), by_hand));
+    arrives(&hub, &waiting, |binding| condition(binding, "Rendered")["reason"] == "DependencyHeld");
     hub.delete(&path_of(&policy));
     arrives(&hub, &binding, |binding| condition(binding, "Rendered").is_null());
     assert_eq!(hub.works_of(&map).len(), 2);

@@ -1,11 +1,10 @@
 //! Gathers what the planner must know of each cluster. Whatever it reads wakes the binding when it changes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flotilla_api::condition;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::binding::{ResourceBinding, binding_key};
 use flotilla_api::karmada::cluster::{Cluster, READY};
 use flotilla_api::karmada::dependencies::DEPENDENCIES;
 use flotilla_api::karmada::identity::Identity;
@@ -16,6 +15,7 @@ use flotilla_api::object::Object;
 use flotilla_api::well_known::{
     CLUSTERS, TEMPLATE_GENERATION, WORKS, execution_namespace, without_control_plane_marks,
 };
+use flotilla_plan::bind::Dependent;
 use flotilla_plan::rollout::{Report, Site};
 use serde_json::Value;
 
@@ -43,7 +43,7 @@ impl Survey<'_> {
     pub async fn sites(&self) -> Vec<Site> {
         let is_idle = self.is_idle();
         let dependencies = if is_idle { Vec::new() } else { self.dependencies() };
-        let (users, mut sites) = (if is_idle { BTreeMap::new() } else { self.users() }, Vec::new());
+        let (users, mut sites) = (if is_idle { Vec::new() } else { self.users() }, Vec::new());
         for name in self.binding.spec.targets() {
             let key = CLUSTERS.key("", name);
             if !is_idle {
@@ -52,11 +52,7 @@ impl Survey<'_> {
             let member = self.renderer.context.clusters.get(&key);
             let stage = member.as_ref().map_or(OTHERS, |member| self.terms.stage_of(member));
             let site = Site { name: name.into(), stage: stage.into(), ..Site::default() };
-            sites.push(if is_idle {
-                site
-            } else {
-                self.examine(site, member.as_deref(), &dependencies, users.get(name).map_or(&[], Vec::as_slice)).await
-            });
+            sites.push(if is_idle { site } else { self.examine(site, member.as_deref(), &dependencies, &users).await });
         }
         // Only a first delivery has nothing to prove. If a copy is there to be changed, a new cluster waits like it.
         if self.status.stable_revision == UNRECORDED && sites.iter().any(|site| site.is_affected) {
@@ -97,7 +93,7 @@ impl Survey<'_> {
         mut site: Site,
         member: Option<&Cluster>,
         dependencies: &[ResourceBinding],
-        users: &[ObjectKey],
+        users: &[Arc<Dependent>],
     ) -> Site {
         let (name, spec) = (site.name.as_str(), &self.binding.spec);
         let is_ready = member.is_some_and(|member| condition::holds(&member.status.conditions, READY));
@@ -150,7 +146,7 @@ impl Survey<'_> {
     }
 
     /// A ConfigMap has no health of its own, so a dependency is only as healthy as the workloads that use it.
-    fn report(&self, cluster: &str, work: Option<&Object>, users: &[ObjectKey]) -> Report {
+    fn report(&self, cluster: &str, work: Option<&Object>, users: &[Arc<Dependent>]) -> Report {
         let is_current = |work: &&Object| {
             work.annotations().get(REVISION).and_then(|number| number.parse().ok()).is_some_and(|n| self.is_current(n))
         };
@@ -159,7 +155,11 @@ impl Survey<'_> {
             return own;
         }
         let cache = self.renderer.context.registry.cache();
-        let sick = users.iter().filter_map(|user| cache.get(user)).find_map(|user| {
+        let here = users
+            .iter()
+            .map(|user| &user.snapshot)
+            .filter(|by| by.clusters.binary_search_by(|at| at.name.as_str().cmp(cluster)).is_ok());
+        let sick = here.filter_map(|by| cache.get(&binding_key(&by.namespace, &by.name))).find_map(|user| {
             let user = links::reference(&user);
             let work = self.work(cluster, Identity::of(&user))?;
             (report_of(&work) != Report::Healthy).then_some(user)
@@ -167,7 +167,7 @@ impl Survey<'_> {
         sick.map_or(own, |it| Report::NotHealthy(format!("{} {}, which uses it, is not healthy", it.kind, it.name)))
     }
 
-    fn users(&self) -> BTreeMap<String, Vec<ObjectKey>> {
+    fn users(&self) -> Vec<Arc<Dependent>> {
         let (context, template) = (&self.renderer.context, &self.binding.spec.resource);
         let resource = context.registry.catalog().by_kind(&template.api_version, &template.kind).cloned();
         resource.map(|resource| context.dependents.users(&resource, &self.current.source.content)).unwrap_or_default()
