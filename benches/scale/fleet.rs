@@ -98,10 +98,10 @@ impl Fleet {
             metadata: Metadata,
         }
         let (mut events, mut ready) = (hub.client.follow("/apis/apps/v1/deployments"), HashSet::new());
-        let sign = format!(r#""readyReplicas":{COPIES}"#);
+        let sign = "NewReplicaSetAvailable";
         while ready.len() < self.deployments {
             if let Event::Present(json) = events.next().await
-                && str::from_utf8(&json).is_ok_and(|json| json.contains(&sign))
+                && str::from_utf8(&json).is_ok_and(|json| json.contains(sign))
                 && let Ok(Head { metadata }) = serde_json::from_slice(&json)
                 && metadata.name != crate::probe::NAME
             {

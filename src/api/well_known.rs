@@ -16,6 +16,8 @@ pub const ENDPOINT_SLICES: Collection = Collection::built_in("endpointslices.dis
 pub const SERVICE_EXPORTS: Collection = Collection::built_in("serviceexports.multicluster.x-k8s.io");
 pub const SERVICE_IMPORTS: Collection = Collection::built_in("serviceimports.multicluster.x-k8s.io");
 pub const MULTI_CLUSTER_SERVICES: Collection = Collection::built_in("multiclusterservices.networking.karmada.io");
+pub const DEPLOYMENTS: Collection = Collection::built_in("deployments.apps");
+pub const REPLICA_SETS: Collection = Collection::built_in("replicasets.apps");
 pub const SERVICE_ACCOUNTS: Collection = Collection::built_in("serviceaccounts");
 pub const EVENTS: Collection = Collection::built_in("events");
 pub const LEASES: Collection = Collection::built_in("leases.coordination.k8s.io");
@@ -92,6 +94,9 @@ pub const WORK_NAME: &str = "work.karmada.io/name";
 pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
 /// `overwrite` or `abort`. On a template it beats the policy's `conflictResolution`.
 pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+/// On a template and its binding, one of these two names the policy that claims it.
+pub const POLICY_NAME: &str = "propagationpolicy.karmada.io/name";
+pub const CLUSTER_POLICY_NAME: &str = "clusterpropagationpolicy.karmada.io/name";
 pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
 pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
 /// On a binding: its template's dependencies, as JSON.

@@ -15,6 +15,7 @@ mod discovery;
 mod enrolment;
 mod events;
 mod extension;
+mod fleet_metrics;
 mod health;
 mod limits;
 mod listener;
@@ -28,6 +29,7 @@ mod response;
 mod search;
 mod tls;
 mod tunnel;
+mod views;
 
 use std::sync::Arc;
 

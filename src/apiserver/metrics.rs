@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use flotilla_api::error::ApiError;
 use flotilla_api::resource::Catalog;
 use flotilla_metrics::{self as metrics, Counted, Label, register};
 use flotilla_store::Cache;
@@ -57,7 +58,16 @@ impl Measurement {
     }
 }
 
-pub(super) fn serve(cache: &Cache) -> Response {
+pub(super) async fn serve(cache: &Cache) -> Result<Response, ApiError> {
+    // One at a time, since each empties some series and fills them again.
+    static SCRAPE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let (turn, cache) = (SCRAPE.lock().await, cache.clone());
+    let text = tokio::task::spawn_blocking(move || (scrape(&cache), turn).0).await.map_err(ApiError::internal)?;
+    Ok(response::whole(StatusCode::OK, metrics::CONTENT_TYPE, text))
+}
+
+fn scrape(cache: &Cache) -> String {
+    super::fleet_metrics::refresh(cache);
     let (revision, snapshots) = cache.everything();
     REVISION.set(revision.0.cast_signed());
     TASKS.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
@@ -66,7 +76,7 @@ pub(super) fn serve(cache: &Cache) -> Response {
         let count = snapshot.len().try_into().unwrap_or(i64::MAX);
         OBJECTS.get_or_create(&[("resource", snapshot.collection().to_string())]).set(count);
     }
-    response::whole(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render())
+    metrics::render()
 }
 
 fn labels(catalog: &Catalog, action: &Action) -> Labels {

@@ -117,7 +117,7 @@ impl ApiServer {
                 super::enrolment::serve(self, request, path).await
             }
             Target::Path(_) if !request.action.is_read() => Err(response::no_such_method()),
-            Target::Path(path) if path == "/metrics" => Ok(metrics::serve(self.registry.cache())),
+            Target::Path(path) if path == "/metrics" => metrics::serve(self.registry.cache()).await,
             Target::Path(path) if path == "/backup" => backup::serve(self, request).await,
             Target::Path(path) if *path == flotilla_api::replica::PATH => super::replica::serve(self).await,
             Target::Path(path) => match path.strip_prefix("/openapi/") {

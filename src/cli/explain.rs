@@ -6,7 +6,7 @@ use flotilla_ops::explain::explain;
 use super::output::Options;
 use super::values::kind_and_name;
 
-/// Say which policy claimed an object, where it went, and why
+/// Say which policy claimed an object, where it went, why, and how each copy is doing
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -26,5 +26,6 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let (kind, name) = kind_and_name(&args.object, args.name.as_deref())?;
-    args.options.print(&explain(args.options.hub().await?, kind, name).await?)
+    let (hub, sees_fleet) = args.options.hub_as_far_as_allowed().await?;
+    args.options.print(&explain(hub, sees_fleet, kind, name).await?)
 }

@@ -100,7 +100,7 @@ pub async fn run(mut args: Args) -> Result<()> {
         idle_timeout: args.idle_timeout,
         drain_timeout: args.drain_timeout,
     };
-    ingress::run(args.hub.connect().await?, settings, stop).await
+    ingress::run(args.hub.connect().await?, settings, Box::pin(stop)).await
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {

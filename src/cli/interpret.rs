@@ -89,7 +89,7 @@ pub async fn run(args: Args) -> Result<()> {
         Operation::InterpretHealth => json!({"health": interpreter.health(&object).await?}),
         Operation::AggregateStatus => {
             let items = args.status_file.as_deref().map(status_items).transpose()?.unwrap_or_default();
-            json!({"status": interpreter.aggregate(&object, &items).await?})
+            json!({"status": interpreter.aggregate(&object, &items, None).await?})
         }
         Operation::InterpretDependency => json!({"dependencies": interpreter.dependencies(&object).await?}),
     };

@@ -49,6 +49,10 @@ impl Options {
         Hub::connect(self.hub.config().await?, self.namespace.as_deref()).await
     }
 
+    pub async fn hub_as_far_as_allowed(&self) -> Result<(Hub, bool)> {
+        Hub::connect_as_far_as_allowed(self.hub.config().await?, self.namespace.as_deref()).await
+    }
+
     pub async fn bindings(&self) -> Result<Bindings> {
         Ok(Bindings::new(self.hub.connect().await?, self.namespace.as_deref()))
     }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
-use flotilla_api::digest;
-use flotilla_api::karmada::binding::{ObjectReference, binding_key};
+use flotilla_api::karmada::binding::ObjectReference;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::{KEPT, State, named};
 use flotilla_api::karmada::work::{SHARE, binding_in};
@@ -26,7 +25,7 @@ static KEPT_COPIES: LazyLock<Family<[(&str, String); 1], Gauge>> =
 /// A template's binding, or else the key that a new one gets: Karmada's `NAME-kind`, with a hash if that is taken or
 /// invalid.
 pub fn binding(cache: &Cache, template: Identity) -> Result<Arc<Object>, ObjectKey> {
-    let [plain, hashed] = binding_keys(template);
+    let [plain, hashed] = template.binding_keys();
     let is_its_own = |binding: &Object| Identity::of(&reference(binding)) == template;
     match (cache.get(&plain), cache.get(&hashed)) {
         (_, Some(binding)) if is_its_own(&binding) => Ok(binding),
@@ -34,11 +33,6 @@ pub fn binding(cache: &Cache, template: Identity) -> Result<Arc<Object>, ObjectK
         (None, _) if is_dns_subdomain(&plain.name) => Err(plain),
         _ => Err(hashed),
     }
-}
-
-pub fn binding_keys(template: Identity) -> [ObjectKey; 2] {
-    let plain = format!("{}-{}", template.name.replace(':', "."), template.kind).to_lowercase();
-    [&plain, &digest::name(&plain, &template)].map(|name| binding_key(template.namespace, name))
 }
 
 pub fn is_binding(key: &ObjectKey) -> bool {

@@ -102,7 +102,7 @@ fn binding_of(registry: &Registry, subject: &ObjectKey, wanted: impl Fn(&Object)
         return cache.get(subject).filter(|binding| wanted(binding));
     }
     let template = Identity::new(catalog.stored(&subject.collection).filter(|_| scope::is_template(subject))?, subject);
-    let mut found = links::binding_keys(template).into_iter().filter_map(|key| cache.get(&key));
+    let mut found = template.binding_keys().into_iter().filter_map(|key| cache.get(&key));
     found.find(|binding| wanted(binding) && Identity::of(&links::reference(binding)) == template)
 }
 

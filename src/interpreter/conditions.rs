@@ -23,7 +23,10 @@ pub fn in_all(kind: &str, template: &Value, items: &[AggregatedStatusItem]) -> O
         return Some(quote(template, item, condition));
     }
     if let Some(silent) = items.iter().find(|item| of(item, kind).is_none()) {
-        let message = format!("cluster {} has not reported this yet", silent.cluster_name);
+        let message = match &*silent.applied_message {
+            "" => format!("cluster {} has not reported this yet", silent.cluster_name),
+            why => format!("in cluster {}: {why}", silent.cluster_name),
+        };
         return Some(new(template, kind, "Unknown", "AwaitingMember", &message));
     }
     // Progressing holds both during a rollout and after it, and only its reason tells which.

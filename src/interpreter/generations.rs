@@ -16,13 +16,14 @@ pub fn stamp(status: &mut Value, live: &Value) {
 }
 
 pub fn all_observed(template: &Value, items: &[AggregatedStatusItem]) -> bool {
+    items.iter().all(|item| item.status.as_ref().is_some_and(|status| is_current(template, status)))
+}
+
+pub fn is_current(template: &Value, status: &Value) -> bool {
     let number = |value: &Value| value.as_i64().unwrap_or(0);
-    let is_current = |status: &Value| {
-        // A controller that has a `Ready` condition may say it there, or not at all.
-        let in_ready =
-            conditions::find(status, "Ready").map(|ready| ready["observedGeneration"].as_i64().unwrap_or(i64::MAX));
-        number(&status["resourceTemplateGeneration"]) >= number(&template["metadata"]["generation"])
-            && status["observedGeneration"].as_i64().or(in_ready).unwrap_or(0) >= number(&status["generation"])
-    };
-    items.iter().all(|item| item.status.as_ref().is_some_and(is_current))
+    // A controller that has a `Ready` condition may say it there, or not at all.
+    let in_ready =
+        conditions::find(status, "Ready").map(|ready| ready["observedGeneration"].as_i64().unwrap_or(i64::MAX));
+    number(&status["resourceTemplateGeneration"]) >= number(&template["metadata"]["generation"])
+        && status["observedGeneration"].as_i64().or(in_ready).unwrap_or(0) >= number(&status["generation"])
 }

@@ -32,6 +32,7 @@ use serde_json::Value;
 use tokio::sync::broadcast;
 
 pub use self::autoscaled::{AUTOSCALED, LEFT_OVER, NO_COUNT, is_autoscaled};
+pub use self::built_in::Obstacle;
 pub use self::hooks::check_customization;
 use self::hooks::{Hook, Hooks};
 pub use self::question::Operation;
@@ -213,12 +214,17 @@ impl Interpreter {
     }
 
     /// The template's new status, or `None` to leave it. `items` has an entry for each cluster that has a Work.
-    pub async fn aggregate(&self, template: &Value, items: &[AggregatedStatusItem]) -> Result<Option<Value>> {
+    pub async fn aggregate(
+        &self,
+        template: &Value,
+        items: &[AggregatedStatusItem],
+        obstacle: Option<&Obstacle>,
+    ) -> Result<Option<Value>> {
         let question = Question { aggregated_status: items, ..Question::new(Operation::AggregateStatus, template) };
         Ok(match (self.ask(question).await?, self.definition(template)) {
             (Some(mut answer), _) => answer.object.unset(&["status"]),
             (None, Some(kind)) => kind.aggregate(template, items),
-            (None, None) => built_in::aggregate(template, items),
+            (None, None) => built_in::aggregate(template, items, obstacle),
         })
     }
 

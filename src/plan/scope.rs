@@ -34,7 +34,7 @@ impl Scope {
     /// Whether a policy may claim an object, or a workload bring it along.
     pub fn admits(&self, object: &Object) -> bool {
         let ObjectKey { collection, namespace, name } = &object.key;
-        if is_system(object) {
+        if is_system(object) || is_helms_record(object) {
             return false;
         }
         if *collection == NAMESPACES {
@@ -84,6 +84,11 @@ pub fn is_template(key: &ObjectKey) -> bool {
 /// A member's token may have been put in a namespace of the user's choice, but it always has this label.
 fn is_system(object: &Object) -> bool {
     object.meta.labels.value_of(SYSTEM_LABEL) == Some("true")
+}
+
+/// A release's history, with all its values. In a member, helm would take it for a release of that cluster.
+fn is_helms_record(object: &Object) -> bool {
+    object.key.name.starts_with("sh.helm.release.v1.") && object.meta.labels.value_of("owner") == Some("helm")
 }
 
 fn opts_out(namespace: &Object) -> bool {

@@ -24,6 +24,7 @@ use flotilla_controllers as controllers;
 use flotilla_pki::{self as pki, AltName, Keyring, ServerUrl};
 use flotilla_store::registry::{PlacementWarnings, Registry};
 use flotilla_store::{self as store, Store};
+use futures::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -73,14 +74,16 @@ pub struct Server {
 
 impl Server {
     /// Returns once requests are served.
-    pub async fn start(config: Config) -> Result<Self> {
-        // First, because it locks the data directory and checks what is in it: if either fails, nothing has changed.
-        let store = Store::open(&config.store).await?;
-        let started = Self::start_on(store.clone(), config).await;
-        if started.is_err() {
-            store.close().await;
-        }
-        started
+    pub fn start(config: Config) -> LocalBoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            // First, because it locks the data directory and checks what is in it: if either fails, nothing has changed.
+            let store = Store::open(&config.store).await?;
+            let started = Self::start_on(store.clone(), config).await;
+            if started.is_err() {
+                store.close().await;
+            }
+            started
+        })
     }
 
     async fn start_on(store: Store, mut config: Config) -> Result<Self> {

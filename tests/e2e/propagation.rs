@@ -132,7 +132,8 @@ fn copies_follow_the_clusters_labels() {
     s.replicas_become(&web, [Some(2), None]);
     label("cluster-2", "prod".into());
     s.replicas_become(&web, [Some(2), Some(2)]);
-    arrives(&s.hub, &web, |template| template["status"]["readyReplicas"] == 4);
+    arrives(&s.hub, &s.binding(&web), |it| it["status"]["aggregatedStatus"][1]["status"]["readyReplicas"] == 2);
+    arrives(&s.hub, &web, |template| template["status"]["readyReplicas"] == 2);
     label("cluster-1", Value::Null);
     s.replicas_become(&web, [None, Some(2)]);
 }

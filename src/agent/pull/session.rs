@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use flotilla_api::error::ApiError;
 use flotilla_client::{Client, Config, Identity};
+use futures::future::LocalBoxFuture;
 
 use super::contact::Contact;
 use super::credential::Credential;
@@ -17,34 +18,36 @@ const PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// Runs until it is dropped. It fails only for a mistake in how it was started.
-pub async fn run(storage: &Storage, member_config: Config, thresholds: Thresholds) -> Result<()> {
-    let missing =
-        || format!("there is no credential in {storage}: run the command that `flotilla token create` prints");
-    let mut credential = storage.load().await?.with_context(missing)?;
-    let (mut pause, endings) = (PAUSE, Endings::default());
-    loop {
-        let refusal = match session(&credential, storage, &member_config, thresholds, &endings).await? {
-            End::Replaced(new) => {
-                (credential, pause) = (new, PAUSE);
-                continue;
+pub fn run(storage: &Storage, member_config: Config, thresholds: Thresholds) -> LocalBoxFuture<'_, Result<()>> {
+    Box::pin(async move {
+        let missing =
+            || format!("there is no credential in {storage}: run the command that `flotilla token create` prints");
+        let mut credential = storage.load().await?.with_context(missing)?;
+        let (mut pause, endings) = (PAUSE, Endings::default());
+        loop {
+            let refusal = match session(&credential, storage, &member_config, thresholds, &endings).await? {
+                End::Replaced(new) => {
+                    (credential, pause) = (new, PAUSE);
+                    continue;
+                }
+                End::Refused(error) => error,
+            };
+            if pause == PAUSE {
+                let cluster = &credential.cluster;
+                tracing::error!(
+                    cluster,
+                    %refusal,
+                    "the hub no longer accepts this agent, so it leaves the member as it is. Unless the cluster was \
+                     unjoined, register it again with a token from `flotilla token create --cluster-name {cluster}`"
+                );
             }
-            End::Refused(error) => error,
-        };
-        if pause == PAUSE {
-            let cluster = &credential.cluster;
-            tracing::error!(
-                cluster,
-                %refusal,
-                "the hub no longer accepts this agent, so it leaves the member as it is. Unless the cluster was \
-                 unjoined, register it again with a token from `flotilla token create --cluster-name {cluster}`"
-            );
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+            if let Some(stored) = successor(&credential, storage).await {
+                (credential, pause) = (stored, PAUSE);
+            }
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-        if let Some(stored) = successor(&credential, storage).await {
-            (credential, pause) = (stored, PAUSE);
-        }
-    }
+    })
 }
 
 enum End {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::binding::ObjectReference;
+use super::binding::{ObjectReference, binding_key};
 use crate::digest;
 use crate::json::Json;
 use crate::key::ObjectKey;
@@ -34,6 +34,12 @@ impl<'a> Identity<'a> {
     /// The name of its Work, the same for every cluster.
     pub fn work_name(self) -> String {
         digest::name(self.name, &self)
+    }
+
+    /// The two keys that its binding may have.
+    pub fn binding_keys(self) -> [ObjectKey; 2] {
+        let plain = format!("{}-{}", self.name.replace(':', "."), self.kind).to_lowercase();
+        [&plain, &digest::name(&plain, &self)].map(|name| binding_key(self.namespace, name))
     }
 
     /// Stands for every object of its kind in its namespace.

@@ -32,6 +32,17 @@ pub(super) const BINDING: &[Column] = &[
     column("SCHEDULED", |it| condition(it, "Scheduled")["status"].clone()),
     column("FULLYAPPLIED", |it| condition(it, "FullyApplied")["status"].clone()),
     CUSTOM_AGE,
+    column("HEALTHY", |it| {
+        let healthy = copies(it).iter().filter(|copy| copy["applied"] == true && copy["health"] == "Healthy");
+        format!("{}/{}", healthy.count(), copies(it).len().max(it.items(&["spec", "clusters"]).len())).into()
+    }),
+    column("CLUSTERS", clusters),
+    wide("READY-PODS", |it| {
+        let heard = copies(it).iter().filter(|copy| copy["health"] != "Unknown");
+        let ready = heard
+            .filter_map(|copy| copy["status"]["readyReplicas"].as_i64().or(copy["status"]["numberReady"].as_i64()));
+        ready.reduce(i64::saturating_add).map_or(NONE.into(), |sum| sum.to_string().into())
+    }),
 ];
 
 pub(super) const WORK: &[Column] = &[
@@ -47,3 +58,16 @@ pub(super) const CUSTOMIZATION: &[Column] = &[
     column("TARGET-KIND", |it| it["spec"]["target"]["kind"].clone()),
     CUSTOM_AGE,
 ];
+
+fn copies(binding: &Value) -> &[Value] {
+    binding.items(&["status", "aggregatedStatus"])
+}
+
+fn clusters(binding: &Value) -> Value {
+    const SHOWN: usize = 3;
+    let placed = binding.items(&["spec", "clusters"]).iter().map(|target| target.text(&["name"]));
+    let names =
+        std::collections::BTreeSet::from_iter(placed.chain(copies(binding).iter().map(|it| it.text(&["clusterName"]))));
+    let more = (names.len() > SHOWN).then(|| format!("+{} more", names.len() - SHOWN));
+    text_or(join(names.iter().take(SHOWN).map(|name| name.to_string()).chain(more), ","), NONE)
+}

@@ -32,6 +32,8 @@ pub async fn install(registry: &Registry, pki: CurrentPki) -> Result<Aggregator,
     authentication::publish(registry, &now).await?;
     let passengers = Arc::new(passengers::Passengers::new(registry.cache()));
     registry.admit_with(Arc::new(admission::Webhooks::new(registry.cache(), passengers.clone())));
+    // After the webhooks, so that a write which they refuse leaves no trace.
+    registry.admit_with(Arc::new(crate::views::history::Keeper));
     registry.convert_with(Arc::new(Conversions(Client::default())));
     Ok(Aggregator::new(registry.clone(), pki, passengers))
 }

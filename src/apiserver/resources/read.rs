@@ -9,18 +9,23 @@ use super::view::View;
 use crate::pipeline::Request;
 use crate::query::Query;
 use crate::response::Response;
+use crate::views;
 
 pub(super) const MATCH: &str = "resourceVersionMatch";
 
 pub(super) async fn get(registry: &Registry, request: &Request, target: &Target) -> Result<Response, ApiError> {
     let view = View::of_object(request, target)?;
     let freshness = request.query.parsed("resourceVersion")?.map_or(Freshness::Latest, Freshness::NotOlderThan);
-    Ok(view.object(StatusCode::OK, &*registry.get(target, freshness).await?))
+    let stored = registry.get(target, freshness).await;
+    Ok(view.object(StatusCode::OK, &*views::get(registry.cache(), target, stored)?))
 }
 
 pub(super) async fn list(registry: &Registry, request: &Request, target: &Target) -> Result<Response, ApiError> {
     let view = View::of_list(request, target)?;
-    Ok(view.list(registry.list(target, &options(&request.query)?).await?))
+    let options = options(&request.query)?;
+    let mut page = registry.list(target, &options).await?;
+    views::complete(registry, target, &options, view.is_table(), &mut page);
+    Ok(view.list(page))
 }
 
 pub(super) fn filter(query: &Query) -> Result<Filter, ApiError> {

@@ -52,6 +52,10 @@ impl View {
         Ok(Self { resource: target.resource.clone(), encoding, form, row_object })
     }
 
+    pub fn is_table(&self) -> bool {
+        self.form == Form::Table
+    }
+
     pub fn object(&self, code: StatusCode, object: &Object) -> Response {
         if self.encoding == Encoding::Json && self.form == Form::Plain && object.revision != Revision(0) {
             return response::whole(code, JSON, object.json().clone());

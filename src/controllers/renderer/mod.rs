@@ -184,6 +184,7 @@ impl Renderer {
             if self.is_awaited(&key, &binding) && !its_works().is_empty() {
                 return Ok(());
             }
+            crate::status::forget(&self.context, &binding).await?;
             registry.set_finalizer(&object, BINDING_FINALIZER, false).await?;
             return Ok(());
         }

@@ -1,20 +1,23 @@
-//! Sums the members' statuses into one for the template, such that `kubectl wait` and `kubectl rollout status` on the
+//! Folds the members' statuses into one for the template, such that `kubectl wait` and `kubectl rollout status` on the
 //! hub succeed only when they would in every member.
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::AggregatedStatusItem;
-use flotilla_api::karmada::work::Health;
 use serde_json::{Value, json};
 
-use super::health::{is_finished, is_rolled_out};
+use super::health::is_finished;
+use super::progress::{self, Obstacle};
 use super::{Kind, number};
 use crate::conditions::{self, in_all, in_any};
 use crate::generations;
 
 type Items<'a> = &'a [AggregatedStatusItem];
 
-pub fn aggregate(template: &Value, items: Items) -> Option<Value> {
+pub fn aggregate(template: &Value, items: Items, obstacle: Option<&Obstacle>) -> Option<Value> {
     let kind = Kind::of(template);
+    if matches!(kind, Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet) {
+        return Some(progress::status(kind, template, items, obstacle));
+    }
     let mut status = json!({});
     for field in kind.counts() {
         let sum = each(items, field).map(number).fold(0, i64::saturating_add);
@@ -23,20 +26,12 @@ pub fn aggregate(template: &Value, items: Items) -> Option<Value> {
     let all = |kind| in_all(kind, template, items);
     let any = |kind| in_any(kind, template, items);
     match kind {
-        Kind::Deployment if is_scaled_away(template, items) => {
-            let available = conditions::new(template, "Available", "True", "MinimumReplicasAvailable", "");
-            conditions::put(&mut status, [Some(available)]);
-        }
-        Kind::Deployment => conditions::put(&mut status, [all("Available"), all("Progressing"), any("ReplicaFailure")]),
-        Kind::ReplicaSet => conditions::put(&mut status, [any("ReplicaFailure")]),
-        Kind::StatefulSet => revisions(&mut status, items),
-        Kind::DaemonSet => {}
         Kind::Job if is_finished(&template["status"]) => return None,
         Kind::Job => job(&mut status, template, items),
         Kind::CronJob => {
             status.set(&["active"], joined(items, &["active"]));
             for field in ["lastScheduleTime", "lastSuccessfulTime"] {
-                status.set(&[field], times(items, field).max());
+                status.set(&[field], times(items, field).chain(template["status"][field].as_str()).max());
             }
         }
         Kind::Pod => {
@@ -71,48 +66,11 @@ pub fn aggregate(template: &Value, items: Items) -> Option<Value> {
         _ => return None,
     }
     if kind.observes_generation() {
-        let observed = is_observed(kind, template, items, &status);
+        let observed = !items.is_empty() && generations::all_observed(template, items);
         let generation = if observed { ["metadata", "generation"] } else { ["status", "observedGeneration"] };
         status.set(&["observedGeneration"], template.at(&generation).clone());
     }
     Some(status)
-}
-
-/// Whether every member has the template's spec, and its controller has seen it.
-fn is_observed(kind: Kind, template: &Value, items: Items, sum: &Value) -> bool {
-    if items.is_empty() {
-        return is_scaled_away(template, items);
-    }
-    // kubectl compares the sums with one `spec.replicas`, so where that is duplicated one finished member can pass for
-    // all. Only the generation can hold it back then.
-    let could_mislead = match kind {
-        Kind::Deployment => {
-            number(&sum["replicas"]) <= number(&sum["updatedReplicas"]) && is_rolled_out(kind, &template["spec"], sum)
-        }
-        // Old pods do not make kubectl wait for this kind, so two members that are half done would pass too.
-        Kind::StatefulSet => {
-            each(items, "specReplicas").map(number).fold(0, i64::saturating_add) > number(&template["spec"]["replicas"])
-        }
-        _ => false,
-    };
-    let one_lags = items.iter().any(|item| item.health == Some(Health::Unhealthy));
-    generations::all_observed(template, items) && !(could_mislead && one_lags)
-}
-
-/// A divided workload with no replicas is in no cluster, and that is all that it asks for.
-fn is_scaled_away(template: &Value, items: Items) -> bool {
-    items.is_empty() && template["spec"]["replicas"] == 0
-}
-
-/// The two revisions differ for as long as they do in any member.
-fn revisions(status: &mut Value, items: Items) {
-    let reported = || items.iter().filter_map(|item| item.status.as_ref());
-    let updating = reported().find(|one| one["currentRevision"] != one["updateRevision"]);
-    if let Some(speaker) = updating.or_else(|| reported().next()) {
-        for field in ["currentRevision", "updateRevision"] {
-            status.set(&[field], speaker[field].clone());
-        }
-    }
 }
 
 /// A Job fails as soon as one member's does, and is complete when all are. After that its status stands.
@@ -129,6 +87,13 @@ fn job(status: &mut Value, template: &Value, items: Items) {
         conditions::put(status, ["Suspended", "SuccessCriteriaMet", "Complete"].map(in_every));
         if is_finished(status) {
             status.set(&["completionTime"], times(items, "completionTime").max());
+        }
+        // Helm 3 reads no condition. It compares these two with the spec of one copy.
+        let unfinished = i64::from(!is_finished(status));
+        for (field, bound, short) in [("succeeded", "completions", unfinished), ("failed", "backoffLimit", 0)] {
+            if let Some(bound) = template["spec"][bound].as_i64() {
+                status.set(&[field], number(&status[field]).min(bound - short).max(0));
+            }
         }
     }
 }

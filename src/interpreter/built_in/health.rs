@@ -39,7 +39,7 @@ pub fn is_healthy(live: &Value) -> bool {
 }
 
 /// Whether the pods that should be new are, and enough are available.
-pub(super) fn is_rolled_out(kind: Kind, spec: &Value, status: &Value) -> bool {
+fn is_rolled_out(kind: Kind, spec: &Value, status: &Value) -> bool {
     let count = |field| number(&status[field]);
     let (wanted, updated, available) = match kind {
         Kind::DaemonSet => (count("desiredNumberScheduled"), count("updatedNumberScheduled"), count("numberAvailable")),

@@ -4,6 +4,7 @@
 mod aggregate;
 mod dependencies;
 mod health;
+mod progress;
 mod reflect;
 mod replicas;
 mod retain;
@@ -15,6 +16,7 @@ pub use aggregate::aggregate;
 pub use dependencies::dependencies;
 use flotilla_api::json::Json;
 pub use health::{is_healthy, may_have_finished, vitals};
+pub use progress::Obstacle;
 pub use reflect::reflect;
 pub use replicas::{replicas, revise_replicas};
 pub use retain::retain;

@@ -25,7 +25,7 @@ pub fn reflect(live: &Value) -> Option<Value> {
     if kind.observes_generation() {
         generations::stamp(&mut reflected, live);
     }
-    if kind == Kind::StatefulSet {
+    if matches!(kind, Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet) {
         reflected.set(&["specReplicas"], live["spec"]["replicas"].clone());
     }
     Some(reflected)

@@ -40,20 +40,103 @@ fn a_generation_is_observed_only_once_every_member_has_it() {
         (vec![done.clone(), copy("4", 9, 2)], 4, true),
         (vec![done.clone(), copy("5", 8, 2)], 4, true),
         (vec![done.clone(), Value::Null], 4, false),
-        (vec![done.clone(), copy("5", 9, 0)], 4, false),
+        (vec![done.clone(), copy("5", 9, 0)], 5, false),
         (vec![copy("5", 9, 0), copy("5", 9, 0)], 5, false),
         (vec![], 4, false),
     ] {
         let rest = json!({"metadata": {"generation": 5}, "spec": {"replicas": 2}, "status": {"observedGeneration": 4}});
         let mut template = object("apps/v1", "Deployment", rest);
-        let mut status = aggregate(&template, &items(&copies)).unwrap();
+        let mut status = aggregate(&template, &items(&copies), None).unwrap();
         assert_eq!(status["observedGeneration"], observed, "{copies:?}");
         assert_eq!(conditions::holds(&status, "Available"), available, "{copies:?}");
         for condition in status.items_mut(&["conditions"]) {
             condition["lastTransitionTime"] = "2020-01-01T00:00:00Z".into();
         }
         template["status"] = status.clone();
-        assert_eq!(aggregate(&template, &items(&copies)), Some(status));
+        assert_eq!(aggregate(&template, &items(&copies), None), Some(status));
+    }
+}
+
+/// Whether `kubectl rollout status` and kstatus take a template for done.
+fn verdicts(template: &Value, status: &Value) -> [bool; 2] {
+    let (wanted, count) = (number(&template["spec"]["replicas"]), |field| number(&status[field]));
+    let partition = number(&template["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
+    let is_observed = status["observedGeneration"] == template["metadata"]["generation"];
+    let (updated, ready) = (count("updatedReplicas"), count("readyReplicas"));
+    let (kubectl, has_conditions) = match template["kind"] == "Deployment" {
+        true => (
+            updated >= wanted && count("replicas") <= updated && count("availableReplicas") >= updated,
+            conditions::holds(status, "Available")
+                && conditions::find(status, "Progressing").is_some_and(|it| it["reason"] == "NewReplicaSetAvailable"),
+        ),
+        false => (ready >= wanted && updated >= wanted - partition, true),
+    };
+    let kstatus = count("replicas") == wanted && ready >= wanted && updated >= wanted - partition && has_conditions;
+    let is_flagged = conditions::holds(status, "Reconciling") || conditions::holds(status, "Stalled");
+    [is_observed && kubectl, is_observed && kstatus && !is_flagged]
+}
+
+#[test]
+fn every_tool_is_done_exactly_when_every_member_is() {
+    for (kind, partition) in [("Deployment", 0), ("StatefulSet", 0), ("StatefulSet", 1)] {
+        let spec =
+            |replicas| json!({"replicas": replicas, "updateStrategy": {"rollingUpdate": {"partition": partition}}});
+        // Each with whether it is done.
+        let mut members = vec![(Value::Null, false)];
+        for (own, generation) in [(0, "5"), (1, "5"), (2, "5"), (7, "5"), (2, "4")] {
+            for (old, unready, surplus) in [(0, 0, 0), (1, 0, 0), (2, 0, 0), (0, 1, 0), (0, 0, 1)] {
+                let status = json!({
+                    "observedGeneration": 1, "replicas": own + surplus, "updatedReplicas": own - old,
+                    "readyReplicas": own - unready, "availableReplicas": own - unready,
+                    "conditions": [{"type": "Available", "status": "True"}],
+                });
+                let metadata =
+                    json!({"generation": 1, "annotations": {"resourcetemplate.karmada.io/generation": generation}});
+                let copy = object("apps/v1", kind, json!({"metadata": metadata, "spec": spec(own), "status": status}));
+                let is_done =
+                    generation == "5" && old <= partition && unready == 0 && (surplus == 0 || kind != "Deployment");
+                members.extend((old.max(unready) <= own).then_some((copy, is_done)));
+            }
+        }
+        let held = Obstacle { is_final: false, reason: "Held".into(), message: "held".into() };
+        for (one, other) in members.iter().flat_map(|one| members.iter().map(move |other| (one, other))) {
+            for (wanted, obstacle) in [(0, None), (1, None), (2, None), (4, None), (2, Some(&held))] {
+                let rest =
+                    json!({"metadata": {"generation": 5}, "spec": spec(wanted), "status": {"observedGeneration": 4}});
+                let template = object("apps/v1", kind, rest);
+                let status = aggregate(&template, &items(&[one.0.clone(), other.0.clone()]), obstacle).unwrap();
+                let is_done = one.1 && other.1 && obstacle.is_none();
+                assert_eq!(verdicts(&template, &status), [is_done; 2], "{template}\n{one:?}\n{other:?}\n{status}");
+            }
+        }
+    }
+}
+
+#[test]
+fn only_a_deadline_that_this_generation_missed_is_a_failure() {
+    for (generation, has_failed) in [("5", true), ("4", false)] {
+        let missed =
+            json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded", "message": "late"});
+        let metadata = json!({"annotations": {"resourcetemplate.karmada.io/generation": generation}});
+        let copy = object("apps/v1", "Deployment", json!({"metadata": metadata, "status": {"conditions": [missed]}}));
+        let template = object("apps/v1", "Deployment", json!({"metadata": {"generation": 5}}));
+        let status = aggregate(&template, &items(&[Value::Null, copy]), None).unwrap();
+        let progressing = conditions::find(&status, "Progressing").unwrap();
+        assert_eq!(progressing["reason"] == "ProgressDeadlineExceeded", has_failed);
+        assert_eq!(progressing["message"] == "in cluster m1: late" && status["observedGeneration"] == 5, has_failed);
+        assert_eq!(conditions::holds(&status, "Stalled"), has_failed);
+    }
+}
+
+#[test]
+fn a_job_has_its_completions_only_when_every_member_is_complete() {
+    let template = object("batch/v1", "Job", json!({"spec": {"completions": 1, "backoffLimit": 1}}));
+    let ended = json!({"succeeded": 1, "failed": 1, "conditions": [{"type": "Complete", "status": "True"}]});
+    let [done, running] =
+        [ended, json!({"failed": 1})].map(|status| object("batch/v1", "Job", json!({"status": status})));
+    for (other, succeeded) in [(running, 0), (done.clone(), 1)] {
+        let status = aggregate(&template, &items(&[done.clone(), other]), None).unwrap();
+        assert_eq!([&status["succeeded"], &status["failed"]], [succeeded, 1]);
     }
 }
 
@@ -68,10 +151,10 @@ fn a_job_fails_with_any_member_and_completes_with_all() {
         (vec![Value::Null, job("Failed")], false, true),
         (vec![], false, false),
     ] {
-        let status = aggregate(&object("batch/v1", "Job", json!({})), &items(&copies)).unwrap();
+        let status = aggregate(&object("batch/v1", "Job", json!({})), &items(&copies), None).unwrap();
         assert_eq!((conditions::holds(&status, "Complete"), conditions::holds(&status, "Failed")), (complete, failed));
     }
-    assert_eq!(aggregate(&job("Complete"), &[]), None);
+    assert_eq!(aggregate(&job("Complete"), &[], None), None);
 }
 
 #[test]

@@ -71,6 +71,18 @@ impl Hub {
         Ok(hub)
     }
 
+    /// For a caller who may have rights in one namespace only. Also returns whether it could read what is cluster-wide.
+    pub async fn connect_as_far_as_allowed(config: Config, namespace: Option<&str>) -> Result<(Self, bool)> {
+        match Self::connect(config.clone(), namespace).await {
+            Err(error) if error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403) => {
+                let client = Client::new(config)?;
+                let namespace = namespace.unwrap_or(client.default_namespace()).into();
+                Ok((Self::new(client, namespace), false))
+            }
+            hub => Ok((hub?, true)),
+        }
+    }
+
     /// One that has read nothing yet.
     pub fn new(client: Client, namespace: String) -> Self {
         let (fleet, policies, bindings, namespaces) = Default::default();

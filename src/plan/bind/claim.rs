@@ -12,14 +12,12 @@ use flotilla_api::karmada::policy::{Preemption, PropagationPolicy, ResourceSelec
 use flotilla_api::karmada::service::{MULTI_CLUSTER_SERVICE, PERMANENT_ID};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::resource::{Catalog, Resource};
-use flotilla_api::well_known::{CLUSTER_POLICIES, POLICIES};
+use flotilla_api::well_known::{CLUSTER_POLICIES, CLUSTER_POLICY_NAME, POLICIES, POLICY_NAME};
 use serde_json::{Value, json};
 
 const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
 const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
-const POLICY_NAME: &str = "propagationpolicy.karmada.io/name";
 const CLUSTER_POLICY_ID: &str = "clusterpropagationpolicy.karmada.io/permanent-id";
-const CLUSTER_POLICY_NAME: &str = "clusterpropagationpolicy.karmada.io/name";
 const SERVICE_NAMESPACE: &str = "multiclusterservice.karmada.io/namespace";
 const SERVICE_NAME: &str = "multiclusterservice.karmada.io/name";
 

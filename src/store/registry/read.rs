@@ -142,7 +142,7 @@ impl Filter {
         }
     }
 
-    pub(super) fn matches(&self, resource: &Resource, object: &Object) -> bool {
+    pub fn matches(&self, resource: &Resource, object: &Object) -> bool {
         let parsed = std::cell::LazyCell::new(|| object.value());
         self.labels.matches(&object.meta.labels)
             && self.fields.0.iter().all(|term| {

@@ -55,7 +55,7 @@ fn every_kind_converges_and_then_nothing_is_written_even_after_a_restart() {
     s.members.iter().for_each(|member| report(member, &pool, true));
     s.members[0].patch(&path_of(&templates[9]), &json!({"imagePullSecrets": [{"name": "hub"}, {"name": "member"}]}));
     arrives(&s.members[1], &volume, |_| true);
-    arrives(&s.hub, &templates[0], |web| web["status"]["availableReplicas"] == 6);
+    arrives(&s.hub, &templates[0], is_rolled_out);
     arrives(&s.hub, &templates[10], |scaler| condition(scaler, "ScalingActive")["status"] == "False");
     arrives(&s.hub, &templates[14], |once| condition(once, "Complete")["status"] == "True");
     templates.push(volume);

@@ -113,7 +113,7 @@ fn what_members_fill_in_is_no_drift_for_any_kind() {
     s.hub.create(&overriding(&s, "o", &templates[0], "cluster-2", plaintext("add", "/spec/minReadySeconds", 0)));
     s.propagate(&Vec::from_iter(&templates), json!({"driftPolicy": "Report"}));
     templates.iter().for_each(|template| drop(fully_applied(&s, template)));
-    arrives(&s.hub, &templates[0], |web| web["status"]["availableReplicas"] == 6);
+    arrives(&s.hub, &templates[0], is_rolled_out);
     diff_becomes(&s, &[], &format!("{0} of {0} copies match.\n", templates.len() * 2)).ok();
     templates.iter().for_each(|template| drift_becomes(&s, template, ""));
 }

@@ -9,6 +9,7 @@ mod overrides;
 mod rollouts;
 mod safety;
 mod status;
+mod tools;
 
 use serde_json::{Value, json};
 
@@ -105,6 +106,11 @@ fn applies(member: &Api) -> u64 {
     let counts =
         metrics.lines().filter(|line| line.starts_with("apiserver_request_total{") && line.contains(r#"verb="APPLY""#));
     counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
+/// Whether a Deployment on the hub is done in every member.
+fn is_rolled_out(deployment: &Value) -> bool {
+    condition(deployment, "Progressing")["reason"] == "NewReplicaSetAvailable"
 }
 
 fn image(workload: &Value) -> &Value {

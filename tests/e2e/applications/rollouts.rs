@@ -31,6 +31,9 @@ fn a_bad_image_stops_at_the_first_stage_and_undo_recovers(backend: Backend) {
     assert!(failed.stdout.contains("Failed: cluster-1 was not healthy within 1 s"), "{}", failed.stdout);
     assert!(failed.err().contains("has failed"));
     assert!(warning(&s, &web, "RolloutFailed").contains("cluster-1"));
+    assert!(s.kubectl(&["rollout", "status", "deploy/web", "--timeout=30s"]).err().contains("progress deadline"));
+    let stalled = arrives(&s.hub, &web, |web| condition(web, "Stalled")["reason"] == "RolloutFailed");
+    assert!(condition(&stalled, "Stalled")["message"].to_string().contains("cluster-1"));
     images_become(&s, &web, [BAD_IMAGE, OLD]);
     assert_eq!(s.members[1].get(&path_of(&web)).unwrap()["metadata"], untouched["metadata"]);
 
@@ -43,6 +46,7 @@ fn a_bad_image_stops_at_the_first_stage_and_undo_recovers(backend: Backend) {
 
     s.hub.patch(&path_of(&policy), &json!({"spec": {"rollout": {"progressDeadlineSeconds": null}}}));
     s.hub.patch(&path_of(&web), &with_image(NEW));
+    s.kubectl(&["rollout", "status", "deploy/web", "--timeout=60s"]).ok();
     assert!(rollout(&s, &["status", "deploy/web", "--timeout=30s"]).ok().contains("revision 3: Complete"));
     images_become(&s, &web, [NEW, NEW]);
     rollout(&s, &["undo", "deploy/web"]).ok();

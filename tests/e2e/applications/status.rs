@@ -38,7 +38,7 @@ fn kubectl_waits_on_the_hub_for_every_kind_that_it_can_wait_for() {
             assert_eq!(updated.unwrap_or(0), wanted, "{status}");
         }
     }
-    arrives(&s.hub, &web, |web| web["status"]["availableReplicas"] == 4);
+    arrives(&s.hub, &web, |web| web["status"]["availableReplicas"] == 2);
     arrives(&s.hub, &split, |split| split["status"]["availableReplicas"] == 3);
 }
 

@@ -27,7 +27,10 @@ fn is_released(copy: &Value) -> bool {
 }
 
 fn runs(s: &Scene, workload: &Value, replicas: i64) {
-    arrives(&s.hub, workload, |it| it["status"]["readyReplicas"] == replicas);
+    arrives(&s.hub, &s.binding(workload), |binding| {
+        let copies = binding["status"]["aggregatedStatus"].as_array().into_iter().flatten();
+        copies.filter_map(|copy| copy["status"]["readyReplicas"].as_i64()).sum::<i64>() == replicas
+    });
 }
 
 fn place(s: &Scene, policy: &Value, clusters: &[&str]) {

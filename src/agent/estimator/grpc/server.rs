@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flotilla_api::karmada::demand::Workload;
+use futures::future::LocalBoxFuture;
 use tokio::net::TcpListener;
 use tonic::transport::ServerTlsConfig;
 use tonic::transport::server::TcpIncoming;
@@ -32,28 +33,33 @@ impl Server {
     }
 
     /// Serves until it is dropped.
-    pub async fn run(mut self, listener: TcpListener, view: Arc<View>) -> Result<()> {
-        let (reporter, health) = tonic_health::server::health_reporter();
-        let report = async |status| {
-            reporter.set_service_status("", status).await;
-            reporter.set_service_status(SERVICE_NAME, status).await;
-        };
-        report(ServingStatus::NotServing).await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let routes =
-            self.0.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
-        let routes = routes.add_service(EstimatorServer::new(Service(view.clone())));
-        let serving = routes.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
-        let announcing = async {
-            view.synced().await;
-            report(ServingStatus::Serving).await;
-            Ok(())
-        };
-        tokio::try_join!(serving, announcing).map(drop).context("the gRPC server stopped")
+    pub fn run(mut self, listener: TcpListener, view: Arc<View>) -> LocalBoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let (reporter, health) = tonic_health::server::health_reporter();
+            let report = async |status| {
+                reporter.set_service_status("", status).await;
+                reporter.set_service_status(SERVICE_NAME, status).await;
+            };
+            report(ServingStatus::NotServing).await;
+            let reflection = || {
+                tonic_reflection::server::Builder::configure()
+                    .register_encoded_file_descriptor_set(DESCRIPTORS)
+                    .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            };
+            let routes = self
+                .0
+                .add_service(health)
+                .add_service(reflection().build_v1()?)
+                .add_service(reflection().build_v1alpha()?);
+            let routes = routes.add_service(EstimatorServer::new(Service(view.clone())));
+            let serving = routes.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+            let announcing = async {
+                view.synced().await;
+                report(ServingStatus::Serving).await;
+                Ok(())
+            };
+            tokio::try_join!(serving, announcing).map(drop).context("the gRPC server stopped")
+        })
     }
 }
 

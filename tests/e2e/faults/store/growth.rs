@@ -94,7 +94,7 @@ fn a_deployment_takes_one_key_for_itself_one_for_its_binding_and_one_for_each_co
     let is_about_web = |object: &&Value| object["metadata"]["name"].as_str().unwrap().starts_with("web");
     let start = revision(&s.hub.get(MAPS).unwrap());
     s.hub.create(&web);
-    arrives(&s.hub, &web, |web| web["status"]["availableReplicas"] == 6);
+    arrives(&s.hub, &web, |web| web["status"]["availableReplicas"] == 3);
     arrives(&s.hub, &s.binding(&web), |binding| condition(binding, "FullyApplied")["status"] == "True");
 
     let watches = collections.map(|path| s.hub.watch(&format!("{path}?resourceVersion={start}&timeoutSeconds=1")));

@@ -1,18 +1,22 @@
 //! Which policy claimed a template, why each cluster was kept or dropped, and how the replicas
 //! were split. The clusters and counts that it shows are always the binding's own.
 
+mod copies;
+
 use std::fmt;
 
 use anyhow::{Context, Result};
 use flotilla_api::condition;
 use flotilla_api::karmada::binding::{MANY, RENDERED, ResourceBinding, SCHEDULED, STALLED};
+use flotilla_api::well_known::CLUSTER_POLICY_NAME;
 use flotilla_scheduler::{self as scheduler, Explanation, Fleet};
 use serde::Serialize;
 
+use self::copies::CopyReport;
 use super::forecast::Hub;
 use super::forecast::claims::{self, PolicyReport};
 use super::naming::resolve;
-use crate::text::{columns, title};
+use crate::text::{columns, printable, title};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,12 +29,16 @@ pub struct Report {
     policies: Vec<PolicyReport>,
     binding: Option<String>,
     placement: Option<Explanation>,
+    copies: Vec<CopyReport>,
     notes: Vec<String>,
 }
 
-pub async fn explain(mut hub: Hub, kind: &str, name: &str) -> Result<Report> {
-    let resource = resolve(&hub.catalog, kind)
-        .with_context(|| format!("the hub has no kind {kind:?}: see `kubectl api-resources`"))?;
+/// Without `sees_fleet` the hub has read no cluster, definition or cluster-wide policy.
+pub async fn explain(mut hub: Hub, sees_fleet: bool, kind: &str, name: &str) -> Result<Report> {
+    let resource = resolve(&hub.catalog, kind).with_context(|| match sees_fleet {
+        true => format!("the hub has no kind {kind:?}: see `kubectl api-resources`"),
+        false => format!("{kind:?} is not a built-in kind, and for any other you need the right to read the whole hub"),
+    })?;
     let key = resource.collection.key(if resource.namespaced { &hub.namespace } else { "" }, name);
     let (api_version, kind) = (resource.api_version.clone(), resource.kind.clone());
     let missing =
@@ -41,7 +49,11 @@ pub async fn explain(mut hub: Hub, kind: &str, name: &str) -> Result<Report> {
     let (contest, binding) = (claims::contest(&hub, &key, &template)?, hub.bindings.get(&key));
     let skipped = binding.and_then(scheduler::why_skipped);
     let has_placement = binding.is_some_and(|binding| binding.spec.placement.is_some());
+    let claimant = binding.and_then(|binding| binding.metadata.annotations.get(CLUSTER_POLICY_NAME));
+    let unseen = claimant.filter(|_| !sees_fleet).map(|name| format!("The ClusterPropagationPolicy {name} claims it."));
+    let policies = if unseen.is_some() { Vec::new() } else { contest.reports };
     let claim_note = match contest.winner {
+        _ if unseen.is_some() => unseen.as_deref(),
         None if contest.is_off_limits => {
             Some("No policy may claim it. A Namespace follows to every member by itself; system objects stay.")
         }
@@ -62,10 +74,13 @@ pub async fn explain(mut hub: Hub, kind: &str, name: &str) -> Result<Report> {
     let conditions = binding.iter().flat_map(|binding| &binding.status.conditions);
     let holds = conditions.filter(|it| it.kind == STALLED || it.kind == RENDERED);
     notes.extend(holds.map(|hold| format!("Its copies are not up to date: {}.", hold.message)));
-    let placement = binding.filter(|_| has_placement).map(|binding| placement(binding, &hub.fleet));
+    let fleet = sees_fleet.then_some(&hub.fleet);
+    notes.extend(binding.into_iter().flat_map(|binding| copies::notes(binding, fleet)));
+    let copies = binding.map(|binding| copies::of(binding, fleet)).unwrap_or_default();
+    let placement = binding.filter(|_| has_placement).zip(fleet).map(|(binding, fleet)| placement(binding, fleet));
     let (namespace, name, binding) =
         (key.namespace.to_string(), name.into(), binding.map(|binding| binding.metadata.name.clone()));
-    Ok(Report { api_version, kind, namespace, name, policies: contest.reports, binding, placement, notes })
+    Ok(Report { api_version, kind, namespace, name, policies, binding, placement, copies, notes })
 }
 
 /// The hub knows more about room than the summaries that can be read from here, so its own record has the last word.
@@ -126,6 +141,12 @@ impl fmt::Display for Report {
                 .try_for_each(|name| writeln!(f, "Uses the affinity {name}."))?;
             writeln!(f, "{}{}.", if placement.placed { "" } else { "Not placed. " }, placement.summary)?;
         }
-        self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))
+        self.notes.iter().try_for_each(|note| writeln!(f, "{}", printable(note)))?;
+        if !self.copies.is_empty() {
+            let rows = self.copies.iter().map(|one| [one.cluster.clone(), one.state.into(), one.message.clone()]);
+            writeln!(f)?;
+            columns(f, "", [["COPY IN", "STATE", "DETAIL"].map(String::from)].into_iter().chain(rows))?;
+        }
+        Ok(())
     }
 }

@@ -1,21 +1,26 @@
-//! Works → binding → template: what the members report, gathered on the binding and summed on the template.
+//! Works → binding → template: what the members report, gathered on the binding and folded on the template.
 
-use std::collections::BTreeMap;
+mod template;
+
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json;
 use flotilla_api::karmada::binding::{AggregatedStatusItem, FULLY_APPLIED, ResourceBinding};
+use flotilla_api::karmada::cluster::READY;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::policy::DriftPolicy;
 use flotilla_api::karmada::work::{self, APPLIED, DRIFTED, Health, WARNED, WorkStatus, is_applied};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::{MAX_BYTES, Object};
-use flotilla_api::well_known::WORKS;
+use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
 use flotilla_queue::Queue;
+use parking_lot::Mutex;
 use serde_json::json;
 
+pub use self::template::forget;
 use super::events::{self, Severity};
 use super::reach::Reach;
 use super::{Context, WORKERS, links, trouble};
@@ -28,12 +33,22 @@ const ROOM_FOR_ITEMS: usize = MAX_BYTES / 2;
 
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::new("status");
-    let noticed = queue.clone();
+    let (noticed, observing, down) = (queue.clone(), context.clone(), Mutex::new(HashSet::new()));
     let _observer = context.registry.cache().observe(move |change| {
         if change.key().collection == WORKS {
             change.old.as_deref().and_then(links::binding_of).into_iter().for_each(|binding| noticed.add(binding));
-        } else if links::is_binding(change.key()) && !change.is_only_status() {
+        } else if links::is_binding(change.key()) && (!change.is_only_status() || template::is_news(change)) {
             noticed.add(change.key().clone());
+        } else if change.key().collection == CLUSTERS {
+            let name = &change.key().name;
+            let has_turned =
+                if is_down(&observing, name) { down.lock().insert(name.clone()) } else { down.lock().remove(name) };
+            if has_turned {
+                let works = observing.registry.cache().snapshot(&WORKS);
+                let bindings =
+                    works.range(Some(&execution_namespace(name)), None).filter_map(|it| links::binding_of(it));
+                bindings.for_each(|binding| noticed.add(binding));
+            }
         }
     });
     let revisit = |kind: &str| Reach::whole(kind, "").bindings(&context).into_iter().for_each(|key| queue.add(key));
@@ -51,15 +66,18 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     let identity = Identity::of(&binding.spec.resource);
     let works = context.works.of(&key, identity);
     let reports = reports(&works);
-    let items = items(&binding, &works, &reports);
+    let mut items = items(&binding, &works, &reports);
+    let down = |item: &&mut AggregatedStatusItem| is_down(context, &item.cluster_name);
+    items.iter_mut().filter(down).for_each(|item| item.health = Some(Health::Unknown));
     let before = &binding.status.aggregated_status;
+    let template = template::of(context, &binding);
     if before.is_empty()
         && items.iter().all(|item| !item.applied && item.applied_message.is_empty() && item.status.is_none())
     {
-        return Ok(());
+        let is_hindered = binding.spec.is_workload() && template::is_hindered(context, &binding);
+        let Some(template) = template.filter(|_| is_hindered) else { return Ok(()) };
+        return template::update(context, &template, &binding, &items).await;
     }
-    let template = identity.key(&registry.catalog()).and_then(|key| registry.cache().get(&key));
-    let template = template.filter(|template| *template.meta.uid == binding.spec.resource.uid);
 
     let mut status = binding.status.clone();
     let fully_applied = if !items.is_empty() && items.iter().all(|item| item.applied) {
@@ -106,17 +124,16 @@ async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     };
     let on_template = async {
         let Some(template) = &template else { return Ok(()) };
-        let value = template.value_without_managers();
-        let summed = context.interpreter.aggregate(&value, whole.as_ref().unwrap_or(&status.aggregated_status)).await;
-        if let Err(error) = &summed {
-            events::record(registry, template, Severity::Warning, "AggregateStatusFailed", &error.message).await;
-        }
-        let Some(summed) = summed?.filter(|summed| *summed != value["status"]) else { return Ok(()) };
-        drop(value);
-        registry.set_status(template, summed).await.map(drop)
+        template::update(context, template, &binding, whole.as_ref().unwrap_or(&status.aggregated_status)).await
     };
     let (on_template, on_binding) = futures::join!(on_template, on_binding);
     on_template.and(on_binding)
+}
+
+/// What such a cluster last reported may no longer be true.
+fn is_down(context: &Context, cluster: &str) -> bool {
+    let cluster = context.clusters.get(&CLUSTERS.key("", cluster));
+    cluster.is_some_and(|it| condition::find(&it.status.conditions, READY).is_some_and(|ready| !ready.holds()))
 }
 
 /// `None` if they fit as they are.

@@ -1,0 +1,61 @@
+//! Objects that the hub makes up when it is asked for them, so that they cost nothing until someone looks.
+//!
+//! No watch reports them. So they are left out of the lists that a cache or a backup starts from: those that give a
+//! `resourceVersion`, or that ask for everything.
+
+pub mod history;
+mod story;
+
+use std::sync::Arc;
+
+use flotilla_api::error::ApiError;
+use flotilla_api::json;
+use flotilla_api::karmada::binding::ResourceBinding;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::object::Object;
+use flotilla_api::well_known::{EVENTS, REPLICA_SETS};
+use flotilla_store::Cache;
+use flotilla_store::registry::{Freshness, ListOptions, Page, Registry, Target};
+use serde_json::Value;
+
+pub fn complete(registry: &Registry, target: &Target, options: &ListOptions, is_table: bool, page: &mut Page) {
+    let ListOptions { filter, freshness, continue_token, .. } = options;
+    if *freshness != Freshness::Latest || filter.labels.is_empty() && filter.fields.0.is_empty() && !is_table {
+        return;
+    }
+    let mut made_up = Vec::new();
+    if target.resource.collection == REPLICA_SETS {
+        page.items = page.items.iter().filter_map(|stored| history::shown(registry.cache(), stored)).collect();
+        if continue_token.is_empty() {
+            made_up = history::all_current(registry.cache(), &target.namespace, &filter.labels);
+        }
+    } else if target.resource.collection == EVENTS && target.resource.group.is_empty() && continue_token.is_empty() {
+        made_up = story::events(registry, &target.namespace, &filter.fields);
+    }
+    made_up.retain(|object| filter.matches(&target.resource, object));
+    if !made_up.is_empty() {
+        page.items.extend(made_up);
+        page.items.sort_by(|one, other| one.key.cmp(&other.key));
+    }
+}
+
+/// What a get answers, given what the store has.
+pub fn get(cache: &Cache, target: &Target, stored: Result<Arc<Object>, ApiError>) -> Result<Arc<Object>, ApiError> {
+    if target.resource.collection != REPLICA_SETS || !target.subresource.is_empty() {
+        return stored;
+    }
+    match stored {
+        Err(error) if !error.is_not_found() => Err(error),
+        stored => history::current_named(cache, &target.key()).map_or(stored, Ok),
+    }
+}
+
+fn binding_of(cache: &Cache, template: Identity, uid: &str) -> Option<ResourceBinding> {
+    let mut found = template.binding_keys().into_iter().filter_map(|key| cache.get(&key)?.parse().ok());
+    found.find(|binding: &ResourceBinding| binding.spec.resource.uid == uid)
+}
+
+fn made_up(key: ObjectKey, revision: Revision, value: &Value) -> Option<Arc<Object>> {
+    Object::new(key, revision, &json::to_vec(value).ok()?).ok().map(Arc::new)
+}

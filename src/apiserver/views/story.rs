@@ -1,0 +1,78 @@
+//! The events of a template's successful steps, with Karmada's reasons, read from its binding.
+
+use std::sync::Arc;
+
+use flotilla_api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::object::Object;
+use flotilla_api::selector::FieldSelector;
+use flotilla_api::well_known::{CLUSTER_POLICY_NAME, EVENTS, POLICY_NAME};
+use flotilla_api::{condition, digest};
+use flotilla_store::registry::Registry;
+use serde_json::json;
+
+const CLUSTERS_NAMED: usize = 10;
+
+/// Those of the one object that `fields` names, if it names one. `asked` is the namespace of the request.
+pub(super) fn events(registry: &Registry, asked: &str, fields: &FieldSelector) -> Vec<Arc<Object>> {
+    let required = |field| fields.required(field);
+    let Some((kind, name)) = required("involvedObject.kind").zip(required("involvedObject.name")) else {
+        return Vec::new();
+    };
+    let (catalog, cache, mut events) = (registry.catalog(), registry.cache(), Vec::new());
+    let mut resources = Vec::from_iter(catalog.all().iter().filter(|resource| resource.kind == kind));
+    resources.retain(|it| catalog.stored(&it.collection).is_some_and(|stored| stored.version == it.version));
+    for resource in resources {
+        let (namespace, home) = if resource.namespaced { (asked, asked) } else { ("", "default") };
+        let key = resource.collection.key(namespace, name);
+        let Some(template) = cache.get(&key).filter(|_| asked.is_empty() || asked == home) else { continue };
+        let (uid, identity) = (&template.meta.uid, Identity::new(resource, &key));
+        for (reason, time, message) in super::binding_of(cache, identity, uid).iter().flat_map(steps) {
+            let key = EVENTS.key(home, &format!("{}.{}", digest::name(name, uid), reason.to_lowercase()));
+            let event = json!({
+                "apiVersion": "v1", "kind": "Event",
+                "metadata": {"name": key.name, "namespace": home, "uid": digest::of(&key.name), "creationTimestamp": time},
+                "involvedObject": {
+                    "apiVersion": resource.api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid,
+                },
+                "type": "Normal", "reason": reason, "message": message, "count": 1,
+                "firstTimestamp": time, "lastTimestamp": time,
+                "source": {"component": "flotilla"}, "reportingComponent": "flotilla",
+            });
+            events.extend(super::made_up(key, template.revision, &event));
+        }
+    }
+    events
+}
+
+/// The reason, time and message of each.
+fn steps(binding: &ResourceBinding) -> Vec<(&'static str, Option<String>, String)> {
+    let ResourceBinding { metadata, spec, status, .. } = binding;
+    let mut steps = Vec::new();
+    for (mark, kind) in [(POLICY_NAME, "PropagationPolicy"), (CLUSTER_POLICY_NAME, "ClusterPropagationPolicy")] {
+        let message = metadata.annotations.get(mark).map(|name| format!("the {kind} {name} claims it"));
+        steps.extend(message.map(|message| ("ApplyPolicySucceed", metadata.creation_timestamp.clone(), message)));
+    }
+    let holding = |kind| condition::find(&status.conditions, kind).filter(|found| found.holds());
+    if let Some(scheduled) = holding(SCHEDULED) {
+        let places = spec.clusters.iter().map(|target| match target.replicas {
+            0 => target.name.clone(),
+            replicas => format!("{} ({replicas})", target.name),
+        });
+        let time = status.last_scheduled_time.clone().or_else(|| scheduled.last_transition_time.clone());
+        steps.push(("ScheduleBindingSucceed", time, format!("placed in {}", listed(places.collect()))));
+    }
+    if let Some(applied) = holding(FULLY_APPLIED) {
+        let places = listed(status.aggregated_status.iter().map(|item| item.cluster_name.clone()).collect());
+        steps.push(("SyncWorkSucceed", applied.last_transition_time.clone(), format!("applied in {places}")));
+    }
+    steps
+}
+
+fn listed(clusters: Vec<String>) -> String {
+    match clusters.len() {
+        0 => "no cluster".into(),
+        1..=CLUSTERS_NAMED => clusters.join(", "),
+        all => format!("{} and {} more", clusters[..CLUSTERS_NAMED].join(", "), all - CLUSTERS_NAMED),
+    }
+}
