@@ -52,6 +52,7 @@ async fn keep(registry: &Registry, old: &Value, new: &Value) -> Result<(), ApiEr
     let mut earlier = stored(registry.cache(), old);
     let (key, mut set) = replica_set(old, &earlier);
     set.set(&["spec", "replicas"], 0);
+    set.set(&["status"], json!({"replicas": 0, "observedGeneration": 1}));
     match earlier.iter().find(|one| one.key == key) {
         _ if limit == 0 => {}
         Some(same) => {

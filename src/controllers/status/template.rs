@@ -6,6 +6,8 @@ use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::karmada::binding::{AggregatedStatusItem, RENDERED, ResourceBinding, SCHEDULED};
 use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::placement::ReplicaSchedulingType;
+use flotilla_api::karmada::policy::DriftPolicy;
 use flotilla_api::karmada::rollout::RolloutStatus;
 use flotilla_api::object::Object;
 use flotilla_interpreter::Obstacle;
@@ -56,19 +58,26 @@ fn counted(
     template: &Value,
     items: &[AggregatedStatusItem],
 ) -> Vec<AggregatedStatusItem> {
-    let targets = binding.spec.targets();
+    let (spec, targets) = (&binding.spec, binding.spec.targets());
+    // A hub that hears from nobody may itself be cut off, and must not take away the addresses that DNS is made from.
+    let trusts_the_past = !spec.is_workload() && items.iter().all(|item| is_down(context, &item.cluster_name));
     let counted = |item: &AggregatedStatusItem| {
-        let is_down = is_down(context, &item.cluster_name);
-        let is_leaving = !targets.is_empty() && !targets.contains(&*item.cluster_name);
-        if is_leaving && (is_down || binding.spec.is_workload()) {
-            None
-        } else if is_down && !context.interpreter.vitals(template, item.status.as_ref().unwrap_or_default()).is_finished
-        {
-            let applied_message = "it does not answer".into();
-            Some(AggregatedStatusItem { status: None, applied: false, applied_message, ..item.clone() })
-        } else {
-            Some(item.clone())
+        let (mut item, is_down) = (item.clone(), !trusts_the_past && is_down(context, &item.cluster_name));
+        if !targets.is_empty() && !targets.contains(&*item.cluster_name) && (is_down || spec.is_workload()) {
+            return None;
         }
+        // A suspension is itself a change of the Work, which the member does not take.
+        item.applied |= spec.is_suspended(&item.cluster_name);
+        if is_down && !context.interpreter.vitals(template, item.status.as_ref().unwrap_or_default()).is_finished {
+            (item.status, item.applied, item.applied_message) = (None, false, "it does not answer".into());
+        }
+        // Such a copy is meant to stay as it was made.
+        if spec.drift_policy == DriftPolicy::CreateOnly
+            && let Some(made_from) = item.status.as_mut().and_then(|it| it.get_mut("resourceTemplateGeneration"))
+        {
+            made_from.clone_from(&template["metadata"]["generation"]);
+        }
+        Some(item)
     };
     items.iter().filter_map(counted).collect()
 }
@@ -103,7 +112,23 @@ fn obstacle(binding: &ResourceBinding, template: &Value) -> Option<Obstacle> {
             && rollout.template_digest == bind::content_digest(template)
     };
     let rollout = binding.status.rollout.as_ref().filter(is_about_it);
-    hindrance(&binding.status.conditions, rollout).filter(|_| !binding.is_orphan())
+    hindrance(&binding.status.conditions, rollout).or_else(|| shortfall(binding)).filter(|_| !binding.is_orphan())
+}
+
+/// While scheduling is suspended or left to another scheduler, a new count goes out with the old shares.
+fn shortfall(binding: &ResourceBinding) -> Option<Obstacle> {
+    let ResourceBinding { spec, status, metadata, .. } = binding;
+    let scheduling = spec.placement.as_ref()?.replica_scheduling.as_ref();
+    let shares = spec.clusters.iter().map(|target| i64::from(target.replicas));
+    let placed = match scheduling.map(|scheduling| scheduling.replica_scheduling_type) {
+        Some(ReplicaSchedulingType::Divided) => shares.sum(),
+        _ => shares.min()?,
+    };
+    let is_skipped = binding.is_scheduled() && status.scheduler_observed_generation < metadata.generation;
+    (is_skipped && placed < spec.replicas.into()).then(|| {
+        let message = format!("{placed} of its {} replicas are scheduled", spec.replicas);
+        Obstacle { is_final: false, reason: "NotScheduled".into(), message }
+    })
 }
 
 fn hindrance(conditions: &[Condition], rollout: Option<&RolloutStatus>) -> Option<Obstacle> {

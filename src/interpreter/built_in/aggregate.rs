@@ -88,13 +88,14 @@ fn job(status: &mut Value, template: &Value, items: Items) {
         if is_finished(status) {
             status.set(&["completionTime"], times(items, "completionTime").max());
         }
-        // Helm 3 reads no condition. It compares these two with the spec of one copy.
-        let unfinished = i64::from(!is_finished(status));
-        for (field, bound, short) in [("succeeded", "completions", unfinished), ("failed", "backoffLimit", 0)] {
-            if let Some(bound) = template["spec"][bound].as_i64() {
-                status.set(&[field], number(&status[field]).min(bound - short).max(0));
-            }
-        }
+    }
+    // Helm 3 reads no condition. It compares these two with the spec of one copy.
+    if let Some(completions) = template["spec"]["completions"].as_i64() {
+        let most = completions - i64::from(!conditions::holds(status, "Complete"));
+        status.set(&["succeeded"], number(&status["succeeded"]).min(most).max(0));
+    }
+    if let Some(limit) = template["spec"]["backoffLimit"].as_i64().filter(|_| !conditions::holds(status, "Failed")) {
+        status.set(&["failed"], number(&status["failed"]).min(limit));
     }
 }
 

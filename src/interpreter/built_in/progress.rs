@@ -42,7 +42,8 @@ pub(super) fn status(kind: Kind, template: &Value, items: &[AggregatedStatusItem
     let trouble = failure.or_else(|| known.cloned()).or_else(|| fleet.refusal());
     let obstacle = trouble.clone().or_else(|| fleet.laggard());
 
-    let mut status = if kind == Kind::DaemonSet { fleet.sums() } else { fleet.scaled(obstacle.is_none()) };
+    let mut status =
+        if kind == Kind::DaemonSet { fleet.sums(trouble.is_some()) } else { fleet.scaled(obstacle.is_none()) };
     conditions::put(&mut status, fleet.conditions(obstacle.as_ref()));
     if kind == Kind::StatefulSet {
         revisions(&mut status, items);
@@ -52,7 +53,7 @@ pub(super) fn status(kind: Kind, template: &Value, items: &[AggregatedStatusItem
     let all_observed = !items.is_empty() && generations::all_observed(template, items);
     let is_observed = match kind {
         _ if obstacle.is_none() => true,
-        Kind::DaemonSet => all_observed,
+        Kind::DaemonSet => all_observed || trouble.is_some(),
         _ => fleet.wanted() > 0 && (all_observed || trouble.is_some()),
     };
     let generation = if is_observed { ["metadata", "generation"] } else { ["status", "observedGeneration"] };
@@ -80,7 +81,6 @@ impl Fleet<'_> {
 
     /// The first member in which `kubectl rollout status` would still wait.
     fn laggard(&self) -> Option<Obstacle> {
-        // A divided workload with no replicas is in no cluster, and that is all that it asks for.
         if self.items.is_empty() && self.wanted() > 0 {
             return Some(Obstacle { is_final: false, reason: "NoCopy".into(), message: "it is in no cluster".into() });
         }
@@ -88,6 +88,7 @@ impl Fleet<'_> {
             let has_old_pods = |status: &Value| number(&status["replicas"]) > number(&status["updatedReplicas"]);
             let why = match &item.status {
                 None => "it has not reported on this generation yet",
+                Some(_) if !item.applied => "it has not taken the latest version",
                 Some(_) if item.health != Some(Health::Healthy) => "its pods are not all up to date and available",
                 Some(status) if self.kind == Kind::Deployment && has_old_pods(status) => "old pods still run",
                 Some(_) => return None,
@@ -105,14 +106,20 @@ impl Fleet<'_> {
         self.items.iter().filter(|item| item.status.is_none()).count() as i64
     }
 
-    /// A DaemonSet has no count of its own. A member that is silent stands for one pod that is missing.
-    fn sums(&self) -> Value {
+    /// A DaemonSet has no count of its own. A member that is silent stands for one pod that is missing, and
+    /// trouble for one that is not up to date.
+    fn sums(&self, has_trouble: bool) -> Value {
         let mut status = json!({});
         for field in self.kind.counts() {
             let missing =
                 if ["desiredNumberScheduled", "numberUnavailable"].contains(field) { self.silent() } else { 0 };
             let sum = self.reports_of(field).map(|report| count(&report[field])).sum::<i64>() + missing;
             status.set(&[field], sum.min(i32::MAX.into()));
+        }
+        if has_trouble {
+            let wanted = number(&status["desiredNumberScheduled"]).max(1);
+            status.set(&["desiredNumberScheduled"], wanted);
+            status.set(&["updatedNumberScheduled"], number(&status["updatedNumberScheduled"]).min(wanted - 1));
         }
         status
     }
@@ -139,7 +146,8 @@ impl Fleet<'_> {
             false => number(&strategy["rollingUpdate"]["partition"]),
         };
         let (updated, ready) = (number(&status["updatedReplicas"]), number(&status["readyReplicas"]));
-        let awaits_updates = self.kind != Kind::ReplicaSet && held_back == 0;
+        // Without this block, kubectl does not read how many of a StatefulSet's pods are updated.
+        let awaits_updates = self.kind == Kind::Deployment || strategy["rollingUpdate"].is_object() && held_back == 0;
         if is_done {
             status
                 .set(&["updatedReplicas"], (self.kind != Kind::ReplicaSet).then_some(updated.max(wanted - held_back)));
@@ -160,10 +168,11 @@ impl Fleet<'_> {
         let new = |kind, status, reason: &str, message: &str| conditions::new(template, kind, status, reason, message);
         let mut all = vec![in_any("ReplicaFailure", template, items)];
         if self.kind == Kind::Deployment {
-            let available = in_all("Available", template, items).unwrap_or_else(|| match obstacle {
-                Some(obstacle) => new("Available", "False", "MinimumReplicasUnavailable", &obstacle.message),
+            let available = match obstacle {
+                Some(obstacle) => in_all("Available", template, items)
+                    .unwrap_or_else(|| new("Available", "False", "MinimumReplicasUnavailable", &obstacle.message)),
                 None => new("Available", "True", "MinimumReplicasAvailable", ""),
-            });
+            };
             let progressing = match obstacle {
                 Some(obstacle) if obstacle.is_final => new("Progressing", "False", DEADLINE, &obstacle.message),
                 Some(obstacle) => in_all("Progressing", template, current)

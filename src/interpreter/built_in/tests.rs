@@ -15,6 +15,7 @@ fn object(api_version: &str, kind: &str, mut rest: Value) -> Value {
 fn items(copies: &[Value]) -> Vec<AggregatedStatusItem> {
     let item = |(index, copy): (usize, &Value)| AggregatedStatusItem {
         cluster_name: format!("m{index}"),
+        applied: true,
         status: reflect(copy),
         health: Some(Health::from(is_healthy(copy))),
         ..Default::default()
@@ -69,6 +70,7 @@ fn verdicts(template: &Value, status: &Value) -> [bool; 2] {
             conditions::holds(status, "Available")
                 && conditions::find(status, "Progressing").is_some_and(|it| it["reason"] == "NewReplicaSetAvailable"),
         ),
+        false if template["spec"]["updateStrategy"]["rollingUpdate"].is_null() => (ready >= wanted, true),
         false => (ready >= wanted && updated >= wanted - partition, true),
     };
     let kstatus = count("replicas") == wanted && ready >= wanted && updated >= wanted - partition && has_conditions;
@@ -78,9 +80,11 @@ fn verdicts(template: &Value, status: &Value) -> [bool; 2] {
 
 #[test]
 fn every_tool_is_done_exactly_when_every_member_is() {
-    for (kind, partition) in [("Deployment", 0), ("StatefulSet", 0), ("StatefulSet", 1)] {
-        let spec =
-            |replicas| json!({"replicas": replicas, "updateStrategy": {"rollingUpdate": {"partition": partition}}});
+    for (kind, stated) in
+        [("Deployment", None), ("StatefulSet", None), ("StatefulSet", Some(0)), ("StatefulSet", Some(1))]
+    {
+        let (partition, rolling) = (stated.unwrap_or(0), stated.map(|partition| json!({"partition": partition})));
+        let spec = |replicas| json!({"replicas": replicas, "updateStrategy": {"rollingUpdate": rolling}});
         // Each with whether it is done.
         let mut members = vec![(Value::Null, false)];
         for (own, generation) in [(0, "5"), (1, "5"), (2, "5"), (7, "5"), (2, "4")] {
@@ -113,6 +117,20 @@ fn every_tool_is_done_exactly_when_every_member_is() {
 }
 
 #[test]
+fn a_daemon_set_in_trouble_is_observed_and_not_up_to_date() {
+    let metadata = json!({"annotations": {"resourcetemplate.karmada.io/generation": "5"}});
+    let counts = json!({"desiredNumberScheduled": 2, "updatedNumberScheduled": 2, "numberAvailable": 2});
+    let copy = object("apps/v1", "DaemonSet", json!({"metadata": metadata, "status": counts}));
+    let failed = Obstacle { is_final: true, reason: "RolloutFailed".into(), message: String::new() };
+    for (generation, obstacle, updated) in [(5, None, 2), (5, Some(&failed), 1), (6, Some(&failed), 0)] {
+        let template = object("apps/v1", "DaemonSet", json!({"metadata": {"generation": generation}}));
+        let status = aggregate(&template, &items(std::slice::from_ref(&copy)), obstacle).unwrap();
+        assert_eq!([&status["observedGeneration"], &status["updatedNumberScheduled"]], [generation, updated]);
+        assert_eq!(conditions::holds(&status, "Stalled"), obstacle.is_some());
+    }
+}
+
+#[test]
 fn only_a_deadline_that_this_generation_missed_is_a_failure() {
     for (generation, has_failed) in [("5", true), ("4", false)] {
         let missed =
@@ -134,7 +152,8 @@ fn a_job_has_its_completions_only_when_every_member_is_complete() {
     let ended = json!({"succeeded": 1, "failed": 1, "conditions": [{"type": "Complete", "status": "True"}]});
     let [done, running] =
         [ended, json!({"failed": 1})].map(|status| object("batch/v1", "Job", json!({"status": status})));
-    for (other, succeeded) in [(running, 0), (done.clone(), 1)] {
+    let failed = object("batch/v1", "Job", json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}}));
+    for (other, succeeded) in [(running, 0), (failed, 0), (done.clone(), 1)] {
         let status = aggregate(&template, &items(&[done.clone(), other]), None).unwrap();
         assert_eq!([&status["succeeded"], &status["failed"]], [succeeded, 1]);
     }

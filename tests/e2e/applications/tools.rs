@@ -124,6 +124,22 @@ fn a_template_with_no_copy_is_not_available() {
     assert_eq!(shown["status"]["readyReplicas"].as_i64().unwrap_or(0), 0);
 }
 
+#[test]
+fn a_create_only_copy_stays_done_and_replicas_that_nobody_scheduled_are_not() {
+    let s = Scene::new(Backend::Embedded);
+    let [seed, web] = ["seed", "web"].map(|name| s.deployment(name, 1));
+    s.propagate(&[&seed], json!({"driftPolicy": "CreateOnly"}));
+    s.propagate(&[&web], json!({}));
+    [&seed, &web].into_iter().for_each(|template| drop(arrives(&s.hub, template, is_rolled_out)));
+    s.hub.patch(&path_of(&seed), &with_image("nginx:1.28"));
+    s.kubectl(&["rollout", "status", "deploy/seed", "--timeout=30s"]).ok();
+
+    s.hub.patch(&path_of(&s.binding(&web)), &json!({"spec": {"suspension": {"scheduling": true}}}));
+    s.kubectl(&["scale", "deploy/web", "--replicas=10"]).ok();
+    let shown = arrives(&s.hub, &web, |web| condition(web, "Reconciling")["reason"] == "NotScheduled");
+    assert_eq!(shown["status"]["readyReplicas"], 2);
+}
+
 fn undo_brings_back_earlier_pod_templates_and_nothing_else(backend: Backend) {
     let mut s = Scene::new(backend);
     let web = merged(s.deployment("web", 1), json!({"spec": {"revisionHistoryLimit": 2}}));
