@@ -63,8 +63,9 @@ impl<H: Hub> Agent<H> {
         if let Some(refusal) = known.settled.as_mut().and_then(|settled| settled.refusal.as_mut()) {
             self.copies.hopefuls.hasten(&turn.object.key.name, refusal);
         }
+        let meaning = known.meaning;
         let mut outcome = self.converge(turn, known).await?;
-        outcome.settled.terms = terms;
+        (outcome.settled.terms, outcome.settled.meaning) = (terms, meaning);
         // The agent that wrote it may have died before the member listed its kind.
         if matches!(&outcome.seen, Seen::Copy(live) if self.defines_an_unlisted_kind(live)) {
             self.expect_new_api();
@@ -84,7 +85,7 @@ impl<H: Hub> Agent<H> {
         }
     }
 
-    async fn converge(&self, turn: Turn<'_>, Known { news, settled }: Known) -> Result<Outcome, Stop> {
+    async fn converge(&self, turn: Turn<'_>, Known { news, settled, .. }: Known) -> Result<Outcome, Stop> {
         let suspended = turn.work.spec.suspend_dispatching == Some(true);
         let wanted = digest::of(&(turn.manifest, turn.overwrites()));
         let current = settled.as_ref().filter(|settled| {

@@ -48,6 +48,8 @@ pub struct Known {
     /// What the watch has seen since the Work's last turn.
     pub news: Option<News>,
     pub settled: Option<Settled>,
+    /// How often its kind's meaning has changed.
+    pub meaning: u64,
 }
 
 pub enum News {
@@ -79,11 +81,14 @@ pub struct Settled {
     pub drift: Option<String>,
     /// Whether the copy has run its course and is gone.
     pub has_ended: bool,
+    /// That of [`Known`] when the turn began.
+    pub meaning: u64,
 }
 
 #[derive(Default)]
 struct Kind {
     name: String,
+    meaning: u64,
     /// `None` until the first list has ended, one way or the other.
     listed: Option<Result<(), ApiError>>,
     /// The Works that wait for that.
@@ -114,12 +119,18 @@ impl Copies {
             return Ok(None);
         }
         let slot = kind.slots.get_mut(&address.slot()).filter(|slot| slot.work == *work);
-        Ok(Some(slot.map(|slot| std::mem::take(&mut slot.known)).unwrap_or_default()))
+        let mut known = slot.map(|slot| std::mem::take(&mut slot.known)).unwrap_or_default();
+        known.meaning = kind.meaning;
+        known.settled.iter_mut().filter(|it| it.meaning != kind.meaning).for_each(|it| it.manifest_digest.clear());
+        Ok(Some(known))
     }
 
     pub fn settle(&self, address: &Address, work: &Arc<str>, settled: Settled) {
         let kind = self.kind(&address.api);
         let mut kind = kind.lock();
+        if settled.meaning != kind.meaning {
+            self.queue.add(work.clone());
+        }
         let slot = kind.slots.entry(address.slot()).or_insert_with(|| Slot::new(work.clone()));
         if slot.work == *work {
             slot.known.settled = Some(settled);
@@ -148,13 +159,12 @@ impl Copies {
         self.kinds.lock().entry(api.path()).or_insert_with_key(start).clone()
     }
 
-    /// Has each copy of a kind looked at again, because what the kind means has changed.
+    /// Has each copy of a kind looked at again, because what the kind means has changed. Also one whose turn is under way.
     pub fn revisit(&self, name: &str) {
         for kind in self.kinds.lock().values() {
             let mut kind = kind.lock();
             if [&kind.name, ANY_KIND].contains(&name) {
-                let settled = kind.slots.values_mut().filter_map(|slot| slot.known.settled.as_mut());
-                settled.for_each(|settled| settled.manifest_digest.clear());
+                kind.meaning += 1;
                 kind.works().for_each(|work| self.queue.add(work));
             }
         }
@@ -271,5 +281,28 @@ impl Address {
 
     fn slot(&self) -> (Box<str>, Box<str>) {
         (self.namespace.as_str().into(), self.name.as_str().into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn what_a_turn_read_while_the_meaning_changed_is_read_again() {
+        let member = Client::new(client::Config::new("https://member.invalid".parse().unwrap())).unwrap();
+        let (copies, work) = (Copies::new(member, "hub", Queue::new("test")), Arc::from("work"));
+        let api = Api { api_version: "a.io/v1".into(), kind: "Pool".into(), plural: "pools".into(), namespaced: false };
+        // Already listed, so that no watch starts.
+        let kind = Kind { name: "Pool".into(), listed: Some(Ok(())), ..Kind::default() };
+        copies.kinds.lock().insert(api.path(), Arc::new(kind.into()));
+        let address = Address { api, namespace: String::new(), name: "main".into() };
+        let take = || copies.take(&address, &work).unwrap().unwrap();
+        for (changed, digest) in [("Other", "read"), ("Pool", ""), (ANY_KIND, "")] {
+            let meaning = take().meaning;
+            copies.revisit(changed);
+            copies.settle(&address, &work, Settled { manifest_digest: "read".into(), meaning, ..Settled::default() });
+            assert_eq!(take().settled.unwrap().manifest_digest, digest, "{changed}");
+        }
     }
 }

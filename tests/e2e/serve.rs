@@ -126,7 +126,7 @@ fn a_full_server_answers_429_but_still_serves_health_checks_reads_and_watches() 
     assert_eq!(refusal.headers["retry-after"], "1");
     assert_eq!(
         hub.send("GET", "/readyz?verbose", JSON, "").text,
-        "[+]ping ok\n[+]store ok\n[+]shutdown ok\nreadyz check passed\n"
+        "[+]ping ok\n[+]store ok\n[+]space ok\n[+]shutdown ok\nreadyz check passed\n"
     );
     assert_eq!(hub.get(MAPS).unwrap()["items"], json!([]));
 
