@@ -18,6 +18,7 @@ pub const SERVICE_IMPORTS: Collection = Collection::built_in("serviceimports.mul
 pub const MULTI_CLUSTER_SERVICES: Collection = Collection::built_in("multiclusterservices.networking.karmada.io");
 pub const DEPLOYMENTS: Collection = Collection::built_in("deployments.apps");
 pub const REPLICA_SETS: Collection = Collection::built_in("replicasets.apps");
+pub const PODS: Collection = Collection::built_in("pods");
 pub const SERVICE_ACCOUNTS: Collection = Collection::built_in("serviceaccounts");
 pub const EVENTS: Collection = Collection::built_in("events");
 pub const LEASES: Collection = Collection::built_in("leases.coordination.k8s.io");
@@ -87,6 +88,8 @@ pub fn without_control_plane_marks(mut object: Value) -> Value {
 /// The label that, when `true`, leaves a copy's replica count to its member.
 pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 
+/// A label that the hub adds to a member's pod when it shows it.
+pub const CLUSTER_LABEL: &str = "flotilla.io/cluster";
 /// On every copy in a member, so that the agent watches those and nothing else.
 pub const MANAGED_LABEL: &str = "karmada.io/managed";
 /// On every copy: the Work that it comes from.

@@ -84,6 +84,7 @@ pub struct ApiServer {
     audit: Option<audit::Audit>,
     aggregator: Aggregator,
     members: Members,
+    pods: views::pods::Pods,
     limits: limits::Limits,
     openapi: openapi::Documents,
     keyring: Arc<Keyring>,
@@ -99,12 +100,14 @@ impl ApiServer {
         options: Options,
         stopping: CancellationToken,
     ) -> Result<Self, StartError> {
+        let members = Members::new(registry.clone(), keyring.subscribe());
         Ok(Self {
             audit: options.audit.as_ref().map(audit::Audit::open).transpose().map_err(StartError::Audit)?,
             tls: tls::CurrentTls::new(keyring.clone())?,
             access: access::Access::install(&registry, keyring.current()).await?,
             aggregator: extension::install(&registry, keyring.subscribe()).await?,
-            members: Members::new(registry.clone(), keyring.subscribe()),
+            pods: views::pods::Pods::new(registry.clone(), members.clone()),
+            members,
             limits: limits::Limits::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
             registry,

@@ -16,6 +16,7 @@ use super::audit::Trail;
 use super::listener::Peer;
 use super::query::Query;
 use super::response::{self, Response};
+use super::views::pods::{self, top};
 use super::{
     ApiServer, access, aggregated, backup, body, cluster_proxy, discovery, health, metrics, resources, search, tunnel,
 };
@@ -97,6 +98,10 @@ impl ApiServer {
             drop(slot);
             return Box::pin(call.serve(self, request)).await;
         }
+        if let Some(stream) = pods::stream_of(request) {
+            drop(slot);
+            return Box::pin(stream.serve(self, request)).await;
+        }
         let mut response = self.route(request).await?;
         // The listener keeps it for as long as a long reply takes to send.
         response.extensions_mut().insert(Arc::new(slot));
@@ -112,6 +117,9 @@ impl ApiServer {
             return response;
         }
         match &request.action.target {
+            Target::Resource(target) if target.group == top::GROUP && target.version == top::VERSION => {
+                Box::pin(top::serve(&self.pods, request, target)).await
+            }
             Target::Resource(target) => resources::serve(self, request, target).await,
             Target::Path(path) if [REGISTER_PATH, AGENT_PATH].contains(&path.as_str()) => {
                 super::enrolment::serve(self, request, path).await

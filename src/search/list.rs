@@ -49,8 +49,20 @@ struct Rest {
 impl Listing {
     /// No call of [`Self::next`] will need more room than `limit`. Fails only if every source does.
     pub async fn start(search: Search, sources: &[Source], limit: usize) -> Result<Self, ApiError> {
+        let (listing, failures) = Self::ask_all(search, sources, limit, &Position::default()).await;
+        if failures > 0 && failures == sources.len() { Err(Missing::failure(&listing.missing)) } else { Ok(listing) }
+    }
+
+    /// The same, but it never fails, and a source that `position` has is read as of that version.
+    pub async fn at(search: Search, sources: &[Source], limit: usize, position: &Position) -> Self {
+        Self::ask_all(search, sources, limit, position).await.0
+    }
+
+    /// Also says how many sources failed.
+    async fn ask_all(search: Search, sources: &[Source], limit: usize, position: &Position) -> (Self, usize) {
         let share = (FIRST_ITEMS / sources.len().max(1)).clamp(SMALLEST_FIRST_PAGE, PAGE_SIZE).min(limit);
-        let pages = join_all(sources.iter().map(|source| search.page(source, share, "", ""))).await;
+        let first = |source| search.page(source, share, "", position.of(source).unwrap_or_default());
+        let pages = join_all(sources.iter().map(first)).await;
         let mut listing = Self::empty(search);
         for (source, page) in sources.iter().zip(pages) {
             match page {
@@ -60,9 +72,9 @@ impl Listing {
                 Err(error) => listing.missing.push(Missing::new(source, error)),
             }
         }
-        let is_hopeless = !sources.is_empty() && listing.missing.len() == sources.len();
+        let failures = listing.missing.len();
         listing.missing.dedup_by(|one, other| one.cluster == other.cluster);
-        if is_hopeless { Err(Missing::failure(&listing.missing)) } else { Ok(listing) }
+        (listing, failures)
     }
 
     /// The token only chooses among `sources`, so a forged one reaches nothing new.
@@ -122,6 +134,18 @@ impl Listing {
             }
             page.fitted(&source.cluster, &mut self.columns)
         }))
+    }
+
+    /// All that is left. A cluster that fails on the way is added to the missing ones.
+    pub async fn rest(&mut self) -> Vec<Value> {
+        let mut items = Vec::new();
+        while let Some(page) = self.next(usize::MAX).await {
+            match page {
+                Ok(page) => items.extend(page.iter().map(Item::value)),
+                Err(missing) => self.missing.push(missing),
+            }
+        }
+        items
     }
 
     /// What [`Self::resume`] takes, or `None` at the end.

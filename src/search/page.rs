@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::item::{self, Item};
-use super::{Form, SOURCE, Search, Source};
+use super::{Form, Missing, SOURCE, Search, Source};
 
 #[derive(Debug, Default)]
 pub(super) struct Page {
@@ -32,6 +32,15 @@ struct Reply<'a> {
 }
 
 impl Search {
+    /// The object that the search names, if the source has it.
+    pub async fn one(&self, source: &Source) -> Result<Option<Value>, Missing> {
+        match self.page(source, 1, "", "").await {
+            Ok(page) => Ok(page.items.first().map(Item::value)),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(Missing::new(source, error)),
+        }
+    }
+
     /// The page that `token` names. Without one it is the first, as of `version` if that is given.
     pub(super) async fn page(
         &self,

@@ -33,6 +33,16 @@ impl Position {
         Some(version.trim_start_matches(UNFINISHED))
     }
 
+    /// Whether it is where a list of each of its clusters ended.
+    pub fn is_whole(&self) -> bool {
+        self.0.values().all(|version| !version.starts_with(UNFINISHED))
+    }
+
+    /// Its clusters, if each was asked as one source.
+    pub fn clusters(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     pub(super) fn of(&self, source: &Source) -> Option<&str> {
         self.0.get(&source.key).map(String::as_str)
     }

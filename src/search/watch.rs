@@ -57,20 +57,8 @@ impl Watch {
             search.fields = format!("metadata.name={name},{}", search.fields).trim_end_matches(',').into();
         }
         let unlisted = sources.iter().filter(|source| position.of(source).is_none()).map(|source| source.key.clone());
-        let (sender, notes) = mpsc::channel(BACKLOG);
-        let mut watch = Self {
-            search,
-            sources: Vec::new(),
-            unlisted: Some(unlisted.collect()),
-            position,
-            columns: Vec::new(),
-            own_columns: BTreeMap::new(),
-            missing: BTreeMap::new(),
-            waiting: VecDeque::new(),
-            sender,
-            notes,
-            tasks: JoinSet::new(),
-        };
+        let unlisted = Some(unlisted.collect());
+        let mut watch = Self { unlisted, ..Self::idle(search, position) };
         let mut greetings = Vec::new();
         for source in sources {
             let (sender, greeting) = oneshot::channel();
@@ -84,6 +72,24 @@ impl Watch {
             return Err(Missing::failure(&watch.missing()));
         }
         Ok(watch)
+    }
+
+    /// One with no source until [`Self::cover`] gives it some. It sends no [`Update::Synced`].
+    pub fn idle(search: Search, position: Position) -> Self {
+        let (sender, notes) = mpsc::channel(BACKLOG);
+        Self {
+            search,
+            sources: Vec::new(),
+            unlisted: None,
+            position,
+            columns: Vec::new(),
+            own_columns: BTreeMap::new(),
+            missing: BTreeMap::new(),
+            waiting: VecDeque::new(),
+            sender,
+            notes,
+            tasks: JoinSet::new(),
+        }
     }
 
     /// Takes in the sources that are new. A 410 if one has gone.

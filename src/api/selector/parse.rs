@@ -104,6 +104,16 @@ impl FieldSelector {
     }
 }
 
+impl std::fmt::Display for FieldSelector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let terms = self.0.iter().map(|FieldRequirement { field, equal, value }| {
+            let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            format!("{field}{}{value}", if *equal { "=" } else { "!=" })
+        });
+        f.write_str(&Vec::from_iter(terms).join(","))
+    }
+}
+
 impl FromStr for FieldSelector {
     type Err = String;
 
@@ -174,6 +184,7 @@ mod tests {
         let FieldSelector(terms) = r"a=1\,2,b!=,c==\\".parse().unwrap();
         let seen: Vec<_> = terms.iter().map(|term| (&*term.field, term.equal, &*term.value)).collect();
         assert_eq!(seen, [("a", true, "1,2"), ("b", false, ""), ("c", true, "\\")]);
+        assert_eq!(FieldSelector(terms).to_string(), r"a=1\,2,b!=,c=\\");
         for text in ["a", "a=b=c", r"a=\x"] {
             assert!(text.parse::<FieldSelector>().is_err(), "{text}");
         }

@@ -15,6 +15,7 @@ use super::pipeline::Request;
 use super::resources::{self, Subresource};
 use super::response::{self, Response};
 use crate::extension::Aggregator;
+use crate::views::pods::top;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -59,6 +60,7 @@ pub(super) fn serve(
             group
         }),
         ["api", version] => core.first().and_then(|group| group.resource_list(version)),
+        ["apis", top::GROUP, top::VERSION] => Some(top::resources()),
         ["apis", name, version] => find(name).and_then(|group| group.resource_list(version)),
         _ => None,
     };

@@ -1,14 +1,27 @@
 //! The entries of discovery for API versions that other servers serve.
 
+use std::sync::Arc;
+
 use flotilla_api::extension::api_service::{ApiService, Spec};
 use flotilla_api::json::Json;
 use serde_json::{Value, json};
 
 use crate::extension::Aggregator;
+use crate::views::pods::top;
+
+/// Each with its APIResourceList, if that is known. The members' metrics are among them.
+fn others(aggregator: &Aggregator) -> Vec<(Arc<ApiService>, Option<Arc<Value>>)> {
+    let mut all = aggregator.remote();
+    if aggregator.owner_of(top::GROUP, top::VERSION).is_none() {
+        let spec = Spec { group: top::GROUP.into(), version: top::VERSION.into(), ..Spec::default() };
+        all.push((Arc::new(ApiService { spec, ..ApiService::default() }), Some(Arc::new(top::resources()))));
+    }
+    all
+}
 
 /// Adds to the `groups` of an APIGroupList.
 pub(super) fn add_summaries(aggregator: &Aggregator, groups: &mut Vec<Value>) {
-    for (service, _) in aggregator.remote() {
+    for (service, _) in others(aggregator) {
         let Spec { group, version, .. } = &service.spec;
         let entry = json!({"groupVersion": format!("{group}/{version}"), "version": version});
         add_version(groups, json!({"name": group, "preferredVersion": entry}), &["name"], entry);
@@ -17,7 +30,7 @@ pub(super) fn add_summaries(aggregator: &Aggregator, groups: &mut Vec<Value>) {
 
 /// Adds to the `items` of an APIGroupDiscoveryList.
 pub(super) fn add_details(aggregator: &Aggregator, groups: &mut Vec<Value>) {
-    for (service, list) in aggregator.remote() {
+    for (service, list) in others(aggregator) {
         let listed = list.as_deref().map(|list| list.items(&["resources"])).unwrap_or_default();
         let resources = listed.iter().filter(|entry| !entry.text(&["name"]).contains('/'));
         let entry = json!({

@@ -9,10 +9,14 @@ mod write;
 use flotilla_api::error::ApiError;
 use flotilla_api::extension::crd::Custom;
 use flotilla_api::resource::{Catalog, Resource};
-use flotilla_api::well_known::{CLUSTERS, NAMESPACES};
+use flotilla_api::well_known::{CLUSTERS, NAMESPACES, PODS};
 use flotilla_store::registry::Target;
 
+pub use self::read::filter;
+pub use self::view::View;
+pub use self::write::whole_delete_options;
 use super::ApiServer;
+use super::views::pods;
 use super::action::ResourceTarget;
 use super::pipeline::Request;
 use super::response::{Response, no_such_method, no_such_path, warn};
@@ -20,10 +24,15 @@ use super::response::{Response, no_such_method, no_such_path, warn};
 pub(super) async fn serve(server: &ApiServer, request: &Request, asked: &ResourceTarget) -> Result<Response, ApiError> {
     let (registry, verb) = (&server.registry, &*request.action.verb);
     let target = resolve(&registry.catalog(), verb, asked)?;
+    if target.resource.collection == PODS
+        && let Some(response) = Box::pin(pods::answer(server, request, &target)).await?
+    {
+        return Ok(response);
+    }
     let deprecation = target.resource.custom.as_ref().and_then(Custom::deprecation);
     let mut response = match verb {
         "get" => read::get(registry, request, &target).await,
-        "list" => read::list(registry, request, &target).await,
+        "list" => read::list(server, request, &target).await,
         "watch" => watch::watch(server, request, target).await,
         "create" if target.resource.is_review => server.access.review(registry, request, &target).await,
         "create" if target.subresource == "token" => server.access.issue_token(registry, request, &target).await,
@@ -92,6 +101,7 @@ impl Subresource {
             (resource.is("", "ServiceAccount"), "token", &["create"], token_request),
         ]
         .into_iter()
+        .chain(pods::STREAMS.map(|(name, verbs)| (resource.collection == PODS, name, verbs, None)))
         .filter_map(|(has, name, verbs, kind)| has.then_some(Self { name, verbs, kind }))
     }
 }

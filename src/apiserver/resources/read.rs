@@ -3,13 +3,16 @@
 use flotilla_api::error::{ApiError, FieldError};
 use flotilla_api::key::Revision;
 use flotilla_store::registry::{Filter, Freshness, ListOptions, Registry, Target};
+use flotilla_api::well_known::PODS;
 use http::StatusCode;
+use serde_json::json;
 
 use super::view::View;
 use crate::pipeline::Request;
 use crate::query::Query;
-use crate::response::Response;
-use crate::views;
+use crate::ApiServer;
+use crate::response::{self, Response};
+use crate::views::{self, pods};
 
 pub(super) const MATCH: &str = "resourceVersionMatch";
 
@@ -20,15 +23,28 @@ pub(super) async fn get(registry: &Registry, request: &Request, target: &Target)
     Ok(view.object(StatusCode::OK, &*views::get(registry.cache(), target, stored)?))
 }
 
-pub(super) async fn list(registry: &Registry, request: &Request, target: &Target) -> Result<Response, ApiError> {
+pub(super) async fn list(server: &ApiServer, request: &Request, target: &Target) -> Result<Response, ApiError> {
     let view = View::of_list(request, target)?;
-    let options = options(&request.query)?;
-    let mut page = registry.list(target, &options).await?;
-    views::complete(registry, target, &options, view.is_table(), &mut page);
-    Ok(view.list(page))
+    let is_pods = target.resource.collection == PODS;
+    // Members are always asked for their latest state, which is not older than any that they gave.
+    let options = match request.query.get("resourceVersion") {
+        Some(version) if is_pods && pods::is_of_members(version) && request.query.get(MATCH) != Some("Exact") => {
+            options(&request.query.without(&["resourceVersion", MATCH]))?
+        }
+        _ => options(&request.query)?,
+    };
+    let (mut response, warnings) = if is_pods && let Some(it) = Box::pin(server.pods.list(target, &options)).await? {
+        (view.items(it.items, json!({"resourceVersion": it.version, "continue": it.token})), it.warnings)
+    } else {
+        let mut page = server.registry.list(target, &options).await?;
+        let warnings = views::complete(server, target, &options, view.is_table(), &mut page).await;
+        (view.list(page), warnings)
+    };
+    response::warn(&mut response, &warnings);
+    Ok(response)
 }
 
-pub(super) fn filter(query: &Query) -> Result<Filter, ApiError> {
+pub fn filter(query: &Query) -> Result<Filter, ApiError> {
     Ok(Filter {
         labels: query.parsed("labelSelector")?.unwrap_or_default(),
         fields: query.parsed("fieldSelector")?.unwrap_or_default(),

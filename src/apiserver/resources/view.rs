@@ -23,7 +23,7 @@ use crate::response::{self, JSON, Response, YAML};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
-pub(super) struct View {
+pub struct View {
     resource: Arc<Resource>,
     pub encoding: Encoding,
     form: Form,
@@ -64,25 +64,30 @@ impl View {
     }
 
     /// Appends the JSON of one object. In a watch, only the first table says what the columns are.
-    pub fn write_object(&self, out: &mut Chunks, object: &Object, with_columns: bool) {
+    pub(super) fn write_object(&self, out: &mut Chunks, object: &Object, with_columns: bool) {
         match self.form {
             Form::Plain => out.add(object.json()),
             _ => out.add_text(&self.alone(object, with_columns).to_string()),
         }
     }
 
-    pub fn bookmark(&self, revision: Revision, ends_initial_events: bool) -> Value {
+    pub fn bookmark(&self, version: String, ends_initial_events: bool) -> Value {
         let mut bookmark = match self.form {
             Form::Plain => json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind}),
             Form::Table => json!({"apiVersion": META, "kind": "Table", "rows": []}),
             _ => json!({"apiVersion": META, "kind": "PartialObjectMetadata"}),
         };
-        bookmark.set(&["metadata", "resourceVersion"], revision.to_string());
+        bookmark.set(&["metadata", "resourceVersion"], version);
         bookmark.set(&["metadata", "annotations", INITIAL_END], ends_initial_events.then_some("true"));
         bookmark
     }
 
-    pub fn list(self, page: Page) -> Response {
+    pub fn list(self, Page { items, revision, continue_token, remaining }: Page) -> Response {
+        let version = revision.to_string();
+        self.items(items, json!({"resourceVersion": version, "continue": continue_token, "remainingItemCount": remaining}))
+    }
+
+    pub fn items(self, items: Vec<Arc<Object>>, mut metadata: Value) -> Response {
         let (mut head, field) = match self.form {
             Form::Plain => {
                 (json!({"apiVersion": self.resource.api_version, "kind": self.resource.list_kind()}), "items")
@@ -90,10 +95,9 @@ impl View {
             Form::Table => (self.table(true), "rows"),
             _ => (json!({"apiVersion": META, "kind": "PartialObjectMetadataList"}), "items"),
         };
-        head.set(&["metadata", "resourceVersion"], page.revision.to_string());
-        head.set(&["metadata", "continue"], page.continue_token);
-        head.set(&["metadata", "remainingItemCount"], page.remaining);
-        if page.items.is_empty() {
+        metadata.map_mut(&[]).retain(|_, value| !value.is_null());
+        head.set(&["metadata"], metadata);
+        if items.is_empty() {
             head.set(&[field], json!([]));
             return response::document(StatusCode::OK, self.encoding, &head);
         }
@@ -101,7 +105,7 @@ impl View {
             Encoding::Json => (JSON, response::list_opening(&head, field)),
             Encoding::Yaml => (YAML, format!("{}{field}:\n", codec::to_yaml(&head))),
         };
-        let (mut chunks, mut items) = (Chunks::new(CHUNK_BYTES), page.items.into_iter());
+        let (mut chunks, mut items) = (Chunks::new(CHUNK_BYTES), items.into_iter());
         chunks.add_text(&opening);
         let next = move || {
             chunks.next(items.len().saturating_mul(CHUNK_BYTES), |out| self.write_item(out, &mut items).is_some())

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use flotilla_api::error::{ApiError, FieldError};
 use flotilla_api::key::Revision;
 use flotilla_api::object::Object;
-use flotilla_store::registry::{EventType, Freshness, Target, WatchStart, Watcher};
+use flotilla_store::registry::{EventType, Freshness, Target, WatchStart};
 use futures::future::BoxFuture;
 use futures::stream;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -20,7 +20,9 @@ use super::view::View;
 use crate::pipeline::Request;
 use crate::query::Query;
 use crate::response::{self, JSON, Response};
+use crate::views::pods::{self, Feed};
 use crate::{ApiServer, events};
+use flotilla_api::well_known::PODS;
 
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 /// Less than a list's, since there are many more watches.
@@ -29,15 +31,23 @@ const CHUNK_BYTES: usize = 16 * 1024;
 pub(super) async fn watch(server: &ApiServer, request: &Request, target: Target) -> Result<Response, ApiError> {
     let query = &request.query;
     let view = View::of_watch(request, &target)?;
-    let (start, lifetime) = (start(query)?, events::lifetime(query)?);
+    let (filter, lifetime) = (read::filter(query)?, events::lifetime(query)?);
     let bookmarks = query.flag("allowWatchBookmarks").unwrap_or_default();
 
     let interruption = Box::pin(events::interruption(server));
-    let watcher = match server.registry.watch(target, read::filter(query)?, start).await {
+    let watcher = if target.resource.collection != PODS {
+        server.registry.watch(target, filter, start(query)?).await.map(Feed::stored)
+    } else if let Some(version) = query.get("resourceVersion").filter(|version| pods::is_of_members(version)) {
+        let (start, is_resumed) = (start(&query.without(&["resourceVersion"]))?, query.flag("sendInitialEvents") != Some(true));
+        Box::pin(server.pods.watch(target, filter, start, is_resumed.then_some(version))).await
+    } else {
+        Box::pin(server.pods.watch(target, filter, start(query)?, None)).await
+    };
+    let mut watcher = match watcher {
         Ok(watcher) => watcher,
         Err(error) => return events::refusal(error),
     };
-    let now = Instant::now();
+    let (now, warnings) = (Instant::now(), mem::take(&mut watcher.warnings));
     // Boxed, since the stream moves it for each chunk.
     let events = Box::new(Events {
         watcher,
@@ -52,7 +62,10 @@ pub(super) async fn watch(server: &ApiServer, request: &Request, target: Target)
         tick: Box::pin(sleep_until(now + lifetime.min(BOOKMARK_EVERY))),
         interruption,
     });
-    Ok(response::streamed(JSON, stream::unfold(events, async |mut events| Some((events.next().await?, events)))))
+    let lines = stream::unfold(events, async |mut events| Some((events.next().await?, events)));
+    let mut response = response::streamed(JSON, lines);
+    response::warn(&mut response, &warnings);
+    Ok(response)
 }
 
 fn start(query: &Query) -> Result<WatchStart, ApiError> {
@@ -77,7 +90,7 @@ fn start(query: &Query) -> Result<WatchStart, ApiError> {
 }
 
 struct Events {
-    watcher: Watcher,
+    watcher: Feed,
     view: View,
     /// Taken from the watcher, and not yet written.
     batch: vec::IntoIter<(EventType, Arc<Object>)>,

@@ -104,6 +104,19 @@ async fn delete_collection(
     Ok(view.list(registry.delete_collection(target, read::filter(&request.query)?, &options, context).await?))
 }
 
+/// The DeleteOptions to pass on to another server, which reads no query once it has a body.
+pub async fn whole_delete_options(request: &Request) -> Result<Value, ApiError> {
+    let mut context = context(request)?;
+    let (_, mut body) = delete_options(request, &mut context).await?;
+    body.set(&["apiVersion"], "v1");
+    body.set(&["kind"], "DeleteOptions");
+    body.set(&["dryRun"], context.dry_run.then(|| vec!["All"]));
+    if body["gracePeriodSeconds"].is_null() {
+        body.set(&["gracePeriodSeconds"], request.query.parsed::<i64>("gracePeriodSeconds")?);
+    }
+    Ok(body)
+}
+
 /// The options from the body and, where it is silent, from the query; and the same as JSON.
 async fn delete_options(
     request: &Request,

@@ -1,9 +1,10 @@
 //! Objects that the hub makes up when it is asked for them, so that they cost nothing until someone looks.
 //!
-//! No watch reports them. So they are left out of the lists that a cache or a backup starts from: those that give a
+//! No watch reports them, pods aside. So they are left out of the lists that a cache or a backup starts from: those that give a
 //! `resourceVersion`, or that ask for everything.
 
 pub mod history;
+pub mod pods;
 mod story;
 
 use std::sync::Arc;
@@ -16,28 +17,38 @@ use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{EVENTS, REPLICA_SETS};
 use flotilla_store::Cache;
-use flotilla_store::registry::{Freshness, ListOptions, Page, Registry, Target};
+use flotilla_store::registry::{Freshness, ListOptions, Page, Target};
 use serde_json::Value;
 
-pub fn complete(registry: &Registry, target: &Target, options: &ListOptions, is_table: bool, page: &mut Page) {
-    let ListOptions { filter, freshness, continue_token, .. } = options;
+use crate::ApiServer;
+
+/// Returns warnings.
+pub async fn complete(
+    server: &ApiServer,
+    target: &Target,
+    options: &ListOptions,
+    is_table: bool,
+    page: &mut Page,
+) -> Vec<String> {
+    let (ListOptions { filter, freshness, continue_token, .. }, cache) = (options, server.registry.cache());
+    let (mut made_up, mut warnings) = (Vec::new(), Vec::new());
     if *freshness != Freshness::Latest || filter.labels.is_empty() && filter.fields.0.is_empty() && !is_table {
-        return;
+        return warnings;
     }
-    let mut made_up = Vec::new();
     if target.resource.collection == REPLICA_SETS {
-        page.items = page.items.iter().filter_map(|stored| history::shown(registry.cache(), stored)).collect();
+        page.items = page.items.iter().filter_map(|stored| history::shown(cache, stored)).collect();
         if continue_token.is_empty() {
-            made_up = history::all_current(registry.cache(), &target.namespace, &filter.labels);
+            made_up = history::all_current(cache, &target.namespace, &filter.labels);
         }
     } else if target.resource.collection == EVENTS && target.resource.group.is_empty() && continue_token.is_empty() {
-        made_up = story::events(registry, &target.namespace, &filter.fields);
+        (made_up, warnings) = Box::pin(story::events(server, &target.namespace, &filter.fields)).await;
     }
     made_up.retain(|object| filter.matches(&target.resource, object));
     if !made_up.is_empty() {
         page.items.extend(made_up);
         page.items.sort_by(|one, other| one.key.cmp(&other.key));
     }
+    warnings
 }
 
 /// What a get answers, given what the store has.

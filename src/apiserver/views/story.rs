@@ -1,4 +1,4 @@
-//! The events of a template's successful steps, with Karmada's reasons, read from its binding.
+//! The events of a template's successful steps, with Karmada's reasons, read from its binding, and its members' warnings.
 
 use std::sync::Arc;
 
@@ -8,18 +8,22 @@ use flotilla_api::object::Object;
 use flotilla_api::selector::FieldSelector;
 use flotilla_api::well_known::{CLUSTER_POLICY_NAME, EVENTS, POLICY_NAME};
 use flotilla_api::{condition, digest};
-use flotilla_store::registry::Registry;
 use serde_json::json;
+
+use crate::ApiServer;
 
 const CLUSTERS_NAMED: usize = 10;
 
-/// Those of the one object that `fields` names, if it names one. `asked` is the namespace of the request.
-pub(super) fn events(registry: &Registry, asked: &str, fields: &FieldSelector) -> Vec<Arc<Object>> {
-    let required = |field| fields.required(field);
-    let Some((kind, name)) = required("involvedObject.kind").zip(required("involvedObject.name")) else {
-        return Vec::new();
-    };
-    let (catalog, cache, mut events) = (registry.catalog(), registry.cache(), Vec::new());
+/// Those of the one object that `fields` names, if it names one, and warnings. `asked` is the namespace of the request.
+pub(super) async fn events(server: &ApiServer, asked: &str, fields: &FieldSelector) -> (Vec<Arc<Object>>, Vec<String>) {
+    let (mut events, mut warnings) = (Vec::new(), Vec::new());
+    let Some(name) = fields.required("involvedObject.name") else { return (events, warnings) };
+    // kubectl names no kind when it describes a pod.
+    let kind = fields.required("involvedObject.kind").unwrap_or("Pod");
+    if kind == "Pod" && !asked.is_empty() {
+        events = server.pods.events_of_pod(asked, name).await;
+    }
+    let (catalog, cache) = (server.registry.catalog(), server.registry.cache());
     let mut resources = Vec::from_iter(catalog.all().iter().filter(|resource| resource.kind == kind));
     resources.retain(|it| catalog.stored(&it.collection).is_some_and(|stored| stored.version == it.version));
     for resource in resources {
@@ -27,7 +31,11 @@ pub(super) fn events(registry: &Registry, asked: &str, fields: &FieldSelector) -
         let key = resource.collection.key(namespace, name);
         let Some(template) = cache.get(&key).filter(|_| asked.is_empty() || asked == home) else { continue };
         let (uid, identity) = (&template.meta.uid, Identity::new(resource, &key));
-        for (reason, time, message) in super::binding_of(cache, identity, uid).iter().flat_map(steps) {
+        let Some(binding) = super::binding_of(cache, identity, uid) else { continue };
+        let (members, missing) = server.pods.warnings_of(&binding).await;
+        events.extend(members);
+        warnings.extend(missing.iter().map(|missing| format!("partial answer, without the events of {missing}")));
+        for (reason, time, message) in steps(&binding) {
             let key = EVENTS.key(home, &format!("{}.{}", digest::name(name, uid), reason.to_lowercase()));
             let event = json!({
                 "apiVersion": "v1", "kind": "Event",
@@ -42,7 +50,7 @@ pub(super) fn events(registry: &Registry, asked: &str, fields: &FieldSelector) -
             events.extend(super::made_up(key, template.revision, &event));
         }
     }
-    events
+    (events, warnings)
 }
 
 /// The reason, time and message of each.

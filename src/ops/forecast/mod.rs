@@ -21,7 +21,7 @@ use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::object::Object;
 use flotilla_api::resource::{Catalog, Resource};
 use flotilla_api::well_known::{
-    BINDINGS, CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, POLICIES,
+    BINDINGS, CLUSTER_BINDINGS, CLUSTER_LABEL, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, PODS, POLICIES,
 };
 use flotilla_client::{Client, Config, collection_path, escape, object_path};
 use flotilla_scheduler::Fleet;
@@ -163,13 +163,16 @@ impl Hub {
     pub async fn find(&self, key: &ObjectKey) -> Result<Option<Value>> {
         let resource = self.resource(&key.collection)?;
         let path = object_path(&resource.api_version, &resource.plural, &key.namespace, &key.name);
-        self.client.find(&path).await.with_context(|| format!("cannot read {key}"))
+        let found = self.client.find(&path).await.with_context(|| format!("cannot read {key}"))?;
+        Ok(found.filter(|found| key.collection != PODS || found.label(CLUSTER_LABEL).is_none()))
     }
 
     /// The objects of a namespace, or of all if it is empty.
     pub async fn list_stored<T: DeserializeOwned>(&self, collection: &Collection, namespace: &str) -> Result<Vec<T>> {
         let resource = self.resource(collection)?;
         let path = collection_path(&resource.api_version, &resource.plural, namespace);
+        // The members' pods are no templates.
+        let path = if *collection == PODS { format!("{path}?labelSelector=!{CLUSTER_LABEL}") } else { path };
         let mut list = self.client.get(&path).await.with_context(|| format!("cannot list {collection}"))?;
         let read = |item: &mut Value| {
             item.set(&["apiVersion"], &*resource.api_version);

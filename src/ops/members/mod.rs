@@ -9,7 +9,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::selector::is_dns_subdomain;
 use flotilla_client::{Chunks, Client, escape};
-use flotilla_search::{Form, Item, Listing, Missing, Reach, SOURCE, Search, Source};
+use flotilla_search::{Form, Listing, Missing, Reach, SOURCE, Search, Source};
 use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -80,13 +80,7 @@ impl Clusters {
             message: error.message.replace(&format!("cluster {HUB}:"), "the hub:"),
             ..error
         })?;
-        let mut items = Vec::new();
-        while let Some(page) = listing.next(usize::MAX).await {
-            match page {
-                Ok(page) => items.extend(page.iter().map(Item::value)),
-                Err(missing) => listing.missing.push(missing),
-            }
-        }
+        let items = listing.rest().await;
         Ok((items, listing))
     }
 

@@ -123,6 +123,15 @@ impl Snapshot {
         self.revision
     }
 
+    pub fn get(&self, key: &ObjectKey) -> Option<&Arc<Object>> {
+        self.objects.get(key)
+    }
+
+    /// Takes in a later change. Its revision stays.
+    pub fn apply(&mut self, change: &Change) {
+        set(&mut self.objects, change.key(), change.new.as_ref());
+    }
+
     pub fn len(&self) -> usize {
         self.objects.len()
     }

@@ -52,6 +52,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
         (READ, "batch", "cronjobs cronjobs/status jobs jobs/status"),
         (READ, "discovery.k8s.io", "endpointslices"),
         (READ, "events.k8s.io", "events"),
+        ("get list", "metrics.k8s.io", "pods"),
         (READ, "networking.k8s.io", "ingresses ingresses/status networkpolicies"),
         (READ, "policy", "poddisruptionbudgets poddisruptionbudgets/status"),
         (READ, "resource.k8s.io", "resourceclaims resourceclaims/status resourceclaimtemplates"),
