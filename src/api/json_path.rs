@@ -1,6 +1,6 @@
 //! kubectl's kind of JSONPath, alone as in `.a.b[0]`, or in a template as in `job-{ .id }`.
 
-use jsonpath_rust::parser::model::JpQuery;
+pub use jsonpath_rust::parser::model::JpQuery;
 use jsonpath_rust::parser::parse_json_path;
 use jsonpath_rust::query::js_path_process;
 use serde_json::Value;
@@ -37,6 +37,10 @@ impl<'a> Template<'a> {
         }
         Some(filled + self.tail)
     }
+}
+
+pub fn all<'a>(query: &JpQuery, object: &'a Value) -> Vec<&'a Value> {
+    js_path_process(query, object).unwrap_or_default().into_iter().map(|found| found.val()).collect()
 }
 
 pub fn first<'a>(query: &JpQuery, object: &'a Value) -> Option<&'a Value> {

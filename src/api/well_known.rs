@@ -41,6 +41,10 @@ pub const CLUSTER_BINDINGS: Collection = Collection::built_in("clusterresourcebi
 pub const RESOURCE_REGISTRIES: Collection = Collection::built_in("resourceregistries.search.karmada.io");
 pub const WORKS: Collection = Collection::built_in("works.work.karmada.io");
 
+/// The API of what the hub works out for one namespace when it is asked. Discovery does not list it.
+pub const VIEW_GROUP: &str = "view.flotilla.io";
+pub const VIEW_API: &str = "view.flotilla.io/v1";
+
 /// Holds the members' leases, and the credentials that Karmada's tools store.
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 /// Holds the hub's accounts in a member, and their tokens on the hub.

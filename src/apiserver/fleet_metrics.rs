@@ -11,7 +11,9 @@ use flotilla_api::karmada::rollout::Phase;
 use flotilla_api::karmada::work::{DRIFTED, Health};
 use flotilla_api::well_known::{BINDINGS, CLUSTER_BINDINGS, CLUSTERS};
 use flotilla_metrics::{Label, register};
-use flotilla_store::Cache;
+use flotilla_plan::scope::Scope;
+use flotilla_store::registry::Registry;
+use flotilla_store::registry::unclaimed::SELECTING;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde::Deserialize;
@@ -46,6 +48,10 @@ const TROUBLES: [(&str, Test); 7] = [
 
 static CLUSTER_GAUGES: LazyLock<[ByCluster; 9]> =
     LazyLock::new(|| OF_CLUSTERS.map(|(name, help, _)| register(name, help)));
+static UNCLAIMED: LazyLock<Gauge> =
+    LazyLock::new(|| register("flotilla_unclaimed_templates", "Templates that no policy claims"));
+static IDLE_SELECTORS: LazyLock<Gauge> =
+    LazyLock::new(|| register("flotilla_idle_selectors", "Selectors of policies that match nothing"));
 static TROUBLED: LazyLock<Family<Label, Gauge>> =
     LazyLock::new(|| register("flotilla_troubled_bindings", "Bindings that need attention"));
 
@@ -76,7 +82,11 @@ struct Rollout {
 }
 
 /// It reads every binding, so it belongs off the threads that serve.
-pub(super) fn refresh(cache: &Cache) {
+pub(super) fn refresh(registry: &Registry, scope: &Scope) {
+    let (cache, strays) = (registry.cache(), registry.strays(scope, ""));
+    let selectors = strays.iter().filter(|stray| SELECTING.contains(&stray.key.collection)).count();
+    IDLE_SELECTORS.set(selectors as i64);
+    UNCLAIMED.set((strays.len() - selectors) as i64);
     CLUSTER_GAUGES.iter().for_each(Family::clear);
     for cluster in cache.snapshot(&CLUSTERS).range(None, None) {
         let (status, label) =

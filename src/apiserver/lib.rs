@@ -36,6 +36,7 @@ use std::sync::Arc;
 use flotilla_api::error::ApiError;
 use flotilla_members::Members;
 use flotilla_pki::Keyring;
+use flotilla_plan::scope::Scope;
 use flotilla_store::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -85,6 +86,7 @@ pub struct ApiServer {
     aggregator: Aggregator,
     members: Members,
     pods: views::pods::Pods,
+    scope: Arc<Scope>,
     limits: limits::Limits,
     openapi: openapi::Documents,
     keyring: Arc<Keyring>,
@@ -98,6 +100,7 @@ impl ApiServer {
         registry: Registry,
         keyring: Arc<Keyring>,
         options: Options,
+        scope: Scope,
         stopping: CancellationToken,
     ) -> Result<Self, StartError> {
         let members = Members::new(registry.clone(), keyring.subscribe());
@@ -110,6 +113,7 @@ impl ApiServer {
             members,
             limits: limits::Limits::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
+            scope: Arc::new(scope),
             registry,
             keyring,
             leaving: stopping.child_token(),

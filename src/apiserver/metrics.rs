@@ -6,7 +6,9 @@ use std::time::Instant;
 use flotilla_api::error::ApiError;
 use flotilla_api::resource::Catalog;
 use flotilla_metrics::{self as metrics, Counted, Label, register};
-use flotilla_store::Cache;
+use flotilla_pki::Keyring;
+use flotilla_plan::scope::Scope;
+use flotilla_store::registry::Registry;
 use http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -15,6 +17,7 @@ use prometheus_client::metrics::histogram::Histogram;
 
 use super::action::{Action, Target};
 use super::response::{self, Response};
+use crate::ApiServer;
 
 type Labels = [(&'static str, String); 3];
 type Code = [(&'static str, u16); 1];
@@ -31,6 +34,8 @@ static OBJECTS: LazyLock<Family<[(&str, String); 1], Gauge>> =
     LazyLock::new(|| register("apiserver_storage_objects", "Stored objects"));
 static REVISION: LazyLock<Gauge> =
     LazyLock::new(|| register("flotilla_store_revision", "The latest revision in this replica's cache"));
+static EXPIRIES: LazyLock<Family<Label, Gauge>> =
+    LazyLock::new(|| register("flotilla_certificate_expiry_timestamp_seconds", "When this replica's certificates end"));
 static TASKS: LazyLock<Gauge> = LazyLock::new(|| register("flotilla_tasks", "Live asynchronous tasks"));
 
 /// One request, from its arrival to its reply.
@@ -58,17 +63,26 @@ impl Measurement {
     }
 }
 
-pub(super) async fn serve(cache: &Cache) -> Result<Response, ApiError> {
+pub(super) async fn serve(server: &ApiServer) -> Result<Response, ApiError> {
     // One at a time, since each empties some series and fills them again.
     static SCRAPE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-    let (turn, cache) = (SCRAPE.lock().await, cache.clone());
-    let text = tokio::task::spawn_blocking(move || (scrape(&cache), turn).0).await.map_err(ApiError::internal)?;
+    let turn = SCRAPE.lock().await;
+    let (registry, scope, keyring) = (server.registry.clone(), server.scope.clone(), server.keyring.clone());
+    let text = tokio::task::spawn_blocking(move || (scrape(&registry, &scope, &keyring), turn).0);
+    let text = text.await.map_err(ApiError::internal)?;
     Ok(response::whole(StatusCode::OK, metrics::CONTENT_TYPE, text))
 }
 
-fn scrape(cache: &Cache) -> String {
-    super::fleet_metrics::refresh(cache);
-    let (revision, snapshots) = cache.everything();
+fn scrape(registry: &Registry, scope: &Scope, keyring: &Keyring) -> String {
+    super::fleet_metrics::refresh(registry, scope);
+    EXPIRIES.clear();
+    // In the order of their ends, so that a file with several certificates shows the last.
+    let mut certificates = keyring.list().unwrap_or_default();
+    certificates.sort_by_key(|certificate| certificate.expires);
+    for certificate in certificates {
+        EXPIRIES.get_or_create(&[("file", certificate.file)]).set(certificate.expires.as_second());
+    }
+    let (revision, snapshots) = registry.cache().everything();
     REVISION.set(revision.0.cast_signed());
     TASKS.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     OBJECTS.clear();

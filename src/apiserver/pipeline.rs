@@ -7,6 +7,7 @@ use bytes::Bytes;
 use flotilla_api::enrolment::{AGENT_PATH, REGISTER_PATH};
 use flotilla_api::error::ApiError;
 use flotilla_api::user::User;
+use flotilla_api::well_known::VIEW_GROUP;
 use http::header::HeaderName;
 use http::request::Parts;
 use hyper::body::Incoming;
@@ -17,6 +18,7 @@ use super::listener::Peer;
 use super::query::Query;
 use super::response::{self, Response};
 use super::views::pods::{self, top};
+use super::views::team;
 use super::{
     ApiServer, access, aggregated, backup, body, cluster_proxy, discovery, health, metrics, resources, search, tunnel,
 };
@@ -74,6 +76,9 @@ impl ApiServer {
         }
         let mut authorized = self.access.rbac.require(&request.user, &request.action);
         if authorized.is_ok() && search::leave_to_hub(self, request).await? {
+            if let Some(response) = health::answer(self, request).await {
+                return response;
+            }
             authorized = self.access.rbac.require(&request.user, &request.action);
         }
         request.trail.iter_mut().for_each(|trail| trail.note_authorization(authorized.is_ok()));
@@ -120,12 +125,15 @@ impl ApiServer {
             Target::Resource(target) if target.group == top::GROUP && target.version == top::VERSION => {
                 Box::pin(top::serve(&self.pods, request, target)).await
             }
+            Target::Resource(target) if target.group == VIEW_GROUP => {
+                Box::pin(team::serve(self, request, target)).await
+            }
             Target::Resource(target) => resources::serve(self, request, target).await,
             Target::Path(path) if [REGISTER_PATH, AGENT_PATH].contains(&path.as_str()) => {
                 super::enrolment::serve(self, request, path).await
             }
             Target::Path(_) if !request.action.is_read() => Err(response::no_such_method()),
-            Target::Path(path) if path == "/metrics" => metrics::serve(self.registry.cache()).await,
+            Target::Path(path) if path == "/metrics" => metrics::serve(self).await,
             Target::Path(path) if path == "/backup" => backup::serve(self, request).await,
             Target::Path(path) if *path == flotilla_api::replica::PATH => super::replica::serve(self).await,
             Target::Path(path) => match path.strip_prefix("/openapi/") {

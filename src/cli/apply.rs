@@ -2,8 +2,6 @@
 //!
 //! It needs no rights beyond the objects that it writes, so a pipeline's kubeconfig for one namespace is enough.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_agent::Apis;
 use flotilla_api::digest;
@@ -21,7 +19,6 @@ use serde_json::{Value, json};
 
 use super::console::{note, say};
 use super::hub::HubFlags;
-use super::manifests;
 
 const POLICY_API: &str = "policy.karmada.io/v1alpha1";
 /// Other objects need these to be there, or would travel on other terms without them.
@@ -45,9 +42,8 @@ Examples:
   flotilla apply -f web.yaml --all-clusters
   flotilla apply -n shop -f manifests/ -C east,west")]
 pub struct Args {
-    /// A YAML or JSON file, a directory of them, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    input: super::manifests::Input,
 
     /// Namespace of what names none [default: the kubeconfig's]
     #[arg(short, long, value_name = "NAME")]
@@ -78,7 +74,7 @@ struct Applier {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut objects = manifests::read(&args.files)?;
+    let mut objects = args.input.read()?;
     objects.sort_by_key(|(_, object)| FIRST.iter().position(|kind| object["kind"] == *kind).unwrap_or(FIRST.len()));
     let config = args.hub.config().await?;
     let (url, hub) = (config.cluster_url.clone(), Client::new(config)?);

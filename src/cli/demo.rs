@@ -1,4 +1,4 @@
-//! `flotilla demo`: a hub and two throwaway members in this process, on loopback, with an example spread over them.
+//! `flotilla demo`: a hub and two simulated members in this process, on loopback, with an example spread over them.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -8,10 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use flotilla_api::codec;
 use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::Thresholds;
 use flotilla_api::resource::{Catalog, Origin};
 use flotilla_api::well_known::ACCOUNT_NAMESPACE;
 use flotilla_client::{Client, object_path};
-use flotilla_ops::membership::{Placed, poll};
+use flotilla_ops::membership::{CLUSTERS, Placed, poll};
+use flotilla_ops::simulation::{self, BROKEN};
 use flotilla_ops::text::{export_line, quoted, table};
 use flotilla_server::{Config, Server};
 use serde_json::Value;
@@ -21,36 +23,69 @@ use super::member::MemberFlags;
 use super::{dashboard, join, termination};
 
 const EXAMPLE: &str = include_str!("../../examples/shop.yaml");
+/// Makes workloads leave a member that is down.
+const FAILOVER: &str = include_str!("../../examples/failover.yaml");
+/// On a Cluster, `true` stops its member.
+const DOWN: &str = "demo.flotilla.io/down";
+const STAGES: &str = r#"{"spec":{"rollout":{"stages":[{"name":"canary","targetCluster":{"clusterNames":["east"]}},{"name":"rest","requireApproval":true}]}}}"#;
 const MEMBERS: [&str; 2] = ["east", "west"];
 const ARRIVAL_WAIT: Duration = Duration::from_secs(30);
 
-/// Try flotilla: start a hub and two throwaway members, and spread an example over them
+/// Try flotilla: start a hub and two simulated members, and spread an example over them
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  flotilla demo")]
 pub struct Args {}
 
 pub async fn run(Args {}: Args) -> Result<()> {
-    let mut stop = pin!(termination()?);
+    let stop = pin!(termination()?);
     let dir =
         tempfile::Builder::new().prefix("flotilla-demo-").tempdir().context("cannot make a temporary directory")?;
     let start = |name| Server::start(Config::local(dir.path().join(name)));
-    let (hub, east, west) = futures::try_join!(start("hub"), start(MEMBERS[0]), start(MEMBERS[1]))?;
-    let shown = tokio::select! {
-        shown = show(hub.kubeconfig_path(), [east.kubeconfig_path(), west.kubeconfig_path()]) => Some(shown),
-        () = &mut stop => None,
+    let mut config = Config::local(dir.path().join("hub"));
+    config.controllers.health.thresholds = Thresholds { success: Duration::ZERO, failure: Duration::ZERO };
+    let (hub, east, west) = futures::try_join!(Server::start(config), start(MEMBERS[0]), start(MEMBERS[1]))?;
+    let (hub_file, files) =
+        (hub.kubeconfig_path().to_owned(), [&east, &west].map(|it| it.kubeconfig_path().to_owned()));
+    let (mut east, mut west) = (Some(east), Some(west));
+    let life = async {
+        show(&hub_file, [&files[0], &files[1]]).await?.await;
+        anyhow::Ok(())
     };
-    let outcome = match shown {
-        Some(Ok(dashboard)) => tokio::select! {
-            outcome = hub.run_until(stop) => outcome,
-            () = dashboard => Ok(()),
-        },
-        other => {
-            hub.shutdown().await;
-            other.transpose().map(drop)
+    let mut outcome = Ok(());
+    let end = async {
+        outcome = tokio::select! {
+            outcome = life => outcome,
+            outcome = keep(&hub_file, MEMBERS[0], &mut east) => outcome,
+            outcome = keep(&hub_file, MEMBERS[1], &mut west) => outcome,
+            () = stop => Ok(()),
+        };
+    };
+    let ended = hub.run_until(end).await;
+    futures::future::join_all(east.into_iter().chain(west).map(Server::shutdown)).await;
+    ended.and(outcome)
+}
+
+/// Simulates a member's pods, and stops and starts it as its Cluster's annotation says. It ends only with an error.
+async fn keep(hub: &Path, name: &str, member: &mut Option<Server>) -> Result<()> {
+    let server = member.as_ref().context("the member has not started")?;
+    let (file, listen) = (server.kubeconfig_path().to_owned(), server.url().trim_start_matches("https://").parse()?);
+    let (hub, own) = (HubFlags::file(hub.into()).connect().await?, HubFlags::file(file.clone()).connect().await?);
+    let obey = async {
+        loop {
+            let cluster = hub.find(&format!("{CLUSTERS}/{name}")).await?.unwrap_or_default();
+            let is_down = cluster.annotation(DOWN) == Some("true");
+            if let Some(server) = member.take_if(|_| is_down) {
+                server.shutdown().await;
+            } else if member.is_none() && !is_down {
+                *member = Some(Server::start(Config { listen, ..Config::local(file.with_file_name("")) }).await?);
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
-    futures::join!(east.shutdown(), west.shutdown());
-    outcome
+    tokio::select! {
+        () = simulation::run(own) => Ok(()),
+        outcome = obey => outcome,
+    }
 }
 
 /// Returns what serves the dashboard.
@@ -67,13 +102,15 @@ async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<impl Future<O
             name: name.into(),
             member,
             place: Default::default(),
+            labels: Vec::new(),
+            cordon: false,
             dry_run: false,
             hub: hub_flags.clone(),
         })
         .await?;
     }
     let (hub, catalog, mut templates) = (hub_flags.connect().await?, Catalog::built_in(), Vec::new());
-    for object in codec::yaml_documents(EXAMPLE.as_bytes())? {
+    for object in codec::yaml_documents(format!("{EXAMPLE}---\n{FAILOVER}").as_bytes())? {
         let resource = catalog
             .by_kind(object.text(&["apiVersion"]), object.text(&["kind"]))
             .context("the example has an unknown kind")?;
@@ -97,8 +134,8 @@ async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<impl Future<O
     write!(
         io::stdout(),
         "\
-A hub and two members, east and west, are up on loopback. The members are flotilla's own API server: they hold what
-they are sent, but no pods run, so nothing becomes ready.
+A hub and two members, east and west, are up on loopback. The members are simulated: they report pods as running, but
+no pods run, and so there are no logs.
 
 The example (examples/shop.yaml) was applied to the hub. Each server now has:
 
@@ -110,9 +147,22 @@ Watch it in the dashboard. This link works once:
 In another terminal:
 
   {export}
-  kubectl get clusters
+  kubectl -n shop get pods
   kubectl -n shop scale deployment web --replicas 9
   kubectl -n shop get deployments --kubeconfig {east}
+
+Stage a rollout, with east first. An image with \"{BROKEN}\" in its name never starts:
+
+  kubectl -n shop patch propagationpolicy web --type merge -p '{STAGES}'
+  kubectl -n shop set image deployment/web web=nginx:1.28
+  flotilla rollout status -n shop deployment/web --watch=false
+  flotilla rollout approve -n shop deployment/web
+
+Fail a cluster, see its replicas move within some seconds, and bring it back:
+
+  kubectl annotate cluster west {DOWN}=true
+  flotilla explain -n shop deployment/web
+  kubectl annotate cluster west {DOWN}-
 
 Press Ctrl-C to stop. Nothing is kept.
 "

@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use flotilla_ops::drain::{Stage, stages};
+use flotilla_ops::drain::{Progress, Stage, stages};
 use flotilla_ops::taint;
-use flotilla_ops::text::printable;
+use flotilla_ops::text::{counted, printable};
 use tokio::time::Instant;
 
 use super::console::say;
@@ -40,21 +40,32 @@ pub struct Args {
 pub async fn run(Args { timeout, leave_volumes, target }: Args) -> Result<()> {
     let (hub, name, began) = (target.hub.connect().await?, &target.name, Instant::now());
     let drained = target.edit(&hub, "draining", |cluster| taint::drain(cluster, leave_volumes)).await?;
-    let mut shown = BTreeMap::<String, Stage>::new();
+    let (mut shown, mut has_told_of_others) = (BTreeMap::<String, Stage>::new(), false);
     loop {
-        let stages = stages(&hub, name, target.dry_run.then_some(&drained)).await?;
-        let count = |is_it: fn(&Stage) -> bool| stages.values().filter(|stage| is_it(stage)).count();
-        let (left, tied) = (count(|it| matches!(it, Stage::Leaving(_))), count(|it| matches!(it, Stage::Tied(_))));
-        for gone in shown.keys().filter(|workload| !stages.contains_key(*workload)) {
-            say(format_args!("[{left} to go] {gone} has moved"));
+        let all = stages(&hub, name, target.dry_run.then_some(&drained)).await?;
+        let count = |is_it: fn(&Progress) -> bool| all.values().filter(|progress| is_it(progress)).count();
+        let (left, tied) =
+            (count(|it| matches!(it.stage, Stage::Leaving(_))), count(|it| matches!(it.stage, Stage::Tied(_))));
+        let (others, staying) = (count(|it| !it.is_notable && matches!(it.stage, Stage::Leaving(_))), all.len());
+        let to_go = left - others;
+        for gone in shown.keys().filter(|workload| !all.contains_key(*workload)) {
+            say(format_args!("[{to_go} to go] {gone} has moved"));
         }
+        let stages =
+            BTreeMap::from_iter(all.into_iter().filter(|(_, it)| it.is_notable).map(|(name, it)| (name, it.stage)));
         for (workload, stage) in stages.iter().filter(|(workload, stage)| shown.get(*workload) != Some(*stage)) {
             match stage {
-                Stage::Leaving(how) => say(printable(&format!("[{left} to go] {workload} {how}"))),
+                Stage::Leaving(how) => say(printable(&format!("[{to_go} to go] {workload} {how}"))),
                 Stage::Staying(why) | Stage::Tied(why) => {
-                    say(printable(&format!("[{left} to go] {workload} stays: {why}")))
+                    say(printable(&format!("[{to_go} to go] {workload} stays: {why}")))
                 }
             }
+        }
+        if others > 0 && !std::mem::replace(&mut has_told_of_others, true) {
+            say(format_args!(
+                "Also to leave: {}",
+                counted(others, "object that runs no pods", "objects that run no pods")
+            ));
         }
         if target.dry_run {
             return Ok(());
@@ -63,7 +74,7 @@ pub async fn run(Args { timeout, leave_volumes, target }: Args) -> Result<()> {
                 "{tied} still in {name}, with data. To start them on empty volumes, drain again with --leave-volumes"
             );
         } else if left == 0 {
-            let but = if stages.is_empty() { String::new() } else { format!(", but for {} that stay", stages.len()) };
+            let but = if staying == 0 { String::new() } else { format!(", but for {staying} that stay") };
             return Ok(writeln!(io::stdout(), "cluster {name} is drained{but}")?);
         } else if began.elapsed() >= timeout {
             bail!("{left} still in {name} after {timeout:?}. The hub keeps trying until `flotilla uncordon {name}`");

@@ -10,7 +10,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Join clusters", &["join", "token", "register", "agent", "estimator", "unjoin"]),
     ("Deploy", &["apply", "plan", "rollout", "migrate", "promote", "interpret"]),
     ("Move and remove", &["cordon", "uncordon", "taint", "drain", "removals", "approve", "prune"]),
-    ("Look", &["get", "describe", "logs", "exec", "explain", "diff"]),
+    ("Look", &["get", "describe", "logs", "exec", "explain", "diff", "version"]),
     ("Route traffic", &["proxy", "ingress"]),
 ];
 

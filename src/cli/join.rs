@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use flotilla_api::condition::Condition;
+use flotilla_api::selector::{is_label_key, is_label_value};
 use flotilla_ops::join::{self, Request};
 use flotilla_ops::membership;
 
@@ -16,7 +17,8 @@ use super::member::MemberFlags;
 #[command(after_help = "\
 Examples:
   flotilla join east --cluster-kubeconfig ~/.kube/east --kubeconfig admin.kubeconfig
-  flotilla join west --cluster-kubeconfig ~/.kube/config --cluster-context west --cluster-region us-west")]
+  flotilla join west --cluster-kubeconfig ~/.kube/config --cluster-context west --cluster-region us-west
+  flotilla join edge --cluster-kubeconfig ~/.kube/edge --labels env=canary --cordon")]
 pub struct Args {
     /// The name that policies will know the cluster by
     #[arg(value_parser = membership::cluster_name)]
@@ -27,6 +29,14 @@ pub struct Args {
 
     #[command(flatten)]
     pub place: Place,
+
+    /// Labels for the cluster, for placement
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    pub labels: Vec<(String, String)>,
+
+    /// Keep workloads out of it until `flotilla uncordon`
+    #[arg(long)]
+    pub cordon: bool,
 
     /// Check both sides and say what would happen, but change nothing
     #[arg(long)]
@@ -73,7 +83,14 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
         provider: args.place.cluster_provider.as_deref(),
         region: args.place.cluster_region.as_deref(),
         zones: &args.place.cluster_zones,
+        labels: args.labels.iter().cloned().collect(),
+        cordon: args.cordon,
         dry_run: args.dry_run,
     };
     join::join(&request, args.hub.config().await?, args.member.connect().await?, tell).await
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, value)| is_label_key(key) && is_label_value(value));
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected a label such as env=prod")
 }

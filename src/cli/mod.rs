@@ -55,6 +55,7 @@ mod thresholds;
 mod token;
 mod unjoin;
 mod values;
+mod version;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -121,6 +122,7 @@ enum Command {
     Estimator(estimator::Args),
     Interpret(interpret::Args),
     Completion(completion::Args),
+    Version(version::Args),
 }
 
 impl Command {
@@ -156,6 +158,7 @@ impl Command {
             Self::Approve(args) => approve::run(args).await,
             Self::Prune(args) => prune::run(args).await,
             Self::Completion(args) => completion::run(args, commands()),
+            Self::Version(args) => version::run(args).await,
             Self::Explain(args) => explain::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Rollout(args) => rollout::run(*args).await,

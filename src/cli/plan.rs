@@ -2,8 +2,6 @@
 //!
 //! It only reads, and sends dry runs. The rest happens here, with the binder's and the scheduler's own functions.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use flotilla_ops::plan::plan;
 
@@ -14,18 +12,18 @@ use super::output::Options;
 #[command(after_help = "\
 Examples:
   flotilla plan -f policy.yaml
+  flotilla plan -k overlays/prod
   helm template shop ./chart | flotilla plan -n shop -f - -o json")]
 pub struct Args {
-    /// A YAML or JSON file, a directory of them, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    input: super::manifests::Input,
 
     #[command(flatten)]
     options: Options,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let objects = super::manifests::read(&args.files)?;
+    let objects = args.input.read()?;
     let hub = args.options.hub().await?;
     args.options.print(&plan(hub, objects).await?)
 }

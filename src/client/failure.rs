@@ -8,7 +8,9 @@ use flotilla_api::json::Json;
 use http::Response;
 use http::header::RETRY_AFTER;
 use http_body_util::{BodyExt, Limited};
-use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+use rustls::CertificateError::{
+    Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet, NotValidYetContext,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tower::BoxError;
@@ -76,14 +78,29 @@ pub(crate) fn unreachable(why: String) -> ApiError {
 
 pub(crate) fn broken(error: impl Into<BoxError>) -> ApiError {
     let error = error.into();
-    let mut failure = unreachable(causes(&*error));
-    let fault = match chain(&*error).find_map(tls_error) {
-        Some(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
-            CertificateFault::WrongName
-        }
-        Some(rustls::Error::InvalidCertificate(_)) => CertificateFault::Untrusted,
-        _ => return failure,
+    let is_cut = |error: &(dyn Error + 'static)| {
+        error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::UnexpectedEof)
     };
+    let (fault, why) = match chain(&*error).find_map(tls_error) {
+        Some(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+            (CertificateFault::WrongName, "its certificate is for another name than the one it was reached by")
+        }
+        Some(rustls::Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
+        )) => {
+            (CertificateFault::Untrusted, "its certificate has expired or is not valid yet: check it, and both clocks")
+        }
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            (CertificateFault::Untrusted, "its certificate is not from the CA that was given for it")
+        }
+        Some(rustls::Error::InvalidMessage(_)) => return unreachable("it does not speak TLS on that port".into()),
+        Some(rustls::Error::AlertReceived(alert)) => {
+            return unreachable(format!("it refused the connection ({alert:?})"));
+        }
+        _ if chain(&*error).any(is_cut) => return unreachable("it closed the connection".into()),
+        _ => return unreachable(causes(&*error)),
+    };
+    let mut failure = unreachable(why.into());
     failure.details.set(&["certificate"], serde_json::json!(fault));
     failure
 }

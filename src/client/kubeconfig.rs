@@ -77,6 +77,29 @@ impl Kubeconfig {
         Ok(self.context(context)?.fields.text(&["cluster"]))
     }
 
+    /// A kubeconfig of its own for one context, with `path` after its server's address. Its files stay where they are.
+    pub fn below(&self, context: Option<&str>, name: &str, path: &str) -> Result<Value> {
+        let (config, context) = (self.replicas(context)?.swap_remove(0), self.context(context)?);
+        let movable = |sort: &str| {
+            let Some(entry) = self.find(sort, context.fields.text(&[sort])) else { return json!({}) };
+            let mut fields = entry.fields.clone();
+            for file in ["certificate-authority", "client-certificate", "client-key", "tokenFile"] {
+                fields.set(&[file], entry.path(file).as_deref().and_then(Path::to_str));
+            }
+            if let Some(command) = entry.fields["exec"]["command"].as_str().filter(|command| command.contains('/')) {
+                fields.set(&["exec", "command"], entry.directory.join(command).to_str());
+            }
+            fields
+        };
+        let mut cluster = movable("cluster");
+        cluster.set(&["server"], format!("{}{path}", config.cluster_url.to_string().trim_end_matches('/')));
+        Ok(json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": name,
+            "clusters": [{"name": name, "cluster": cluster}], "users": [{"name": name, "user": movable("user")}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": config.default_namespace}}],
+        }))
+    }
+
     /// The name and the server of each cluster.
     pub fn servers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.all("cluster").map(|(name, cluster)| (name, cluster.fields.text(&["server"])))

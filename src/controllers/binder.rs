@@ -10,7 +10,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{ORPHANED, ResourceBinding};
 use flotilla_api::karmada::identity::Identity;
-use flotilla_api::karmada::policy::PropagationPolicy;
+use flotilla_api::karmada::policy::{EVERYTHING, PropagationPolicy};
 use flotilla_api::karmada::service::MultiClusterService;
 use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::object::Object;
@@ -102,7 +102,9 @@ impl Binder {
             return self.show_as_orphan(Identity::new(resource, &key)).await;
         };
         let admitted = config.scope.admits(&object);
-        let mut policies = self.policies.read().near(&resource.kind, &key, object.meta.labels.iter());
+        let near = |kind| self.policies.read().near(kind, &key, object.meta.labels.iter());
+        let mut policies = near(&resource.kind);
+        policies.extend(near(EVERYTHING));
         policies.retain(|_, _| admitted);
         let place = links::binding(registry.cache(), Identity::new(resource, &key));
         if place.is_err() && policies.is_empty() && !dependents.may_be_needed(resource, &object) {

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod binder;
+mod claim_warnings;
 mod clusters;
 mod definitions;
 mod dependents;
@@ -42,6 +43,7 @@ use flotilla_store::{Mirror, Observer};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
+pub use self::claim_warnings::ClaimWarnings;
 pub use self::renderer::UndoChecks;
 
 /// How many keys a loop that writes works on at once.

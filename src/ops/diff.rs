@@ -1,6 +1,6 @@
 //! What the hub has sent to each member against what the member holds, field by field.
 //!
-//! It reads members through the hub's proxy, as the caller. It compares as the agents do, and shows no Secret's values.
+//! It reads members through the hub's proxy, or else as a namespace's own user may. It compares as the agents do, and shows no Secret's values.
 
 use std::fmt;
 
@@ -8,21 +8,23 @@ use anyhow::{Context, Result, ensure};
 use flotilla_agent::{Difference, differences};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::{ObjectReference, ResourceBinding};
+use flotilla_api::karmada::binding::{ObjectReference, ResourceBinding, TEMPLATE_DIGEST};
 use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::work::Work;
-use flotilla_api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS, execution_namespace};
+use flotilla_api::well_known::{CRDS, INTERPRETER_CUSTOMIZATIONS};
 use flotilla_client::{Client, collection_path, escape, object_path};
 use flotilla_interpreter::Interpreter;
+use flotilla_plan::bind;
 use futures::StreamExt;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::forecast::as_cached;
 use super::forecast::bindings::Bindings;
+use super::forecast::{as_cached, copies, surroundings};
 use super::membership::CLUSTERS;
-use crate::text::title;
+use crate::explain::why_stale;
+use crate::text::{printable, title};
 
 const READS_AT_ONCE: usize = 16;
 
@@ -41,9 +43,16 @@ struct Comparison {
 #[serde(tag = "result")]
 enum Finding {
     Same,
-    Differs { differences: Vec<Difference> },
+    Differs {
+        differences: Vec<Difference>,
+        /// Why what the hub sent is not what the template now says.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stale: Option<String>,
+    },
     Missing,
-    Unknown { error: String },
+    Unknown {
+        error: String,
+    },
 }
 
 #[derive(Serialize)]
@@ -53,29 +62,42 @@ pub struct Report(Vec<Comparison>);
 pub async fn of_bindings(hub: &mut Bindings, bindings: &[ResourceBinding], asked: &[String]) -> Result<Report> {
     let mut copies = Vec::new();
     for binding in bindings {
-        let (object, path) = (&binding.spec.resource, hub.path_of(&binding.spec.resource).await?);
+        let path = hub.path_of(&binding.spec.resource).await?;
         let mut clusters = binding.spec.targets();
         clusters.extend(binding.status.aggregated_status.iter().map(|item| item.cluster_name.as_str()));
         clusters.retain(|cluster| asked.is_empty() || asked.iter().any(|asked| asked == cluster));
-        copies.extend(clusters.into_iter().map(|cluster| (object, path.clone(), cluster)));
+        let unsent = why_unsent(&hub.client, binding, &path).await;
+        let stale = |cluster| unsent.clone().or_else(|| why_stale(binding, cluster));
+        copies.extend(clusters.into_iter().map(|cluster| (binding, path.clone(), stale(cluster), cluster)));
     }
     for asked in asked {
         let has_any = copies.iter().any(|(.., cluster)| cluster == asked);
         ensure!(has_any, "none of it is sent to a cluster named {asked:?}: see `kubectl get clusters`");
     }
-    let (client, interpreter) = (&hub.client, &interpreter(&hub.client).await?);
-    let compared = futures::stream::iter(copies).map(|(object, path, cluster)| async move {
-        let found = compare(client, interpreter, object, &path, cluster).await;
-        let ObjectReference { kind, namespace, name, .. } = object.clone();
+    let (client, interpreter) = (&hub.client, &interpreter(&hub.client, &hub.namespace).await?);
+    let compared = futures::stream::iter(copies).map(|(binding, path, stale, cluster)| async move {
+        let found = compare(client, interpreter, binding, &path, cluster).await.map(|found| match found {
+            Finding::Same if stale.is_some() => Finding::Differs { differences: Vec::new(), stale },
+            Finding::Differs { differences, .. } => Finding::Differs { differences, stale },
+            other => other,
+        });
+        let ObjectReference { kind, namespace, name, .. } = binding.spec.resource.clone();
         let finding = found.unwrap_or_else(|error| Finding::Unknown { error: format!("{error:#}") });
         Comparison { kind, namespace, name, cluster: cluster.into(), finding }
     });
     Ok(Report(compared.buffered(READS_AT_ONCE).collect().await))
 }
 
+/// The edits of a template that has lost its policy go nowhere.
+async fn why_unsent(hub: &Client, binding: &ResourceBinding, path: &str) -> Option<String> {
+    let sent = binding.metadata.annotations.get(TEMPLATE_DIGEST).filter(|_| binding.is_orphan())?;
+    let template = hub.find(path).await.ok()??;
+    (bind::content_digest(&template) != *sent).then(|| "the template has changed since it lost its policy".into())
+}
+
 /// Compares each of a cluster's Works that is to stay, also those that no binding made.
 pub async fn of_works(hub: &Client, cluster: &Cluster, works: &[Work]) -> Result<Report> {
-    let (interpreter, name) = (&interpreter(hub).await?, &cluster.metadata.name);
+    let (interpreter, name) = (&interpreter(hub, hub.default_namespace()).await?, &cluster.metadata.name);
     let staying = works.iter().filter(|work| work.metadata.deletion_timestamp.is_none() && work.kept().is_none());
     let compared =
         futures::stream::iter(staying.flat_map(|work| &work.spec.workload.manifests)).map(async |manifest| {
@@ -113,13 +135,17 @@ impl Report {
 
 /// With the hub's scripts and CRDs, since they say which fields a member owns. A caller who may not read them sees
 /// those fields too.
-async fn interpreter(hub: &Client) -> Result<Interpreter> {
+async fn interpreter(hub: &Client, namespace: &str) -> Result<Interpreter> {
     let interpreter = Interpreter::default();
     for (collection, api_version, plural) in [
         (CRDS, "apiextensions.k8s.io/v1", "customresourcedefinitions"),
         (INTERPRETER_CUSTOMIZATIONS, "config.karmada.io/v1alpha1", "resourceinterpretercustomizations"),
     ] {
-        let list = match hub.get(&collection_path(api_version, plural, "")).await {
+        let mut list = hub.get(&collection_path(api_version, plural, "")).await;
+        if list.as_ref().is_err_and(|error| error.code == 403) {
+            list = hub.get(&surroundings(namespace, &collection)).await;
+        }
+        let list = match list {
             Err(error) if error.code == 403 => continue,
             list => list.with_context(|| format!("cannot list {collection}"))?,
         };
@@ -134,14 +160,18 @@ async fn interpreter(hub: &Client) -> Result<Interpreter> {
 async fn compare(
     hub: &Client,
     interpreter: &Interpreter,
-    object: &ObjectReference,
+    binding: &ResourceBinding,
     path: &str,
     cluster: &str,
 ) -> Result<Finding> {
-    let name = Identity::of(object).work_name();
-    let work = object_path("work.karmada.io/v1alpha1", "works", &execution_namespace(cluster), &name);
-    let copy = format!("{CLUSTERS}/{}/proxy{path}", escape(cluster));
+    let (work, copy) = (copies::work_path(binding, cluster), format!("{CLUSTERS}/{}/proxy{path}", escape(cluster)));
     let (work, live) = futures::join!(hub.find(&work), hub.find(&copy));
+    if [&work, &live].iter().any(|read| read.as_ref().is_err_and(|error| error.code == 403)) {
+        let both = hub.find(&format!("{}&live=true", copies::view_path(binding, cluster))).await;
+        let mut both = both.context("cannot read its copy")?.context("the hub has not sent it yet")?;
+        let live = both.unset(&["live"]).filter(|live| !live.is_null());
+        return find(interpreter, &both["manifest"], Ok(live)).await;
+    }
     let work = work.context("cannot read its Work")?.unwrap_or_default();
     let manifest = work.items(&["spec", "workload", "manifests"]).first().context("the hub has not sent it yet")?;
     find(interpreter, manifest, live).await
@@ -150,7 +180,7 @@ async fn compare(
 async fn find(interpreter: &Interpreter, manifest: &Value, live: Result<Option<Value>, ApiError>) -> Result<Finding> {
     let Some(live) = live.context("cannot read the member")? else { return Ok(Finding::Missing) };
     let differences = differences(interpreter, manifest, &live).await?;
-    Ok(if differences.is_empty() { Finding::Same } else { Finding::Differs { differences } })
+    Ok(if differences.is_empty() { Finding::Same } else { Finding::Differs { differences, stale: None } })
 }
 
 impl fmt::Display for Report {
@@ -163,8 +193,12 @@ impl fmt::Display for Report {
                 Finding::Same => {}
                 Finding::Missing => writeln!(f, "{it}: missing")?,
                 Finding::Unknown { error } => writeln!(f, "{it}: {error}")?,
-                Finding::Differs { differences } => {
-                    writeln!(f, "{it}:")?;
+                Finding::Differs { differences, stale } => {
+                    writeln!(
+                        f,
+                        "{it}:{}",
+                        stale.as_ref().map(|why| format!(" stale: {}", printable(why))).unwrap_or_default()
+                    )?;
                     for Difference { path, hub, member } in differences {
                         writeln!(f, "  {path}\n    hub:    {}\n    member: {}", shown(hub), shown(member))?;
                     }

@@ -19,6 +19,8 @@ use flotilla_scheduler as scheduler;
 
 use crate::forecast::removals::{self, work_name, would};
 
+const IS_BLOCKED: &str = "is blocked";
+
 #[derive(PartialEq)]
 pub enum Stage {
     Leaving(String),
@@ -27,8 +29,15 @@ pub enum Stage {
     Tied(String),
 }
 
+#[derive(PartialEq)]
+pub struct Progress {
+    pub stage: Stage,
+    /// Whether it is worth a line. A Secret that simply follows its workload is not.
+    pub is_notable: bool,
+}
+
 /// By template, for those that are still in the cluster. In a dry run, that is taken to be as `imagined`.
-pub async fn stages(hub: &Client, name: &str, imagined: Option<&Cluster>) -> Result<BTreeMap<String, Stage>> {
+pub async fn stages(hub: &Client, name: &str, imagined: Option<&Cluster>) -> Result<BTreeMap<String, Progress>> {
     let as_imagined = |cluster: Cluster| imagined.filter(|_| cluster.metadata.name == name).cloned().unwrap_or(cluster);
     let fleet = removals::clusters(hub).await?.into_iter().map(as_imagined).collect();
     let world = removals::world(fleet, removals::works(hub, imagined.is_none().then_some(name), "").await?);
@@ -49,7 +58,13 @@ pub async fn stages(hub: &Client, name: &str, imagined: Option<&Cluster>) -> Res
             (_, Some(verdict)) if imagined.is_some() => Stage::Leaving(would(verdict, then)),
             (work, _) => Stage::Leaving(progress(now, work)),
         };
-        Some((Identity::of(&now.spec.resource).to_string(), stage))
+        let template = Identity::of(&now.spec.resource);
+        let is_stuck = condition::find(&now.status.conditions, BLOCKED).is_some()
+            || matches!(&stage, Stage::Leaving(how) if how.starts_with(IS_BLOCKED));
+        let runs_pods = now.spec.is_workload() || ["CronJob", "DaemonSet"].contains(&template.kind);
+        let stays = !matches!(stage, Stage::Leaving(_)) && !now.is_only_a_dependency();
+        let is_notable = runs_pods || template.is_volume() || is_stuck || stays;
+        Some((template.to_string(), Progress { stage, is_notable }))
     });
     Ok(staged.collect())
 }
@@ -68,7 +83,7 @@ fn staying(binding: &ResourceBinding, cluster: &str, plan: Option<&moves::Plan>)
         _ if tolerates => "its policy tolerates the drain",
         _ if plan.is_some_and(moves::Plan::has_finished) => "it has finished, and must not run again",
         (_, Some((VOLUME_BOUND, why))) => return Stage::Tied(why.clone()),
-        (_, Some((_, why))) => return Stage::Leaving(format!("is blocked: {why}")),
+        (_, Some((_, why))) => return Stage::Leaving(format!("{IS_BLOCKED}: {why}")),
         _ => return Stage::Leaving("is to be evicted".into()),
     };
     Stage::Staying(why.into())
@@ -77,7 +92,7 @@ fn staying(binding: &ResourceBinding, cluster: &str, plan: Option<&moves::Plan>)
 /// How far the hub has come with a copy that is to leave.
 fn progress(binding: &ResourceBinding, work: Option<&Work>) -> String {
     match (condition::find(&binding.status.conditions, BLOCKED), work.and_then(Work::kept)) {
-        (Some(blocked), _) => format!("is blocked: {}", blocked.message),
+        (Some(blocked), _) => format!("{IS_BLOCKED}: {}", blocked.message),
         (_, Some(kept)) => format!("waits: {}", kept.message),
         _ if work.is_some_and(|work| work.metadata.deletion_timestamp.is_some()) => "is being removed".into(),
         _ => "is to be evicted".into(),

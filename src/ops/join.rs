@@ -2,12 +2,15 @@
 //!
 //! The user's own credential never reaches the hub. Running it again is safe, and mends a lost token or a new address.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::json::Json;
 use flotilla_api::karmada::cluster::READY;
+use flotilla_api::karmada::taint::{NO_SCHEDULE, UNSCHEDULABLE};
+use flotilla_api::time;
 use flotilla_api::well_known::SYSTEM_LABEL;
 use flotilla_client::{Client, Config, MERGE_PATCH, member_proxy_url, member_secret_data, object_path};
 use serde::Deserialize;
@@ -16,6 +19,7 @@ use serde_json::{Value, json};
 use crate::account::{Account, KarmadasAccess, OWN_ACCOUNT};
 use crate::membership::{self, CLUSTERS, FIELD_MANAGER, Member, Placed, poll};
 use crate::remark::{Remark, Tell};
+use crate::taint;
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 const READY_WAIT: Duration = Duration::from_secs(10);
@@ -27,6 +31,8 @@ pub struct Request<'a> {
     pub provider: Option<&'a str>,
     pub region: Option<&'a str>,
     pub zones: &'a [String],
+    pub labels: BTreeMap<String, String>,
+    pub cordon: bool,
     pub dry_run: bool,
 }
 
@@ -45,7 +51,12 @@ pub async fn join(request: &Request<'_>, config: Config, member: Member, tell: T
         "`karmadactl unjoin` deletes the namespace {namespace} with every account in it: leave out --cluster-namespace"
     );
     let account = Account::new(name, namespace);
-    let cluster = cluster(request, &member, &account);
+    let (mut cluster, is_new) = (cluster(request, &member, &account), joined.iter().all(|it| it.name() != name));
+    let extras = extras(request);
+    if is_new {
+        // In the same write, so that nothing is placed before they hold.
+        json_patch::merge(&mut cluster.object, &extras);
+    }
     // First, so that whatever the hub would refuse leaves nothing behind in the member.
     let trial = format!("{}?dryRun=All&fieldManager={FIELD_MANAGER}&force=true", cluster.path);
     hub.patch(&trial, flotilla_client::APPLY_PATCH, &cluster.object).await.context("the hub refuses the cluster")?;
@@ -67,6 +78,18 @@ pub async fn join(request: &Request<'_>, config: Config, member: Member, tell: T
         secret.apply(&hub).await?;
     }
     let stored = cluster.apply(&hub).await?;
+    if is_new {
+        // Under a second name, so that a join without these flags does not take them away.
+        hub.patch(
+            &format!("{}?fieldManager={FIELD_MANAGER}-once", cluster.path),
+            flotilla_client::APPLY_PATCH,
+            &extras,
+        )
+        .await?;
+    } else {
+        hub.patch(&cluster.path, MERGE_PATCH, &json!({"metadata": extras["metadata"]})).await?;
+        taint::edit(&hub, name, false, |cluster| if request.cordon { taint::cordon(cluster) } else { Ok(()) }).await?;
+    }
     let owner =
         json!({"apiVersion": stored["apiVersion"], "kind": "Cluster", "name": name, "uid": stored["metadata"]["uid"]});
     for secret in &secrets {
@@ -156,6 +179,16 @@ fn cluster(
     let object =
         json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": metadata, "spec": spec});
     Placed { path: format!("{CLUSTERS}/{name}"), object }
+}
+
+/// The part of the Cluster that is set once, and is then the user's.
+fn extras(Request { name, labels, cordon, .. }: &Request) -> Value {
+    let mut part = json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}});
+    part.set(&["metadata", "labels"], (!labels.is_empty()).then(|| json!(labels)));
+    if *cordon {
+        part.set(&["spec", "taints"], json!([{"key": UNSCHEDULABLE, "effect": NO_SCHEDULE, "timeAdded": time::now()}]));
+    }
+    part
 }
 
 fn impersonator_secret(cluster: &str) -> String {

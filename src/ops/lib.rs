@@ -19,6 +19,7 @@ pub mod prune;
 pub mod remark;
 pub mod removals;
 pub mod rollout;
+pub mod simulation;
 pub mod status;
 pub mod taint;
 pub mod text;

@@ -1,10 +1,13 @@
 //! What may travel to members at all, however wide a policy is.
 
+use flotilla_api::json::Json;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
+use flotilla_api::resource::Resource;
 use flotilla_api::selector::Labels;
 use flotilla_api::well_known::{CONFIG_MAPS, EVENTS, LEASES, NAMESPACES, SYSTEM_LABEL, is_control_plane_namespace};
 use regex::Regex;
+use serde_json::Value;
 
 /// On a Namespace, `true` leaves it to policies instead of sending it to every member.
 const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
@@ -79,6 +82,32 @@ pub fn is_template(key: &ObjectKey) -> bool {
         ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "search", "work"];
     let group = key.collection.as_str().strip_suffix(".karmada.io").and_then(|rest| rest.split_once('.'));
     !group.is_some_and(|(_, group)| OWN_GROUPS.contains(&group)) && key.collection != EVENTS && key.collection != LEASES
+}
+
+/// Whether a template is of no use until it travels. The rest has work to do on the hub, and travels only if a selector
+/// names its kind.
+pub fn is_for_members(resource: &Resource, template: &Value) -> bool {
+    const HUB_GROUPS: [&str; 6] = [
+        "admissionregistration.k8s.io",
+        "apiextensions.k8s.io",
+        "apiregistration.k8s.io",
+        "certificates.k8s.io",
+        "flowcontrol.apiserver.k8s.io",
+        "multicluster.x-k8s.io",
+    ];
+    const OWN_CLASS: &str = "flotilla";
+    let is_the_hubs = match (&*resource.group, &*resource.kind) {
+        ("", "Namespace") | ("rbac.authorization.k8s.io", "ClusterRole" | "ClusterRoleBinding") => true,
+        ("rbac.authorization.k8s.io", "RoleBinding") => {
+            template.items(&["subjects"]).iter().any(|subject| subject["kind"] != "ServiceAccount")
+        }
+        ("", "Secret") => template["type"] == "kubernetes.io/service-account-token",
+        ("networking.k8s.io", "Ingress") => template["spec"]["ingressClassName"] == OWN_CLASS,
+        ("networking.k8s.io", "IngressClass") => template.name() == OWN_CLASS,
+        (group, _) => HUB_GROUPS.contains(&group),
+    };
+    // What a controller has made on the hub, its twin makes in each member.
+    !is_the_hubs && !template.items(&["metadata", "ownerReferences"]).iter().any(|owner| owner["controller"] == true)
 }
 
 /// A member's token may have been put in a namespace of the user's choice, but it always has this label.

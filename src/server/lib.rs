@@ -103,9 +103,11 @@ impl Server {
         registry.admit_with(Arc::new(controllers::interpreters::ScriptChecks));
         registry.admit_with(Arc::new(controllers::UndoChecks));
         registry.admit_with(Arc::new(PlacementWarnings));
+        let scope = config.controllers.scope.clone();
+        registry.admit_with(Arc::new(controllers::ClaimWarnings::new(registry.cache(), scope.clone())));
 
         let stop_api = CancellationToken::new();
-        let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, stop_api.clone()).await?;
+        let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, scope, stop_api.clone()).await?;
         // Last, so that whoever waits for this file finds a server that answers.
         let (url, kubeconfig) = (address::url(bound).to_string(), data_dir.join(pki::ADMIN_KUBECONFIG));
         keyring.current().write_admin_kubeconfig(&kubeconfig, &urls)?;

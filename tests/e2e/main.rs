@@ -41,3 +41,4 @@ mod services;
 mod storage;
 mod store_conformance;
 mod store_etcd;
+mod tools;

@@ -111,6 +111,44 @@ fn the_demo_spreads_its_example_stays_up_and_leaves_nothing() {
     let kubeconfig =
         std::path::Path::new(log.lines().find_map(|line| line.trim().strip_prefix("export KUBECONFIG=")).unwrap());
     assert_eq!(Api::new(kubeconfig).kubectl(&["get", "clusters"]).ok().matches("True").count(), 2);
+    let hub = Api::new(kubeconfig);
+    let has_pods = |wanted: [usize; 2]| {
+        eventually(&format!("{wanted:?} pods run"), || {
+            let pods = hub.kubectl(&["-n", "shop", "get", "pods"]).ok();
+            let count =
+                |cluster| pods.lines().filter(|line| line.contains(cluster) && line.contains("Running")).count();
+            if [".east", ".west"].map(count) == wanted { Ok(()) } else { Err(pods) }
+        })
+    };
+    // Each command that it suggests, in its order.
+    let binary = env!("CARGO_BIN_EXE_flotilla");
+    let suggested = log.lines().filter(|line| line.starts_with("  kubectl ") || line.starts_with("  flotilla "));
+    for line in suggested.map(|line| line.replace("  flotilla ", &format!("{binary} "))) {
+        match () {
+            () if line.contains(" get pods") => has_pods([4, 2]),
+            () if line.contains(" set image") || line.ends_with("=true") => {
+                hub.kubectl(&["-n", "shop", "rollout", "status", "deployment/web"]).ok();
+                eventually("the stages are at rest", || {
+                    flotilla(&[
+                        "rollout",
+                        "status",
+                        "-n",
+                        "shop",
+                        "deployment/web",
+                        "--kubeconfig",
+                        kubeconfig.to_str().unwrap(),
+                    ])
+                    .success
+                });
+            }
+            () if line.contains(" explain") => has_pods([9, 0]),
+            () => {}
+        }
+        let mut shell = std::process::Command::new("sh");
+        shell.env("KUBECONFIG", kubeconfig).args(["-c", &line]);
+        eventually(&line, || Some(run(&mut shell, "")).filter(|it| it.success));
+    }
+    eventually("the member is back", || hub.kubectl(&["get", "clusters"]).ok().matches("True").count() == 2);
     assert!(demo.terminate().success());
     assert!(!kubeconfig.exists());
 }

@@ -8,6 +8,13 @@ use crate::json::Json;
 use crate::object::ObjectMeta;
 use crate::selector::LabelSelector;
 
+/// As both the `apiVersion` and the `kind` of a selector: everything in a namespace that is meant for members.
+pub const EVERYTHING: &str = "*";
+/// On a policy that selects everything: the collections, with spaces, that its author could send. Absent if any.
+pub const SENDABLE: &str = "flotilla.io/sendable";
+/// On a template, `true`: it goes to one of its policy's clusters, and to no more.
+pub const RUN_ONCE: &str = "flotilla.io/run-once";
+
 choices! {
     /// When the old copy of a workload that moves is removed.
     PurgeMode {
@@ -142,12 +149,17 @@ pub enum VolumePolicy {
 /// How closely a selector names a template. The closer one wins between policies of one priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Closeness {
+    Everything,
     Kind,
     Labels,
     Name,
 }
 
 impl ResourceSelector {
+    pub fn is_everything(&self) -> bool {
+        self.kind == EVERYTHING
+    }
+
     /// For a template of the selector's kind. `None` if it does not match.
     pub fn closeness(&self, template: &Value) -> Option<Closeness> {
         if !["", template.namespace()].contains(&self.namespace.as_str()) {

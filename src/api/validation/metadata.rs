@@ -8,6 +8,7 @@ use super::syntax::{
     CASELESS_QUALIFIED_NAME, DNS_LABEL, IP_ADDRESS, LABEL_VALUE, PATH_SEGMENT, QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN,
     Syntax,
 };
+use crate::karmada::policy::RUN_ONCE;
 use crate::resource::{Origin, Resource};
 use crate::selector::LabelSelector;
 
@@ -30,6 +31,9 @@ pub(super) fn check(resource: &Resource, metadata: Field) {
     }
     labels(metadata.get("labels"));
     annotations(metadata.get("annotations"));
+    if let Some(once) = metadata.get("annotations").key(RUN_ONCE).present() {
+        once.among(&["true", "false"]);
+    }
     owners(metadata.get("ownerReferences"));
     finalizers(resource, metadata.get("finalizers"));
 }

@@ -16,6 +16,9 @@ const POINTER: Syntax = Syntax {
 pub(super) fn check(object: Field) {
     let spec = object.get("spec");
     policy::resource_selectors(object);
+    for selector in spec.get("resourceSelectors").items().filter(|selector| policy::names_everything(*selector)) {
+        selector.forbidden("to override everything, leave out resourceSelectors");
+    }
     if !spec.get("overrideRules").is_empty() {
         spec.get("targetCluster").forbid_if_set("overrideRules and targetCluster can't co-exist");
         if spec.get("overriders").entries().any(|(_, list)| !list.is_empty()) {

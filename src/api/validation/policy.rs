@@ -8,11 +8,23 @@ use super::field::Field;
 use super::metadata;
 use super::syntax::{DNS_LABEL, QUALIFIED_NAME};
 use crate::json_path::Template;
+use crate::karmada::policy::EVERYTHING;
 use crate::karmada::rollout::OTHERS;
 
 pub(super) fn propagation(policy: Field, old: Option<&Value>) {
     let spec = policy.get("spec");
     resource_selectors(policy);
+    for selector in spec.get("resourceSelectors").items().filter(|selector| names_everything(*selector)) {
+        for field in ["apiVersion", "kind"].map(|name| selector.get(name)).into_iter().filter(|it| !it.is(EVERYTHING)) {
+            field.invalid("to select everything in a namespace, apiVersion and kind must both be *");
+        }
+        if !selector.get("name").is_empty() {
+            selector.get("name").forbidden("a selector of everything takes only a namespace and a labelSelector");
+        }
+        if selector.get("namespace").is_empty() {
+            selector.get("namespace").missing("a selector of everything needs a namespace");
+        }
+    }
     if spec.get("preemption").is("Always") {
         for name in
             spec.get("resourceSelectors").items().map(|selector| selector.get("name")).filter(|name| name.is_empty())
@@ -34,6 +46,10 @@ pub(super) fn propagation(policy: Field, old: Option<&Value>) {
         suspension.invalid("dispatching cannot co-exist with dispatchingOnClusters.clusterNames");
     }
     super::unchanged(spec, old.map(|old| &old["spec"]), &["schedulerName"]);
+}
+
+pub(super) fn names_everything(selector: Field) -> bool {
+    selector.get("apiVersion").is(EVERYTHING) || selector.get("kind").is(EVERYTHING)
 }
 
 pub(super) fn resource_selectors(policy: Field) {

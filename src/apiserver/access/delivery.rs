@@ -4,10 +4,13 @@
 //! Work must be able to read and to create, on the hub, everything that it can send. Whoever could not would only have
 //! to aim it at a member that they control.
 
+use std::collections::BTreeSet;
+
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::resource::{Catalog, group_and_version};
-use flotilla_api::well_known::{self, PROPAGATE_SERVICES};
+use flotilla_api::karmada::policy::{EVERYTHING, SENDABLE};
+use flotilla_api::resource::{Catalog, Origin, group_and_version};
+use flotilla_api::well_known::{self, CLUSTER_POLICIES, POLICIES, PROPAGATE_SERVICES};
 use flotilla_store::registry::Attempt;
 use serde_json::Value;
 
@@ -25,6 +28,35 @@ struct Reach {
     objects: ResourceTarget,
     /// Whether the author also decides what they hold.
     rewrites: bool,
+}
+
+/// Limits a policy that selects everything to the kinds that its author could select one by one. Returns whether it
+/// changed the policy.
+pub fn confine(rbac: &Rbac, attempt: Attempt, policy: &mut Value) -> bool {
+    let Attempt { registry, target, request, old, .. } = attempt;
+    let is_untouched =
+        |old: &Value| old["spec"] == policy["spec"] && old.annotation(SENDABLE) == policy.annotation(SENDABLE);
+    if ![POLICIES, CLUSTER_POLICIES].contains(&target.resource.collection) || old.is_some_and(is_untouched) {
+        return false;
+    }
+    let wide = policy.items(&["spec", "resourceSelectors"]).iter().filter(|selector| selector["kind"] == EVERYTHING);
+    let home = Some(&*target.namespace).filter(|name| !name.is_empty());
+    let namespaces = Vec::from_iter(wide.map(|selector| home.unwrap_or(selector.text(&["namespace"]))));
+    let may_send = |group: &str, plural: &str| {
+        let allows = |action: &Action| rbac.allows(&request.user, action);
+        let reach =
+            |namespace: &&str| Reach { objects: ResourceTarget::new(group, plural).within(namespace), rewrites: false };
+        namespaces.iter().map(reach).all(|reach| reach.needs(allows).iter().all(allows))
+    };
+    let sendable = (!may_send("*", "*")).then(|| {
+        let catalog = registry.catalog();
+        let kinds = catalog.all().iter().filter(|it| it.namespaced && it.origin != Origin::Karmada);
+        let sendable = kinds.filter(|it| may_send(&it.group, &it.plural)).map(|it| it.collection.as_str());
+        Vec::from_iter(BTreeSet::from_iter(sendable)).join(" ")
+    });
+    let is_changed = policy.annotation(SENDABLE) != sendable.as_deref();
+    policy.set(&["metadata", "annotations", SENDABLE], sendable);
+    is_changed
 }
 
 pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError> {
@@ -74,6 +106,10 @@ fn reaches(catalog: &Catalog, kind: &str, (home, name): (&str, &str), spec: &Val
     // A selector without a namespace means the policy's own, which for a cluster-wide policy is all of them.
     let selected = |selector: &Value| {
         let namespace = Some(selector.text(&["namespace"])).filter(|name| !name.is_empty()).unwrap_or(home);
+        if selector["kind"] == EVERYTHING && kind.ends_with("PropagationPolicy") {
+            // `confine` has left out what the author may not send. This keeps its namespace in the reckoning.
+            return objects(catalog, "v1", "ConfigMap", namespace);
+        }
         objects(catalog, selector.text(&["apiVersion"]), selector.text(&["kind"]), namespace)
             .named(selector.text(&["name"]))
     };

@@ -61,7 +61,9 @@ impl Admission for ContentChecks {
         object: Option<&'a mut Value>,
     ) -> BoxFuture<'a, Result<bool, ApiError>> {
         let confined = object.as_deref().map_or(Ok(()), |object| agents::check(&self.0, attempt, object));
-        let changed = || Ok(object.is_some_and(|object| signing_requests::complete(attempt, object)));
+        let complete =
+            |it: &mut Value| signing_requests::complete(attempt, it) || delivery::confine(&self.0, attempt, it);
+        let changed = || Ok(object.is_some_and(complete));
         Box::pin(future::ready(self.may_create(attempt).and(confined).and_then(|()| changed())))
     }
 

@@ -16,10 +16,10 @@ pub use self::read::filter;
 pub use self::view::View;
 pub use self::write::whole_delete_options;
 use super::ApiServer;
-use super::views::pods;
 use super::action::ResourceTarget;
 use super::pipeline::Request;
 use super::response::{Response, no_such_method, no_such_path, warn};
+use super::views::pods;
 
 pub(super) async fn serve(server: &ApiServer, request: &Request, asked: &ResourceTarget) -> Result<Response, ApiError> {
     let (registry, verb) = (&server.registry, &*request.action.verb);

@@ -2,15 +2,15 @@
 
 use flotilla_api::error::{ApiError, FieldError};
 use flotilla_api::key::Revision;
-use flotilla_store::registry::{Filter, Freshness, ListOptions, Registry, Target};
 use flotilla_api::well_known::PODS;
+use flotilla_store::registry::{Filter, Freshness, ListOptions, Registry, Target};
 use http::StatusCode;
 use serde_json::json;
 
 use super::view::View;
+use crate::ApiServer;
 use crate::pipeline::Request;
 use crate::query::Query;
-use crate::ApiServer;
 use crate::response::{self, Response};
 use crate::views::{self, pods};
 

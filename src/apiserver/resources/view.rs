@@ -4,15 +4,20 @@
 
 use std::sync::Arc;
 
+use flotilla_api::defaults::written::WRITTEN;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::key::Revision;
 use flotilla_api::object::Object;
 use flotilla_api::resource::Resource;
+use flotilla_api::well_known::ALLOCATED_NODE_PORTS;
 use flotilla_api::{codec, table};
+use flotilla_plan::bind::{DEFERRED, claim};
+use flotilla_plan::scope;
 use flotilla_store::registry::{Page, Target};
 use futures::stream;
 use http::StatusCode;
+use http::header::USER_AGENT;
 use serde_json::{Value, json};
 
 use super::chunks::Chunks;
@@ -29,6 +34,8 @@ pub struct View {
     form: Form,
     /// What a table's row carries of its object.
     row_object: Option<Form>,
+    /// OpenTofu and Terraform take each label and annotation that they did not write for a change to undo.
+    hides_marks: bool,
 }
 
 impl View {
@@ -49,7 +56,8 @@ impl View {
     fn new(request: &Request, target: &Target, offered: &[Form]) -> Result<Self, ApiError> {
         let Accepted { encoding, form } = Accepted::negotiate(&request.head.headers, offered)?;
         let row_object = accept::row_object(&request.query)?;
-        Ok(Self { resource: target.resource.clone(), encoding, form, row_object })
+        let hides_marks = request.header(USER_AGENT).starts_with("HashiCorp/");
+        Ok(Self { resource: target.resource.clone(), encoding, form, row_object, hides_marks })
     }
 
     pub fn is_table(&self) -> bool {
@@ -57,7 +65,11 @@ impl View {
     }
 
     pub fn object(&self, code: StatusCode, object: &Object) -> Response {
-        if self.encoding == Encoding::Json && self.form == Form::Plain && object.revision != Revision(0) {
+        if self.encoding == Encoding::Json
+            && self.form == Form::Plain
+            && object.revision != Revision(0)
+            && !self.hides_marks
+        {
             return response::whole(code, JSON, object.json().clone());
         }
         response::document(code, self.encoding, &self.alone(object, true))
@@ -84,7 +96,10 @@ impl View {
 
     pub fn list(self, Page { items, revision, continue_token, remaining }: Page) -> Response {
         let version = revision.to_string();
-        self.items(items, json!({"resourceVersion": version, "continue": continue_token, "remainingItemCount": remaining}))
+        self.items(
+            items,
+            json!({"resourceVersion": version, "continue": continue_token, "remainingItemCount": remaining}),
+        )
     }
 
     pub fn items(self, items: Vec<Arc<Object>>, mut metadata: Value) -> Response {
@@ -145,6 +160,12 @@ impl View {
         if object.revision == Revision(0) {
             // A dry run made it, so it has no version.
             value.unset(&["metadata", "resourceVersion"]);
+        }
+        if self.hides_marks && scope::is_template(&object.key) {
+            claim::mark(&mut value, None);
+            for note in [DEFERRED, WRITTEN, ALLOCATED_NODE_PORTS] {
+                value.unset(&["metadata", "annotations", note]);
+            }
         }
         if self.form != Form::Table {
             return reduced(value, self.form);

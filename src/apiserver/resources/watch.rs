@@ -9,6 +9,7 @@ use bytes::Bytes;
 use flotilla_api::error::{ApiError, FieldError};
 use flotilla_api::key::Revision;
 use flotilla_api::object::Object;
+use flotilla_api::well_known::PODS;
 use flotilla_store::registry::{EventType, Freshness, Target, WatchStart};
 use futures::future::BoxFuture;
 use futures::stream;
@@ -22,7 +23,6 @@ use crate::query::Query;
 use crate::response::{self, JSON, Response};
 use crate::views::pods::{self, Feed};
 use crate::{ApiServer, events};
-use flotilla_api::well_known::PODS;
 
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 /// Less than a list's, since there are many more watches.
@@ -38,7 +38,8 @@ pub(super) async fn watch(server: &ApiServer, request: &Request, target: Target)
     let watcher = if target.resource.collection != PODS {
         server.registry.watch(target, filter, start(query)?).await.map(Feed::stored)
     } else if let Some(version) = query.get("resourceVersion").filter(|version| pods::is_of_members(version)) {
-        let (start, is_resumed) = (start(&query.without(&["resourceVersion"]))?, query.flag("sendInitialEvents") != Some(true));
+        let (start, is_resumed) =
+            (start(&query.without(&["resourceVersion"]))?, query.flag("sendInitialEvents") != Some(true));
         Box::pin(server.pods.watch(target, filter, start, is_resumed.then_some(version))).await
     } else {
         Box::pin(server.pods.watch(target, filter, start(query)?, None)).await

@@ -6,6 +6,7 @@
 pub mod history;
 pub mod pods;
 mod story;
+pub mod team;
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::object::Object;
-use flotilla_api::well_known::{EVENTS, REPLICA_SETS};
+use flotilla_api::well_known::EVENTS;
 use flotilla_store::Cache;
 use flotilla_store::registry::{Freshness, ListOptions, Page, Target};
 use serde_json::Value;
@@ -35,10 +36,10 @@ pub async fn complete(
     if *freshness != Freshness::Latest || filter.labels.is_empty() && filter.fields.0.is_empty() && !is_table {
         return warnings;
     }
-    if target.resource.collection == REPLICA_SETS {
+    if history::is_kept_in(&target.resource.collection) {
         page.items = page.items.iter().filter_map(|stored| history::shown(cache, stored)).collect();
         if continue_token.is_empty() {
-            made_up = history::all_current(cache, &target.namespace, &filter.labels);
+            made_up = history::all_current(cache, &target.resource.collection, &target.namespace, &filter.labels);
         }
     } else if target.resource.collection == EVENTS && target.resource.group.is_empty() && continue_token.is_empty() {
         (made_up, warnings) = Box::pin(story::events(server, &target.namespace, &filter.fields)).await;
@@ -53,7 +54,7 @@ pub async fn complete(
 
 /// What a get answers, given what the store has.
 pub fn get(cache: &Cache, target: &Target, stored: Result<Arc<Object>, ApiError>) -> Result<Arc<Object>, ApiError> {
-    if target.resource.collection != REPLICA_SETS || !target.subresource.is_empty() {
+    if !history::is_kept_in(&target.resource.collection) || !target.subresource.is_empty() {
         return stored;
     }
     match stored {

@@ -6,44 +6,58 @@ use flotilla_api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::object::Object;
 use flotilla_api::selector::FieldSelector;
-use flotilla_api::well_known::{CLUSTER_POLICY_NAME, EVENTS, POLICY_NAME};
+use flotilla_api::well_known::{CLUSTER_POLICY_NAME, CLUSTERS, EVENTS, POLICY_NAME};
 use flotilla_api::{condition, digest};
+use flotilla_store::registry::unclaimed::UNCLAIMED;
 use serde_json::json;
 
 use crate::ApiServer;
 
+const NO_POLICY: &str = "NoPolicy";
 const CLUSTERS_NAMED: usize = 10;
 
 /// Those of the one object that `fields` names, if it names one, and warnings. `asked` is the namespace of the request.
 pub(super) async fn events(server: &ApiServer, asked: &str, fields: &FieldSelector) -> (Vec<Arc<Object>>, Vec<String>) {
     let (mut events, mut warnings) = (Vec::new(), Vec::new());
     let Some(name) = fields.required("involvedObject.name") else { return (events, warnings) };
-    // kubectl names no kind when it describes a pod.
-    let kind = fields.required("involvedObject.kind").unwrap_or("Pod");
-    if kind == "Pod" && !asked.is_empty() {
+    // Argo CD names no kind, nor does kubectl when it describes a pod.
+    let kind = fields.required("involvedObject.kind");
+    if kind.is_none_or(|kind| kind == "Pod") && !asked.is_empty() {
         events = server.pods.events_of_pod(asked, name).await;
     }
     let (catalog, cache) = (server.registry.catalog(), server.registry.cache());
-    let mut resources = Vec::from_iter(catalog.all().iter().filter(|resource| resource.kind == kind));
+    let mut resources =
+        Vec::from_iter(catalog.all().iter().filter(|resource| kind.is_none_or(|kind| resource.kind == kind)));
     resources.retain(|it| catalog.stored(&it.collection).is_some_and(|stored| stored.version == it.version));
     for resource in resources {
         let (namespace, home) = if resource.namespaced { (asked, asked) } else { ("", "default") };
         let key = resource.collection.key(namespace, name);
         let Some(template) = cache.get(&key).filter(|_| asked.is_empty() || asked == home) else { continue };
         let (uid, identity) = (&template.meta.uid, Identity::new(resource, &key));
-        let Some(binding) = super::binding_of(cache, identity, uid) else { continue };
-        let (members, missing) = server.pods.warnings_of(&binding).await;
-        events.extend(members);
-        warnings.extend(missing.iter().map(|missing| format!("partial answer, without the events of {missing}")));
-        for (reason, time, message) in steps(&binding) {
+        if fields.required("involvedObject.uid").is_some_and(|wanted| wanted != &**uid) {
+            continue;
+        }
+        let mut told = Vec::new();
+        if let Some(binding) = super::binding_of(cache, identity, uid) {
+            let (members, missing) = server.pods.warnings_of(&binding).await;
+            events.extend(members);
+            warnings.extend(missing.iter().map(|missing| format!("partial answer, without the events of {missing}")));
+            told = steps(&binding);
+        } else if !cache.snapshot(&CLUSTERS).is_empty()
+            && server.registry.is_unclaimed(&server.scope, resource, &template)
+        {
+            let born = template.value()["metadata"]["creationTimestamp"].as_str().map(String::from);
+            told.push((NO_POLICY, born, UNCLAIMED.into()));
+        }
+        for (reason, time, message) in told {
             let key = EVENTS.key(home, &format!("{}.{}", digest::name(name, uid), reason.to_lowercase()));
             let event = json!({
                 "apiVersion": "v1", "kind": "Event",
                 "metadata": {"name": key.name, "namespace": home, "uid": digest::of(&key.name), "creationTimestamp": time},
                 "involvedObject": {
-                    "apiVersion": resource.api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid,
+                    "apiVersion": resource.api_version, "kind": resource.kind, "namespace": namespace, "name": name, "uid": uid,
                 },
-                "type": "Normal", "reason": reason, "message": message, "count": 1,
+                "type": if reason == NO_POLICY { "Warning" } else { "Normal" }, "reason": reason, "message": message, "count": 1,
                 "firstTimestamp": time, "lastTimestamp": time,
                 "source": {"component": "flotilla"}, "reportingComponent": "flotilla",
             });

@@ -1,18 +1,22 @@
 //! `flotilla get`: kubectl's `get`, asked of every member at once. It needs no ResourceRegistry.
 
+mod format;
 mod orphans;
 pub mod print;
+mod unclaimed;
 
 use std::io::{self, Write};
 
 use anyhow::{Result, bail, ensure};
+use flotilla_api::json_path::JpQuery;
 use flotilla_ops::members::kinds::{self, Kind};
 use flotilla_ops::members::{Clusters, HUB};
 use flotilla_ops::naming::selections;
 use flotilla_ops::text::printable;
 use flotilla_search::{Missing, Position, Search, Update, Watch};
 
-use self::print::{Output, Printer};
+use self::format::Output;
+use self::print::Printer;
 use super::clusters::{self};
 use super::hub::HubFlags;
 
@@ -27,7 +31,8 @@ Examples:
   flotilla get deploy,svc -n shop --clusters east,west -o wide
   flotilla get deployment/web -n shop -o yaml
   flotilla get clusters
-  flotilla get orphans -A    # bindings whose policy is gone")]
+  flotilla get orphans -A    # bindings whose policy is gone
+  flotilla get unclaimed -A  # templates that no policy claims, and selectors that match nothing")]
 pub struct Args {
     /// TYPE[,TYPE...] [NAME...], or TYPE/NAME...
     #[arg(required = true, value_name = "WHAT")]
@@ -57,9 +62,17 @@ pub struct Args {
     #[arg(long, value_name = "SELECTOR")]
     field_selector: Option<String>,
 
-    /// What to print [default: a table]
-    #[arg(short, long, value_name = "FORMAT")]
+    /// json, yaml, wide, name, jsonpath=TEMPLATE or custom-columns=HEADER:.path,... [default: a table]
+    #[arg(short, long, value_name = "FORMAT", value_parser = format::output)]
     output: Option<Output>,
+
+    /// Sort by this field, such as .metadata.creationTimestamp
+    #[arg(long, value_name = "PATH", value_parser = format::path, conflicts_with = "watch")]
+    sort_by: Option<JpQuery>,
+
+    /// Add a column for each of these labels to the table
+    #[arg(short = 'L', long, value_name = "KEY,...", value_delimiter = ',')]
+    label_columns: Vec<String>,
 
     /// Leave out the table's first line
     #[arg(long)]
@@ -91,6 +104,9 @@ pub async fn run(args: Args) -> Result<()> {
     if orphans::is_asked_for(&args) {
         return orphans::run(args).await;
     }
+    if args.words[0] == "unclaimed" {
+        return unclaimed::run(args).await;
+    }
     let selections = selections(&args.words)?;
     let by_name = selections.iter().any(|(_, name)| !name.is_empty());
     ensure!(
@@ -99,6 +115,7 @@ pub async fn run(args: Args) -> Result<()> {
     );
     let is_table = matches!(args.output, None | Some(Output::Wide));
     ensure!(is_table || !args.show_labels, "--show-labels is for tables: leave it out, or use -o wide");
+    ensure!(is_table || args.label_columns.is_empty(), "-L is for tables: leave it out, or use -o wide");
     let mut clusters = Clusters::new(args.hub.connect().await?, args.namespace.as_deref())?;
     if args.all_namespaces {
         clusters.namespace.clear();
@@ -116,14 +133,7 @@ pub async fn run(args: Args) -> Result<()> {
             }
         }
     }
-    let printer = Printer {
-        output: args.output,
-        headers: !args.no_headers,
-        labels: args.show_labels,
-        namespaces: args.all_namespaces,
-        kinds: asked.len() > 1,
-        ..Printer::default()
-    };
+    let printer = Printer { kinds: asked.len() > 1, ..args.printer() };
     match &asked[..] {
         [(kind, names)] if args.watch && names.len() == 1 => watch(&args, &clusters, printer, kind, names[0]).await,
         _ if args.watch => bail!("--watch takes one type, and at most one name"),
@@ -204,6 +214,25 @@ async fn watch(args: &Args, clusters: &Clusters, mut printer: Printer, kind: &Ki
 }
 
 impl Args {
+    fn printer(&self) -> Printer {
+        Printer {
+            output: self.output.clone(),
+            headers: !self.no_headers,
+            labels: self.show_labels,
+            label_columns: self.label_columns.clone(),
+            sort_by: self.sort_by.clone(),
+            namespaces: self.all_namespaces,
+            ..Printer::default()
+        }
+    }
+
+    /// Whether it has none of the flags that only the members' objects can obey.
+    fn is_plain(&self) -> bool {
+        let is_for_members = !self.clusters.is_empty() || self.operation_scope.is_some_and(|it| it != Scope::Karmada);
+        let shapes_a_table = self.show_labels || !self.label_columns.is_empty() || self.sort_by.is_some();
+        !is_for_members && !shapes_a_table && !self.watch && self.field_selector.is_none()
+    }
+
     /// The clusters to ask for a kind, with [`HUB`] for the hub.
     async fn places(&self, clusters: &Clusters, kind: &Kind) -> Result<Vec<String>> {
         let usual = if kind.is_the_hubs { Scope::Karmada } else { Scope::Members };

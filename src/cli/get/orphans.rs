@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use flotilla_api::json::Json;
 use flotilla_ops::orphans::{self, Table};
 
-use super::print::{Output, Printer};
-use super::{Args, Scope};
+use super::Args;
+use super::format::Output;
 use crate::cli::console::Mistake;
 
 pub fn is_asked_for(args: &Args) -> bool {
@@ -15,11 +15,7 @@ pub fn is_asked_for(args: &Args) -> bool {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let is_for_members = !args.clusters.is_empty() || args.operation_scope.is_some_and(|scope| scope != Scope::Karmada);
-    ensure!(
-        !is_for_members && !args.watch && !args.show_labels && args.field_selector.is_none(),
-        Mistake("orphans take only names, -n, -A, -l, -o and --no-headers".into())
-    );
+    ensure!(args.is_plain(), Mistake("orphans take only names, -n, -A, -l, -o and --no-headers".into()));
     let names = args.words.iter().enumerate().filter_map(|(index, word)| {
         word.split_once('/').map(|(_, name)| name.to_owned()).or_else(|| (index > 0).then(|| word.clone()))
     });
@@ -27,9 +23,7 @@ pub async fn run(args: Args) -> Result<()> {
     let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(hub.default_namespace()));
     let found = orphans::find(&hub, namespace, args.selector.as_deref(), &names).await?;
     match args.output {
-        Some(Output::Json | Output::Yaml) => {
-            Printer { output: args.output, ..Printer::default() }.print_objects(found, names.len() == 1)?;
-        }
+        _ if args.printer().prints_objects() => args.printer().print_objects(found, names.len() == 1)?,
         Some(Output::Name) => {
             for binding in &found {
                 writeln!(

@@ -4,26 +4,23 @@ use std::io::{self, Write};
 
 use flotilla_api::codec;
 use flotilla_api::json::Json;
-use flotilla_api::json_path::as_text;
+use flotilla_api::json_path::{JpQuery, as_text};
 use flotilla_ops::members::kinds::Kind;
 use flotilla_ops::members::{HUB, cluster_of};
 use flotilla_ops::text::{aligned, printable};
 use flotilla_search::{Form, SOURCE};
 use serde_json::{Value, json};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Output {
-    Json,
-    Yaml,
-    Wide,
-    Name,
-}
+use super::format::{self, Output};
 
 #[derive(Default)]
 pub struct Printer {
     pub output: Option<Output>,
     pub headers: bool,
     pub labels: bool,
+    /// Labels that get a column each.
+    pub label_columns: Vec<String>,
+    pub sort_by: Option<JpQuery>,
     pub namespaces: bool,
     /// Whether names begin with their kind.
     pub kinds: bool,
@@ -33,11 +30,23 @@ pub struct Printer {
 
 impl Printer {
     pub fn prints_objects(&self) -> bool {
-        matches!(self.output, Some(Output::Json | Output::Yaml))
+        matches!(self.output, Some(Output::Json | Output::Yaml | Output::JsonPath(_) | Output::Columns(_)))
     }
 
     pub fn form(&self) -> Form {
-        if self.prints_objects() { Form::Object } else { Form::Row("Metadata") }
+        if self.prints_objects() {
+            Form::Object
+        } else {
+            Form::Row(if self.sort_by.is_some() { "Object" } else { "Metadata" })
+        }
+    }
+
+    /// Objects, or rows.
+    pub fn sort(&self, items: &mut [Value]) {
+        let place: &[&str] = if self.prints_objects() { &[] } else { &["object"] };
+        if let Some(path) = &self.sort_by {
+            items.sort_by(|one, other| format::order(path, [one.at(place), other.at(place)]));
+        }
     }
 
     /// A table of its own.
@@ -45,7 +54,9 @@ impl Printer {
         if !rows.is_empty() && !std::mem::take(&mut self.widths).is_empty() {
             writeln!(io::stdout())?;
         }
-        self.print_rows(kind, places, columns, rows)
+        let mut rows = rows.to_vec();
+        self.sort(&mut rows);
+        self.print_rows(kind, places, columns, &rows)
     }
 
     /// More of the same output.
@@ -69,7 +80,20 @@ impl Printer {
     }
 
     /// `is_single` says that one name was asked for. Several clusters may still have it, and then it is a list.
-    pub fn print_objects(&self, mut objects: Vec<Value>, is_single: bool) -> io::Result<()> {
+    pub fn print_objects(&mut self, mut objects: Vec<Value>, is_single: bool) -> io::Result<()> {
+        self.sort(&mut objects);
+        if let Some(Output::Columns(columns)) = &self.output {
+            let header =
+                (self.headers && self.widths.is_empty()).then(|| columns.iter().map(|it| it.0.clone()).collect());
+            let cell = |found: Vec<String>| if found.is_empty() { "<none>".into() } else { found.join(",") };
+            let body =
+                objects.iter().map(|object| columns.iter().map(|it| cell(format::found(&it.1, object))).collect());
+            return write!(
+                io::stdout(),
+                "{}",
+                aligned(&Vec::from_iter(header.into_iter().chain(body)), &mut self.widths)
+            );
+        }
         for object in &mut objects {
             object.unset(&["metadata", "managedFields"]);
             if cluster_of(object) == HUB {
@@ -82,7 +106,8 @@ impl Printer {
             1 if is_single => objects.remove(0),
             _ => json!({"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": ""}, "items": objects}),
         };
-        match self.output {
+        match &self.output {
+            Some(Output::JsonPath(pieces)) => write!(io::stdout(), "{}", format::fill(pieces, &document)),
             Some(Output::Json) => writeln!(io::stdout(), "{document:#}"),
             Some(Output::Yaml) => write!(io::stdout(), "{}", codec::to_yaml(&document)),
             _ => Ok(()),
@@ -113,7 +138,9 @@ impl Printer {
             let namespace = (self.namespaces && kind.namespaced).then(|| namespace.to_owned());
             Vec::from_iter(namespace.into_iter().chain(cells).chain(self.labels.then_some(labels)))
         };
-        let names = shown.iter().map(|index| columns[*index].text(&["name"]).to_uppercase()).collect();
+        let names = shown.iter().map(|index| columns[*index].text(&["name"]));
+        let keys = self.label_columns.iter().filter_map(|key| key.rsplit('/').next());
+        let names = names.chain(keys).map(str::to_uppercase).collect();
         let header = (self.headers && self.widths.is_empty()).then(|| line("NAMESPACE", names, "LABELS".into()));
         let body = rows.iter().map(|row| {
             let cell = |index: &usize| match &row["cells"][*index] {
@@ -124,7 +151,12 @@ impl Printer {
                 other => as_text(other),
             };
             let object = &row["object"];
-            line(object.namespace(), shown.iter().map(cell).collect(), pairs(&object["metadata"]["labels"]).join(","))
+            let labels = self.label_columns.iter().map(|key| object.label(key).unwrap_or_default().into());
+            line(
+                object.namespace(),
+                shown.iter().map(cell).chain(labels).collect(),
+                pairs(&object["metadata"]["labels"]).join(","),
+            )
         });
         header.into_iter().chain(body).collect()
     }

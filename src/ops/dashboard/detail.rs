@@ -10,25 +10,21 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
 use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::rollout::{Phase, RolloutStatus, UNRECORDED};
 use flotilla_api::karmada::work::DRIFTED;
-use flotilla_api::well_known::execution_namespace;
-use flotilla_client::{Client, collection_path, escape, object_path};
+use flotilla_api::selector::is_dns_subdomain;
+use flotilla_client::{Client, collection_path, escape};
 use flotilla_plan::bind::claim;
 use flotilla_scheduler::{self as scheduler, Fleet};
-use futures::{StreamExt, stream};
-use http::Request;
-use http::header::ACCEPT;
 use serde_json::{Value, json};
 
 use super::Dashboard;
 use super::index::Source;
 use super::row::{Row, State};
 use crate::explain;
-use crate::forecast::{Hub, claims};
+use crate::forecast::{Hub, claims, copies};
 
 const MAX_EVENTS: usize = 50;
-const WORKS_AT_ONCE: usize = 8;
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const WITHHELD: &str = "The message is withheld, since it may quote the Secret. Read it with kubectl describe.";
 
 /// Gives a message as the page may show it.
@@ -62,9 +58,15 @@ pub async fn answer(dashboard: &Dashboard, namespace: &str, name: &str) -> Resul
             knows_fleet.then(|| Fleet::from_iter(index.clusters.values().cloned())),
         )
     };
-    let policies = async { if is_secret { Ok(Value::Null) } else { policies(client, &binding).await } };
-    let (policies, overrides, events) =
-        tokio::join!(policies, overrides(client, &binding, &row), events(client, &binding, words));
+    let policies = async {
+        if is_secret {
+            Ok(Value::Null)
+        } else {
+            policies(client, &binding, fleet.is_none() && !namespace.is_empty()).await
+        }
+    };
+    let overrides = async { Ok(json!(copies::overrides(client, &binding).await?)) };
+    let (policies, overrides, events) = tokio::join!(policies, overrides, events(client, &binding, words));
     let (spec, conditions) = (&binding.spec, &binding.status.conditions);
     let is_problem = |one: &&Condition| one.holds() == (one.kind == DRIFTED) && one.kind != FULLY_APPLIED;
     let problems = conditions.iter().filter(is_problem).map(|one| {
@@ -91,8 +93,10 @@ fn part(outcome: anyhow::Result<Value>) -> Value {
     outcome.map_or_else(|error| json!({"error": format!("{error:#}")}), |value| json!({"value": value}))
 }
 
-async fn policies(client: &Client, binding: &ResourceBinding) -> anyhow::Result<Value> {
-    let (mut hub, identity) = (Hub::new(client.clone(), String::new()), Identity::of(&binding.spec.resource));
+async fn policies(client: &Client, binding: &ResourceBinding, is_confined: bool) -> anyhow::Result<Value> {
+    let (mut hub, identity) =
+        (Hub::new(client.clone(), binding.metadata.namespace.clone()), Identity::of(&binding.spec.resource));
+    hub.is_confined = is_confined;
     if identity.key(&hub.catalog).is_none() {
         hub.learn_custom_kinds(crate::forecast::Schemas::Without).await?;
     }
@@ -111,16 +115,42 @@ fn rollout(binding: &ResourceBinding, words: Words) -> Option<Value> {
     let (terms, status) = binding.spec.rollout.as_ref().zip(binding.status.rollout.as_ref())?;
     let stages = terms.all_stages().into_iter().map(|stage| {
         let clusters = Vec::from_iter(status.clusters.iter().filter(|cluster| cluster.stage == stage.name));
+        let approval = match () {
+            () if status.approved_stages.contains(&stage.name) => Some("approved"),
+            () if status.is_under_way() && status.unapproved_stages.contains(&stage.name) => Some("needs approval"),
+            () => stage.require_approval.then_some("asks before each revision"),
+        };
         json!({
             "name": stage.name, "maxInFlight": stage.max_in_flight.unwrap_or(1), "soakSeconds": stage.soak_seconds,
-            "approved": stage.require_approval.then(|| status.approved_stages.contains(&stage.name)),
-            "isCurrent": stage.name == status.stage, "clusters": clusters,
+            "approval": approval, "clusters": clusters,
+            "isCurrent": stage.name == status.stage && !status.is_complete() && !status.undone,
         })
     });
     Some(json!({
         "phase": status.phase, "revision": status.revision, "message": words(&status.message),
-        "stages": Vec::from_iter(stages),
+        "stages": Vec::from_iter(stages), "next": next_commands(binding, status),
     }))
+}
+
+/// What a person can do about a rollout that will not go on by itself, each with its command.
+fn next_commands(binding: &ResourceBinding, status: &RolloutStatus) -> Vec<[String; 2]> {
+    let (template, revision) = (Identity::of(&binding.spec.resource), format!(" --revision {}", status.revision));
+    let word = |text: &str| match is_dns_subdomain(text) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    };
+    let place = if template.namespace.is_empty() { String::new() } else { format!(" -n {}", word(template.namespace)) };
+    let object = format!("{}/{}", word(&template.kind.to_lowercase()), word(template.name));
+    let step =
+        |aim: &str, verb: &str, flags: &str| [aim.into(), format!("flotilla rollout {verb}{place} {object}{flags}")];
+    let back = (status.stable_revision != UNRECORDED).then(|| step("To go back", "undo", &revision));
+    match status.phase {
+        _ if status.paused => vec![step("To go on", "resume", "")],
+        Phase::AwaitingApproval => [step("To go on", "approve", &revision)].into_iter().chain(back).collect(),
+        Phase::Failed => back.into_iter().chain([step("To try again", "resume", "")]).collect(),
+        Phase::Undone => vec![step("To try again", "resume", "")],
+        _ => Vec::new(),
+    }
 }
 
 /// By cluster: why the member refused the copy, or what the copy says of itself while it is not ready.
@@ -133,33 +163,6 @@ fn messages(binding: &ResourceBinding, row: &Row, words: Words) -> Value {
         (item.cluster_name.clone(), Value::from_iter(texts.filter(|text| !text.is_empty()).map(words)))
     });
     Value::Object(said.collect())
-}
-
-/// By cluster, the names of the override policies that changed its copy. Reads only the metadata of each Work.
-async fn overrides(client: &Client, binding: &ResourceBinding, row: &Row) -> anyhow::Result<Value> {
-    let work = Identity::of(&binding.spec.resource).work_name();
-    let reads = Vec::from_iter(row.cells.iter().map(|cell| overrides_in(client, &cell.cluster, &work)));
-    let (mut reads, mut all) = (stream::iter(reads).buffered(WORKS_AT_ONCE), json!({}));
-    while let Some(read) = reads.next().await {
-        let (cluster, names) = read?;
-        all.set(&[cluster], names);
-    }
-    Ok(all)
-}
-
-async fn overrides_in<'a>(client: &Client, cluster: &'a str, work: &str) -> Result<(&'a str, Vec<String>), ApiError> {
-    let path = object_path("work.karmada.io/v1alpha1", "works", &execution_namespace(cluster), work);
-    let work: Value = match client.exchange(Request::get(path).header(ACCEPT, METADATA), Vec::new()).await {
-        Err(error) if error.is_not_found() => Value::Null,
-        reply => serde_json::from_slice(reply?.body()).unwrap_or_default(),
-    };
-    let mut names = Vec::new();
-    for record in ["policy.karmada.io/applied-cluster-overrides", "policy.karmada.io/applied-overrides"] {
-        let record: Value = serde_json::from_str(work.annotation(record).unwrap_or_default()).unwrap_or_default();
-        names.extend(record.items(&["appliedItems"]).iter().map(|item| item.text(&["policyName"]).to_owned()));
-    }
-    names.dedup();
-    Ok((cluster, names))
 }
 
 /// Those about the template and those about its binding, latest first.

@@ -9,12 +9,14 @@ use flotilla_api::condition;
 use flotilla_api::error::ApiError;
 use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::cluster::{Cluster, READY};
+use flotilla_api::well_known::CLUSTERS;
 use flotilla_client::{Event, collection_path, within};
 use futures::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Dashboard;
 use super::row::Row;
+use crate::forecast::{removals, surroundings};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A watch on a hub that hangs looks like a quiet one for minutes.
@@ -39,6 +41,8 @@ pub struct Index {
     pub load: HashMap<Box<str>, usize>,
     /// The last word on each source. None until its first list has ended.
     pub sources: BTreeMap<Source, Result<(), ApiError>>,
+    /// For a user who may not list the clusters: those that are not ready.
+    unlisted_away: Vec<String>,
     /// Why the hub missed the last heartbeat.
     pub silence: Option<ApiError>,
 }
@@ -68,11 +72,23 @@ pub async fn keep_current(dashboard: &Dashboard) {
             let silence = within(HEARTBEAT, dashboard.client.get("/version")).await.err();
             let pause = if silence.is_some() { RETRY } else { HEARTBEAT };
             dashboard.index.write().silence = silence;
+            note_unlisted(dashboard).await;
             sleep(pause).await;
         }
     };
     let sources = Source::needed(&dashboard.namespace).iter().map(|source| follow(dashboard, *source));
     tokio::join!(heartbeat, join_all(sources));
+}
+
+async fn note_unlisted(dashboard: &Dashboard) {
+    if matches!(dashboard.index.read().sources.get(&Source::Clusters), Some(Ok(()))) || dashboard.namespace.is_empty() {
+        return dashboard.index.write().unlisted_away.clear();
+    }
+    let path = surroundings(&dashboard.namespace, &CLUSTERS);
+    if let Ok(Ok(clusters)) = timeout(HEARTBEAT, removals::list::<Cluster>(&dashboard.client, &path)).await {
+        let away = clusters.into_iter().filter(|cluster| !condition::holds(&cluster.status.conditions, READY));
+        dashboard.index.write().unlisted_away = away.map(|cluster| cluster.metadata.name).collect();
+    }
 }
 
 async fn follow(dashboard: &Dashboard, source: Source) {
@@ -103,7 +119,7 @@ impl Index {
     /// The clusters whose reports cannot be trusted to be current.
     pub fn away(&self) -> Vec<&str> {
         let away = self.clusters.iter().filter(|(_, cluster)| !condition::holds(&cluster.status.conditions, READY));
-        away.map(|(name, _)| name.as_str()).collect()
+        away.map(|(name, _)| name).chain(&self.unlisted_away).map(String::as_str).collect()
     }
 
     fn take(&mut self, source: Source, json: &[u8], exists: bool) -> Option<Key> {

@@ -43,7 +43,7 @@ pub async fn start(
     let hub = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
     let client = Client::across(replicas)?;
     match client.get(&format!("{}?limit=1", Source::Bindings.path(&namespace))).await {
-        Ok(_) => {}
+        Ok(_) => crate::forecast::check_namespace(&client, &namespace).await?,
         Err(error) if error.is_not_found() => {
             bail!("{hub} is not a hub, since it has no ResourceBindings: check --kubeconfig and --context")
         }

@@ -8,12 +8,14 @@ use flotilla_api::error::ApiError;
 use flotilla_api::karmada::cluster::{Cluster, READY};
 use flotilla_api::karmada::removal::HELD;
 use flotilla_api::karmada::resources::{Amounts, ResourceList};
+use flotilla_api::resource::Catalog;
 use serde_json::{Value, json};
 
 use super::Dashboard;
 use super::index::{Index, Source};
 use super::row::State;
 use super::serve::Query;
+use crate::naming::resolve;
 
 const PAGE_SIZE: usize = 50;
 
@@ -25,13 +27,17 @@ pub fn answer(dashboard: &Dashboard, query: &Query) -> Value {
     let states = Vec::from_iter(query.get("states").split(',').filter_map(state));
 
     let (mut counts, mut found) = (BTreeMap::<State, usize>::new(), Vec::new());
+    let (catalog, mut awaiting) = (Catalog::built_in(), 0);
+    let kind_in = |word: &str| Some(&*resolve(&catalog, word.split_once('/')?.0)?.kind);
+    let words = Vec::from_iter(search.split_whitespace().map(|word| (word, kind_in(word))));
     for (key, row) in &index.rows {
-        if search.split_whitespace().all(|word| row.words.contains(word))
-            && (cluster.is_empty() || row.reaches(&cluster))
-        {
+        if words.iter().all(|(word, kind)| row.matches(word, *kind)) && (cluster.is_empty() || row.reaches(&cluster)) {
             let state = row.state(&away);
             *counts.entry(state).or_default() += 1;
-            found.extend((states.is_empty() || states.contains(&state)).then_some((key, row)));
+            let awaits = row.staging == State::Approval;
+            awaiting += usize::from(awaits);
+            let is_wanted = states.is_empty() || states.contains(&state) || awaits && states == [State::Approval];
+            found.extend(is_wanted.then_some((key, row)));
         }
     }
     let pages = found.len().div_ceil(PAGE_SIZE).max(1);
@@ -45,7 +51,7 @@ pub fn answer(dashboard: &Dashboard, query: &Query) -> Value {
         "loading": index.sources.len() < Source::needed(&dashboard.namespace).len(),
         "trouble": trouble, "denied": denied,
         "clusters": Vec::from_iter(clusters),
-        "total": index.rows.len(), "counts": counts, "found": found.len(),
+        "total": index.rows.len(), "counts": counts, "awaiting": awaiting, "found": found.len(),
         "page": page, "pages": pages, "skipped": skipped, "rows": Vec::from_iter(rows),
     })
 }

@@ -38,8 +38,10 @@ pub struct Row {
     kind: Box<str>,
     name: Box<str>,
     /// What a search looks in: `kind namespace/name`, in lower case.
-    pub words: Box<str>,
+    words: Box<str>,
     state: State,
+    /// That of its rollout alone, which a worse state must not hide from whoever has to approve it.
+    pub staging: State,
     /// In the order of their clusters' names.
     pub cells: Vec<Cell>,
 }
@@ -91,8 +93,17 @@ impl Row {
             kind: kind.into(),
             name: name.into(),
             state: cells.iter().map(|cell| cell.state).fold(own.max(staging), State::max),
+            staging,
             cells,
         }
+    }
+
+    /// `word` is in lower case. If it is `KIND/NAME`, `kind` is the one that kubectl would take that for.
+    pub fn matches(&self, word: &str, kind: Option<&str>) -> bool {
+        let is_named = |(own, name): (&str, &str)| {
+            self.kind.eq_ignore_ascii_case(kind.unwrap_or(own)) && self.name.to_lowercase().contains(name)
+        };
+        self.words.contains(word) || word.split_once('/').is_some_and(is_named)
     }
 
     pub fn reaches(&self, cluster: &str) -> bool {
@@ -111,7 +122,7 @@ impl Row {
         });
         json!({
             "namespace": namespace, "binding": binding, "kind": self.kind, "name": self.name,
-            "state": self.state(away), "cells": Vec::from_iter(cells),
+            "state": self.state(away), "staging": self.staging, "cells": Vec::from_iter(cells),
         })
     }
 }
@@ -134,9 +145,11 @@ impl Cell {
         let state = if waits { state.max(State::Staged) } else { state };
         let count = |field: &str| u32::try_from(report?.status.as_ref()?[field].as_u64()?).ok();
         let share = share.and_then(|share| u32::try_from(share).ok()).filter(|share| *share > 0);
-        let replicas = count("desiredNumberScheduled").or(share);
-        let ready = count("readyReplicas").or(count("numberReady")).or((state == State::Unready).then_some(0));
-        Self { cluster: cluster.into(), state, replicas, ready: replicas.and(ready) }
+        // An override or an autoscaler may have given the copy another count than its share.
+        let own = count("desiredNumberScheduled").or(count("specReplicas"));
+        let (replicas, is_known) = (own.or(share), own.is_some() || state == State::Unready);
+        let ready = count("readyReplicas").or(count("numberReady")).or(is_known.then_some(0));
+        Self { cluster: cluster.into(), state, replicas, ready: ready.zip(replicas).map(|(ready, all)| ready.min(all)) }
     }
 }
 
@@ -185,6 +198,18 @@ mod tests {
             let row = row(&patch);
             assert_eq!(row.state(&["z"]), whole, "{patch}");
             assert_eq!(Vec::from_iter(row.cells.iter().map(|cell| cell.state)), cells, "{patch}");
+        }
+    }
+
+    #[test]
+    fn a_cell_counts_against_the_copys_own_replicas() {
+        for (status, expected) in [
+            (json!({"specReplicas": 5, "readyReplicas": 5}), [5, 5]),
+            (json!({"specReplicas": 0}), [0, 0]),
+            (json!({"specReplicas": 1, "readyReplicas": 3}), [1, 1]),
+        ] {
+            let row = row(&json!({"status": {"aggregatedStatus": [{"clusterName": "a", "status": status}]}}));
+            assert_eq!([row.cells[0].ready, row.cells[0].replicas], expected.map(Some), "{status}");
         }
     }
 

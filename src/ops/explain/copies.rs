@@ -4,29 +4,39 @@ use std::collections::BTreeSet;
 
 use flotilla_api::condition;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::{AggregatedStatusItem, ResourceBinding, SCHEDULED};
+use flotilla_api::karmada::binding::{AggregatedStatusItem, RENDERED, ResourceBinding, SCHEDULED, STALLED};
+use flotilla_api::karmada::eviction::BLOCKED;
+use flotilla_api::karmada::rollout::State;
 use flotilla_api::karmada::work::Health;
+use flotilla_client::Client;
 use flotilla_scheduler::Fleet;
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::forecast::copies;
 
 #[derive(Serialize)]
 pub struct CopyReport {
     pub cluster: String,
     pub state: &'static str,
     pub message: String,
+    /// The override policies that have changed it.
+    pub overrides: Vec<String>,
 }
 
-pub fn of(binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<CopyReport> {
+pub async fn of(hub: &Client, binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<CopyReport> {
+    let mut overrides = copies::overrides(hub, binding).await.unwrap_or_default();
     let report = |item: &AggregatedStatusItem| {
         let (spec, name) = (&binding.spec, &item.cluster_name);
         let is_down = fleet.and_then(|fleet| fleet.get(name)).is_some_and(|member| member.is_down());
         let leaving = spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == *name);
         let status = item.status.as_ref().unwrap_or_default();
+        let stale = why_stale(binding, name);
         let (state, message) = match (is_down, leaving, item.health) {
             (true, ..) => ("unknown", "the cluster does not answer: see `flotilla status`".into()),
             _ if !item.applied_message.is_empty() => ("refused", item.applied_message.clone()),
             (_, Some(task), _) => ("leaving", format!("until its replacement is healthy ({})", task.reason)),
+            _ if stale.is_some() => ("stale", Vec::from_iter(pods(status).into_iter().chain(stale)).join(", but ")),
             _ if spec.is_suspended(name) => ("suspended", "the policy suspends dispatching".into()),
             _ if !item.applied => ("pending", "the member has not taken the latest version".into()),
             (.., Some(Health::Healthy)) => ("healthy", pods(status).unwrap_or_default()),
@@ -35,9 +45,20 @@ pub fn of(binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<CopyReport> {
             }
             _ => ("unknown", "the cluster does not answer, or has not reported".into()),
         };
-        CopyReport { cluster: name.clone(), state, message }
+        CopyReport { cluster: name.clone(), state, message, overrides: overrides.remove(name).unwrap_or_default() }
     };
     binding.status.aggregated_status.iter().map(report).collect()
+}
+
+/// Why the hub has not sent a cluster what the template and its overrides now say, if it has not.
+pub fn why_stale(binding: &ResourceBinding, cluster: &str) -> Option<String> {
+    let status = &binding.status;
+    let held =
+        status.conditions.iter().find(|it| it.kind == RENDERED && !it.holds() || it.kind == STALLED && it.holds());
+    let rollout = status.rollout.as_ref().filter(|it| binding.spec.rollout.is_some() && !it.is_complete());
+    let behind = rollout.filter(|it| it.undone || it.cluster(cluster).is_some_and(|own| own.state == State::Waiting));
+    held.map(|held| format!("changes are held back: {}", held.message))
+        .or_else(|| behind.map(|it| format!("it lacks revision {}: {}", it.revision, it.message)))
 }
 
 pub fn notes(binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<String> {
@@ -46,6 +67,8 @@ pub fn notes(binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<String> {
         notes
             .push(format!("Revision {} of its rollout is {:?}: {}.", rollout.revision, rollout.phase, rollout.message));
     }
+    let blocked = condition::find(&binding.status.conditions, BLOCKED).filter(|blocked| blocked.holds());
+    notes.extend(blocked.map(|blocked| format!("It cannot be moved: {}.", blocked.message.trim_end_matches('.'))));
     let Some(fleet) = fleet else {
         notes.extend(
             condition::find(&binding.status.conditions, SCHEDULED)

@@ -13,6 +13,7 @@ use flotilla_scheduler::{self as scheduler, Explanation, Fleet};
 use serde::Serialize;
 
 use self::copies::CopyReport;
+pub(crate) use self::copies::why_stale;
 use super::forecast::Hub;
 use super::forecast::claims::{self, PolicyReport};
 use super::naming::resolve;
@@ -76,7 +77,10 @@ pub async fn explain(mut hub: Hub, sees_fleet: bool, kind: &str, name: &str) -> 
     notes.extend(holds.map(|hold| format!("Its copies are not up to date: {}.", hold.message)));
     let fleet = sees_fleet.then_some(&hub.fleet);
     notes.extend(binding.into_iter().flat_map(|binding| copies::notes(binding, fleet)));
-    let copies = binding.map(|binding| copies::of(binding, fleet)).unwrap_or_default();
+    let copies = match binding {
+        Some(binding) => copies::of(&hub.client, binding, fleet).await,
+        None => Vec::new(),
+    };
     let placement = binding.filter(|_| has_placement).zip(fleet).map(|(binding, fleet)| placement(binding, fleet));
     let (namespace, name, binding) =
         (key.namespace.to_string(), name.into(), binding.map(|binding| binding.metadata.name.clone()));
@@ -143,7 +147,12 @@ impl fmt::Display for Report {
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "{}", printable(note)))?;
         if !self.copies.is_empty() {
-            let rows = self.copies.iter().map(|one| [one.cluster.clone(), one.state.into(), one.message.clone()]);
+            let rows = self.copies.iter().map(|one| {
+                let overrides =
+                    (!one.overrides.is_empty()).then(|| format!("overridden by {}", one.overrides.join(", ")));
+                let details = Some(one.message.clone()).filter(|text| !text.is_empty()).into_iter().chain(overrides);
+                [one.cluster.clone(), one.state.into(), Vec::from_iter(details).join("; ")]
+            });
             writeln!(f)?;
             columns(f, "", [["COPY IN", "STATE", "DETAIL"].map(String::from)].into_iter().chain(rows))?;
         }

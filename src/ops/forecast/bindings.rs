@@ -17,7 +17,7 @@ const API_VERSION: &str = "work.karmada.io/v1alpha2";
 
 pub struct Bindings {
     pub client: Client,
-    namespace: String,
+    pub namespace: String,
     /// What discovery lists, by API version.
     discovered: HashMap<String, Value>,
 }
@@ -32,6 +32,9 @@ impl Bindings {
     pub async fn all(&self, everywhere: bool) -> Result<Vec<ResourceBinding>> {
         let namespace = if everywhere { "" } else { &self.namespace };
         let mut all = self.list("resourcebindings", namespace).await.context("cannot list the bindings")?;
+        if all.is_empty() {
+            super::check_namespace(&self.client, namespace).await?;
+        }
         if everywhere {
             all.extend(self.list("clusterresourcebindings", "").await.context("cannot list the cluster's bindings")?);
         }

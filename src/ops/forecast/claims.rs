@@ -9,7 +9,7 @@ use flotilla_api::karmada::service::MULTI_CLUSTER_SERVICE;
 use flotilla_api::key::ObjectKey;
 use flotilla_plan::bind;
 use flotilla_plan::bind::claim::{self, Candidate, Closeness};
-use flotilla_plan::scope::Scope;
+use flotilla_plan::scope::{self, Scope};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -55,7 +55,7 @@ pub fn contest<'a>(hub: &'a Hub, key: &ObjectKey, template: &Value) -> Result<Co
 
     // A policy for another name is no rival. One that could have matched by labels is worth a line.
     let is_near = |selector: &ResourceSelector| {
-        selector.kind == resource.kind
+        (selector.kind == resource.kind || selector.is_everything() && resource.namespaced)
             && ["", template.name()].contains(&&*selector.name)
             && ["", &key.namespace].contains(&&*selector.namespace)
     };
@@ -64,6 +64,13 @@ pub fn contest<'a>(hub: &'a Hub, key: &ObjectKey, template: &Value) -> Result<Co
         let Some(selector) = policy.spec.resource_selectors.iter().find(|selector| is_near(selector)) else { continue };
         let reason = match hub.catalog.by_kind(&selector.api_version, &selector.kind) {
             _ if policy.metadata.deletion_timestamp.is_some() => "is being deleted".into(),
+            _ if selector.is_everything() && !scope::is_for_members(resource, template) => {
+                "it has work to do on the hub, so a selector must name its kind".into()
+            }
+            _ if selector.is_everything() && !claim::may_send(policy, resource) => {
+                "its author could not send this kind: someone who can must change the policy".into()
+            }
+            _ if selector.is_everything() => "its label selector does not match".into(),
             Some(named) if named.collection == resource.collection => "its label selector does not match".into(),
             _ => format!("selects {} in {}, not in {}", selector.kind, selector.api_version, resource.api_version),
         };
@@ -109,6 +116,7 @@ fn selects(candidate: &Candidate) -> &'static str {
     match candidate.closeness {
         Closeness::Name => "selects it by name",
         Closeness::Labels => "selects it by labels",
+        Closeness::Everything => "selects everything in its namespace",
         Closeness::Kind => "selects its whole kind",
     }
 }

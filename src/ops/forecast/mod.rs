@@ -3,12 +3,13 @@
 
 pub mod bindings;
 pub mod claims;
+pub mod copies;
 pub mod removals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use flotilla_api::error::ApiError;
 use flotilla_api::extension::crd::Definition;
 use flotilla_api::json::Json;
@@ -21,7 +22,8 @@ use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::object::Object;
 use flotilla_api::resource::{Catalog, Resource};
 use flotilla_api::well_known::{
-    BINDINGS, CLUSTER_BINDINGS, CLUSTER_LABEL, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, PODS, POLICIES,
+    BINDINGS, CLUSTER_BINDINGS, CLUSTER_LABEL, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, PODS,
+    POLICIES, VIEW_API,
 };
 use flotilla_client::{Client, Config, collection_path, escape, object_path};
 use flotilla_scheduler::Fleet;
@@ -53,6 +55,8 @@ pub struct Hub {
     pub policies: BTreeMap<ObjectKey, PropagationPolicy>,
     /// By the key of their template.
     pub bindings: BTreeMap<ObjectKey, ResourceBinding>,
+    /// Whether what is cluster-scoped is read as the namespace's surroundings, for want of the right to list it.
+    pub is_confined: bool,
     /// Those whose policies and bindings have been read. The empty one stands for the cluster scope.
     namespaces: BTreeSet<String>,
 }
@@ -63,18 +67,22 @@ impl Hub {
         let client = Client::new(config)?;
         let namespace = namespace.unwrap_or(client.default_namespace()).into();
         let mut hub = Self::new(client, namespace);
-        let clusters: Vec<Cluster> =
-            hub.list_stored(&CLUSTERS, "").await.with_context(|| format!("cannot read the hub at {server}"))?;
+        let mut clusters = hub.list_stored::<Cluster>(&CLUSTERS, "").await;
+        if clusters.as_ref().is_err_and(is_forbidden) {
+            hub.is_confined = true;
+            clusters = hub.list_stored(&CLUSTERS, "").await;
+        }
+        let clusters = clusters.with_context(|| format!("cannot read the hub at {server}"))?;
         hub.fleet = clusters.into_iter().collect();
         hub.learn_custom_kinds(Schemas::Without).await?;
         hub.read_namespace("").await?;
         Ok(hub)
     }
 
-    /// For a caller who may have rights in one namespace only. Also returns whether it could read what is cluster-wide.
+    /// For a caller who may not even read a namespace's surroundings. Also returns whether it could read what is cluster-wide.
     pub async fn connect_as_far_as_allowed(config: Config, namespace: Option<&str>) -> Result<(Self, bool)> {
         match Self::connect(config.clone(), namespace).await {
-            Err(error) if error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403) => {
+            Err(error) if is_forbidden(&error) => {
                 let client = Client::new(config)?;
                 let namespace = namespace.unwrap_or(client.default_namespace()).into();
                 Ok((Self::new(client, namespace), false))
@@ -86,14 +94,23 @@ impl Hub {
     /// One that has read nothing yet.
     pub fn new(client: Client, namespace: String) -> Self {
         let (fleet, policies, bindings, namespaces) = Default::default();
-        Self { client, catalog: Catalog::built_in(), fleet, namespace, policies, bindings, namespaces }
+        Self {
+            client,
+            catalog: Catalog::built_in(),
+            fleet,
+            namespace,
+            policies,
+            bindings,
+            namespaces,
+            is_confined: false,
+        }
     }
 
     /// A few definitions at a time, since one can take a megabyte.
     pub async fn learn_custom_kinds(&mut self, schemas: Schemas) -> Result<()> {
         let (mut rows, mut token) = (self.catalog.all().to_vec(), String::new());
         loop {
-            let path = format!("{DEFINITIONS}?limit=10&continue={}", escape(&token));
+            let path = format!("{}?limit=10&continue={}", self.path(&CRDS, "")?, escape(&token));
             let page = self.client.download(&path).await.with_context(|| format!("cannot list {CRDS}"))?;
             let Page { metadata, items } = serde_json::from_slice(&page)?;
             for crd in items {
@@ -150,7 +167,7 @@ impl Hub {
     /// They claim Services as policies do. A role that was written for policies alone still gets its answer.
     async fn read_multi_cluster_services(&mut self, namespace: &str) -> Result<()> {
         let all = match self.list_stored::<MultiClusterService>(&MULTI_CLUSTER_SERVICES, namespace).await {
-            Err(error) if error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403) => Vec::new(),
+            Err(error) if is_forbidden(&error) => Vec::new(),
             all => all?,
         };
         for policy in all.iter().filter_map(MultiClusterService::policy) {
@@ -170,9 +187,7 @@ impl Hub {
     /// The objects of a namespace, or of all if it is empty.
     pub async fn list_stored<T: DeserializeOwned>(&self, collection: &Collection, namespace: &str) -> Result<Vec<T>> {
         let resource = self.resource(collection)?;
-        let path = collection_path(&resource.api_version, &resource.plural, namespace);
-        // The members' pods are no templates.
-        let path = if *collection == PODS { format!("{path}?labelSelector=!{CLUSTER_LABEL}") } else { path };
+        let path = self.path(collection, namespace)?;
         let mut list = self.client.get(&path).await.with_context(|| format!("cannot list {collection}"))?;
         let read = |item: &mut Value| {
             item.set(&["apiVersion"], &*resource.api_version);
@@ -182,12 +197,41 @@ impl Hub {
         list.items_mut(&["items"]).iter_mut().map(read).collect()
     }
 
+    fn path(&self, collection: &Collection, namespace: &str) -> Result<String> {
+        let resource = self.resource(collection)?;
+        let path = collection_path(&resource.api_version, &resource.plural, namespace);
+        Ok(if self.is_confined && !resource.namespaced {
+            surroundings(&self.namespace, collection)
+        } else if *collection == PODS {
+            // The members' pods are no templates.
+            format!("{path}?labelSelector=!{CLUSTER_LABEL}")
+        } else {
+            path
+        })
+    }
+
     pub fn resource(&self, collection: &Collection) -> Result<&Resource> {
         self.catalog
             .stored(collection)
             .map(|resource| &**resource)
             .with_context(|| format!("the hub does not serve {collection}"))
     }
+}
+
+/// Where a namespace's user reads what a cluster-scoped collection means to it.
+pub fn surroundings(namespace: &str, collection: &Collection) -> String {
+    object_path(VIEW_API, "surroundings", namespace, collection.as_str())
+}
+
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403)
+}
+
+/// So that a misspelt one does not pass for empty. Whoever may not look is not told.
+pub async fn check_namespace(hub: &Client, name: &str) -> Result<()> {
+    let is_missing = !name.is_empty() && matches!(hub.find(&object_path("v1", "namespaces", "", name)).await, Ok(None));
+    ensure!(!is_missing, "the hub has no namespace {name:?}: see `kubectl get namespaces`");
+    Ok(())
 }
 
 /// An object as the hub's cache would hold it.

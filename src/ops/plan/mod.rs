@@ -4,10 +4,10 @@ mod change;
 mod input;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use flotilla_api::convert::convert;
-use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{BindingSnapshot, ResourceBinding, TargetCluster};
 use flotilla_api::karmada::dependencies::{self, DEPENDENCIES, Need};
@@ -15,6 +15,7 @@ use flotilla_api::karmada::policy::PropagationPolicy;
 use flotilla_api::karmada::removal::Fate;
 use flotilla_api::karmada::work::NEEDS;
 use flotilla_api::key::ObjectKey;
+use flotilla_api::resource::Resource;
 use flotilla_api::well_known::{
     CLUSTER_POLICIES, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, POLICIES,
 };
@@ -31,7 +32,7 @@ use serde_json::Value;
 pub use self::change::Plan;
 use self::change::{Action, Change, Copies};
 use crate::forecast::removals::{self, work_name};
-use crate::forecast::{Hub, as_cached, claims};
+use crate::forecast::{Hub, as_cached, claims, is_forbidden};
 use crate::text::title;
 
 /// Each of `objects` comes with the name of its file.
@@ -134,17 +135,24 @@ impl Planner {
 
     async fn add_selected(&mut self, policy: &PropagationPolicy) -> Result<()> {
         for selector in &policy.spec.resource_selectors {
-            let Some(named) = self.hub.catalog.by_kind(&selector.api_version, &selector.kind).cloned() else {
-                continue;
+            let catalog = &self.hub.catalog;
+            let is_in_it = |it: &&Arc<Resource>| {
+                let is_stored = catalog.stored(&it.collection).is_some_and(|stored| stored.version == it.version);
+                it.namespaced && is_stored && !it.is_review && scope::is_template(&it.collection.key("", ""))
+            };
+            let kinds = match selector.is_everything() {
+                true => {
+                    catalog.all().iter().filter(is_in_it).filter(|it| claim::may_send(policy, it)).cloned().collect()
+                }
+                false => Vec::from_iter(catalog.by_kind(&selector.api_version, &selector.kind).cloned()),
             };
             let namespace =
                 if policy.metadata.namespace.is_empty() { &selector.namespace } else { &policy.metadata.namespace };
-            if !named.namespaced && !namespace.is_empty() {
-                continue;
-            }
-            for object in self.hub.list_stored::<Value>(&named.collection, namespace).await? {
-                if claim::closeness(selector, &self.hub.catalog, &named, &object).is_some() {
-                    self.add(named.collection.key(object.namespace(), object.name()), object).await?;
+            for named in kinds.into_iter().filter(|named| named.namespaced || namespace.is_empty()) {
+                for object in self.hub.list_stored::<Value>(&named.collection, namespace).await? {
+                    if claim::closeness(selector, &self.hub.catalog, &named, &object).is_some() {
+                        self.add(named.collection.key(object.namespace(), object.name()), object).await?;
+                    }
                 }
             }
         }
@@ -235,7 +243,7 @@ impl Planner {
         let mut works = Vec::new();
         if self.templates.values().any(|template| !template.before.is_empty()) {
             match removals::works(&self.hub.client, None, "").await {
-                Err(error) if error.downcast_ref::<ApiError>().is_some_and(|error| error.code == 403) => {
+                Err(error) if is_forbidden(&error) => {
                     self.plan.ignored.push("what would keep a copy from leaving, since you may not list Works".into());
                 }
                 listed => works = listed?,

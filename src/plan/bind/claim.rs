@@ -8,12 +8,14 @@ use std::collections::BTreeMap;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
 pub use flotilla_api::karmada::policy::Closeness;
-use flotilla_api::karmada::policy::{Preemption, PropagationPolicy, ResourceSelector};
+use flotilla_api::karmada::policy::{Preemption, PropagationPolicy, ResourceSelector, SENDABLE};
 use flotilla_api::karmada::service::{MULTI_CLUSTER_SERVICE, PERMANENT_ID};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::resource::{Catalog, Resource};
 use flotilla_api::well_known::{CLUSTER_POLICIES, CLUSTER_POLICY_NAME, POLICIES, POLICY_NAME};
 use serde_json::{Value, json};
+
+use crate::scope;
 
 const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
 const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
@@ -40,7 +42,8 @@ pub fn candidates<'a>(
             && ["", template.namespace()].contains(&policy.metadata.namespace.as_str())
     };
     let candidate = |policy: &'a PropagationPolicy| {
-        let selectors = policy.spec.resource_selectors.iter();
+        let selectors =
+            policy.spec.resource_selectors.iter().filter(|it| !it.is_everything() || may_send(policy, resource));
         Some(Candidate {
             policy,
             closeness: selectors.filter_map(|one| closeness(one, catalog, resource, template)).max()?,
@@ -49,6 +52,12 @@ pub fn candidates<'a>(
     let mut found: Vec<_> = policies.into_iter().filter(in_reach).filter_map(candidate).collect();
     found.sort_by_key(|one| (Reverse(one.rank()), Reverse(one.closeness), &one.policy.metadata.name));
     found
+}
+
+/// Whether a selector of everything in this policy takes in a kind.
+pub fn may_send(policy: &PropagationPolicy, resource: &Resource) -> bool {
+    let sendable = policy.metadata.annotations.get(SENDABLE);
+    sendable.is_none_or(|sendable| sendable.split(' ').any(|name| name == resource.collection.as_str()))
 }
 
 /// The claimant among sorted `candidates`. `marked` is the template or its binding, and says who holds the claim now.
@@ -79,6 +88,10 @@ pub fn closeness(
     resource: &Resource,
     template: &Value,
 ) -> Option<Closeness> {
+    if selector.is_everything() {
+        let is_in_it = resource.namespaced && scope::is_for_members(resource, template);
+        return selector.closeness(template).filter(|_| is_in_it).map(|_| Closeness::Everything);
+    }
     let same_kind = catalog.by_kind(&selector.api_version, &selector.kind)?.collection == resource.collection;
     selector.closeness(template).filter(|_| same_kind)
 }
@@ -173,6 +186,16 @@ mod tests {
         assert_eq!(claimant(&[&holder, &higher, &level], Some(&holder)).unwrap(), "holder");
         assert_eq!(claimant(&[&holder, &higher, &preemptor], Some(&holder)).unwrap(), "preemptor");
         assert_eq!(claimant(&[&higher], Some(&holder)).unwrap(), "higher");
+    }
+
+    #[test]
+    fn a_selector_of_everything_comes_last_and_takes_only_what_its_author_could_send() {
+        let mut all = policy("shop", "a", json!({"apiVersion": "*", "kind": "*"}), json!({}));
+        assert_eq!(claimant(&[&all, &policy("shop", "z", json!({}), json!({}))], None).unwrap(), "z");
+        for (sendable, claims) in [("secrets configmaps", true), ("secrets", false), ("", false)] {
+            all.metadata.annotations.insert(SENDABLE.into(), sendable.into());
+            assert_eq!(claimant(&[&all], None).is_some(), claims, "{sendable}");
+        }
     }
 
     #[test]

@@ -10,7 +10,8 @@ use flotilla_api::karmada::binding::{
     BINDING_FINALIZER, INDIVISIBLE, ORPHANED, ObjectReference, Replicas, ResourceBinding, Suspension, TEMPLATE_DIGEST,
 };
 use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
-use flotilla_api::karmada::policy::{ConflictResolution, PropagationPolicy};
+use flotilla_api::karmada::placement::SpreadConstraint;
+use flotilla_api::karmada::policy::{ConflictResolution, PropagationPolicy, RUN_ONCE};
 use flotilla_api::karmada::removal::PRUNE;
 use flotilla_api::karmada::service::MULTI_CLUSTER_SERVICE;
 use flotilla_api::object::OwnerReference;
@@ -66,6 +67,12 @@ pub fn binding(
         None if binding.spec.placement.is_none() => inherit_terms(&mut binding, demand),
         None => {}
     }
+    let runs_once = template.annotation(RUN_ONCE) == Some("true");
+    if let Some(placement) = binding.spec.placement.as_mut().filter(|_| runs_once && policy.is_some()) {
+        let one =
+            SpreadConstraint { spread_by_field: "cluster".into(), min_groups: 1, max_groups: 1, ..Default::default() };
+        placement.spread_constraints = vec![one];
+    }
     let orphaned = policy.is_none() && binding.spec.placement.is_some();
     if !orphaned || !demand.required_by.is_empty() {
         point_at(&mut binding, template, digest);
@@ -74,7 +81,7 @@ pub fn binding(
     binding.set(&["metadata", "labels", ORPHANED], orphaned.then_some("true"));
     // Each part of an Indexed Job would count from 0.
     let is_indexed = template["apiVersion"] == "batch/v1" && template["spec"]["completionMode"] == "Indexed";
-    binding.set(&["metadata", "annotations", INDIVISIBLE], is_indexed.then_some("true"));
+    binding.set(&["metadata", "annotations", INDIVISIBLE], (is_indexed || runs_once).then_some("true"));
     // A wish to prune it that was never carried out must not wait for the next time.
     if !orphaned {
         binding.unset(&["metadata", "annotations", PRUNE]);

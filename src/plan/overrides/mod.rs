@@ -10,6 +10,7 @@ mod relabelling;
 mod tests;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::cluster::Cluster;
@@ -46,6 +47,17 @@ pub fn apply(policies: &[&OverridePolicy], cluster: &Cluster, manifest: &mut Val
     let cluster_wide = apply("")?;
     let namespaced = if namespace.is_empty() { None } else { apply(&namespace)? };
     Ok([(APPLIED_CLUSTER.into(), cluster_wide), (APPLIED.into(), namespaced)])
+}
+
+/// The policies that a Work's annotations say were applied to it, in order.
+pub fn names_in(annotations: &BTreeMap<String, String>) -> Vec<String> {
+    let records = [APPLIED_CLUSTER, APPLIED].into_iter().filter_map(|key| annotations.get(key));
+    let mut names = Vec::new();
+    for record in records.filter_map(|text| serde_json::from_str::<Value>(text).ok()) {
+        names.extend(record.items(&["appliedItems"]).iter().map(|item| item.text(&["policyName"]).to_owned()));
+    }
+    names.dedup();
+    names
 }
 
 /// Clusters for which this is equal get the same result. `None` if a policy reads variables, which may tell any two apart.

@@ -15,6 +15,7 @@ mod read;
 mod request;
 pub mod scale;
 mod services;
+pub mod unclaimed;
 mod versions;
 mod watch;
 mod write;

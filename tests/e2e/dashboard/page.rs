@@ -59,8 +59,40 @@ fn it_follows_a_workload_from_its_policy_to_real_members() {
     browser.shows(".lead", "Awaits approval Revision 2");
     browser.shows(".stages", "canary cluster-1 revision 2 ✓Healthy");
     browser.shows(".stages [aria-current]", "rest needs approval cluster-2 revision 1 ○Waiting");
+    let approve = format!("rollout approve -n {} deployment/web --revision 2", scene.ns);
+    browser.shows(".next", &format!("To go on: flotilla {approve} To go back: flotilla rollout undo"));
     browser.click(".views a");
     browser.shows(".matrix tbody", "Awaits approval ✓ 2/2 ○ 1/1");
+    browser.shows(".legend", "3/4 means 3 pods ready, of 4 wanted");
+    let quota = scene.forbid_pods(&scene.members[1]);
+    scene.kubectl(&["delete", "pods", "-l", "flotilla.io/cluster=cluster-2"]).ok();
+    browser.click(".tabs a[href*=approval]");
+    browser.shows(".matrix tbody", "Not ready ‖Awaits approval ✓ 2/2 ! 0/1");
+    scene.members[1].delete(&quota);
+    hub.flotilla(&Vec::from_iter(approve.split(' '))).ok();
+    browser.open(&format!("{}/#namespace={}&binding=web-deployment", dashboard.origin, scene.ns));
+    browser.shows(".lead", "Complete Revision 2");
+    browser.shows(".stages", "rest asks before each revision cluster-2 revision 2");
+    hub.flotilla(&["rollout", "undo", "-n", &scene.ns, "deployment/web"]).ok();
+    browser.shows(".stages", "cluster-2 revision 1 ↺Rolled back");
+    browser.shows(".next", "To try again: flotilla rollout resume");
+    hub.patch(&path_of(&policy), &json!({"spec": {"rollout": null}}));
+    let five = json!({"plaintext": [{"path": "/spec/replicas", "operator": "replace", "value": 5}]});
+    let rules = json!({"spec": {"overrideRules": [{"targetCluster": canary, "overriders": five}]}});
+    let five = hub.create(&scene.object("policy.karmada.io/v1alpha1", "OverridePolicy", "five", rules));
+    browser.click(".views a");
+    browser.shows(".matrix tbody", "✓Healthy ✓ 5/5 ✓ 1/1");
+    hub.delete(&path_of(&five));
+    browser.eval("document.querySelector('.matrix a').focus()");
+    scene.propagate(&[&scene.config_map("above")], json!({}));
+    browser.shows(".matrix tbody", "above");
+    assert_eq!(browser.text(":focus .name"), "web", "a new row leaves the focus where it is");
+    browser.type_in("input", "deploy/we");
+    browser.shows(".pager", "1–1 of 1");
+    assert_eq!(browser.text(".cue:not([hidden])"), "");
+    browser.resize(400);
+    browser.shows(".cue:not([hidden])", "Scroll sideways");
+    browser.resize(1280);
 
     // The override's value is recorded on the Work, and the event quotes it.
     let set = json!({"plaintext": [{"path": "/stringData", "operator": "add", "value": {"other": PASSWORD}}]});
@@ -108,6 +140,16 @@ fn it_searches_and_pages_and_says_when_it_is_locked_empty_or_cut_off() {
     browser.click(".blank a");
     browser.shows(".pager", "1–50 of 52");
     assert_eq!(browser.eval("return document.querySelector('input').value"), "");
+    browser
+        .eval("document.querySelector('.panel').scrollTo(0, 300); document.querySelectorAll('.matrix a')[20].click()");
+    browser.shows("h1", "map-20");
+    browser.eval("history.back()");
+    eventually("Back finds the place", || browser.eval("return document.querySelector('.panel')?.scrollTop") == 300);
+    for (steps, range) in [(2, "1–10 of 10"), (1, "51–52 of 52")] {
+        browser.eval(&format!("history.go(-{steps})"));
+        browser.shows(".pager", range);
+    }
+    browser.click(".views a");
 
     // The names of roles are the freest that Kubernetes has.
     let (rbac, kind) = ("rbac.authorization.k8s.io/v1", "ClusterRole");
@@ -137,4 +179,19 @@ fn it_searches_and_pages_and_says_when_it_is_locked_empty_or_cut_off() {
     assert!(dashboard.process.terminate().success());
     browser.shows("#alerts", "flotilla dashboard does not answer");
     browser.shows("header", "Disconnected");
+}
+
+#[test]
+fn a_namespaces_user_sees_a_dead_cluster_and_a_misspelt_namespace_is_refused() {
+    let mut s = Scene::with_flags(Backend::Embedded, &["--cluster-failure-threshold=1s"]);
+    assert!(s.hub.flotilla(&["dashboard", "--no-browser", "-n", "typo"]).err().contains("no namespace \"typo\""));
+    let config = scratch("dev").join("kubeconfig");
+    s.hub.flotilla(&["kubeconfig", "--user", "dev", "-n", &s.ns, "--out", config.to_str().unwrap()]).ok();
+    s.propagate(&[&s.deployment("web", 1)], json!({}));
+    let (dashboard, browser) = (Dashboard::start(&config, &["-n", &s.ns]), Browser::start());
+    browser.open(&dashboard.link());
+    browser.shows(".matrix tbody", "✓Healthy ✓ 1/1 ✓ 1/1");
+    s.members[1].stop();
+    browser.shows(".matrix tbody", "?Cluster away ✓ 1/1 ? 1");
+    s.members[1].start();
 }

@@ -46,6 +46,12 @@ impl Browser {
         self.command("url", json!({"url": url})).ok();
     }
 
+    #[track_caller]
+    pub fn resize(&self, width: u32) {
+        let size = json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+        self.command("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size})).ok();
+    }
+
     /// Runs the body of a function in the page, and awaits what it returns.
     #[track_caller]
     pub fn eval(&self, script: &str) -> Value {

@@ -79,6 +79,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
     ]),
     // No Works: they carry Secrets, which `view` must not show. No writes to bindings: they skip the scheduler.
     ("karmada-view", Some("view"), &[
+        ("get list", well_known::VIEW_GROUP, "copies surroundings unclaimed"),
         (READ, "policy.karmada.io", "overridepolicies propagationpolicies"),
         (READ, "work.karmada.io", "resourcebindings resourcebindings/status"),
         (READ, "networking.karmada.io", "multiclusteringresses multiclusteringresses/status multiclusterservices \

@@ -20,8 +20,12 @@ use crate::response::{self, Response, no_such_method};
 use crate::{ApiServer, cluster_proxy};
 
 /// The subresources that a member's kubelet answers, with their verbs.
-pub const STREAMS: [(&str, &[&str]); 4] =
-    [("attach", &["create", "get"]), ("exec", &["create", "get"]), ("log", &["get"]), ("portforward", &["create", "get"])];
+pub const STREAMS: [(&str, &[&str]); 4] = [
+    ("attach", &["create", "get"]),
+    ("exec", &["create", "get"]),
+    ("log", &["get"]),
+    ("portforward", &["create", "get"]),
+];
 
 /// A request for one of the [`STREAMS`] of a pod.
 pub struct Stream<'a>(&'a ResourceTarget);
@@ -54,7 +58,9 @@ impl Stream<'_> {
             matches.pods.truncate(1);
         }
         let absent = || match is_template {
-            true => ApiError::bad_request(format!("the pod {name} runs in no member: see `flotilla explain pod/{name}`")),
+            true => {
+                ApiError::bad_request(format!("the pod {name} runs in no member: see `flotilla explain pod/{name}`"))
+            }
             false => ApiError::not_found(&key),
         };
         let (pod, _) = only(matches, &key, is_log)?.ok_or_else(absent)?;
@@ -82,7 +88,8 @@ pub async fn answer(server: &ApiServer, request: &Request, target: &Target) -> R
     }
     let Some((mut pod, template)) = only(matches, &key, verb == "get")? else { return Ok(None) };
     if is_edit {
-        let message = format!("this pod is in cluster {}: change its template, or use that cluster's proxy", pod.cluster);
+        let message =
+            format!("this pod is in cluster {}: change its template, or use that cluster's proxy", pod.cluster);
         return Err(ApiError { message, ..no_such_method() });
     }
     let view = View::of_object(request, target)?;
@@ -107,7 +114,10 @@ fn only(
     is_read: bool,
 ) -> Result<Option<(Found, std::sync::Arc<ObjectReference>)>, ApiError> {
     if matches.pods.len() > 1 {
-        return Err(ApiError::conflict(key, format_args!("several clusters have it: choose among {}", matches.names())));
+        return Err(ApiError::conflict(
+            key,
+            format_args!("several clusters have it: choose among {}", matches.names()),
+        ));
     }
     if !matches.missing.is_empty() && (!is_read || matches.pods.is_empty()) {
         let why = Missing::failure(&matches.missing);
@@ -129,11 +139,12 @@ async fn delete(server: &ApiServer, request: &Request, pod: Found, key: &ObjectK
     }
     let member = server.members.client_as(&pod.cluster, server.pods.user.clone());
     let path = object_path("v1", "pods", &pod.meta.namespace, &pod.meta.name);
-    let mut reply = member.call(Method::DELETE, &path, JSON, Some(&options)).await.map_err(|error| match error.code {
-        // It is about the hub's credential, and must not make the caller doubt their own.
-        401 => ApiError::unavailable(format!("cluster {}: {error}", pod.cluster)),
-        _ => error,
-    })?;
+    let mut reply =
+        member.call(Method::DELETE, &path, JSON, Some(&options)).await.map_err(|error| match error.code {
+            // It is about the hub's credential, and must not make the caller doubt their own.
+            401 => ApiError::unavailable(format!("cluster {}: {error}", pod.cluster)),
+            _ => error,
+        })?;
     reply.set(&["metadata", "annotations", SOURCE], &*pod.cluster);
     Ok(if reply["kind"] == "Pod" { Found::new(reply) } else { pod })
 }

@@ -28,7 +28,8 @@ impl Pods {
     pub async fn events_of_pod(&self, namespace: &str, name: &str) -> Vec<Arc<Object>> {
         let found = self.shown_as(&PODS.key(namespace, name)).await.unwrap_or_default();
         let Some((pod, _)) = found.pods.first() else { return Vec::new() };
-        let (events, _) = self.events(&[pod.cluster.clone()].into(), namespace, ("involvedObject.uid", &pod.meta.uid)).await;
+        let (events, _) =
+            self.events(&[pod.cluster.clone()].into(), namespace, ("involvedObject.uid", &pod.meta.uid)).await;
         let renamed = events.into_iter().filter_map(|mut event| {
             event.value.set(&["involvedObject", "name"], name);
             event.into_event()
@@ -41,7 +42,8 @@ impl Pods {
         let (cache, namespace) = (self.registry.cache(), &*binding.metadata.namespace);
         let held = cache.get(&BINDINGS.key(namespace, &binding.metadata.name)).and_then(|binding| Held::of(&binding));
         let Some(Held { template, clusters }) = held else { return Default::default() };
-        let mut items = Vec::from_iter(binding.status.aggregated_status.iter().filter(|it| clusters.contains(&it.cluster_name)));
+        let mut items =
+            Vec::from_iter(binding.status.aggregated_status.iter().filter(|it| clusters.contains(&it.cluster_name)));
         items.sort_by_key(|item| (item.health != Some(Health::Unhealthy), item.health == Some(Health::Healthy)));
         let clusters = items.iter().take(MAX_CLUSTERS).map(|item| item.cluster_name.clone()).collect();
         let (mut events, missing) = self.events(&clusters, namespace, ("type", "Warning")).await;
@@ -66,7 +68,12 @@ impl Pods {
         (retold.collect(), missing)
     }
 
-    async fn events(&self, clusters: &BTreeSet<String>, namespace: &str, (field, value): (&str, &str)) -> (Vec<Found>, Vec<Missing>) {
+    async fn events(
+        &self,
+        clusters: &BTreeSet<String>,
+        namespace: &str,
+        (field, value): (&str, &str),
+    ) -> (Vec<Found>, Vec<Missing>) {
         let fields = FieldSelector(vec![FieldRequirement { field: field.into(), equal: true, value: value.into() }]);
         let search = Search { fields: fields.to_string(), ..self.search("v1", ("Event", "events"), "", Form::Object) };
         let mut listing = Listing::at(search, &sources(clusters, namespace), usize::MAX, &Default::default()).await;

@@ -59,7 +59,9 @@ impl Pods {
         for answer in join_all(asked.map(async |cluster| search.one(&Source::new(cluster, namespace)).await)).await {
             let proven = async {
                 let Some(pod) = answer?.map(Found::new) else { return Ok(None) };
-                let Some(template) = self.template_of(&mut sent, &pod.cluster, &pod.meta).await? else { return Ok(None) };
+                let Some(template) = self.template_of(&mut sent, &pod.cluster, &pod.meta).await? else {
+                    return Ok(None);
+                };
                 Ok(self.is_proven(&pod, &template).await?.then_some((pod, template)))
             };
             match proven.await {

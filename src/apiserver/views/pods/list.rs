@@ -35,7 +35,9 @@ impl Pods {
         let selection = Selection::of(&options.filter, &target.name).filter(|_| !is_hubs_next_page);
         let Some(selection) = selection else { return Ok(None) };
         let (mut items, templates, bindings) = match &rest {
-            Some(rest) => (Vec::new(), rest.templates, cache.snapshot_at(&BINDINGS, rest.bindings).map_err(|_| too_old())?),
+            Some(rest) => {
+                (Vec::new(), rest.templates, cache.snapshot_at(&BINDINGS, rest.bindings).map_err(|_| too_old())?)
+            }
             None => {
                 let whole = self.registry.list(target, &ListOptions { limit: 0, ..options.clone() }).await?;
                 (whole.items, whole.revision, cache.snapshot_to_follow(&BINDINGS))
@@ -58,7 +60,8 @@ impl Pods {
                 break;
             }
             taken += page.len();
-            let ours = self.ours(&mut sent, &selection, page.iter().map(|item| item.value()), &mut listing.missing).await;
+            let ours =
+                self.ours(&mut sent, &selection, page.iter().map(|item| item.value()), &mut listing.missing).await;
             let shown = ours.into_iter().filter_map(|(pod, template)| pod.shown(&template));
             items.extend(shown.inspect(|pod| bytes += pod.json().len()));
             if bytes > MAX_BYTES {
@@ -86,7 +89,9 @@ impl Pods {
                 continue;
             }
             match self.template_of(sent, &pod.cluster, &pod.meta).await {
-                Ok(Some(template)) if selection.admits(&pod.meta, &pod.cluster, &template) => ours.push((pod, template)),
+                Ok(Some(template)) if selection.admits(&pod.meta, &pod.cluster, &template) => {
+                    ours.push((pod, template))
+                }
                 Ok(_) => {}
                 Err(silent) => missing.push(silent),
             }

@@ -22,7 +22,9 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ObjectReference;
 use flotilla_api::karmada::cluster::READY;
+use flotilla_api::key::ObjectKey;
 use flotilla_api::object::{Object, ObjectMeta, OwnerReference};
+use flotilla_api::resource::Resource;
 use flotilla_api::user::User;
 use flotilla_api::well_known::{CLUSTER_LABEL, CLUSTERS, PODS};
 use flotilla_client::Chunks;
@@ -63,6 +65,17 @@ impl Pods {
         Self { registry, members, user, parents: Arc::default() }
     }
 
+    /// A member's object of any kind. The caller must see to it that only the hub's copies are shown.
+    pub async fn read_object(
+        &self,
+        cluster: &str,
+        kind: &Resource,
+        key: &ObjectKey,
+    ) -> Result<Option<Value>, ApiError> {
+        let search = self.search(&kind.api_version, (&kind.kind, &kind.plural), &key.name, Form::Object);
+        search.one(&Source::new(cluster, &key.namespace)).await.map_err(failure)
+    }
+
     /// A search with no selectors. `name` may be empty.
     fn search(&self, api_version: &str, (kind, plural): (&str, &str), name: &str, form: Form) -> Search {
         Search {
@@ -91,7 +104,8 @@ impl Reach for Pods {
         }
         Box::pin(async move {
             // Nobody should wait for what the hub knows already.
-            let status = self.registry.cache().get(&CLUSTERS.key("", cluster)).and_then(|it| it.status::<Status>().ok());
+            let status =
+                self.registry.cache().get(&CLUSTERS.key("", cluster)).and_then(|it| it.status::<Status>().ok());
             if status.is_some_and(|it| condition::find(&it.conditions, READY).is_some_and(|ready| !ready.holds())) {
                 return Err(ApiError::unavailable("it is not ready"));
             }

@@ -50,7 +50,8 @@ impl Pods {
 
     /// Whether the pod's owners, read now and matched by UID, lead to a copy of `template` with the hub's mark.
     pub(super) async fn is_proven(&self, pod: &Found, template: &ObjectReference) -> Result<bool, Missing> {
-        let marks = [(WORK_NAME, Identity::of(template).work_name()), (WORK_NAMESPACE, execution_namespace(&pod.cluster))];
+        let marks =
+            [(WORK_NAME, Identity::of(template).work_name()), (WORK_NAMESPACE, execution_namespace(&pod.cluster))];
         let mut meta = pod.meta.clone();
         for _ in 0..MAX_DEPTH {
             if meta.name == template.name
@@ -66,7 +67,12 @@ impl Pods {
         Ok(false)
     }
 
-    async fn parent(&self, cluster: &str, namespace: &str, of: &OwnerReference) -> Result<Option<OwnerReference>, Missing> {
+    async fn parent(
+        &self,
+        cluster: &str,
+        namespace: &str,
+        of: &OwnerReference,
+    ) -> Result<Option<OwnerReference>, Missing> {
         let key = (cluster.to_owned(), of.uid.clone());
         if let Some((_, parent)) = self.parents.lock().get(&key).filter(|(read, _)| read.elapsed() < PARENTS_LAST) {
             return Ok(parent.clone());
@@ -80,7 +86,12 @@ impl Pods {
         Ok(parent)
     }
 
-    async fn read(&self, cluster: &str, namespace: &str, owner: &OwnerReference) -> Result<Option<ObjectMeta>, Missing> {
+    async fn read(
+        &self,
+        cluster: &str,
+        namespace: &str,
+        owner: &OwnerReference,
+    ) -> Result<Option<ObjectMeta>, Missing> {
         let Some(plural) = self.plural(cluster, owner) else { return Ok(None) };
         let search = self.search(&owner.api_version, (&owner.kind, &plural), &owner.name, Form::Metadata);
         let found = search.one(&Source::new(cluster, namespace)).await?;
@@ -104,7 +115,9 @@ fn by_names(pod: &ObjectMeta) -> Vec<Identity<'_>> {
         return vec![Identity { group: "", kind: "Pod", namespace, name: &pod.name }];
     };
     let maker = owner.name.rsplit_once('-').and_then(|(name, suffix)| match (owner.group, owner.kind) {
-        ("apps", "ReplicaSet") if pod.labels.get(HASH)? == suffix => Some(Identity { kind: "Deployment", name, ..owner }),
+        ("apps", "ReplicaSet") if pod.labels.get(HASH)? == suffix => {
+            Some(Identity { kind: "Deployment", name, ..owner })
+        }
         // The minutes since 1970.
         ("batch", "Job") if suffix.len() == 8 && suffix.bytes().all(|byte| byte.is_ascii_digit()) => {
             Some(Identity { kind: "CronJob", name, ..owner })

@@ -29,7 +29,8 @@ impl Selection {
             term.key == CLUSTER_LABEL || JOB_LABELS.contains(&&*term.key) || ["Gt", "Lt"].contains(&&*term.operator)
         };
         let (own_labels, match_expressions) = filter.labels.match_expressions.iter().cloned().partition(is_own);
-        let (mut names, mut fields): (Vec<_>, Vec<_>) = filter.fields.0.iter().cloned().partition(|it| it.field == NAME);
+        let (mut names, mut fields): (Vec<_>, Vec<_>) =
+            filter.fields.0.iter().cloned().partition(|it| it.field == NAME);
         let named = |value: &str| FieldRequirement { field: NAME.into(), equal: true, value: value.into() };
         names.extend((!name.is_empty()).then(|| named(name)));
         if let Some(term) = names.iter().find(|term| term.equal) {
@@ -76,7 +77,11 @@ mod tests {
     fn members_are_asked_what_they_can_answer_and_only_if_they_can() {
         let cases = [
             ("", "", Some("east west||")),
-            ("app=web,flotilla.io/cluster!=east", "status.phase=Running", Some("west|app in (web)|status.phase=Running")),
+            (
+                "app=web,flotilla.io/cluster!=east",
+                "status.phase=Running",
+                Some("west|app in (web)|status.phase=Running"),
+            ),
             ("!flotilla.io/cluster", "", Some("||")),
             ("controller-uid=u,n>1", "metadata.name!=a.east", Some("east west||")),
             ("", "metadata.name=a.b.east", Some("east||metadata.name=a.b")),

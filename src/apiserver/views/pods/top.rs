@@ -25,7 +25,8 @@ const API_VERSION: &str = "metrics.k8s.io/v1beta1";
 
 /// Its APIResourceList.
 pub fn resources() -> Value {
-    let pods = json!({"name": "pods", "singularName": "", "namespaced": true, "kind": "PodMetrics", "verbs": ["get", "list"]});
+    let pods =
+        json!({"name": "pods", "singularName": "", "namespaced": true, "kind": "PodMetrics", "verbs": ["get", "list"]});
     json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": API_VERSION, "resources": [pods]})
 }
 
@@ -74,7 +75,8 @@ impl Pods {
         });
         let mut notes = [warnings(&listing.missing), warnings(&measured.missing)].concat();
         let has_answered = |cluster: &&String| {
-            measured.position.clusters().any(|it| it == *cluster) || measured.missing.iter().any(|it| it.cluster == **cluster)
+            measured.position.clusters().any(|it| it == *cluster)
+                || measured.missing.iter().any(|it| it.cluster == **cluster)
         };
         let unserved = clusters.iter().filter(|cluster| !has_answered(cluster));
         notes.extend(unserved.map(|cluster| format!("cluster {cluster} has no metrics: install metrics-server there")));

@@ -256,7 +256,8 @@ impl Follower {
                 if now.is_some() && now != known.shown {
                     wanted.push(self.pods.pods(&meta.name, Form::Object));
                 } else if let Some(template) = known.shown.take_if(|_| now.is_none()) {
-                    let last = Found { cluster: cluster.clone(), meta, value: json!({"apiVersion": "v1", "kind": "Pod"}) };
+                    let last =
+                        Found { cluster: cluster.clone(), meta, value: json!({"apiVersion": "v1", "kind": "Pod"}) };
                     events.extend(last.shown(&template).map(|pod| (EventType::Deleted, pod)));
                 }
             }

@@ -31,13 +31,21 @@ export function render(parent, children) {
  * @param {Element} wanted
  */
 function patchChildren(live, wanted) {
-  const [old, fresh] = [[...live.childNodes], [...wanted.childNodes]];
-  for (const extra of old.slice(fresh.length)) extra.remove();
+  const fresh = [...wanted.childNodes];
+  // A child with a key stays the same element when others come or go before it, and so keeps the focus.
+  const keys = new Set(fresh.map(keyOf));
+  for (const gone of [...live.childNodes]) if (keyOf(gone) && !keys.has(keyOf(gone))) gone.remove();
   for (const [index, node] of fresh.entries()) {
-    const current = old[index];
-    if (!current) live.append(node);
+    const current = live.childNodes[index];
+    if (!current || keyOf(current) !== keyOf(node)) live.insertBefore(node, current ?? null);
     else if (!current.isEqualNode(node)) patch(current, node);
   }
+  for (const extra of [...live.childNodes].slice(fresh.length)) extra.remove();
+}
+
+/** @param {ChildNode} node */
+function keyOf(node) {
+  return node instanceof Element ? node.getAttribute("data-key") : null;
 }
 
 /**

@@ -25,17 +25,30 @@ let workload = {};
 let route = {};
 /** Counts changes of address, so that a late answer for an earlier one is dropped. */
 let visit = 0;
+/** Where the page and its matrix stood when this address was left, until they are there again. @type {number[] | null} */
+let place = null;
+/** Whether this entry of the history was made by typing. Further keys then replace it. */
+let isTyping = false;
 
 const [top, alerts, main] = /** @type {[HTMLElement, HTMLElement, HTMLElement]} */ (
   ["top", "alerts", "main"].map((id) => document.getElementById(id))
 );
 
-addEventListener("hashchange", navigate);
+history.scrollRestoration = "manual";
+addEventListener("hashchange", () => {
+  [place, isTyping] = [history.state, false];
+  navigate();
+});
+addEventListener("resize", showCues);
+addEventListener("scrollend", notePlace, true);
+addEventListener("click", notePlace, true);
 document.addEventListener("visibilitychange", () => document.hidden || navigate());
 main.addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement || target instanceof HTMLSelectElement)) return;
   route = { ...route, [target.name]: target.value, page: "" };
-  history.replaceState(null, "", href(route));
+  const isKey = target instanceof HTMLInputElement;
+  history[isKey && isTyping ? "replaceState" : "pushState"](null, "", href(route));
+  isTyping = isKey;
   follow();
 });
 navigate();
@@ -45,14 +58,33 @@ async function navigate() {
   const before = route;
   route = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   const isNewView = ["view", "namespace", "binding"].some((key) => before[key] !== route[key]);
-  if (isNewView) workload = {};
-  follow();
-  draw();
   if (isNewView) {
+    workload = {};
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
   if (before.page !== route.page) main.querySelector(".panel")?.scrollTo({ top: 0 });
+  follow();
+  draw();
+}
+
+function notePlace() {
+  const panel = main.querySelector(".panel");
+  if (!place) history.replaceState([scrollY, panel?.scrollTop ?? 0, panel?.scrollLeft ?? 0], "");
+}
+
+function returnToPlace() {
+  const [page = 0, top = 0, left = 0] = place ?? [];
+  place = null;
+  scrollTo(0, page);
+  main.querySelector(".panel")?.scrollTo({ top, left });
+}
+
+function showCues() {
+  for (const cue of main.querySelectorAll(".cue")) {
+    const table = cue.nextElementSibling;
+    cue.toggleAttribute("hidden", !table || table.scrollWidth <= table.clientWidth);
+  }
 }
 
 function follow() {
@@ -82,6 +114,7 @@ async function poll(feed, pause, read) {
       Object.assign(feed, news, { text });
       draw();
     }
+    if (place && feed === (route.binding ? workload : overview)) returnToPlace();
     await new Promise((resolve) => setTimeout(resolve, pause));
   } while (mine === visit && !document.hidden);
 }
@@ -99,6 +132,7 @@ function draw() {
     if (!(control instanceof HTMLInputElement || control instanceof HTMLSelectElement)) continue;
     if (control.value !== (route[control.name] ?? "")) control.value = route[control.name] ?? "";
   }
+  showCues();
   document.title = `${route.binding ? (workload.value?.row.name ?? "Workload") : route.view ? "Clusters" : "Overview"} · flotilla`;
 }
 

@@ -2,7 +2,7 @@
 
 import { glance, HEALTH } from "./clusters.js";
 import { h } from "./dom.js";
-import { badge, blank, code, href, kindIn, number, replicas, STATES, statesOf, TONES } from "./parts.js";
+import { badges, blank, code, cue, href, kindIn, number, replicas, STATES, statesOf, TONES } from "./parts.js";
 
 /** With more clusters than this, a cell is only a sign. */
 const ROOMY = 10;
@@ -27,20 +27,26 @@ function empty() {
  * @param {Overview} overview
  * @param {Route} route
  */
-function filters({ counts, clusters }, route) {
+function filters({ counts, awaiting, clusters }, route) {
   const tab = (/** @type {string[]} */ [tone = "", word]) => {
     const each = tone ? statesOf(tone).map((state) => counts[state] ?? 0) : Object.values(counts);
-    const count = each.reduce((sum, one) => sum + one, 0);
+    const count = tone === "approval" ? awaiting : each.reduce((sum, one) => sum + one, 0);
     const attributes = { href: href({ ...route, tone, page: "" }), "aria-current": (route.tone ?? "") === tone };
-    return h("a", attributes, `${word} `, h(count > 0 && tone ? `b.${tone}` : "b", {}, number(count)));
+    return h(
+      "a",
+      attributes,
+      `${word} `,
+      h(count > 0 && tone ? `b.${tone === "approval" ? "warn" : tone}` : "b", {}, number(count)),
+    );
   };
+  const approval = awaiting > 0 || route.tone === "approval" ? [["approval", "Awaits approval"]] : [];
   const names = new Set([...clusters.map(({ name }) => name), route.cluster ?? ""]);
   const options = [...names].filter(Boolean).map((name) => h("option", { value: name }, name));
   const hint = "Search by kind, namespace or name";
   return h(
     "div.filters",
     {},
-    h("nav.tabs", { "aria-label": "Filter by state" }, [["", "All"], ...Object.entries(TONES)].map(tab)),
+    h("nav.tabs", { "aria-label": "Filter by state" }, [["", "All"], ...Object.entries(TONES), ...approval].map(tab)),
     h("input", { name: "q", type: "search", placeholder: hint, "aria-label": hint, autocomplete: "off" }),
     h("select", { name: "cluster", "aria-label": "Cluster" }, h("option", { value: "" }, "Any cluster"), options),
   );
@@ -69,6 +75,7 @@ function results(overview, route) {
     h("tbody", {}, body),
   );
   return [
+    cue(),
     h("div.scroll.panel", { role: "region", "aria-label": "Workloads by clusters", tabindex: 0 }, matrix),
     h("div.foot", {}, legend(rows), pager(overview, route)),
   ];
@@ -100,14 +107,15 @@ function columnHead(name, state = "ready") {
  * @param {Row} row
  * @param {string[]} columns
  */
-function line({ namespace, binding, kind, name, state, cells }, columns) {
+function line(row, columns) {
+  const { namespace, binding, kind, name, cells } = row;
   const byCluster = new Map(cells.map((one) => [one.cluster, one]));
   const title = [h("span.name", { title: name }, name), " ", h("span.quiet", {}, kindIn(kind, namespace))];
   return h(
     "tr",
-    {},
+    { "data-key": `${namespace}/${binding}` },
     h("th", { scope: "row" }, h("a", { href: href({ namespace, binding }) }, title)),
-    h("td", {}, badge(STATES[state])),
+    h("td", {}, badges(row)),
     columns.map((cluster) => cell(byCluster.get(cluster), columns.length <= ROOMY)),
   );
 }
@@ -119,7 +127,7 @@ function line({ namespace, binding, kind, name, state, cells }, columns) {
 function cell(copy, isRoomy) {
   if (!copy) return h("td.cell");
   const [[tone, sign, word], count] = [STATES[copy.state], replicas(copy)];
-  const label = count ? `${word}, ${count} replicas` : word;
+  const label = count ? `${word}, ${count} pods ${copy.ready === null ? "wanted" : "ready"}` : word;
   const attributes = { role: "img", "aria-label": label, title: `${copy.cluster}: ${label}` };
   return h("td.cell", {}, h(`span.chip.${tone}`, attributes, isRoomy && count ? `${sign} ${count}` : sign));
 }
@@ -129,7 +137,8 @@ function legend(rows) {
   const seen = new Set(rows.flatMap(({ cells }) => cells.map(({ state }) => String(state))));
   const looks = Object.entries(STATES).filter(([state]) => seen.has(state));
   const items = looks.map(([, [tone, sign, word]]) => h("li", {}, h(`span.chip.${tone}`, {}, sign), ` ${word}`));
-  return h("ul.legend", { "aria-hidden": true }, items);
+  const counts = rows.some(({ cells }) => cells.some(({ replicas }) => replicas !== null));
+  return h("ul.legend", { "aria-hidden": true }, items, counts && h("li", {}, "3/4 means 3 pods ready, of 4 wanted"));
 }
 
 /**

@@ -30,12 +30,19 @@ export const TONES = { good: "Healthy", busy: "In progress", warn: "Degraded", b
 
 /** @param {string} tone */
 export function statesOf(tone) {
+  if (tone === "approval") return /** @type {State[]} */ (["approval"]);
   return /** @type {State[]} */ (Object.keys(STATES)).filter((state) => STATES[state][0] === tone);
 }
 
 /** @param {Look} look */
 export function badge([tone, sign, word]) {
   return h(`span.badge.${tone}`, {}, h("span.sign", { "aria-hidden": true }, sign), word);
+}
+
+/** A workload's state, and that of its rollout if it waits for a person. @param {Row} row */
+export function badges({ state, staging }) {
+  const waits = staging !== state && ["approval", "paused", "stopped", "undone"].includes(staging);
+  return [badge(STATES[state]), waits && " ", waits && badge(STATES[staging])];
 }
 
 /**
@@ -96,5 +103,10 @@ export function table(label, columns, rows) {
   const cell = (/** @type {Child} */ content) => h("td", {}, content);
   const body = rows.map((row) => h("tr", {}, row.map(cell)));
   const whole = h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
-  return h("div.scroll", { role: "region", "aria-label": label, tabindex: 0 }, whole);
+  return h("div", {}, cue(), h("div.scroll", { role: "region", "aria-label": label, tabindex: 0 }, whole));
+}
+
+/** Comes before a table, and is shown if that is too wide. */
+export function cue() {
+  return h("p.quiet.cue", { hidden: true }, "Scroll sideways for more columns →");
 }

@@ -36,31 +36,46 @@ export function rolloutPart(rollout) {
       ),
     ];
   }
-  const { phase, revision, message, stages } = rollout;
+  const { phase, revision, message, stages, next } = rollout;
   const lead = [
     badge(PHASES[phase] ?? ["busy", "…", phase]),
     h("b", {}, `Revision ${revision}`),
     h("span", {}, message),
   ];
-  return [h("p.lead", {}, lead), h("ol.stages", {}, stages.filter(({ clusters }) => clusters.length > 0).map(step))];
+  const steps = stages.filter(({ clusters }) => clusters.length > 0).map((stage) => step(stage, phase));
+  return [
+    h("p.lead", {}, lead),
+    ...next.map(([aim, command]) => h("p.next", {}, `${aim}: `, code(command))),
+    h("ol.stages", {}, steps),
+  ];
 }
 
-/** @param {Stage} stage */
-function step({ name, maxInFlight, soakSeconds, approved, isCurrent, clusters }) {
+/**
+ * Once a rollout has stopped, no cluster is waiting or updating any more.
+ * @param {string} state
+ * @param {string} phase
+ * @returns {Look}
+ */
+function progress(state, phase) {
+  if (phase === "Undone") return STATES.undone;
+  if (phase === "Failed" && state === "Waiting") return ["busy", "○", "Not started"];
+  if (phase === "Failed" && state === "Updating") return ["bad", "✕", "Unhealthy"];
+  return PROGRESS[state] ?? ["good", "✓", state];
+}
+
+/**
+ * @param {Stage} stage
+ * @param {string} phase
+ */
+function step({ name, maxInFlight, soakSeconds, approval, isCurrent, clusters }, phase) {
   const terms = [
-    approved !== null && (approved ? "approved" : "needs approval"),
+    approval,
     clusters.length > 1 && `${maxInFlight} at a time`,
     soakSeconds > 0 && `soaks for ${soakSeconds} s`,
   ];
   const members = clusters.map(({ name, revision, state }) => {
     const held = revision ? h("span.quiet", {}, `revision ${revision}`) : null;
-    return h(
-      "li.heading",
-      {},
-      h("a", { href: href({ cluster: name }) }, name),
-      held,
-      badge(PROGRESS[state] ?? ["good", "✓", state]),
-    );
+    return h("li.heading", {}, h("a", { href: href({ cluster: name }) }, name), held, badge(progress(state, phase)));
   });
   return h(
     "li.card",

@@ -17,6 +17,7 @@ interface Row {
   kind: string;
   name: string;
   state: State;
+  staging: State;
   cells: Cell[];
 }
 
@@ -49,6 +50,7 @@ interface Overview {
   clusters: Cluster[];
   total: number;
   counts: Partial<Record<State, number>>;
+  awaiting: number;
   found: number;
   page: number;
   pages: number;
@@ -82,7 +84,7 @@ interface Stage {
   maxInFlight: number;
   soakSeconds: number;
   /** Null if it needs no approval. */
-  approved: boolean | null;
+  approval: string | null;
   isCurrent: boolean;
   clusters: { name: string; revision?: number; state: string }[];
 }
@@ -92,6 +94,7 @@ interface Rollout {
   revision: number;
   message: string;
   stages: Stage[];
+  next: [aim: string, command: string][];
 }
 
 interface HubEvent {

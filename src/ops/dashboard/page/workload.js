@@ -1,7 +1,7 @@
 // One workload: its path from policy to members, the scheduler's reasons, its rollout and its events.
 
 import { h } from "./dom.js";
-import { badge, counted, href, kindIn, replicas, STATES, table } from "./parts.js";
+import { badge, badges, counted, href, kindIn, replicas, STATES, table } from "./parts.js";
 import { rolloutPart } from "./rollout.js";
 
 /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
@@ -17,7 +17,7 @@ export function workloadView(workload) {
   const kind = h("span.quiet", {}, kindIn(row.kind, row.namespace));
   const notices = problems.map(({ reason, message }) => h("p.notice.bad", {}, h("b", {}, `${reason}: `), message));
   return [
-    h("div", {}, h("div.heading.title", {}, h("h1", {}, row.name), kind, badge(STATES[row.state])), notices),
+    h("div", {}, h("div.heading.title", {}, h("h1", {}, row.name), kind, badges(row)), notices),
     section("From policy to members", [path(workload)]),
     section("Rollout", rolloutPart(workload.rollout)),
     section("Why these clusters", reasons(workload)),
