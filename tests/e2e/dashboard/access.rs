@@ -67,7 +67,7 @@ fn it_shows_what_its_user_may_read_and_says_what_is_missing() {
     assert!(overview["denied"][0].as_str().unwrap().contains("clusters"), "{overview}");
     let workload = get("/api/workload?namespace=shop&binding=map-00-configmap").ok();
     assert!(workload["holder"]["name"] == "all" && workload["scheduled"] == "No cluster has joined.", "{workload}");
-    assert!(workload["policies"]["error"].as_str().unwrap().contains("forbidden"), "{workload}");
+    assert_eq!(workload["policies"]["value"]["reports"][0]["name"], "all", "{workload}");
     assert_eq!(get("/api/workload?namespace=bank&binding=map-00-configmap").code, 404);
 
     hub.process.kill();

@@ -51,7 +51,7 @@ fn words(text: String) -> String {
 
 /// A policy for everything in the scene's namespace.
 fn everything(s: &Scene) -> Value {
-    s.policy("all", &[&json!({"apiVersion": "*", "kind": "*", "metadata": {"name": null}})], json!({}))
+    s.policy("all", &[], json!({"resourceSelectors": [{"apiVersion": "*", "kind": "*"}]}))
 }
 
 fn job(s: &Scene, name: &str) -> Value {

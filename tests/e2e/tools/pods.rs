@@ -69,7 +69,12 @@ fn a_team_reaches_its_own_pods_and_no_others_even_while_a_member_is_down() {
     let before = [0, 1].map(|cluster| db_pod(cluster).unwrap()["uid"].take());
     assert!(reader.kubectl(&["delete", "pod", "db-0.cluster-1"]).err().contains("forbidden"));
     dev.send("DELETE", &format!("{}/db-0.cluster-2?dryRun=All", pods_of(&s)), JSON, "").ok();
-    dev.kubectl(&["delete", "pod", "db-0.cluster-1"]).ok();
+    let mut one = dev.watch(&format!("{}?fieldSelector=metadata.name%3Ddb-0.cluster-1", pods_of(&s)));
+    assert_eq!(one.next().unwrap()["type"], "ADDED");
+    // kubectl would wait for good if the next pod of this name came before its watch did.
+    dev.kubectl(&["delete", "pod", "db-0.cluster-1", "--wait=false"]).ok();
+    assert_eq!(one.find(|event| event["type"] == "DELETED").unwrap()["object"]["metadata"]["uid"], before[0]);
+    dev.kubectl(&["delete", "pod", bare]).ok();
     eventually("the pod is made anew", || db_pod(0).is_some_and(|it| it["uid"] != before[0]));
     assert!(db_pod(1).is_some_and(|it| it["uid"] == before[1] && it["deletionTimestamp"].is_null()));
 
