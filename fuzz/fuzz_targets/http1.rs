@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(Some((request, length))) = Request::parse(bytes, &mut slots()) {
         let _routed_by = (request.host(), request.path());
         let mut sent = Vec::new();
-        request.encode(&Client::new(Ipv4Addr::LOCALHOST.into(), false, false), &mut sent);
+        request.encode(&Client::new(Ipv4Addr::LOCALHOST.into(), false, &[]), &mut sent);
         // The headers that it adds may take it over its own limit.
         match Request::parse(&sent, &mut slots()) {
             Ok(Some((again, length))) => {

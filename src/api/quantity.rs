@@ -50,6 +50,10 @@ impl Quantity {
         i64::try_from(self.nanos / UNIT).ok().filter(|_| self.nanos % UNIT == 0)
     }
 
+    pub fn times(self, count: i64) -> Self {
+        Self { nanos: self.nanos.saturating_mul(count.into()), ..self }
+    }
+
     pub fn as_float(self) -> f64 {
         self.nanos as f64 / UNIT as f64
     }

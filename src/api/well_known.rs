@@ -10,6 +10,8 @@ pub const REPLICAS_EXTENSION: &str = "flotilla.io/replicas";
 
 pub const NAMESPACES: Collection = Collection::built_in("namespaces");
 pub const SECRETS: Collection = Collection::built_in("secrets");
+pub const TENANTS: Collection = Collection::built_in("tenants.policy.flotilla.io");
+pub const FEDERATED_QUOTAS: Collection = Collection::built_in("federatedresourcequotas.policy.karmada.io");
 pub const CONFIG_MAPS: Collection = Collection::built_in("configmaps");
 pub const SERVICES: Collection = Collection::built_in("services");
 pub const ENDPOINT_SLICES: Collection = Collection::built_in("endpointslices.discovery.k8s.io");

@@ -56,7 +56,7 @@ pub(super) async fn forward(
     let mut caller = None;
     if UPGRADES.iter().any(|known| known.eq_ignore_ascii_case(request.header(UPGRADE))) {
         // A WebSocket starts with a GET, but someone who may only read must not run commands.
-        server.access.rbac.require(user, &Action { verb: "create".into(), target: action.target.clone() })?;
+        request.rely_on(&server.access.rbac, Action { verb: "create".into(), target: action.target.clone() })?;
         caller = relay::repeat_upgrade(head, headers);
     }
     let mut reply = Box::pin(server.members.send(cluster, user, outgoing)).await?;

@@ -41,6 +41,7 @@ use flotilla_store::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use self::access::SignOn;
 pub use self::audit::AuditOptions;
 use crate::extension::Aggregator;
 
@@ -51,6 +52,7 @@ pub struct Options {
     /// Zero means no limit.
     pub max_writes_in_flight: u32,
     pub audit: Option<AuditOptions>,
+    pub sign_on: SignOn,
 }
 
 impl Options {
@@ -64,6 +66,7 @@ impl Default for Options {
             max_reads_in_flight: Self::DEFAULT_READS_IN_FLIGHT,
             max_writes_in_flight: Self::DEFAULT_WRITES_IN_FLIGHT,
             audit: None,
+            sign_on: SignOn::default(),
         }
     }
 }
@@ -71,7 +74,7 @@ impl Default for Options {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
-    Audit(anyhow::Error),
+    File(anyhow::Error),
     #[error("cannot set up TLS")]
     Tls(#[from] rustls::Error),
     #[error("cannot store the default roles")]
@@ -84,6 +87,8 @@ pub struct ApiServer {
     access: access::Access,
     audit: Option<audit::Audit>,
     aggregator: Aggregator,
+    /// The admission that users configure.
+    judges: extension::Judges,
     members: Members,
     pods: views::pods::Pods,
     scope: Arc<Scope>,
@@ -104,11 +109,16 @@ impl ApiServer {
         stopping: CancellationToken,
     ) -> Result<Self, StartError> {
         let members = Members::new(registry.clone(), keyring.subscribe());
+        let audit = options.audit.as_ref().map(audit::Audit::open).transpose().map_err(StartError::File)?;
+        let access = access::Access::install(&registry, keyring.current(), options.sign_on).await?;
+        let authorize = access::authorizer(access.rbac.clone());
+        let (aggregator, judges) = extension::install(&registry, keyring.subscribe(), authorize).await?;
         Ok(Self {
-            audit: options.audit.as_ref().map(audit::Audit::open).transpose().map_err(StartError::Audit)?,
+            audit,
             tls: tls::CurrentTls::new(keyring.clone())?,
-            access: access::Access::install(&registry, keyring.current()).await?,
-            aggregator: extension::install(&registry, keyring.subscribe()).await?,
+            access,
+            aggregator,
+            judges,
             pods: views::pods::Pods::new(registry.clone(), members.clone()),
             members,
             limits: limits::Limits::new(options.max_reads_in_flight, options.max_writes_in_flight),
@@ -132,6 +142,7 @@ impl ApiServer {
         tokio::select! {
             () = listener::serve(server.clone(), listener) => {}
             () = server.aggregator.run() => {}
+            () = server.access.providers.run() => {}
         }
     }
 }

@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 use super::action::Action;
 
 const MAX_WATCHES: usize = 30_000;
+/// A tunnel carries 1,000, and short requests need some too.
+const MAX_MEMBER_STREAMS: usize = 750;
 const MAX_BODY_BYTES: usize = 48 << 20;
 
 pub(super) struct Limits {
@@ -50,7 +52,7 @@ struct Taken {
     by_tenant: HashMap<Tenant, usize>,
 }
 
-struct Claim {
+pub(super) struct Claim {
     pool: Arc<Pool>,
     tenant: Tenant,
     amount: usize,
@@ -88,6 +90,18 @@ impl Limits {
             slot.body = Some(self.bodies.claim(slot.request.tenant.clone(), bytes)?);
         }
         Ok(())
+    }
+}
+
+/// The pod watches, logs and execs that are open in each member.
+#[derive(Default)]
+pub(super) struct MemberStreams(Mutex<HashMap<String, Arc<Pool>>>);
+
+impl MemberStreams {
+    pub fn admit(&self, cluster: &str, namespace: &str) -> Result<Claim, ApiError> {
+        let new =
+            || Arc::new(Pool { what: "streams to one member", size: MAX_MEMBER_STREAMS, taken: Mutex::default() });
+        self.0.lock().entry(cluster.into()).or_insert_with(new).claim(Tenant::Namespace(namespace.into()), 1)
     }
 }
 

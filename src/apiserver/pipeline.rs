@@ -10,8 +10,11 @@ use flotilla_api::user::User;
 use flotilla_api::well_known::VIEW_GROUP;
 use http::header::HeaderName;
 use http::request::Parts;
+use http_body_util::Either;
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 
+use super::access::{Credential, Rbac, Rights};
 use super::action::{Action, Target};
 use super::audit::Trail;
 use super::listener::Peer;
@@ -35,6 +38,11 @@ pub(super) struct Request {
     pub user: Arc<User>,
     /// Empty until the request has been authorized.
     pub body: Bytes,
+    /// What has let it in so far. A reply that stays open ends once one of these no longer holds.
+    pub relied_on: Rights,
+    credential: Option<Arc<Credential>>,
+    /// What admission has for the audit log.
+    pub annotations: Arc<Mutex<Vec<(String, String)>>>,
     /// Absent unless the request is audited.
     trail: Option<Trail>,
 }
@@ -53,8 +61,14 @@ impl ApiServer {
             }
             response::failure(&error)
         });
-        if let Some(trail) = request.trail.take() {
+        if let Some(mut trail) = request.trail.take() {
+            request.annotations.lock().iter().for_each(|(key, value)| trail.annotate(key, value));
             response = trail.finish(response);
+        }
+        let stays_open = request.action.verb != "list" && matches!(response.body(), Either::Right(_));
+        if let Some(credential) = request.credential.take().filter(|_| stays_open) {
+            request.relied_on.lock().push((request.user.clone(), request.action.clone()));
+            response = response::until(response, self.access.withdrawal(credential, request.relied_on.clone()));
         }
         measurement.end(&self.registry.catalog(), &request.action, response)
     }
@@ -65,12 +79,13 @@ impl ApiServer {
             self.begin_audit(request, peer);
             return response;
         }
-        let user = self.access.authenticate(&self.registry, &peer.certificate, &request.head.headers).await;
-        let authenticated = user.map(|user| request.user = user);
+        let proof = self.access.authenticate(&self.registry, &peer.certificate, &request.head.headers).await;
+        let authenticated =
+            proof.map(|(user, credential)| (request.user, request.credential) = (user, Some(credential)));
         self.begin_audit(request, peer);
         authenticated?;
         peer.make_known()?;
-        if let Some(other) = access::impersonate(&self.access.rbac, &request.user, &request.head.headers)? {
+        if let Some(other) = access::impersonate(&self.access.rbac, request)? {
             request.trail.iter_mut().for_each(|trail| trail.note_impersonation(&other));
             request.user = Arc::new(other);
         }
@@ -148,12 +163,21 @@ impl Request {
     fn new(head: Parts) -> Self {
         let query = Query::parse(head.uri.query().unwrap_or_default());
         let action = Action::of_request(&head.method, head.uri.path(), &query);
-        Self { head, query, action, user: access::anonymous(), body: Bytes::new(), trail: None }
+        let (body, relied_on, credential, annotations, trail) = Default::default();
+        Self { head, query, action, user: access::anonymous(), body, relied_on, credential, annotations, trail }
     }
 
     /// A copy that stands for another action.
     pub fn as_asking(&self, action: Action) -> Self {
-        Self { action, user: self.user.clone(), body: self.body.clone(), ..Self::new(self.head.clone()) }
+        let (user, body, relied_on) = (self.user.clone(), self.body.clone(), self.relied_on.clone());
+        Self { action, user, body, relied_on, ..Self::new(self.head.clone()) }
+    }
+
+    /// A 403 unless its user has this right, which it then needs for as long as it is open.
+    pub fn rely_on(&self, rbac: &Rbac, action: Action) -> Result<(), ApiError> {
+        rbac.require(&self.user, &action)?;
+        self.relied_on.lock().push((self.user.clone(), action));
+        Ok(())
     }
 
     /// The value of a header, or `""`.

@@ -6,6 +6,7 @@ use std::io;
 use bytes::Bytes;
 use flotilla_api::codec;
 use flotilla_api::error::ApiError;
+use flotilla_client::relay::{self, Upgraded};
 use futures::{Stream, StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
@@ -32,6 +33,10 @@ const SHORT_WARNING_CHARS: usize = 256;
 /// In the extensions of a reply that another server makes.
 #[derive(Clone)]
 pub struct Relayed;
+
+/// What an upgraded connection keeps until it ends.
+#[derive(Clone, Default)]
+struct Held(std::sync::Arc<parking_lot::Mutex<Vec<Box<dyn Send>>>>);
 
 pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     with_head(code, content_type, Either::Left(Full::new(body.into())))
@@ -69,7 +74,11 @@ where
 }
 
 /// Keeps `guard` until a streamed reply has ended, or its client has left.
-pub fn holding(response: Response, guard: impl Send + 'static) -> Response {
+pub fn holding(mut response: Response, guard: impl Send + 'static) -> Response {
+    if response.extensions().get::<Upgraded>().is_some() {
+        response.extensions_mut().get_or_insert_default::<Held>().0.lock().push(Box::new(guard));
+        return response;
+    }
     response.map(|body| match body {
         Either::Left(whole) => Either::Left(whole),
         Either::Right(stream) => Either::Right(
@@ -80,6 +89,35 @@ pub fn holding(response: Response, guard: impl Send + 'static) -> Response {
                 })
                 .boxed_unsync(),
         ),
+    })
+}
+
+/// Ends a stream, or a connection that was upgraded, as soon as `end` comes.
+pub fn until(mut response: Response, end: impl Future<Output = ()> + Send + 'static) -> Response {
+    let extensions = response.extensions_mut();
+    if let Some(Upgraded(caller, server)) = extensions.remove() {
+        let held = extensions.remove::<Held>();
+        tokio::spawn(async move {
+            let _held = held;
+            tokio::select! {
+                () = end => {}
+                () = relay::join(caller, server) => {}
+            }
+        });
+        return response;
+    }
+    let is_relayed = extensions.get::<Relayed>().is_some();
+    response.map(|body| {
+        let Either::Right(body) = body else { return body };
+        let mut frames = BodyStream::new(body).take_until(Box::pin(end));
+        let frames = stream::poll_fn(move |context| match std::task::ready!(frames.poll_next_unpin(context)) {
+            // A watch just ends, and its client hears why when it comes back.
+            None if is_relayed && frames.take_result().is_some() => {
+                Some(Err(io::Error::other("it was cut off"))).into()
+            }
+            next => next.into(),
+        });
+        Either::Right(StreamBody::new(frames).boxed_unsync())
     })
 }
 

@@ -18,7 +18,7 @@ use http::{Method, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use jiff::Timestamp;
 
-use super::access::ClientCertificate;
+use super::access::{ClientCertificate, Credential};
 use super::listener::Peer;
 use super::pipeline::Request;
 use super::response::{self, Response};
@@ -34,15 +34,16 @@ pub(super) async fn answer(server: &ApiServer, request: &Request, peer: &Peer) -
 
 fn open(server: &ApiServer, request: &Request, peer: &Peer, cluster: &str) -> Result<Response, ApiError> {
     let is_its_agent = |user: &User| user.username.strip_prefix(USER_PREFIX) == Some(cluster);
-    let Some(expires) = certified(request, peer, is_its_agent) else {
+    let Some((expires, credential)) = certified(request, peer, is_its_agent) else {
         return Err(ApiError::forbidden(format!("only the agent of cluster {cluster} may open its tunnel")));
     };
     let connection = upgrade(request)?;
     let (rbac, user, action) = (server.access.rbac.clone(), request.user.clone(), request.action.clone());
-    let retired = peer.retired.clone();
+    let (retired, holds) = (peer.retired.clone(), server.access.vouching_for(credential));
     // The tunnel outlives this request, and must not outlive what allowed it.
-    let is_welcome =
-        move || Timestamp::now().as_second() <= expires && !retired.is_cancelled() && rbac.allows(&user, &action);
+    let is_welcome = move || {
+        Timestamp::now().as_second() <= expires && !retired.is_cancelled() && holds() && rbac.allows(&user, &action)
+    };
     let (members, cluster, address) = (server.members.clone(), cluster.to_owned(), own_address(peer));
     tokio::spawn(server.stopping.clone().run_until_cancelled_owned(async move {
         if let Err(error) = members.tunnels().hold(&cluster, &address, connection, is_welcome).await {
@@ -60,10 +61,10 @@ async fn lend(server: &ApiServer, request: &Request, peer: &Peer, cluster: &str)
     Ok(switched())
 }
 
-/// When the connection's certificate expires, if it names a wanted user who acts as nobody else.
-fn certified(request: &Request, peer: &Peer, is_wanted: impl Fn(&User) -> bool) -> Option<i64> {
-    let ClientCertificate::Trusted { user, expires } = &peer.certificate else { return None };
-    (Arc::ptr_eq(user, &request.user) && is_wanted(user)).then_some(*expires)
+/// The connection's certificate and when it expires, if it names a wanted user who acts as nobody else.
+fn certified(request: &Request, peer: &Peer, is_wanted: impl Fn(&User) -> bool) -> Option<(i64, Arc<Credential>)> {
+    let ClientCertificate::Trusted { user, expires, credential } = &peer.certificate else { return None };
+    (Arc::ptr_eq(user, &request.user) && is_wanted(user)).then(|| (*expires, credential.clone()))
 }
 
 fn upgrade(request: &Request) -> Result<OnUpgrade, ApiError> {

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::removal::{APPROVED, RESTORED, Standing};
 use flotilla_client::{Client, MERGE_PATCH};
-use flotilla_ops::diff;
 use flotilla_ops::forecast::removals::{clusters, works};
 use flotilla_ops::membership::{self, CLUSTERS};
 use flotilla_ops::removals::{Scope, Survey, entries};
-use flotilla_ops::text::counted;
+use flotilla_ops::text::{counted, printable};
+use flotilla_ops::{credentials, diff};
 use flotilla_plan::brake::is_sweeping;
 use serde_json::json;
 
@@ -28,6 +28,10 @@ pub struct Args {
     #[arg(value_name = "NAME", value_parser = membership::cluster_name)]
     names: Vec<String>,
 
+    /// Not clusters, but the tokens and certificates from before a restore: show who has rights, and trust them again
+    #[arg(long, conflicts_with = "names")]
+    credentials: bool,
+
     #[command(flatten)]
     consent: Consent,
 
@@ -37,6 +41,12 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let hub = args.hub.connect().await?;
+    if args.credentials {
+        return approve_credentials(&hub, &args.consent).await;
+    }
+    if credentials::held_since(&hub).await.is_ok_and(|since| since.is_some()) {
+        note("tokens and certificates from before the restore are refused: see `flotilla approve --credentials`");
+    }
     let mut held = clusters(&hub).await?;
     for name in &args.names {
         let is_joined = held.iter().any(|cluster| cluster.metadata.name == *name);
@@ -79,6 +89,21 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     ensure!(unseen.is_empty(), "{} could not be compared in full. To approve it unseen, name it", unseen.join(", "));
+    Ok(())
+}
+
+async fn approve_credentials(hub: &Client, consent: &Consent) -> Result<()> {
+    let Some(since) = credentials::held_since(hub).await? else {
+        say("Nothing is held.");
+        return Ok(());
+    };
+    say(format_args!("Credentials from before {since} are refused. These have rights in the backup:"));
+    credentials::holders(hub).await?.iter().for_each(|holder| say(format_args!("  {}", printable(holder))));
+    say("First delete or revoke again whatever was taken away after the backup.");
+    if consent.ask("Trust the older credentials again?")? {
+        credentials::release(hub).await?;
+        say("the older credentials are approved");
+    }
     Ok(())
 }
 

@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use clap::Command;
 
-const GROUPS: [(&str, &[&str]); 7] = [
+const GROUPS: [(&str, &[&str]); 8] = [
     ("Try it", &["demo", "dashboard"]),
-    ("Run a hub", &["serve", "init", "install", "status", "certs", "kubeconfig", "backup", "restore"]),
+    ("Run a hub", &["serve", "init", "install", "status", "certs", "backup", "restore"]),
+    ("Share a hub", &["tenant", "kubeconfig", "revoke"]),
     ("Join clusters", &["join", "token", "register", "agent", "estimator", "unjoin"]),
     ("Deploy", &["apply", "plan", "rollout", "migrate", "promote", "interpret"]),
     ("Move and remove", &["cordon", "uncordon", "taint", "drain", "removals", "approve", "prune"]),

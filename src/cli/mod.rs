@@ -46,11 +46,13 @@ mod prune;
 mod register;
 mod removals;
 mod restore;
+mod revoke;
 mod rollout;
 mod serve;
 mod status;
 mod storage;
 mod taint;
+mod tenant;
 mod thresholds;
 mod token;
 mod unjoin;
@@ -119,6 +121,8 @@ enum Command {
     Diff(Box<diff::Args>),
     Backup(Box<backup::Args>),
     Restore(Box<restore::Args>),
+    Revoke(revoke::Args),
+    Tenant(tenant::Args),
     Estimator(estimator::Args),
     Interpret(interpret::Args),
     Completion(completion::Args),
@@ -164,6 +168,8 @@ impl Command {
             Self::Rollout(args) => rollout::run(*args).await,
             Self::Diff(args) => diff::run(*args).await,
             Self::Backup(args) => backup::run(*args).await,
+            Self::Tenant(args) => tenant::run(args).await,
+            Self::Revoke(args) => revoke::run(args).await,
             Self::Restore(args) => restore::run(*args).await,
             Self::Estimator(args) => estimator::run(args).await,
             Self::Interpret(args) => interpret::run(args).await,

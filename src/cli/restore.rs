@@ -55,5 +55,6 @@ pub async fn run(args: Args) -> Result<()> {
     if restored.held > 0 {
         writeln!(out, "The hub will change nothing in any member. Start it, and then run `flotilla approve`.")?;
     }
+    writeln!(out, "Older tokens and certificates are refused until `flotilla approve --credentials`.")?;
     Ok(())
 }

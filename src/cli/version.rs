@@ -44,8 +44,8 @@ pub async fn run(args: Args) -> Result<()> {
         hub = of_hub(&args.hub).await.map(Some).context("cannot ask the hub: to leave it out, give --client");
     }
     let server_version = hub.as_ref().ok().cloned().flatten();
-    args.output.print(&Versions { client_version: env!("CARGO_PKG_VERSION"), server_version })?;
-    hub.map(drop)
+    let printed = args.output.print(&Versions { client_version: env!("CARGO_PKG_VERSION"), server_version });
+    hub.and(printed)
 }
 
 async fn of_hub(hub: &HubFlags) -> Result<String> {

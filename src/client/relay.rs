@@ -17,8 +17,9 @@ const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 /// The caller's headers, without those about itself or its connection.
 pub fn passing(theirs: &HeaderMap) -> HeaderMap {
     let passes = |name: &str| {
-        !["x-remote-", "impersonate-", "proxy-"].iter().any(|prefix| name.starts_with(prefix))
+        !["x-remote-", "x-forwarded-", "impersonate-", "proxy-"].iter().any(|prefix| name.starts_with(prefix))
             && !["authorization", "content-length", "expect", "host", "sec-websocket-protocol"].contains(&name)
+            && !["forwarded", "x-real-ip"].contains(&name)
             && !HOP_BY_HOP.contains(&name)
     };
     let kept = theirs.iter().filter(|(name, _)| passes(name.as_str()));
@@ -56,11 +57,18 @@ pub fn name_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
 }
 
-/// Readies the reply of `server` for the caller, and joins the two connections if both upgrade.
+/// In the extensions of a reply: the caller's connection and the server's, which are still to be [`join`]ed.
+#[derive(Clone)]
+pub struct Upgraded(pub OnUpgrade, pub OnUpgrade);
+
+/// Readies the reply of `server` for the caller.
 pub fn conclude<B>(reply: &mut Response<B>, caller: Option<OnUpgrade>, server: &str) -> Result<(), ApiError> {
     let unwanted = |what| Err(ApiError::new(502, "InternalError", format!("{server} sent {what}")));
     match (reply.status(), caller) {
-        (StatusCode::SWITCHING_PROTOCOLS, Some(caller)) => drop(tokio::spawn(join(caller, hyper::upgrade::on(reply)))),
+        (StatusCode::SWITCHING_PROTOCOLS, Some(caller)) => {
+            let both = Upgraded(caller, hyper::upgrade::on(&mut *reply));
+            reply.extensions_mut().insert(both);
+        }
         (StatusCode::SWITCHING_PROTOCOLS, None) => return unwanted("an upgrade that nobody asked for"),
         // The caller would follow it with its credentials.
         (code, _) if code.is_redirection() && reply.headers().contains_key(LOCATION) => return unwanted("a redirect"),

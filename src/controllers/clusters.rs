@@ -61,6 +61,9 @@ async fn reconcile(context: &Context, name: Arc<str>) -> Result<(), ApiError> {
             registry.remove(&lease).await?;
         }
         let Some(cluster) = &cluster else { return Ok(()) };
+        if cluster.has_finalizer(FINALIZER) {
+            crate::account::close(context, cluster).await;
+        }
         return registry.set_finalizer(cluster, FINALIZER, false).await.map(drop);
     };
     // With no Cluster and no deletion on record, the namespace may be waiting for one that is about to be made.

@@ -4,6 +4,7 @@
 //! reads the cache, works out what should be, and writes the difference. Converged means no writes.
 
 pub mod access;
+mod account;
 pub mod binder;
 mod claim_warnings;
 mod clusters;
@@ -13,6 +14,7 @@ mod event_expiry;
 pub mod events;
 mod garbage;
 pub mod health;
+mod hosts;
 mod impersonation;
 pub mod interpreters;
 mod job_expiry;
@@ -20,6 +22,7 @@ mod karmada_agent;
 pub mod links;
 mod namespace_sync;
 mod overrides;
+mod quota;
 mod reach;
 mod rebalancer;
 mod removal;
@@ -44,6 +47,8 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 pub use self::claim_warnings::ClaimWarnings;
+pub use self::hosts::HostClaims;
+pub use self::quota::QuotaWarnings;
 pub use self::renderer::UndoChecks;
 
 /// How many keys a loop that writes works on at once.
@@ -66,6 +71,8 @@ pub struct Context {
     pub interpreter: Arc<Interpreter>,
     /// Nothing moved while nobody led, so a wait that is counted from a stored time must allow for this one.
     leading_since: Timestamp,
+    tenants: flotilla_store::Tenants,
+    quotas: quota::Ledger,
     door: removal::Door,
     overrides: overrides::Overrides,
     dependents: dependents::Dependents,
@@ -81,6 +88,8 @@ impl Context {
         let overrides = overrides::Overrides::new(registry.cache());
         let (interpreter, _interpreter_feed) = interpreters::follow(registry.cache());
         Self {
+            tenants: flotilla_store::Tenants::new(registry.cache()),
+            quotas: quota::Ledger::new(registry.cache()),
             dependents: dependents::Dependents::new(registry.cache()),
             labelled: reach::Labelled::new(registry.cache()),
             registry,
@@ -93,6 +102,16 @@ impl Context {
             overrides,
             _interpreter_feed,
         }
+    }
+
+    /// The bindings whose clusters a change of tenancy may alter.
+    fn retenanted(&self, change: &flotilla_store::Change) -> Vec<flotilla_api::key::ObjectKey> {
+        use flotilla_api::well_known::{BINDINGS, CLUSTER_BINDINGS};
+        let Some(namespace) = self.tenants.concerned(change) else { return Vec::new() };
+        let [own, wide] = [BINDINGS, CLUSTER_BINDINGS].map(|collection| self.registry.cache().snapshot(&collection));
+        let of_namespaces = wide.range(None, None).filter(|binding| links::reference(binding).kind == "Namespace");
+        let within = own.range(Some(namespace).filter(|name| !name.is_empty()), None);
+        within.chain(of_namespaces).map(|binding| binding.key.clone()).collect()
     }
 }
 
@@ -116,5 +135,7 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(definitions::run(context.clone()));
     loops.spawn(scheduling::run(context.clone()));
     loops.spawn(rebalancer::run(context.clone()));
+    loops.spawn(quota::run(context.clone()));
+    loops.spawn(hosts::run(context.clone()));
     loops.join_next().await;
 }

@@ -1,4 +1,4 @@
-//! Sends each of the users' namespaces to every member, with no policy.
+//! Sends each of the users' namespaces to every member that it may use, with no policy.
 //!
 //! A namespace's Work goes last, after all that it held. Whether the member's namespace goes too is for the agent to
 //! say: it deletes only one that it made, and that holds nothing else.
@@ -73,7 +73,9 @@ impl NamespaceSync {
             }
         } else if key.collection == CLUSTERS && change.old.is_none() || overrides::cluster_looks_different(change) {
             self.clusters.add(key.name.clone());
-        } else if self.context.overrides.reach_of(change).iter().any(selects_namespaces) {
+        } else if self.context.tenants.concerned(change).is_some()
+            || self.context.overrides.reach_of(change).iter().any(selects_namespaces)
+        {
             self.users_namespaces().into_iter().for_each(|namespace| self.namespaces.add(namespace));
         }
     }
@@ -134,6 +136,17 @@ async fn sync(context: &Context, queue: &Queue<ObjectKey>, place: ObjectKey) -> 
     let is_open = cache.get(&NAMESPACES.key("", &key.namespace)).is_some_and(|space| !space.is_deleting());
     let is_wanted = is_open && !namespace.is_deleting() && config.scope.follows_everywhere(&namespace);
     let Some(member) = clusters.get(&CLUSTERS.key("", cluster)).filter(|_| is_wanted) else { return Ok(()) };
+    if context.tenants.now().of(name).bar(&member).is_some() {
+        let is_carrier = |work: &Arc<Object>| links::binding_of(work).is_none();
+        match old.filter(is_carrier) {
+            Some(work) if has_contents(context, &work, name) => queue.add_after(place, 3 * RECHECK_CONTENTS),
+            Some(work) => {
+                removal::remove(context, &work, Removal { reason: Reason::NoLongerNeeded, fate: Fate::Delete }).await?
+            }
+            None => {}
+        }
+        return Ok(());
+    }
     let near = context.overrides.near("Namespace", &namespace);
     let pause = near.pause().inspect(|pause| queue.add_after(place.clone(), *pause));
     if old.as_ref().is_some_and(|old| pause.is_some() || links::binding_of(old).is_some()) {

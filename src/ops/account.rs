@@ -6,14 +6,13 @@
 use anyhow::{Context, Result};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
+use flotilla_api::karmada::cluster::{OWN_ACCOUNT, OWN_ROLE_PREFIX};
 use flotilla_api::well_known::{IMPERSONATOR_ACCOUNT, WORK_NAMESPACE, execution_namespace};
 use flotilla_client::{Client, collection_path, object_path};
 use serde_json::{Value, json};
 
 use super::membership::{FIELD_MANAGER, Placed, RBAC};
 
-/// On a Cluster whose account has flotilla's own names: that account's.
-pub const OWN_ACCOUNT: &str = "flotilla.io/account";
 const KARMADA_ROLE_PREFIX: &str = "karmada-controller-manager:";
 const BINDINGS: &str = "clusterrolebindings";
 
@@ -42,7 +41,7 @@ impl Account {
     /// In the order of creation. The last holds its token.
     pub fn parts(&self) -> [Placed; 4] {
         let (account, namespace) = (self.name(), &self.namespace);
-        let role = format!("{}{account}", if self.has_own_names { "flotilla-hub:" } else { KARMADA_ROLE_PREFIX });
+        let role = format!("{}{account}", if self.has_own_names { OWN_ROLE_PREFIX } else { KARMADA_ROLE_PREFIX });
         let rules = json!({"rules": [
             {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
             {"nonResourceURLs": ["*"], "verbs": ["get"]},
@@ -63,6 +62,11 @@ impl Account {
     /// The account through which the cluster proxy acts as a user, and its token. The hub sends it its rights.
     pub fn impersonator(&self) -> [Placed; 2] {
         with_token(IMPERSONATOR_ACCOUNT, &self.namespace)
+    }
+
+    /// Whether the hub gives up its rights by itself, once it has cleared the member.
+    pub fn closes_itself(&self) -> bool {
+        self.has_own_names
     }
 
     /// What to tell a user who must close it by hand.

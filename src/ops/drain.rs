@@ -39,7 +39,8 @@ pub struct Progress {
 /// By template, for those that are still in the cluster. In a dry run, that is taken to be as `imagined`.
 pub async fn stages(hub: &Client, name: &str, imagined: Option<&Cluster>) -> Result<BTreeMap<String, Progress>> {
     let as_imagined = |cluster: Cluster| imagined.filter(|_| cluster.metadata.name == name).cloned().unwrap_or(cluster);
-    let fleet = removals::clusters(hub).await?.into_iter().map(as_imagined).collect();
+    let mut fleet: flotilla_scheduler::Fleet = removals::clusters(hub).await?.into_iter().map(as_imagined).collect();
+    fleet.tenancy = crate::forecast::tenancy(hub, "").await?;
     let world = removals::world(fleet, removals::works(hub, imagined.is_none().then_some(name), "").await?);
     let before = removals::bindings_in(hub, &world, name).await?;
     let mut after = before.clone();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::READY;
+use flotilla_api::karmada::cluster::{OWN_ACCOUNT, READY};
 use flotilla_api::karmada::taint::{NO_SCHEDULE, UNSCHEDULABLE};
 use flotilla_api::time;
 use flotilla_api::well_known::SYSTEM_LABEL;
@@ -16,7 +16,7 @@ use flotilla_client::{Client, Config, MERGE_PATCH, member_proxy_url, member_secr
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::account::{Account, KarmadasAccess, OWN_ACCOUNT};
+use crate::account::{Account, KarmadasAccess};
 use crate::membership::{self, CLUSTERS, FIELD_MANAGER, Member, Placed, poll};
 use crate::remark::{Remark, Tell};
 use crate::taint;

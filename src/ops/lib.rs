@@ -3,6 +3,7 @@
 pub mod account;
 pub mod adoption;
 pub mod apply;
+pub mod credentials;
 pub mod dashboard;
 pub mod diff;
 pub mod drain;
@@ -22,5 +23,6 @@ pub mod rollout;
 pub mod simulation;
 pub mod status;
 pub mod taint;
+pub mod tenant;
 pub mod text;
 pub mod unjoin;

@@ -84,12 +84,13 @@ impl<'a> Unjoining<'a> {
         if cluster.annotation(RESTORED).is_some() && !request.force {
             bail!("the hub knows {name} only from a backup: first run `flotilla approve {name}`, or add --force");
         }
-        if let Some(warning) = remove_cluster(&request, &hub, &cluster).await? {
+        let uncleared = remove_cluster(&request, &hub, &cluster).await?;
+        if let Some(warning) = uncleared {
             tell(Remark::Warning(warning.into()));
         }
         if let Some(member) = member {
             close_account(&cluster, &member, tell).await.or_else(|error| request.warn_if_forced(error))?;
-        } else if let Some(account) = Account::of(&cluster) {
+        } else if let Some(account) = Account::of(&cluster).filter(|it| uncleared.is_some() || !it.closes_itself()) {
             tell(Remark::Note(account.advice()));
         }
         if is_pulled(&cluster) {
@@ -124,7 +125,8 @@ async fn fates(request: &Request<'_>, hub: &Client) -> Result<Vec<String>> {
         metadata.annotations.remove(ON_UNJOIN);
         metadata.annotations.extend(request.keep_workloads.then(|| (ON_UNJOIN.into(), KEEP_WORKLOADS.into())));
     }
-    let world = removals::world(clusters.into_iter().collect(), removals::works(hub, None, "").await?);
+    let mut world = removals::world(clusters.into_iter().collect(), removals::works(hub, None, "").await?);
+    world.fleet.tenancy = crate::forecast::tenancy(hub, "").await?;
     let mut bindings = removals::bindings_in(hub, &world, name).await?;
     let outlook = forecast(world.clone(), &mut bindings);
     let bindings = std::collections::BTreeMap::from_iter(bindings.iter().map(|it| (removals::work_name(it), it)));

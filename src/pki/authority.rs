@@ -15,7 +15,7 @@ use super::files::Files;
 
 const LIFETIME: Duration = Duration::days(3650);
 /// Certificates start this much in the past, for peers whose clocks are behind.
-const CLOCK_SKEW: Duration = Duration::minutes(5);
+const CLOCK_SKEW: Duration = Duration::seconds(super::BACKDATED_SECONDS);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,

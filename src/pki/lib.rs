@@ -31,6 +31,8 @@ pub use token::{Claims, Holder, ISSUER, Reference, TokenKey};
 
 /// The folder and the file in a data directory that this module fills.
 pub const DIRECTORY: &str = "pki";
+/// A certificate is valid from this long before it was issued, for the sake of slow clocks.
+pub const BACKDATED_SECONDS: i64 = 300;
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 
 /// The group that bypasses authorization.
@@ -86,6 +88,11 @@ impl Pki {
     /// Loads `dir`, makes what is missing and renews what is due. The serving certificate covers `names`.
     pub fn open(dir: &Path, names: &[AltName]) -> Result<Self, Error> {
         Self::load(Files::lock(dir)?, names, Issuance::when_due())
+    }
+
+    /// The one in admin.kubeconfig.
+    pub fn admin_certificate(&self) -> Vec<u8> {
+        self.admin.chain().first().map(|leaf| leaf.to_vec()).unwrap_or_default()
     }
 
     /// Checks everything, with what has been staged in `files` so far, and only then writes.

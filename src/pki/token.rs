@@ -58,7 +58,7 @@ pub struct Claims {
     /// The user name of the service account.
     pub sub: String,
     pub aud: Vec<String>,
-    iat: i64,
+    pub iat: i64,
     /// In Unix seconds. Only the token of a token Secret has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exp: Option<i64>,

@@ -17,6 +17,7 @@ pub mod forecast;
 mod handover;
 pub mod moves;
 pub mod overrides;
+pub mod quota;
 pub mod removal;
 pub mod restore;
 pub mod rollout;

@@ -81,7 +81,8 @@ pub fn is_template(key: &ObjectKey) -> bool {
     const OWN_GROUPS: [&str; 9] =
         ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "search", "work"];
     let group = key.collection.as_str().strip_suffix(".karmada.io").and_then(|rest| rest.split_once('.'));
-    !group.is_some_and(|(_, group)| OWN_GROUPS.contains(&group)) && key.collection != EVENTS && key.collection != LEASES
+    !group.is_some_and(|(_, group)| OWN_GROUPS.contains(&group))
+        && ![EVENTS, LEASES, flotilla_api::well_known::TENANTS].contains(&key.collection)
 }
 
 /// Whether a template is of no use until it travels. The rest has work to do on the hub, and travels only if a selector
@@ -102,12 +103,17 @@ pub fn is_for_members(resource: &Resource, template: &Value) -> bool {
             template.items(&["subjects"]).iter().any(|subject| subject["kind"] != "ServiceAccount")
         }
         ("", "Secret") => template["type"] == "kubernetes.io/service-account-token",
-        ("networking.k8s.io", "Ingress") => template["spec"]["ingressClassName"] == OWN_CLASS,
+        ("networking.k8s.io", "Ingress") => {
+            let by_annotation = template.annotation("kubernetes.io/ingress.class");
+            template["spec"]["ingressClassName"].as_str().or(by_annotation) == Some(OWN_CLASS)
+        }
         ("networking.k8s.io", "IngressClass") => template.name() == OWN_CLASS,
         (group, _) => HUB_GROUPS.contains(&group),
     };
     // What a controller has made on the hub, its twin makes in each member.
-    !is_the_hubs && !template.items(&["metadata", "ownerReferences"]).iter().any(|owner| owner["controller"] == true)
+    // No CronJob runs there, so its Job is from `kubectl create job --from`.
+    let is_its_maker = |owner: &Value| owner["controller"] == true && owner["kind"] != "CronJob";
+    !is_the_hubs && !template.items(&["metadata", "ownerReferences"]).iter().any(is_its_maker)
 }
 
 /// A member's token may have been put in a namespace of the user's choice, but it always has this label.

@@ -31,6 +31,7 @@ pub(super) enum Split {
 
 #[derive(Clone, Copy)]
 pub(super) enum Dropped<'a> {
+    Barred(flotilla_api::tenancy::Bar<'a>),
     Leaving,
     NoGroup(&'a SpreadConstraint),
     Evicting,

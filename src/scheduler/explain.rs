@@ -177,6 +177,7 @@ impl Decision<'_> {
     fn why_dropped(&self, member: &Member, reason: Dropped) -> String {
         let resource = &self.request.spec.resource;
         match reason {
+            Dropped::Barred(bar) => bar.to_string(),
             Dropped::Leaving => "is being unjoined".into(),
             Dropped::NoGroup(constraint) => format!("has no {} to spread by", subject(constraint)),
             Dropped::Evicting => "is having this workload evicted".into(),

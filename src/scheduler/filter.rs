@@ -23,9 +23,11 @@ pub(super) fn filter<'a>(
     let held: BTreeMap<usize, u32> = request.spec.clusters.iter().filter_map(share).collect();
     let (kind, matching) = (format!("{}/{}", resource.api_version, resource.kind), matching(request, term));
     let (mut candidates, mut dropped) = (Vec::with_capacity(matching.len()), Vec::new());
+    let allowance = fleet.tenancy.of_template(&request.binding.metadata.namespace, resource);
     for (position, tier) in matching {
         let (member, held) = (&*fleet.members()[position], held.get(&position).copied());
-        match admit(request, member, held.is_some(), &kind) {
+        let barred = allowance.bar(&member.cluster).map(|bar| Err(Dropped::Barred(bar)));
+        match barred.unwrap_or_else(|| admit(request, member, held.is_some(), &kind)) {
             Ok(()) => candidates.push(Candidate::new(member, position, tier, held)),
             Err(reason) => dropped.push((member, reason)),
         }

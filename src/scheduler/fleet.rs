@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::placement::ClusterAffinity;
+use flotilla_api::tenancy::Tenancy;
 
 use super::Member;
 
@@ -15,6 +16,7 @@ pub struct Fleet {
     members: Vec<Arc<Member>>,
     /// Built on first use, and shared with clones until a name or a label changes.
     index: Arc<OnceLock<Index>>,
+    pub tenancy: Tenancy,
 }
 
 /// Positions in `members`.
@@ -109,6 +111,6 @@ impl FromIterator<Cluster> for Fleet {
     fn from_iter<I: IntoIterator<Item = Cluster>>(clusters: I) -> Self {
         let mut members: Vec<_> = clusters.into_iter().map(|cluster| Arc::new(Member::new(cluster))).collect();
         members.sort_by(|a, b| a.name().cmp(b.name()));
-        Self { members, index: Arc::default() }
+        Self { members, ..Self::default() }
     }
 }

@@ -102,12 +102,16 @@ impl Server {
 
         registry.admit_with(Arc::new(controllers::interpreters::ScriptChecks));
         registry.admit_with(Arc::new(controllers::UndoChecks));
-        registry.admit_with(Arc::new(PlacementWarnings));
+        registry.admit_with(Arc::new(PlacementWarnings(flotilla_store::Tenants::new(registry.cache()))));
+        registry.admit_with(Arc::new(controllers::HostClaims::new(registry.cache())));
         let scope = config.controllers.scope.clone();
-        registry.admit_with(Arc::new(controllers::ClaimWarnings::new(registry.cache(), scope.clone())));
+        let claims = controllers::ClaimWarnings::new(registry.cache(), scope.clone());
 
         let stop_api = CancellationToken::new();
         let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, scope, stop_api.clone()).await?;
+        // After the checks of rights, so that a refused policy tells its author nothing of what exists.
+        registry.admit_with(Arc::new(claims));
+        registry.admit_with(Arc::new(controllers::QuotaWarnings::new(registry.cache())));
         // Last, so that whoever waits for this file finds a server that answers.
         let (url, kubeconfig) = (address::url(bound).to_string(), data_dir.join(pki::ADMIN_KUBECONFIG));
         keyring.current().write_admin_kubeconfig(&kubeconfig, &urls)?;

@@ -14,6 +14,7 @@ mod leadership;
 mod mirror;
 mod record;
 pub mod registry;
+mod tenancy;
 mod write;
 
 use std::path::PathBuf;
@@ -39,6 +40,7 @@ pub use self::etcd::EtcdOptions;
 use self::leadership::Fence;
 pub use self::leadership::Leadership;
 pub use self::mirror::Mirror;
+pub use self::tenancy::Tenants;
 pub use self::write::{MAX_VALUE_BYTES, StoreError, Write};
 
 static COMMITS: LazyLock<Family<Label, Histogram>> = LazyLock::new(|| {

@@ -76,7 +76,7 @@ fn signing_request(user: &str, group: &str) -> (Value, KeyPair) {
 }
 
 /// A client with a certificate that the hub has signed.
-fn certified(hub: &Hub, user: &str) -> Api {
+pub fn certified(hub: &Hub, user: &str) -> Api {
     let (request, key) = signing_request(user, "staff");
     hub.create(&request);
     kubectl(hub, &format!("certificate approve {user}"));
@@ -90,7 +90,7 @@ fn certified(hub: &Hub, user: &str) -> Api {
     })
 }
 
-fn whoami(api: &Api) -> Result<Value, u16> {
+pub fn whoami(api: &Api) -> Result<Value, u16> {
     let reply = api.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", JSON, "{}");
     if reply.code == 201 { Ok(reply.body["status"]["userInfo"].clone()) } else { Err(reply.code) }
 }

@@ -14,13 +14,13 @@ on_both_stores!(
     an_old_backup_changes_nothing_unapproved_and_deletes_nothing
 );
 
-fn backup(hub: &Hub) -> String {
+pub fn backup(hub: &Hub) -> String {
     let file = scratch("backup").join("hub.backup").display().to_string();
     hub.flotilla(&["backup", &file]).ok();
     file
 }
 
-fn restore(hub: &Hub, file: &str, more: &[&str]) -> Output {
+pub fn restore(hub: &Hub, file: &str, more: &[&str]) -> Output {
     let own = ["restore", file, "--data-dir", hub.data_dir.to_str().unwrap()];
     flotilla(&Vec::from_iter(own.into_iter().chain(hub.flags.iter().map(String::as_str)).chain(more.iter().copied())))
 }

@@ -41,4 +41,5 @@ mod services;
 mod storage;
 mod store_conformance;
 mod store_etcd;
+mod teams;
 mod tools;

@@ -15,7 +15,8 @@ pub(super) type Outcome = Result<Value, String>;
 
 pub(super) static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut environment = Env::stdlib();
-    let parts: [fn(&mut Env) -> Declared; 13] = [
+    let parts: [fn(&mut Env) -> Declared; 14] = [
+        super::authorizer::declare,
         extensions::bindings,
         extensions::encoders,
         extensions::lists,

@@ -95,6 +95,7 @@ fn price(name: &str, all: &[&dyn Val]) -> u64 {
         ("indexOf" | "lastIndexOf", [whole, part, ..]) => length(*whole).saturating_mul(length(*part)) / 8,
         ("matches" | "find", [whole, pattern]) => length(*whole).saturating_mul(length(*pattern)) / 4,
         ("findAll", [whole, pattern, ..]) => length(*whole).saturating_mul(MADE + length(*pattern) / 4),
+        ("check", _) => 3_500_000,
         ("distinct", [list]) => count(*list).saturating_mul(seen(*list)),
         ("sets.contains" | "sets.equivalent" | "sets.intersects", [one, other]) => {
             count(*one).saturating_mul(seen(*other)).min(count(*other).saturating_mul(seen(*one)))

@@ -2,6 +2,7 @@
 //!
 //! An expression that compiles uses only names that exist, and it stops when its [`Budget`] is spent.
 
+mod authorizer;
 mod estimate;
 mod library;
 mod lists;
@@ -16,6 +17,7 @@ pub use cel::Value;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::{Context, IdedExpr};
 
+pub use self::authorizer::{Authorize, authorizer};
 pub use self::estimate::estimate;
 use self::library::ENVIRONMENT;
 use super::stack::on_deep_stack;
@@ -126,6 +128,14 @@ fn prepare(node: &mut IdedExpr, names: &mut Vec<String>, levels_left: usize) -> 
         Expr::Literal(_) => {}
         Expr::Ident(name) if names.contains(name) || ENVIRONMENT.types().find_type(name).is_some() => {}
         Expr::Ident(name) => return Err(format!("undeclared reference to '{name}'")),
+        Expr::Select(select) if matches!(&select.operand.expr, Expr::Ident(name) if name == "authorizer") => {
+            inner(&mut select.operand, names)?;
+            if select.field != "requestResource" {
+                return Err(format!("authorizer has no field '{}'", select.field));
+            }
+            let (func_name, target) = (select.field.clone(), Some(select.operand.clone()));
+            node.expr = Expr::Call(CallExpr { func_name, target, args: Vec::new() });
+        }
         Expr::Select(select) => {
             inner(&mut select.operand, names)?;
             select.field = unescape(&select.field);

@@ -6,6 +6,8 @@
 pub mod api_service;
 pub mod crd;
 pub mod endpoint;
+pub mod matching;
+pub mod policy;
 pub mod webhook;
 
 use serde_json::Value;

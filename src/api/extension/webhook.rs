@@ -1,51 +1,24 @@
 //! Admission webhooks as they are configured, and which writes each one is for.
 
-use std::sync::OnceLock;
-
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::endpoint::{self, Endpoint};
-use crate::cel::{self, Budget, Program};
+use super::matching::{self, Authorize, Matching, Named};
 use crate::json::Json;
-use crate::resource::Resource;
-use crate::selector::LabelSelector;
-
-/// What a match condition can refer to.
-pub(crate) const VARIABLES: [&str; 3] = ["object", "oldObject", "request"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Webhook {
     pub name: String,
     pub client_config: Endpoint,
-    pub namespace_selector: LabelSelector,
-    pub object_selector: LabelSelector,
+    #[serde(flatten)]
+    pub matching: Matching,
     pub timeout_seconds: u64,
-    rules: Vec<Rule>,
-    match_conditions: Vec<MatchCondition>,
+    match_conditions: Vec<Named>,
     admission_review_versions: Vec<String>,
     failure_policy: String,
-    match_policy: String,
     reinvocation_policy: String,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Rule {
-    operations: Vec<String>,
-    api_groups: Vec<String>,
-    api_versions: Vec<String>,
-    resources: Vec<String>,
-    scope: String,
-}
-
-#[derive(Debug, Deserialize)]
-struct MatchCondition {
-    name: String,
-    expression: String,
-    #[serde(skip)]
-    program: OnceLock<Result<Program, String>>,
 }
 
 impl Webhook {
@@ -55,39 +28,13 @@ impl Webhook {
         all.filter(|hook| !is_inert(&hook.name)).collect()
     }
 
-    /// Whether one of its rules names this write. `operation` is `CREATE`, `UPDATE` or `DELETE`.
-    pub fn is_for(&self, operation: &str, resource: &Resource, subresource: &str) -> bool {
-        let fits = |pattern: &str, name: &str| pattern == "*" || pattern == name;
-        let lists = |patterns: &[String], name| patterns.iter().any(|pattern| fits(pattern, name));
-        self.rules.iter().any(|rule| {
-            let mut resources = rule.resources.iter().map(|pattern| pattern.split_once('/').unwrap_or((pattern, "")));
-            lists(&rule.operations, operation)
-                && lists(&rule.api_groups, &resource.group)
-                && lists(&rule.api_versions, &resource.version)
-                && fits(&rule.scope, if resource.namespaced { "Namespaced" } else { "Cluster" })
-                && resources.any(|(plural, sub)| fits(plural, &resource.plural) && fits(sub, subresource))
-        })
-    }
-
     pub fn has_conditions(&self) -> bool {
         !self.match_conditions.is_empty()
     }
 
-    /// Whether its match conditions hold for an AdmissionReview's `request`. One that is false settles it, even if
-    /// another cannot be evaluated.
-    pub fn conditions_hold(&self, request: &Value) -> Result<bool, String> {
-        let values = [&request["object"], &request["oldObject"], request].map(cel::from_json);
-        let variables: Vec<_> = VARIABLES.into_iter().zip(values).collect();
-        let (mut budget, mut outcome) = (Budget::default(), Ok(true));
-        for MatchCondition { name, expression, program } in &self.match_conditions {
-            let program = program.get_or_init(|| Program::compile(expression, &VARIABLES));
-            match program.as_ref().map_err(Clone::clone).and_then(|program| program.holds(&variables, &mut budget)) {
-                Ok(true) => {}
-                Ok(false) => return Ok(false),
-                Err(why) => outcome = Err(format!("match condition {name:?}: {why}")),
-            }
-        }
-        outcome
+    /// Whether its match conditions hold for an AdmissionReview's `request`.
+    pub fn conditions_hold(&self, request: &Value, authorize: &Authorize) -> Result<bool, String> {
+        matching::all_hold(&self.match_conditions, &matching::scope(request, authorize))
     }
 
     /// The apiVersion of the AdmissionReview that it takes.
@@ -98,11 +45,6 @@ impl Webhook {
     /// Whether a write goes ahead when the webhook cannot be asked.
     pub fn fails_open(&self) -> bool {
         self.failure_policy == "Ignore"
-    }
-
-    /// Whether a rule for one version of a resource covers its other versions.
-    pub fn takes_equivalents(&self) -> bool {
-        self.match_policy == "Equivalent"
     }
 
     /// Whether it is asked once more if a later webhook changes the object.
@@ -150,8 +92,11 @@ mod tests {
             let mut configuration = configuration(json!({}));
             configuration["webhooks"][0]["rules"][0]["resources"] = json!([pattern]);
             let hook = &Webhook::all_of(&configuration)[0];
-            assert_eq!(["", "scale"].map(|sub| hook.is_for("UPDATE", deployment, sub)), expected, "{pattern}");
-            assert!(!hook.is_for("CREATE", deployment, ""));
+            let is_for = |operation, subresource| {
+                hook.matching.includes(matching::Asked { operation, subresource, name: "web" }, deployment)
+            };
+            assert_eq!(["", "scale"].map(|sub| is_for("UPDATE", sub)), expected, "{pattern}");
+            assert!(!is_for("CREATE", ""));
         }
     }
 
@@ -160,8 +105,10 @@ mod tests {
         let outcome = |second: &str| {
             let conditions =
                 json!([{"name": "a", "expression": "object.missing == 1"}, {"name": "b", "expression": second}]);
-            Webhook::all_of(&configuration(json!({"matchConditions": conditions})))[0]
-                .conditions_hold(&json!({"object": {}, "name": "web"}))
+            Webhook::all_of(&configuration(json!({"matchConditions": conditions})))[0].conditions_hold(
+                &json!({"object": {}, "name": "web"}),
+                &(std::sync::Arc::new(|_: &_, _: &_| false) as Authorize),
+            )
         };
         assert_eq!(outcome("request.name == 'other'"), Ok(false));
         assert!(outcome("oldObject == null").is_err());

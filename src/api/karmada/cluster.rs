@@ -9,6 +9,10 @@ use crate::condition::Condition;
 use crate::object::ObjectMeta;
 use crate::quantity::Quantity;
 
+/// On a Cluster whose account in the member has flotilla's own names: that account's.
+pub const OWN_ACCOUNT: &str = "flotilla.io/account";
+/// Before the account's name, in that of its ClusterRole and ClusterRoleBinding.
+pub const OWN_ROLE_PREFIX: &str = "flotilla-hub:";
 /// The condition that says whether the member answers.
 pub const READY: &str = "Ready";
 

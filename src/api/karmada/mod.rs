@@ -49,6 +49,7 @@ pub mod overrides;
 pub mod placement;
 pub mod pod;
 pub mod policy;
+pub mod quota;
 pub mod rebalancer;
 pub mod removal;
 pub mod resources;

@@ -113,6 +113,19 @@ impl PodSpec {
     }
 }
 
+/// The highest limits of any pod that a template describes, wherever its kind keeps them.
+pub fn limits_in(part: &Value) -> ResourceList {
+    if part["containers"].is_array() {
+        let mut pod = PodSpec::deserialize(part).unwrap_or_default();
+        let containers = pod.containers.iter_mut().chain(&mut pod.init_containers).map(|it| &mut it.resources);
+        containers.chain([&mut pod.resources]).for_each(|resources| resources.requests.clone_from(&resources.limits));
+        return pod.requests();
+    }
+    let (fields, mut peak) = (part.as_object().into_iter().flat_map(|all| all.values()), ResourceList::new());
+    fields.chain(part.as_array().into_iter().flatten()).for_each(|inner| raise(&mut peak, limits_in(inner)));
+    peak
+}
+
 impl Resources {
     /// A limit without a request is the request too. A member defaults that in a pod, but not in a template.
     fn add_to(&self, sum: &mut ResourceList) {

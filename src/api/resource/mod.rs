@@ -153,7 +153,11 @@ fn parse_row(row: &'static str) -> Resource {
         short_names: short_names.split(',').filter(|name| *name != "-").map(Into::into).collect(),
         categories: ["all", "karmada-io"].into_iter().filter(|name| has(name)).map(Into::into).collect(),
         collection: Collection::new(shared.unwrap_or(format!("{plural}.{group}").trim_end_matches('.'))),
-        origin: if group.ends_with(".karmada.io") { Origin::Karmada } else { Origin::Kubernetes },
+        origin: if group.ends_with(".karmada.io") || group == crate::tenancy::GROUP {
+            Origin::Karmada
+        } else {
+            Origin::Kubernetes
+        },
         namespaced: has("namespaced"),
         has_status: has("status"),
         scale: has("scale").then(|| ScalePaths {

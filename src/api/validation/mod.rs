@@ -24,6 +24,7 @@ mod service;
 mod settings;
 mod structural;
 pub(crate) mod syntax;
+mod teams;
 mod unsupported;
 mod volumes;
 mod webhooks;
@@ -146,6 +147,8 @@ fn webhook(kind: &str, object: Field, old: Option<&Value>) {
     match kind {
         "MultiClusterIngress" => network::multi_cluster_ingress(object),
         "PropagationPolicy" | "ClusterPropagationPolicy" => policy::propagation(object, old),
+        "FederatedResourceQuota" => teams::quota(object),
+        "Tenant" => teams::tenant(object.get("spec")),
         "ClusterTaintPolicy" => cluster::taint_policy(object.get("spec")),
         "MultiClusterService" => exposure::multi_cluster_service(object.get("spec"), old),
         "OverridePolicy" | "ClusterOverridePolicy" => overrides::check(object),

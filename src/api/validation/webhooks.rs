@@ -9,7 +9,7 @@ use super::metadata;
 use super::syntax::{QUALIFIED_NAME, SERVICE_NAME, SUBDOMAIN};
 use crate::cel::Program;
 use crate::extension::endpoint::REVIEW_VERSIONS;
-use crate::extension::{api_service, webhook};
+use crate::extension::{api_service, matching};
 
 const MAX_CONDITIONS: usize = 64;
 
@@ -31,11 +31,11 @@ pub(super) fn configuration(configuration: Field) {
         review_versions(hook.get("admissionReviewVersions"));
         client_config(hook.get("clientConfig"));
         hook.get("rules").items().for_each(rule);
-        conditions(hook.get("matchConditions"));
+        conditions(hook.get("matchConditions"), &matching::VARIABLES);
     }
 }
 
-fn rule(rule: Field) {
+pub(super) fn rule(rule: Field) {
     for (key, everything) in [("operations", "*"), ("apiGroups", "*"), ("apiVersions", "*"), ("resources", "*/*")] {
         let patterns = rule.get(key);
         if patterns.require() && patterns.items().count() > 1 && patterns.items().any(|pattern| pattern.is(everything))
@@ -47,16 +47,22 @@ fn rule(rule: Field) {
     rule.get("scope").one_of(&["*", "Cluster", "Namespaced"]);
 }
 
-fn conditions(conditions: Field) {
+pub(super) fn conditions(conditions: Field, variables: &[&str]) {
     conditions.at_most_items(MAX_CONDITIONS);
     let mut seen = HashSet::new();
     for condition in conditions.items().take(MAX_CONDITIONS) {
         let (name, expression) = (condition.get("name"), condition.get("expression"));
         name.required(QUALIFIED_NAME);
         name.unique(&mut seen, name.text());
-        if let Err(why) = Program::compile(expression.text(), &webhook::VARIABLES) {
-            expression.invalid(format_args!("compilation failed: {why}"));
-        }
+        compiles(expression, variables);
+    }
+}
+
+pub(super) fn compiles(expression: Field, variables: &[&str]) {
+    if expression.require()
+        && let Err(why) = Program::compile(expression.text(), variables)
+    {
+        expression.invalid(format_args!("compilation failed: {why}"));
     }
 }
 

@@ -10,22 +10,23 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use jiff::Timestamp;
 
-use super::{AUTHENTICATED, Access, bootstrap_token};
+use super::{AUTHENTICATED, Access, Credential, bootstrap_token};
 
 /// What a connection's certificate proved. Its chain is checked once, and its expiry on each request.
 pub enum ClientCertificate {
     None,
     Refused(&'static str),
-    Trusted { user: Arc<User>, expires: i64 },
+    Trusted { user: Arc<User>, expires: i64, credential: Arc<Credential> },
 }
 
 impl ClientCertificate {
     pub const EXPIRED: &str = "the client certificate has expired";
 
     /// `expires` is in Unix seconds.
-    pub fn trusted(Subject { user, mut groups }: Subject, expires: i64) -> Self {
+    pub fn trusted(Subject { user, mut groups }: Subject, expires: i64, credential: Credential) -> Self {
         groups.push(AUTHENTICATED.into());
-        Self::Trusted { user: Arc::new(User { username: user, groups, ..User::default() }), expires }
+        let user = Arc::new(User { username: user, groups, ..User::default() });
+        Self::Trusted { user, expires, credential: credential.into() }
     }
 }
 
@@ -33,6 +34,7 @@ impl ClientCertificate {
 pub(super) struct Bearer {
     pub user: User,
     pub audiences: Vec<String>,
+    pub credential: Credential,
 }
 
 impl Access {
@@ -41,10 +43,13 @@ impl Access {
         registry: &Registry,
         certificate: &ClientCertificate,
         headers: &HeaderMap,
-    ) -> Result<Arc<User>, ApiError> {
+    ) -> Result<(Arc<User>, Arc<Credential>), ApiError> {
         let without_token = match certificate {
-            ClientCertificate::Trusted { user, expires } if Timestamp::now().as_second() <= *expires => {
-                return Ok(user.clone());
+            ClientCertificate::Trusted { user, expires, credential } if Timestamp::now().as_second() <= *expires => {
+                match self.standing.check(credential) {
+                    Ok(()) => return Ok((user.clone(), credential.clone())),
+                    Err(why) => why,
+                }
             }
             ClientCertificate::Trusted { .. } => ClientCertificate::EXPIRED,
             ClientCertificate::Refused(why) => why,
@@ -52,10 +57,10 @@ impl Access {
         };
         let bearer = match bearer_token(headers) {
             Some(token) => self.check_token(registry, token, &[ISSUER]).await,
-            None => Err(without_token),
+            None => Err(without_token.into()),
         };
         bearer
-            .map(|it| Arc::new(it.user))
+            .map(|it| (it.user.into(), it.credential.into()))
             .map_err(|why| ApiError::new(401, "Unauthorized", format!("Unauthorized: {why}")))
     }
 
@@ -64,15 +69,26 @@ impl Access {
         registry: &Registry,
         token: &str,
         audiences: &[&str],
-    ) -> Result<Bearer, &'static str> {
-        let mut bearer = match bootstrap_token::parse(token) {
-            Some(token) if audiences.contains(&ISSUER) => {
-                let user = token.user(registry.cache()).ok_or("the bootstrap token is unknown or has expired")?;
-                Bearer { user, audiences: vec![ISSUER.into()] }
+    ) -> Result<Bearer, String> {
+        let mut bearer = match (bootstrap_token::parse(token), self.providers.of(token)) {
+            (Some(parts), _) if audiences.contains(&ISSUER) => {
+                let user = parts.user(registry.cache()).ok_or(bootstrap_token::UNKNOWN)?;
+                Bearer {
+                    user,
+                    audiences: vec![ISSUER.into()],
+                    credential: Credential::Bootstrap { token: token.into() },
+                }
+            }
+            (_, Some(provider)) if audiences.contains(&ISSUER) => {
+                let user = Box::pin(provider.check(token)).await?;
+                Bearer { user, audiences: vec![ISSUER.into()], credential: Credential::Irrevocable }
             }
             _ => self.tokens.check(registry, token, audiences).await?,
         };
-        bearer.user.groups.push(AUTHENTICATED.into());
+        self.standing.check(&bearer.credential)?;
+        if !bearer.user.groups.iter().any(|group| group == AUTHENTICATED) {
+            bearer.user.groups.push(AUTHENTICATED.into());
+        }
         Ok(bearer)
     }
 }

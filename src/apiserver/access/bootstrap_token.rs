@@ -8,6 +8,7 @@ use flotilla_store::Cache;
 use jiff::Timestamp;
 use serde_json::Value;
 
+pub const UNKNOWN: &str = "the bootstrap token is unknown or has expired";
 const GROUP: &str = "system:bootstrappers";
 
 pub struct Token<'a> {
@@ -24,8 +25,18 @@ pub fn parse(text: &str) -> Option<Token<'_>> {
 
 impl Token<'_> {
     pub fn user(&self, cache: &Cache) -> Option<User> {
+        self.user_by(&self.stored(cache)?)
+    }
+
+    /// In Unix seconds, if it holds.
+    pub fn issued(&self, cache: &Cache) -> Option<i64> {
+        let stored = self.stored(cache).filter(|stored| self.user_by(stored).is_some())?;
+        Some(flotilla_api::time::parse(stored["metadata"]["creationTimestamp"].as_str()?)?.as_second())
+    }
+
+    fn stored(&self, cache: &Cache) -> Option<Value> {
         let stored = cache.get(&SECRETS.key("kube-system", &format!("bootstrap-token-{}", self.id)))?;
-        self.user_by(&stored.value()).filter(|_| !stored.is_deleting())
+        (!stored.is_deleting()).then(|| stored.value())
     }
 
     fn user_by(&self, stored: &Value) -> Option<User> {

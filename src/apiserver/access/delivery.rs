@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::policy::{EVERYTHING, SENDABLE};
+use flotilla_api::karmada::variables;
 use flotilla_api::resource::{Catalog, Origin, group_and_version};
 use flotilla_api::well_known::{self, CLUSTER_POLICIES, POLICIES, PROPAGATE_SERVICES};
 use flotilla_store::registry::Attempt;
@@ -41,7 +42,7 @@ pub fn confine(rbac: &Rbac, attempt: Attempt, policy: &mut Value) -> bool {
     }
     let wide = policy.items(&["spec", "resourceSelectors"]).iter().filter(|selector| selector["kind"] == EVERYTHING);
     let home = Some(&*target.namespace).filter(|name| !name.is_empty());
-    let namespaces = Vec::from_iter(wide.map(|selector| home.unwrap_or(selector.text(&["namespace"]))));
+    let namespaces = BTreeSet::from_iter(wide.map(|selector| home.unwrap_or(selector.text(&["namespace"]))));
     let may_send = |group: &str, plural: &str| {
         let allows = |action: &Action| rbac.allows(&request.user, action);
         let reach =
@@ -62,7 +63,10 @@ pub fn confine(rbac: &Rbac, attempt: Attempt, policy: &mut Value) -> bool {
 pub fn check(rbac: &Rbac, attempt: Attempt, new: &Value) -> Result<(), ApiError> {
     let sends_the_same = |old: &Value| {
         old["spec"] == new["spec"]
-            && COMPANIONS.iter().chain(&[PROPAGATE_SERVICES]).all(|key| old.annotation(key) == new.annotation(key))
+            && COMPANIONS
+                .iter()
+                .chain(&[PROPAGATE_SERVICES, variables::OPT_IN])
+                .all(|key| old.annotation(key) == new.annotation(key))
     };
     if attempt.old.is_some_and(sends_the_same) {
         return Ok(());

@@ -11,10 +11,10 @@ use crate::action::{Action, ResourceTarget};
 
 const GROUP: &str = "authentication.k8s.io";
 
-/// The user as whom `sender` acts, if it is another.
-pub fn impersonate(rbac: &Rbac, sender: &User, headers: &HeaderMap) -> Result<Option<User>, ApiError> {
-    let Some(mut user) = requested(headers)? else { return Ok(None) };
-    let require = |target| rbac.require(sender, &Action::on("impersonate", target));
+/// The user as whom its sender acts, if it is another.
+pub fn impersonate(rbac: &Rbac, request: &crate::pipeline::Request) -> Result<Option<User>, ApiError> {
+    let Some(mut user) = requested(&request.head.headers)? else { return Ok(None) };
+    let require = |target| request.rely_on(rbac, Action::on("impersonate", target));
 
     let account = service_account::of_user(&user.username);
     require(match account {

@@ -5,10 +5,12 @@ mod authentication;
 mod bootstrap_token;
 mod delivery;
 mod impersonation;
+mod oidc;
 mod rbac;
 mod reviews;
 mod service_account;
 mod signing_requests;
+mod standing;
 mod token_request;
 
 use std::sync::{Arc, LazyLock};
@@ -20,9 +22,13 @@ use flotilla_pki::Pki;
 use flotilla_store::registry::{Admission, Attempt, Operation, Registry};
 use futures::future::{self, BoxFuture};
 pub(super) use impersonation::impersonate;
+pub use oidc::SignOn;
 pub(super) use rbac::Rbac;
+pub(super) use reviews::authorizer;
 use serde_json::Value;
+pub(super) use standing::{Credential, Rights};
 
+use super::StartError;
 use super::action::{Action, ResourceTarget};
 
 const ANONYMOUS: &str = "system:anonymous";
@@ -32,15 +38,19 @@ const UNAUTHENTICATED: &str = "system:unauthenticated";
 pub(super) struct Access {
     pub rbac: Arc<Rbac>,
     tokens: service_account::Tokens,
+    pub providers: oidc::Providers,
+    standing: Arc<standing::Standing>,
 }
 
 impl Access {
     /// Stores the default roles, and adds to admission the checks that need to see an object.
-    pub async fn install(registry: &Registry, pki: Arc<Pki>) -> Result<Self, ApiError> {
+    pub async fn install(registry: &Registry, pki: Arc<Pki>, sign_on: SignOn) -> Result<Self, StartError> {
+        let providers = oidc::Providers::new(sign_on).map_err(StartError::File)?;
         let rbac = Arc::new(Rbac::new(registry.cache()));
         rbac::default_roles::ensure(registry).await?;
         registry.admit_with(Arc::new(ContentChecks(rbac.clone())));
-        Ok(Self { rbac, tokens: service_account::Tokens::new(pki) })
+        let standing = standing::Standing::new(registry.cache()).into();
+        Ok(Self { rbac, tokens: service_account::Tokens::new(pki), providers, standing })
     }
 }
 

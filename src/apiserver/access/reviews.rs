@@ -1,6 +1,9 @@
 //! The kinds that ask a question about access, behind `kubectl auth`. They are answered and never stored.
 
+use std::sync::Arc;
+
 use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::extension::matching::Authorize;
 use flotilla_api::json::Json;
 use flotilla_api::schema;
 use flotilla_api::user::User;
@@ -10,7 +13,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Access;
+use super::{Access, Rbac};
 use crate::accept::Accepted;
 use crate::action::{self, Action, ResourceTarget};
 use crate::pipeline::Request;
@@ -61,6 +64,11 @@ impl Access {
             Err(why) => json!({"user": {}, "error": why}),
         })
     }
+}
+
+/// What CEL's `authorizer` asks.
+pub fn authorizer(rbac: Arc<Rbac>) -> Authorize {
+    Arc::new(move |user, spec| action(spec, "").is_ok_and(|action| rbac.allows(user, &action)))
 }
 
 /// The body of a request, which must be of this kind.

@@ -15,11 +15,14 @@ use flotilla_store::registry::Registry;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
+use super::Credential;
 use super::authentication::Bearer;
 
 pub(super) const PODS: Collection = Collection::built_in("pods");
 pub(super) const NODES: Collection = Collection::built_in("nodes");
 
+pub(super) const DELETED: &str =
+    "the bearer token's service account, or the object that it is bound to, has been deleted";
 const MAX_REMEMBERED: usize = 4096;
 
 pub struct Tokens {
@@ -50,9 +53,13 @@ impl Tokens {
         // Another replica may have made the account a moment ago.
         let holds = || is_live(registry.cache(), &claims, token);
         if !(holds() || registry.sync().await.is_ok() && holds()) {
-            return Err("the bearer token's service account, or the object that it is bound to, has been deleted");
+            return Err(DELETED);
         }
-        Ok(Bearer { user: user(&claims), audiences })
+        Ok(Bearer {
+            user: user(&claims),
+            audiences,
+            credential: Credential::ServiceAccount { claims, token: token.into() },
+        })
     }
 
     fn claims(&self, token: &str) -> Option<Arc<Claims>> {
@@ -70,7 +77,7 @@ impl Tokens {
     }
 }
 
-fn is_live(cache: &Cache, claims: &Claims, token: &str) -> bool {
+pub(super) fn is_live(cache: &Cache, claims: &Claims, token: &str) -> bool {
     let Holder { namespace, account, secret, pod, node } = &claims.holder;
     let find = |collection: Collection, namespace: &str, wanted: &Reference| {
         let object = cache.get(&collection.key(namespace, &wanted.name));

@@ -75,7 +75,11 @@ impl Trail {
     }
 
     pub fn note_authorization(&mut self, is_allowed: bool) {
-        self.event.set(&["annotations", "authorization.k8s.io/decision"], if is_allowed { "allow" } else { "forbid" });
+        self.annotate("authorization.k8s.io/decision", if is_allowed { "allow" } else { "forbid" });
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        self.event.set(&["annotations", key], value);
     }
 
     /// Takes from a request's body what the level asks for, and the name of an object that it creates.

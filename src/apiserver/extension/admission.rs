@@ -5,8 +5,9 @@
 use std::sync::Arc;
 
 use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::extension::matching::Authorize;
 use flotilla_api::extension::webhook::Webhook;
-use flotilla_api::extension::{self, API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
+use flotilla_api::extension::{self, API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, policy};
 use flotilla_api::json::Json;
 use flotilla_api::well_known::RETAIN_REPLICAS;
 use flotilla_client::webhook::Client;
@@ -23,6 +24,7 @@ pub(super) struct Webhooks {
     mutating: Mirror<Configuration>,
     validating: Mirror<Configuration>,
     passengers: Arc<Passengers>,
+    authorize: Authorize,
 }
 
 struct Configuration {
@@ -31,7 +33,7 @@ struct Configuration {
 }
 
 impl Webhooks {
-    pub fn new(cache: &Cache, passengers: Arc<Passengers>) -> Self {
+    pub fn new(cache: &Cache, passengers: Arc<Passengers>, authorize: Authorize) -> Self {
         let [mutating, validating] = [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS].map(|collection| {
             Mirror::new(cache, &[collection], |object| {
                 let value = object.value();
@@ -39,7 +41,7 @@ impl Webhooks {
                 Some(Configuration { head: passengers::head(&value), hooks })
             })
         });
-        Self { client: Client::default(), mutating, validating, passengers }
+        Self { client: Client::default(), mutating, validating, passengers, authorize }
     }
 
     /// Those that act on the hub, in the order of their configurations' names.
@@ -61,9 +63,7 @@ impl Webhooks {
     fn warning(&self, attempt: Attempt, object: &Value) -> Option<String> {
         let (resource, name) = (&attempt.target.resource, object.name());
         let is_rescaled = || attempt.old.is_some_and(|old| old["spec"]["replicas"] != object["spec"]["replicas"]);
-        if resource.kind == "ValidatingAdmissionPolicyBinding" && self.passengers.role(object) == Role::Whole {
-            Some(format!("{name} has no effect on the hub: it acts only in the members that a policy sends it to"))
-        } else if object.label(RETAIN_REPLICAS) == Some("true") && is_rescaled() {
+        if object.label(RETAIN_REPLICAS) == Some("true") && is_rescaled() {
             Some(format!("the copies of {name} keep their own counts, because of its label {RETAIN_REPLICAS}"))
         } else {
             extension::not_needed(&attempt.registry.catalog(), resource, object)
@@ -77,7 +77,7 @@ impl Webhooks {
         for first_pass in [true, false] {
             for (hook, seen) in hooks.iter().zip(&mut seen) {
                 let due = first_pass || hook.is_reinvoked() && seen.is_some_and(|seen| seen < changes);
-                if due && let Some(call) = Call::new(hook, attempt, object.as_deref()) {
+                if due && let Some(call) = Call::new(hook, attempt, object.as_deref(), &self.authorize) {
                     changes += usize::from(Box::pin(call.mutate(&self.client, object.as_deref_mut())).await?);
                     *seen = Some(changes);
                 }
@@ -92,7 +92,7 @@ impl Webhooks {
             self.warning(attempt, object).into_iter().for_each(|warning| attempt.request.warn(warning));
         }
         let hooks = self.hooks(&self.validating, attempt);
-        let calls = hooks.iter().filter_map(|hook| Call::new(hook, attempt, object));
+        let calls = hooks.iter().filter_map(|hook| Call::new(hook, attempt, object, &self.authorize));
         let verdicts: Vec<_> = calls.map(|call| call.validate(&self.client, object)).collect();
         join_all(verdicts).await.into_iter().collect()
     }
@@ -101,10 +101,14 @@ impl Webhooks {
 fn check_role(attempt: Attempt, object: &Value) -> Result<(), ApiError> {
     let Some(word) = object.annotation(ACTS_ON_HUB) else { return Ok(()) };
     let (resource, field) = (&attempt.target.resource, format!("metadata.annotations[{ACTS_ON_HUB}]"));
-    let fault = match extension::is_webhook_configuration(resource) || resource.collection == API_SERVICES {
+    let fault = match extension::is_webhook_configuration(resource)
+        || [API_SERVICES, policy::POLICIES, policy::BINDINGS].contains(&resource.collection)
+    {
         true if ["true", "false"].contains(&word) => return Ok(()),
         true => FieldError::not_supported(&field, word, &["true", "false"]),
-        false => FieldError::forbidden(&field, "it is only for webhook configurations and APIServices"),
+        false => {
+            FieldError::forbidden(&field, "it is only for webhook configurations, admission policies and APIServices")
+        }
     };
     Err(ApiError::invalid(&resource.group, &resource.kind, object.name(), &[fault]))
 }

@@ -7,7 +7,9 @@ mod aggregation;
 mod authentication;
 mod availability;
 mod passengers;
+mod policies;
 mod review;
+mod seen;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +17,10 @@ use std::time::Duration;
 pub use aggregation::Aggregator;
 use flotilla_api::error::ApiError;
 use flotilla_api::extension::endpoint::Endpoint;
+use flotilla_api::extension::matching::Authorize;
 use flotilla_client::webhook::Client;
 use flotilla_pki::Pki;
-use flotilla_store::registry::{Converter, Registry};
+use flotilla_store::registry::{Admission, Converter, Registry};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
@@ -26,16 +29,26 @@ const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Certificates are renewed, and CAs rotated, while the server runs.
 type CurrentPki = tokio::sync::watch::Receiver<Arc<Pki>>;
 
-/// Hooks webhooks into the registry, and returns what the API server needs for aggregation.
-pub async fn install(registry: &Registry, pki: CurrentPki) -> Result<Aggregator, ApiError> {
+pub type Judges = [Arc<dyn Admission>; 2];
+
+/// Hooks admission policies and webhooks into the registry. Returns them, and what aggregation needs.
+pub async fn install(
+    registry: &Registry,
+    pki: CurrentPki,
+    authorize: Authorize,
+) -> Result<(Aggregator, Judges), ApiError> {
     let now = pki.borrow().clone();
     authentication::publish(registry, &now).await?;
     let passengers = Arc::new(passengers::Passengers::new(registry.cache()));
-    registry.admit_with(Arc::new(admission::Webhooks::new(registry.cache(), passengers.clone())));
+    let judges: Judges = [
+        Arc::new(policies::Policies::new(registry.cache(), authorize.clone())),
+        Arc::new(admission::Webhooks::new(registry.cache(), passengers.clone(), authorize)),
+    ];
+    judges.iter().for_each(|judge| registry.admit_with(judge.clone()));
     // After the webhooks, so that a write which they refuse leaves no trace.
     registry.admit_with(Arc::new(crate::views::history::Keeper));
     registry.convert_with(Arc::new(Conversions(Client::default())));
-    Ok(Aggregator::new(registry.clone(), pki, passengers))
+    Ok((Aggregator::new(registry.clone(), pki, passengers), judges))
 }
 
 struct Conversions(Client);

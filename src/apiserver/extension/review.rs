@@ -8,42 +8,33 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::error::ApiError;
+use flotilla_api::extension::matching::Authorize;
 use flotilla_api::extension::webhook::Webhook;
 use flotilla_api::json::Json;
 use flotilla_api::patch::{self, PatchType};
-use flotilla_api::resource::Resource;
-use flotilla_api::well_known::NAMESPACES;
 use flotilla_api::{codec, defaults, schema};
 use flotilla_client::webhook::Client;
-use flotilla_store::registry::{Attempt, Change, Operation, scale};
+use flotilla_store::registry::{Attempt, Change, scale};
 use serde_json::{Value, json};
+
+use super::seen::Seen;
 
 pub(super) struct Call<'a> {
     hook: &'a Arc<Webhook>,
-    attempt: Attempt<'a>,
-    /// The version that the webhook asked for, which need not be the client's.
-    resource: Arc<Resource>,
+    seen: Seen<'a>,
+    authorize: &'a Authorize,
 }
 
 impl<'a> Call<'a> {
     /// `None` if the webhook's rules and selectors leave this write out.
-    pub fn new(hook: &'a Arc<Webhook>, attempt: Attempt<'a>, object: Option<&Value>) -> Option<Self> {
-        let (target, catalog) = (attempt.target, attempt.registry.catalog());
-        let equivalents = catalog.versions(&target.resource.collection).iter().filter(|row| row.is_served());
-        let mut versions = std::iter::once(&target.resource).chain(equivalents.filter(|_| hook.takes_equivalents()));
-        let resource =
-            versions.find(|version| hook.is_for(names(attempt.operation).0, version, &target.subresource))?;
-
-        let mut labels =
-            object.into_iter().chain(attempt.old).map(|object| object.at(&["metadata", "labels"])).peekable();
-        let in_namespace = if target.resource.collection == NAMESPACES {
-            labels.peek().is_some_and(|own| hook.namespace_selector.matches(*own))
-        } else {
-            let namespace = attempt.registry.cache().get(&NAMESPACES.key("", &target.namespace));
-            namespace.is_none_or(|namespace| hook.namespace_selector.matches(&namespace.meta.labels))
-        };
-        let selected = in_namespace && labels.any(|labels| hook.object_selector.matches(labels));
-        selected.then(|| Self { hook, attempt, resource: resource.clone() })
+    pub fn new(
+        hook: &'a Arc<Webhook>,
+        attempt: Attempt<'a>,
+        object: Option<&Value>,
+        authorize: &'a Authorize,
+    ) -> Option<Self> {
+        let seen = Seen::by(&hook.matching, attempt, object).filter(|_| hook.matching.has_rules())?;
+        Some(Self { hook, seen, authorize })
     }
 
     /// Returns whether it changed the object.
@@ -76,58 +67,21 @@ impl<'a> Call<'a> {
 
     /// `object`, after a patch of the form in which the webhook was shown it.
     async fn patched(&self, object: &Value, shown: &Value, operations: &Value) -> Result<Value, ApiError> {
-        let own = &self.attempt.target.resource;
-        let mut new = patch::patch(&self.resource, PatchType::Json, shown.clone(), operations)?;
-        if self.is_scale() {
+        let own = &self.seen.attempt.target.resource;
+        let mut new = patch::patch(&self.seen.resource, PatchType::Json, shown.clone(), operations)?;
+        if self.seen.is_scale() {
             return scale::change(own, object, &Change::Update(new));
         }
-        schema::normalize(self.resource.schema(), &mut new)?;
-        new.set(&["apiVersion"], &*self.resource.api_version);
-        defaults::apply(&self.resource, &mut new);
-        self.attempt.registry.convert(new, &self.resource, own).await
+        schema::normalize(self.seen.resource.schema(), &mut new)?;
+        new.set(&["apiVersion"], &*self.seen.resource.api_version);
+        defaults::apply(&self.seen.resource, &mut new);
+        self.seen.attempt.registry.convert(new, &self.seen.resource, own).await
     }
 
     async fn review(&self, object: Option<&Value>) -> Result<Value, ApiError> {
-        let Attempt { target, request, operation, old, .. } = self.attempt;
-        let kind = |row: &Resource| match self.is_scale() {
-            true => json!({"group": "autoscaling", "version": "v1", "kind": "Scale"}),
-            false => json!({"group": row.group, "version": row.version, "kind": row.kind}),
-        };
-        let resource = |row: &Resource| json!({"group": row.group, "version": row.version, "resource": row.plural});
-        let (verb, options) = names(operation);
-        let mut asked = json!({
-            "uid": uuid::Uuid::new_v4().to_string(), "operation": verb, "userInfo": *request.user, "dryRun": request.dry_run,
-            "kind": kind(&self.resource), "resource": resource(&self.resource),
-            "requestKind": kind(&target.resource), "requestResource": resource(&target.resource),
-            "options": {"apiVersion": "meta.k8s.io/v1", "kind": options},
-        });
-        let namespace = if target.resource.collection == NAMESPACES { &target.name } else { &target.namespace };
-        let subresource = &target.subresource;
-        for (key, text) in [
-            ("name", &target.name),
-            ("namespace", namespace),
-            ("subResource", subresource),
-            ("requestSubResource", subresource),
-        ] {
-            asked.set(&[key], Some(&**text).filter(|text| !text.is_empty()));
-        }
-        asked.set(&["options", "dryRun"], request.dry_run.then(|| json!(["All"])));
-        asked.set(&["options", "fieldManager"], (operation != Operation::Delete).then_some(&*request.manager));
-        asked["object"] = self.show(object).await?;
-        asked["oldObject"] = self.show(old).await?;
-
         let mut review = json!({"apiVersion": self.hook.review_api_version(), "kind": "AdmissionReview"});
-        review["request"] = asked;
+        review["request"] = self.seen.request(object).await?;
         Ok(review)
-    }
-
-    async fn show(&self, object: Option<&Value>) -> Result<Value, ApiError> {
-        let own = &self.attempt.target.resource;
-        match object {
-            None => Ok(Value::Null),
-            Some(object) if self.is_scale() => scale::view(own, object),
-            Some(object) => self.attempt.registry.convert(object.clone(), own, &self.resource).await,
-        }
     }
 
     /// The response of a webhook that allows the write, or null if it has no say.
@@ -136,21 +90,21 @@ impl<'a> Call<'a> {
         let applies = match hook.has_conditions() {
             false => Ok(true),
             true => {
-                let (hook, request) = (hook.clone(), review["request"].clone());
-                self.attempt.target.compute(true, move || Ok(hook.conditions_hold(&request))).await?
+                let (hook, request, authorize) = (hook.clone(), review["request"].clone(), self.authorize.clone());
+                self.seen.attempt.target.compute(true, move || Ok(hook.conditions_hold(&request, &authorize))).await?
             }
         };
         let outcome = match applies {
             Ok(false) => return Ok(Value::Null),
             Err(why) if !hook.fails_open() => {
                 return Err(ApiError::refused(
-                    &self.attempt.target.key(),
+                    &self.seen.attempt.target.key(),
                     format!("admission webhook {name:?}: {why}"),
                 ));
             }
             Err(why) => Err(why),
             Ok(true) => {
-                let (cache, limit) = (self.attempt.registry.cache(), Duration::from_secs(hook.timeout_seconds));
+                let (cache, limit) = (self.seen.attempt.registry.cache(), Duration::from_secs(hook.timeout_seconds));
                 let reply =
                     client.post(cache.address_of(&hook.client_config), &hook.client_config, review, limit).await;
                 reply.and_then(|reply| response_of(review, reply, may_patch))
@@ -165,22 +119,9 @@ impl<'a> Call<'a> {
             Err(why) => return Err(ApiError::internal(format!("failed calling webhook {name:?}: {why}"))),
         };
         for warning in response.items(&["warnings"]).iter().filter_map(Value::as_str) {
-            self.attempt.request.warn(warning.to_owned());
+            self.seen.attempt.request.warn(warning.to_owned());
         }
         if response["allowed"] == true { Ok(response) } else { Err(refusal(name, &response["status"])) }
-    }
-
-    fn is_scale(&self) -> bool {
-        self.attempt.target.subresource == "scale"
-    }
-}
-
-/// The operation as a review names it, and the kind of its options.
-fn names(operation: Operation) -> (&'static str, &'static str) {
-    match operation {
-        Operation::Create => ("CREATE", "CreateOptions"),
-        Operation::Update => ("UPDATE", "UpdateOptions"),
-        Operation::Delete => ("DELETE", "DeleteOptions"),
     }
 }
 

@@ -14,7 +14,7 @@ use flotilla_store::registry::Target;
 
 pub use self::read::filter;
 pub use self::view::View;
-pub use self::write::whole_delete_options;
+pub use self::write::{whole_delete_options, write_context};
 use super::ApiServer;
 use super::action::ResourceTarget;
 use super::pipeline::Request;

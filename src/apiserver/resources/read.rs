@@ -37,7 +37,7 @@ pub(super) async fn list(server: &ApiServer, request: &Request, target: &Target)
         (view.items(it.items, json!({"resourceVersion": it.version, "continue": it.token})), it.warnings)
     } else {
         let mut page = server.registry.list(target, &options).await?;
-        let warnings = views::complete(server, target, &options, view.is_table(), &mut page).await;
+        let warnings = views::complete(server, &request.user, target, &options, view.is_table(), &mut page).await;
         (view.list(page), warnings)
     };
     response::warn(&mut response, &warnings);

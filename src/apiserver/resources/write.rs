@@ -22,7 +22,7 @@ const PATCH_TYPES: [(&str, PatchType); 3] = [
 ];
 
 pub(super) async fn write(registry: &Registry, request: &Request, target: &Target) -> Result<Response, ApiError> {
-    let mut context = context(request)?;
+    let mut context = write_context(request)?;
     let outcome = match &*request.action.verb {
         "delete" => delete(registry, request, target, &mut context).await,
         "deletecollection" => delete_collection(registry, request, target, &mut context).await,
@@ -106,7 +106,7 @@ async fn delete_collection(
 
 /// The DeleteOptions to pass on to another server, which reads no query once it has a body.
 pub async fn whole_delete_options(request: &Request) -> Result<Value, ApiError> {
-    let mut context = context(request)?;
+    let mut context = write_context(request)?;
     let (_, mut body) = delete_options(request, &mut context).await?;
     body.set(&["apiVersion"], "v1");
     body.set(&["kind"], "DeleteOptions");
@@ -148,7 +148,7 @@ async fn delete_options(
     Ok((DeleteOptions::from_value(&body)?, body))
 }
 
-fn context(request: &Request) -> Result<registry::Request, ApiError> {
+pub fn write_context(request: &Request) -> Result<registry::Request, ApiError> {
     let field_validation = match request.query.get("fieldValidation") {
         None | Some("Warn") => FieldValidation::Warn,
         Some("Ignore") => FieldValidation::Ignore,
@@ -170,7 +170,8 @@ fn context(request: &Request) -> Result<registry::Request, ApiError> {
         },
     };
     let dry_run = dry_run(request, request.query.all("dryRun"))?;
-    Ok(registry::Request { user: request.user.clone(), manager, dry_run, field_validation, ..Default::default() })
+    let (user, annotations) = (request.user.clone(), request.annotations.clone());
+    Ok(registry::Request { user, manager, dry_run, field_validation, annotations, ..Default::default() })
 }
 
 fn dry_run<'a>(request: &Request, mut values: impl Iterator<Item = &'a str>) -> Result<bool, ApiError> {

@@ -30,7 +30,7 @@ pub(super) async fn forward(
     }
     let is_upgrade = request.head.headers.contains_key(UPGRADE);
     if is_upgrade {
-        server.access.rbac.require(&request.user, &Action { verb: "create".into(), ..request.action.clone() })?;
+        request.rely_on(&server.access.rbac, Action { verb: "create".into(), ..request.action.clone() })?;
     }
     let listing = Listing::start(scope.search(Form::Object, &target.name), sources, 1).await?;
     let cluster = read::only_cluster(&listing, target)?;
@@ -43,7 +43,7 @@ pub(super) async fn forward(
         )));
     }
     let mut passed = request.as_asking(proxying(&request.action.verb, &cluster));
-    server.access.rbac.require(&passed.user, &passed.action)?;
+    request.rely_on(&server.access.rbac, passed.action.clone())?;
     restore_body(&mut passed, &cluster, target).await?;
     let mut response = cluster_proxy::forward(server, &passed, &cluster, path).await?;
     read::warn(&mut response, &silent);

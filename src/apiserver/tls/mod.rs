@@ -7,7 +7,8 @@ mod version1;
 
 use std::sync::Arc;
 
-use flotilla_pki::{Keyring, Pki, Subject};
+use flotilla_api::revocation;
+use flotilla_pki::{BACKDATED_SECONDS, Keyring, Pki, Subject};
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -22,7 +23,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::version1::Version1;
-use super::access::ClientCertificate;
+use super::access::{ClientCertificate, Credential};
 
 pub(super) const HTTP2: &[u8] = b"h2";
 
@@ -100,8 +101,16 @@ impl Tls {
             });
         }
         let parsed = x509_parser::parse_x509_certificate(leaf).ok();
-        match parsed.and_then(|(_, cert)| Some((Subject::of(cert.subject())?, cert.validity().not_after))) {
-            Some((subject, end)) if !subject.user.is_empty() => ClientCertificate::trusted(subject, end.timestamp()),
+        match parsed.and_then(|(_, cert)| Some((Subject::of(cert.subject())?, cert.validity().clone()))) {
+            Some((subject, validity)) if !subject.user.is_empty() => {
+                let (user, fingerprint) = (subject.user.clone(), revocation::fingerprint(leaf));
+                let issued = validity.not_before.timestamp() + BACKDATED_SECONDS;
+                let credential = match **leaf == *self.pki.admin_certificate() {
+                    true => Credential::Irrevocable,
+                    false => Credential::Certificate { user, fingerprint, issued },
+                };
+                ClientCertificate::trusted(subject, validity.not_after.timestamp(), credential)
+            }
             _ => ClientCertificate::Refused("the client certificate has no common name"),
         }
     }

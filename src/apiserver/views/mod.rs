@@ -26,6 +26,7 @@ use crate::ApiServer;
 /// Returns warnings.
 pub async fn complete(
     server: &ApiServer,
+    user: &flotilla_api::user::User,
     target: &Target,
     options: &ListOptions,
     is_table: bool,
@@ -42,7 +43,7 @@ pub async fn complete(
             made_up = history::all_current(cache, &target.resource.collection, &target.namespace, &filter.labels);
         }
     } else if target.resource.collection == EVENTS && target.resource.group.is_empty() && continue_token.is_empty() {
-        (made_up, warnings) = Box::pin(story::events(server, &target.namespace, &filter.fields)).await;
+        (made_up, warnings) = Box::pin(story::events(server, user, &target.namespace, &filter.fields)).await;
     }
     made_up.retain(|object| filter.matches(&target.resource, object));
     if !made_up.is_empty() {

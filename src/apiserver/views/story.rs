@@ -6,18 +6,25 @@ use flotilla_api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::object::Object;
 use flotilla_api::selector::FieldSelector;
+use flotilla_api::user::User;
 use flotilla_api::well_known::{CLUSTER_POLICY_NAME, CLUSTERS, EVENTS, POLICY_NAME};
 use flotilla_api::{condition, digest};
 use flotilla_store::registry::unclaimed::UNCLAIMED;
 use serde_json::json;
 
 use crate::ApiServer;
+use crate::action::{Action, ResourceTarget};
 
 const NO_POLICY: &str = "NoPolicy";
 const CLUSTERS_NAMED: usize = 10;
 
 /// Those of the one object that `fields` names, if it names one, and warnings. `asked` is the namespace of the request.
-pub(super) async fn events(server: &ApiServer, asked: &str, fields: &FieldSelector) -> (Vec<Arc<Object>>, Vec<String>) {
+pub(super) async fn events(
+    server: &ApiServer,
+    user: &User,
+    asked: &str,
+    fields: &FieldSelector,
+) -> (Vec<Arc<Object>>, Vec<String>) {
     let (mut events, mut warnings) = (Vec::new(), Vec::new());
     let Some(name) = fields.required("involvedObject.name") else { return (events, warnings) };
     // Argo CD names no kind, nor does kubectl when it describes a pod.
@@ -35,6 +42,10 @@ pub(super) async fn events(server: &ApiServer, asked: &str, fields: &FieldSelect
         let Some(template) = cache.get(&key).filter(|_| asked.is_empty() || asked == home) else { continue };
         let (uid, identity) = (&template.meta.uid, Identity::new(resource, &key));
         if fields.required("involvedObject.uid").is_some_and(|wanted| wanted != &**uid) {
+            continue;
+        }
+        let reading = ResourceTarget::new(&resource.group, &resource.plural).within(namespace).named(name);
+        if !server.access.rbac.allows(user, &Action::on("get", reading)) {
             continue;
         }
         let mut told = Vec::new();

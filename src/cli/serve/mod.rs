@@ -3,6 +3,7 @@
 mod audit;
 mod failover;
 mod scheduling;
+mod sign_on;
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -65,6 +66,9 @@ pub struct Args {
     #[command(flatten)]
     storage: Storage,
 
+    #[command(flatten, next_help_heading = "Single sign-on")]
+    sign_on: sign_on::Flags,
+
     #[command(flatten, next_help_heading = "Audit")]
     audit: audit::Audit,
 
@@ -103,6 +107,7 @@ impl Args {
                 max_reads_in_flight: self.max_requests_inflight,
                 max_writes_in_flight: self.max_mutating_requests_inflight,
                 audit: self.audit.into_options(),
+                sign_on: self.sign_on.into_options()?,
             },
             controllers: controllers::Config {
                 scheduling: self.scheduling.config(),

@@ -22,13 +22,14 @@ use flotilla_api::karmada::binding::{
     BINDING_FINALIZER, ResourceBinding, ResourceBindingSpec, SCHEDULED, TEMPLATE_DIGEST,
 };
 use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::quota::CHARGED;
 use flotilla_api::karmada::removal::Standing;
 use flotilla_api::karmada::rollout::RolloutStatus;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
-use flotilla_plan::bind;
 use flotilla_plan::removal::bars_starts;
+use flotilla_plan::{bind, quota};
 use flotilla_queue::{Next, Queue};
 use flotilla_store::Change;
 use parking_lot::Mutex;
@@ -85,6 +86,7 @@ impl Renderer {
     fn notice(&self, change: &Change) {
         self.notice_influences(change);
         self.notice_watched(change);
+        self.context.retenanted(change).into_iter().for_each(|binding| self.queue.add(binding));
         if links::is_binding(change.key()) {
             // The scheduler has spoken, or someone has steered the rollout.
             let status_matters = || {
@@ -208,7 +210,16 @@ impl Renderer {
     async fn send(&self, (object, binding): (&Arc<Object>, &ResourceBinding), bars_growth: bool) -> Result<bool, Stop> {
         let spec = &binding.spec;
         // Before the scheduler has spoken, a new template would go out with the old shares.
-        if !binding.is_scheduled() || binding.is_orphan() && spec.required_by.is_empty() {
+        if !binding.is_scheduled() || binding.is_orphan() && spec.required_by.is_empty() || quota::holds_back(binding) {
+            return Ok(false);
+        }
+        // One that waited may have been changed since, and its pods may be larger than any that were allowed.
+        let verdict = condition::find(&binding.status.conditions, SCHEDULED).and_then(|it| it.observed_generation);
+        let is_stale = binding.is_unschedulable() && verdict < Some(binding.metadata.generation);
+        if is_stale
+            && binding.metadata.annotations.contains_key(CHARGED)
+            && quota::has_outgrown(binding, &spec.clusters)
+        {
             return Ok(false);
         }
         let Some((template, content)) = self.content(binding).await.map_err(Stop::Failed)? else { return Ok(false) };
@@ -263,7 +274,8 @@ struct Gist {
 
 impl Gist {
     fn parts(self) -> impl PartialEq {
-        let is_placed = condition::find(&self.conditions, SCHEDULED).map(Condition::holds);
+        let is_placed = condition::find(&self.conditions, SCHEDULED)
+            .map(|it| (it.holds(), it.reason.clone(), it.observed_generation));
         (self.scheduler_observed_generation, is_placed, self.rollout)
     }
 }

@@ -154,6 +154,21 @@ impl Renderer {
         }
         // A Work on its way out must finish first. Its end brings us back.
         let Some(member) = member.filter(|_| old.as_ref().is_none_or(|old| !old.is_deleting())) else { return Ok(()) };
+        let tenancy = self.context.tenants.now();
+        if let Some(bar) = tenancy.of_template(&key.namespace, &binding.spec.resource).bar(&member) {
+            // The scheduler moves what it can. What a copy that is still there uses goes on being updated.
+            let is_own = binding.spec.clusters.iter().any(|target| target.name == cluster);
+            let is_moving = flotilla_scheduler::why_skipped(binding).is_none() && !binding.is_unschedulable();
+            if is_own && is_moving {
+                return Ok(());
+            } else if is_own || old.is_none() {
+                if !self.holds.wait_for(registry.cache(), &member_key, registry.cache().get(&member_key).as_ref(), key)
+                {
+                    self.queue.add(key.clone());
+                }
+                return Err(Stop::held(HoldReason::NotAllowed, format!("cluster {cluster} {bar}")));
+            }
+        }
         let source = sources.of(cluster);
         let Some(source) = source.filter(|source| self.order.may_arrive(&self.context, &work, &source.needs, key))
         else {

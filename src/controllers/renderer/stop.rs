@@ -23,6 +23,8 @@ pub enum HoldReason {
     DependentOverrideMissing,
     DriftPolicyUnsupported,
     InterpreterFailed,
+    /// The namespace may not use the cluster.
+    NotAllowed,
     /// A rollout's revision cannot be stored, or has been lost.
     RevisionUnavailable,
     TooLarge,

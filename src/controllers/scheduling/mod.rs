@@ -109,6 +109,7 @@ pub async fn run(context: Arc<Context>) {
 
 impl Scheduling {
     async fn schedule(&self, key: ObjectKey) -> Result<Next, ApiError> {
+        let _quota_turn = self.context.quotas.turn(&key.namespace).await;
         let Some((object, binding)) = self.load(&key)? else {
             let mut state = self.state.lock();
             state.waiting_for_room.remove(&key);

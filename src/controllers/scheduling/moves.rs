@@ -10,7 +10,7 @@ use flotilla_api::karmada::work::Work;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::well_known::{WORKS, execution_namespace};
 use flotilla_plan::moves::{Copies, Facts, Planner, Purpose, Trial};
-use flotilla_plan::{Clock, MemberCopy, volume_of};
+use flotilla_plan::{Clock, MemberCopy, quota, volume_of};
 use flotilla_scheduler::{self as scheduler, Fleet};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -39,7 +39,10 @@ impl Scheduling {
         fleet: &Fleet,
     ) -> (Outcome, RoomTurn<'_>) {
         self.state.lock().watching.remove(key);
-        let reader = Reader::new(self, key, binding);
+        let budget = self.context.quotas.budget_for(key);
+        let capped = budget.as_ref().and_then(|budget| budget.capped(binding));
+        // No quota has a say in a move, but a move is no way around one.
+        let reader = Reader::new(self, key, capped.as_ref().unwrap_or(binding));
         let (mut planner, trials) = reader.planner(fleet);
         let (mut turn, mut taken, mut lacks_room) = (None, None, false);
         for trial in trials {
@@ -53,7 +56,23 @@ impl Scheduling {
         }
         let mut outcome = match taken {
             Some(outcome) => outcome,
-            None => self.decide(binding, fleet, &mut turn).await,
+            None => {
+                let outcome = self.decide(binding, fleet, &mut turn).await;
+                match budget.as_ref().and_then(|budget| budget.refuses(binding, &outcome.clusters)) {
+                    Some(why) if capped.is_some() => {
+                        // A cluster that it must leave is still left.
+                        let shrunk = self.decide(capped.as_ref().unwrap_or(binding), fleet, &mut turn).await;
+                        let fits = budget.as_ref().is_some_and(|it| it.refuses(binding, &shrunk.clusters).is_none());
+                        let kept = if fits { shrunk.clusters } else { quota::kept(binding, &outcome.clusters) };
+                        outcome.over_quota(&why, kept)
+                    }
+                    Some(why) => {
+                        let kept = quota::kept(binding, &outcome.clusters);
+                        outcome.over_quota(&why, kept)
+                    }
+                    None => outcome,
+                }
+            }
         };
         outcome.waits_for_room |= lacks_room;
         let plan = planner.finish(outcome.answer());
@@ -64,7 +83,11 @@ impl Scheduling {
         if plan.is_settled() {
             self.state.lock().pace.forget(key);
         }
-        (outcome.planned(plan, binding), turn)
+        let outcome = outcome.planned(plan, binding).charging(budget.is_some(), binding);
+        if !outcome.is_over_quota() && capped.is_none() {
+            self.context.quotas.stop_waiting(key);
+        }
+        (outcome, turn)
     }
 
     async fn decide<'a>(&'a self, binding: &ResourceBinding, fleet: &Fleet, turn: &mut RoomTurn<'a>) -> Outcome {

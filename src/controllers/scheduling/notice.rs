@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flotilla_api::error::ApiError;
 use flotilla_api::key::ObjectKey;
-use flotilla_api::well_known::{CLUSTERS, WORKS};
+use flotilla_api::well_known::{BINDINGS, CLUSTERS, FEDERATED_QUOTAS, NAMESPACES, TENANTS, WORKS};
 use flotilla_scheduler::Member;
 use flotilla_store::Change;
 
@@ -29,7 +29,13 @@ pub(super) struct News {
 impl Scheduling {
     pub(super) fn notice(&self, change: &Change) {
         let key = change.key();
-        if key.collection == CLUSTERS {
+        if [TENANTS, NAMESPACES].contains(&key.collection) {
+            Arc::make_mut(&mut self.state.lock().fleet).tenancy = self.context.tenants.now();
+            self.context.retenanted(change).into_iter().for_each(|binding| self.bindings.add(binding));
+        } else if key.collection == FEDERATED_QUOTAS && !change.is_only_status() {
+            let all = self.context.registry.cache().snapshot(&BINDINGS);
+            all.range(Some(&key.namespace), None).for_each(|binding| self.bindings.add(binding.key.clone()));
+        } else if key.collection == CLUSTERS {
             self.notice_cluster(key, change.new.is_some());
         } else if key.collection == WORKS {
             let state = self.state.lock();
@@ -38,6 +44,11 @@ impl Scheduling {
             binding.into_iter().for_each(|key| self.bindings.add(key));
         } else if links::is_binding(key) {
             self.notice_binding(change);
+            self.context
+                .quotas
+                .take_relieved(&key.namespace)
+                .into_iter()
+                .for_each(|binding| self.bindings.add(binding));
         }
     }
 

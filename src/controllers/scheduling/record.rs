@@ -3,8 +3,10 @@
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::karmada::binding::{APPLIED_PLACEMENT, ResourceBinding, SCHEDULED, TargetCluster};
 use flotilla_api::karmada::eviction::BLOCKED;
+use flotilla_api::karmada::quota::{CHARGED, EXCEEDED};
 use flotilla_api::time;
 use flotilla_plan::moves::{Answer, Pin, Plan, VOLUME_BOUND};
+use flotilla_plan::quota::{self, Charge};
 use flotilla_scheduler::{self as scheduler, Decision};
 use jiff::Timestamp;
 
@@ -21,6 +23,8 @@ pub(super) struct Outcome {
     reason: &'static str,
     message: String,
     is_unchanged: bool,
+    /// The new value of the annotation, or its absence. `None` leaves it as it is.
+    charged: Option<Option<String>>,
 }
 
 /// A change to a binding, with the severity, reason and message of each event that it deserves.
@@ -40,7 +44,24 @@ impl Outcome {
             reason: decision.reason(),
             message: decision.message(),
             is_unchanged: decision.is_unchanged(),
+            charged: None,
         }
+    }
+
+    pub fn over_quota(self, why: &str, clusters: Vec<TargetCluster>) -> Self {
+        let message = format!("It waits, since {why}.");
+        Self { is_placed: false, clusters, reason: EXCEEDED, message, is_unchanged: false, ..self }
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        self.reason == EXCEEDED
+    }
+
+    /// With what its clusters take of a quota. Pods that are too large for that are not sent, and so not charged.
+    pub fn charging(self, has_quota: bool, binding: &ResourceBinding) -> Self {
+        let is_held_back = self.is_over_quota() && quota::has_outgrown(binding, &self.clusters);
+        let charge = || if is_held_back { Charge::held_by(binding) } else { Charge::of(binding, &self.clusters) };
+        Self { charged: Some((has_quota && binding.spec.is_workload()).then(|| charge().text())), ..self }
     }
 
     pub fn answer(&self) -> Answer<'_> {
@@ -77,7 +98,13 @@ impl Outcome {
         let (mut news, plan) = (News::default(), self.moves.take());
         let retasked = plan.as_ref().is_some_and(|plan| plan.tasks != binding.spec.graceful_eviction_tasks);
         let replanned = plan.is_some_and(|plan| record_moves(plan, binding, &mut news));
-        (self.record_placement(binding, retasked, &mut news) || retasked || replanned).then_some(news)
+        let recharged = self.charged.take().is_some_and(|new| {
+            let annotations = &mut binding.metadata.annotations;
+            let is_new = annotations.remove(CHARGED) != new;
+            annotations.extend(new.map(|new| (CHARGED.into(), new)));
+            is_new
+        });
+        (self.record_placement(binding, retasked, &mut news) || retasked || replanned || recharged).then_some(news)
     }
 
     fn record_placement(self, binding: &mut ResourceBinding, retasked: bool, news: &mut News) -> bool {

@@ -9,10 +9,12 @@ use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::cluster::{Cluster, READY};
 use flotilla_api::karmada::endpoints::is_dns_label;
 use flotilla_api::karmada::identity::Identity;
-use flotilla_api::karmada::service::{ExposurePort, GROUP, MultiClusterService};
+use flotilla_api::karmada::service::{DERIVED_PREFIX, ExposurePort, GROUP, MultiClusterService};
 use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::object::Object;
-use flotilla_api::well_known::{MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICES, execution_namespace};
+use flotilla_api::well_known::{
+    MULTI_CLUSTER_SERVICES, NAMESPACES, SERVICE_EXPORTS, SERVICES, WORKS, execution_namespace,
+};
 use flotilla_store::Cache;
 use serde_json::Value;
 
@@ -59,7 +61,16 @@ impl Exposure {
         let clusters = context.clusters.all();
         let joined = || clusters.values().filter(|cluster| is_joined(cache, cluster));
         let live = joined().filter(|cluster| is_live(cluster)).map(|cluster| cluster.metadata.name.clone()).collect();
-        let joined: BTreeSet<_> = joined().map(|cluster| cluster.metadata.name.clone()).collect();
+        // A cluster that the namespace may no longer use serves, and is served, until its copy of the Service has gone.
+        let (tenancy, imported) = (context.tenants.now(), format!("{DERIVED_PREFIX}{name}"));
+        let (allowance, own) = (tenancy.of(namespace), [&**name, &imported]);
+        let own = own.map(|name| Identity { group: "", kind: "Service", namespace, name }.work_name());
+        let is_usable = |cluster: &&Arc<Cluster>| {
+            let has =
+                |work: &String| cache.get(&WORKS.key(&execution_namespace(&cluster.metadata.name), work)).is_some();
+            allowance.bar(cluster).is_none() || own.iter().any(has)
+        };
+        let joined: BTreeSet<_> = joined().filter(is_usable).map(|cluster| cluster.metadata.name.clone()).collect();
         let mut exposure = Self { live, ..Self::default() };
 
         if let Some(export) = &export {

@@ -47,6 +47,11 @@ impl Noticer {
     fn notice(&self, change: &Change) {
         let ObjectKey { collection, namespace, name } = change.key();
         let service = |name: &str| SERVICES.key(namespace, name);
+        let is_relabelled =
+            || crate::overrides::cluster_looks_different(change) && !self.context.tenants.now().is_empty();
+        if self.context.tenants.concerned(change).is_some() || is_relabelled() {
+            self.revisit_all();
+        }
         if *collection == WORKS || *collection == ENDPOINT_SLICES {
             self.notice_written(change);
         } else if *collection == CLUSTERS {
@@ -94,11 +99,14 @@ impl Noticer {
             _ => self.live.lock().remove(name).is_none(),
         };
         if !is_unchanged {
-            for collection in [SERVICE_EXPORTS, MULTI_CLUSTER_SERVICES] {
-                let all = self.context.registry.cache().snapshot(&collection);
-                all.range(None, None)
-                    .for_each(|one| self.services.add(SERVICES.key(&one.key.namespace, &one.key.name)));
-            }
+            self.revisit_all();
+        }
+    }
+
+    fn revisit_all(&self) {
+        for collection in [SERVICE_EXPORTS, MULTI_CLUSTER_SERVICES] {
+            let all = self.context.registry.cache().snapshot(&collection);
+            all.range(None, None).for_each(|one| self.services.add(SERVICES.key(&one.key.namespace, &one.key.name)));
         }
     }
 

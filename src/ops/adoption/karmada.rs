@@ -6,13 +6,13 @@
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::SyncMode;
+use flotilla_api::karmada::cluster::{OWN_ACCOUNT, SyncMode};
 use serde_json::Value;
 
 use super::member::Member;
 use super::plan::Step;
 use super::{Adoption, Plan, title};
-use crate::account::{KarmadasAccess, OWN_ACCOUNT};
+use crate::account::KarmadasAccess;
 
 /// Karmada puts it on every copy, and this hub on none.
 const WORK_ID: &str = "work.karmada.io/permanent-id";

@@ -50,7 +50,7 @@ pub async fn answer(dashboard: &Dashboard, namespace: &str, name: &str) -> Resul
     let words: Words = if is_secret { |text| if text.is_empty() { "" } else { WITHHELD } } else { |text| text };
 
     let row = Row::of(&binding);
-    let (shown, fleet) = {
+    let (shown, mut fleet) = {
         let index = dashboard.index.read();
         let knows_fleet = index.sources.get(&Source::Clusters) == Some(&Ok(()));
         (
@@ -58,6 +58,9 @@ pub async fn answer(dashboard: &Dashboard, namespace: &str, name: &str) -> Resul
             knows_fleet.then(|| Fleet::from_iter(index.clusters.values().cloned())),
         )
     };
+    if let Some(fleet) = &mut fleet {
+        fleet.tenancy = crate::forecast::tenancy(client, namespace).await.unwrap_or_default();
+    }
     let policies = async {
         if is_secret {
             Ok(Value::Null)

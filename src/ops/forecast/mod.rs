@@ -21,9 +21,10 @@ use flotilla_api::karmada::service::MultiClusterService;
 use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::object::Object;
 use flotilla_api::resource::{Catalog, Resource};
+use flotilla_api::tenancy::{self, Tenancy};
 use flotilla_api::well_known::{
     BINDINGS, CLUSTER_BINDINGS, CLUSTER_LABEL, CLUSTER_POLICIES, CLUSTERS, CRDS, MULTI_CLUSTER_SERVICES, PODS,
-    POLICIES, VIEW_API,
+    POLICIES, TENANTS, VIEW_API,
 };
 use flotilla_client::{Client, Config, collection_path, escape, object_path};
 use flotilla_scheduler::Fleet;
@@ -74,6 +75,7 @@ impl Hub {
         }
         let clusters = clusters.with_context(|| format!("cannot read the hub at {server}"))?;
         hub.fleet = clusters.into_iter().collect();
+        hub.fleet.tenancy = tenancy(&hub.client, &hub.namespace).await?;
         hub.learn_custom_kinds(Schemas::Without).await?;
         hub.read_namespace("").await?;
         Ok(hub)
@@ -216,6 +218,29 @@ impl Hub {
             .map(|resource| &**resource)
             .with_context(|| format!("the hub does not serve {collection}"))
     }
+}
+
+/// Whoever may not list the Tenants gets what they mean to `namespace`, if even that.
+pub async fn tenancy(hub: &Client, namespace: &str) -> Result<Tenancy> {
+    let read = async |path: &str| match hub.get(path).await {
+        Ok(list) => Ok(Some(list.items(&["items"]).to_vec())),
+        Err(error) if [403, 404].contains(&error.code) => Ok(None),
+        Err(error) => Err(error),
+    };
+    let (mut tenants, mut namespaces) =
+        (read(&collection_path(tenancy::API_VERSION, "tenants", "")).await?, Some(Vec::new()));
+    if tenants.as_ref().is_some_and(|all| !all.is_empty()) {
+        namespaces = read("/api/v1/namespaces").await?;
+    }
+    if (tenants.is_none() || namespaces.is_none()) && !namespace.is_empty() {
+        tenants = read(&surroundings(namespace, &TENANTS)).await?;
+    }
+    let mut tenancy = Tenancy::default();
+    tenants.iter().flatten().for_each(|one| tenancy.set_tenant(one.name(), Deserialize::deserialize(one).ok()));
+    for one in namespaces.iter().flatten() {
+        tenancy.set_namespace(one.name(), Deserialize::deserialize(&one["metadata"]["labels"]).ok());
+    }
+    Ok(tenancy)
 }
 
 /// Where a namespace's user reads what a cluster-scoped collection means to it.

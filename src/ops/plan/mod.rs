@@ -12,17 +12,19 @@ use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{BindingSnapshot, ResourceBinding, TargetCluster};
 use flotilla_api::karmada::dependencies::{self, DEPENDENCIES, Need};
 use flotilla_api::karmada::policy::PropagationPolicy;
+use flotilla_api::karmada::quota::{CHARGED, FederatedResourceQuota};
 use flotilla_api::karmada::removal::Fate;
 use flotilla_api::karmada::work::NEEDS;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::resource::Resource;
 use flotilla_api::well_known::{
-    CLUSTER_POLICIES, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, POLICIES,
+    CLUSTER_POLICIES, CRDS, FEDERATED_QUOTAS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, POLICIES,
 };
 use flotilla_interpreter::Interpreter;
 use flotilla_plan::bind::{self as binder, Claim, Demand, claim};
 use flotilla_plan::forecast::forecast;
 use flotilla_plan::moves::Pin;
+use flotilla_plan::quota::{self, Budget, Charge};
 use flotilla_plan::removal::Verdict;
 use flotilla_plan::scope::{self, Scope};
 use flotilla_plan::world::{self, World};
@@ -38,7 +40,8 @@ use crate::text::title;
 /// Each of `objects` comes with the name of its file.
 pub async fn plan(hub: Hub, objects: Vec<(String, Value)>) -> Result<Plan> {
     let interpreter = interpreter_of(&hub).await?;
-    let mut planner = Planner { hub, interpreter, templates: BTreeMap::new(), plan: Plan::default() };
+    let mut planner =
+        Planner { hub, interpreter, templates: BTreeMap::new(), quotas: BTreeMap::new(), plan: Plan::default() };
     let mut edited_policies = Vec::new();
     for (position, (file, object)) in (0..).zip(objects) {
         let what = format!("{file}: {}", title(object.text(&["kind"]), object.namespace(), object.name()));
@@ -68,6 +71,8 @@ struct Planner {
     interpreter: Interpreter,
     /// Those that may be affected.
     templates: BTreeMap<ObjectKey, Template>,
+    /// By namespace.
+    quotas: BTreeMap<String, Vec<FederatedResourceQuota>>,
     plan: Plan,
 }
 
@@ -205,7 +210,9 @@ impl Planner {
                 needing.flat_map(|(_, targets)| targets).map(|target| &*target.name).collect();
             let cached = as_cached(key, object)?;
             if key.collection == NAMESPACES && Scope::default().follows_everywhere(&cached) {
-                followed = self.hub.fleet.names().collect();
+                let allowance = self.hub.fleet.tenancy.of(&key.name);
+                let allowed = self.hub.fleet.members().iter().filter(|it| allowance.bar(it.cluster()).is_none());
+                followed = allowed.map(|member| member.name()).collect();
                 template.before.extend(followed.iter().filter(|_| !template.is_new).map(|name| ((*name).into(), 0)));
             } else if template.before.is_empty() && !Scope::default().admits(&cached) {
                 followed.clear();
@@ -272,8 +279,26 @@ impl Planner {
         }
     }
 
+    /// With what the plan has taken of it so far.
+    async fn budget(&mut self, namespace: &str) -> Result<Budget> {
+        if !namespace.is_empty() && !self.quotas.contains_key(namespace) {
+            let quotas = match self.hub.list_stored(&FEDERATED_QUOTAS, namespace).await {
+                Err(error) if is_forbidden(&error) => Vec::new(),
+                listed => listed?,
+            };
+            self.quotas.insert(namespace.into(), quotas);
+        }
+        let mut budget =
+            Budget { quotas: self.quotas.get(namespace).cloned().unwrap_or_default(), used: Charge::default() };
+        let within =
+            self.hub.bindings.iter().filter(|(key, _)| !budget.quotas.is_empty() && *key.namespace == *namespace);
+        within.for_each(|(_, binding)| budget.used.add(&Charge::held_by(binding), 1));
+        Ok(budget)
+    }
+
     /// Makes the template's binding what the binder and the scheduler would make it.
     async fn rebind(&mut self, key: &ObjectKey, world: &World) -> Result<()> {
+        let budget = self.budget(&key.namespace).await?;
         let Some(Template { object, policy: claimant, notes, before, .. }) = self.templates.get_mut(key) else {
             return Ok(());
         };
@@ -307,7 +332,16 @@ impl Planner {
         if let Some(why) = scheduler::why_skipped(&binding) {
             notes.push(format!("It would not be scheduled: {why}."));
         } else {
+            binding.metadata.namespace = key.namespace.to_string();
+            let (unplaced, held) =
+                (binding.clone(), self.hub.bindings.get(key).map(Charge::held_by).unwrap_or_default());
             let pin = world.schedule(&mut binding).pin;
+            let mut charge = Charge::of(&binding, &binding.spec.clusters);
+            if let Some(why) = budget.refusal(&held, &charge) {
+                notes.push(format!("It would wait, since {why}."));
+                (binding.spec.clusters, charge) = (quota::kept(&unplaced, &binding.spec.clusters), held);
+            }
+            binding.metadata.annotations.insert(CHARGED.into(), charge.text());
             notes.extend(world::refusal(&binding).map(|why| format!("It could not be placed. {why}")));
             notes.extend((pin == Some(Pin::Finished)).then(|| "It has finished, so it stays where it is.".into()));
         }

@@ -11,7 +11,9 @@ use flotilla_api::karmada::binding::{
 };
 use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
 use flotilla_api::karmada::placement::SpreadConstraint;
+use flotilla_api::karmada::pod;
 use flotilla_api::karmada::policy::{ConflictResolution, PropagationPolicy, RUN_ONCE};
+use flotilla_api::karmada::quota::POD_LIMITS;
 use flotilla_api::karmada::removal::PRUNE;
 use flotilla_api::karmada::service::MULTI_CLUSTER_SERVICE;
 use flotilla_api::object::OwnerReference;
@@ -67,11 +69,21 @@ pub fn binding(
         None if binding.spec.placement.is_none() => inherit_terms(&mut binding, demand),
         None => {}
     }
+    if policy.is_some() {
+        let limits = Some(&template["spec"]).filter(|_| binding.spec.is_workload()).map(pod::limits_in);
+        binding.metadata.annotations.remove(POD_LIMITS);
+        let text = limits.filter(|all| !all.is_empty()).map(|all| json!(all).to_string());
+        binding.metadata.annotations.extend(text.map(|text| (POD_LIMITS.into(), text)));
+    }
     let runs_once = template.annotation(RUN_ONCE) == Some("true");
     if let Some(placement) = binding.spec.placement.as_mut().filter(|_| runs_once && policy.is_some()) {
         let one =
             SpreadConstraint { spread_by_field: "cluster".into(), min_groups: 1, max_groups: 1, ..Default::default() };
-        placement.spread_constraints = vec![one];
+        // The others stay, since they also keep out the clusters that are in none of their groups.
+        let constraints = &mut placement.spread_constraints;
+        constraints.retain(|constraint| constraint.spread_by_field != "cluster");
+        constraints.iter_mut().for_each(|constraint| (constraint.min_groups, constraint.max_groups) = (1, 1));
+        constraints.push(one);
     }
     let orphaned = policy.is_none() && binding.spec.placement.is_some();
     if !orphaned || !demand.required_by.is_empty() {

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use flotilla_api::json::Json;
 use flotilla_api::key::{ObjectKey, Revision};
-use flotilla_api::time;
 use flotilla_api::well_known::CLUSTERS;
+use flotilla_api::{revocation, time};
 use flotilla_plan::restore::{self, Treatment};
 
 use super::Backup;
@@ -104,6 +105,15 @@ impl Restore {
             }
         }
         let dropped = objects.len() - plain.len();
+        let key = revocation::key();
+        let mut revoked =
+            objects.iter().find(|object| object.key == key).map_or_else(revocation::empty, |it| it.value());
+        revoked.unset(&["metadata", "resourceVersion"]);
+        revoked.set(&["metadata", "uid"], uuid::Uuid::new_v4().to_string());
+        revoked.set(&["metadata", "creationTimestamp"], time::now());
+        revoked.set(&["data", revocation::RESTORED], time::now());
+        plain.retain(|(other, _)| *other != key);
+        plain.push((key, serde_json::to_vec(&revoked)?.into()));
         Ok((plain, dropped))
     }
 }

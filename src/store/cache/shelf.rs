@@ -132,6 +132,15 @@ impl Snapshot {
         set(&mut self.objects, change.key(), change.new.as_ref());
     }
 
+    /// A copy that keeps no other namespace's objects alive. An empty name stands for all.
+    pub fn within(self, namespace: &str) -> Self {
+        if namespace.is_empty() {
+            return self;
+        }
+        let objects = self.range(Some(namespace), None).map(|object| (object.key.clone(), object.clone())).collect();
+        Self { objects, ..self }
+    }
+
     pub fn len(&self) -> usize {
         self.objects.len()
     }

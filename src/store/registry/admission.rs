@@ -11,6 +11,8 @@ pub enum Operation {
     Create,
     Update,
     Delete,
+    /// An exec, an attach or a port-forward. Its object is its options.
+    Connect,
 }
 
 /// A write that is being decided. Objects are in the version that the client asked for.

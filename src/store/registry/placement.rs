@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{Admission, Attempt};
 
-pub struct PlacementWarnings;
+pub struct PlacementWarnings(pub crate::Tenants);
 
 impl Admission for PlacementWarnings {
     fn validate<'a>(&'a self, attempt: Attempt<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<(), ApiError>> {
@@ -25,7 +25,12 @@ impl Admission for PlacementWarnings {
             let stored = attempt.registry.cache().snapshot(&CLUSTERS);
             let joined = stored.range(None, None).filter(|cluster| !cluster.is_deleting());
             let joined = Vec::from_iter(joined.filter_map(|cluster| cluster.parse_without_status().ok()));
-            for warning in warnings(&spec, &joined) {
+            let (tenancy, choices) = (self.0.now(), choices(&spec.placement));
+            let allowance = tenancy.of(&attempt.target.namespace);
+            let is_named = |it: &&Cluster| choices.iter().any(|(_, one)| one.cluster_names.contains(&it.metadata.name));
+            let barred = joined.iter().filter(is_named);
+            let barred = barred.filter_map(|it| Some(format!("cluster {} {}", it.metadata.name, allowance.bar(it)?)));
+            for warning in warnings(&spec, &joined).into_iter().chain(barred) {
                 attempt.request.warn(warning);
             }
             Ok(())

@@ -51,6 +51,8 @@ pub struct Request {
     pub duplicate_fields: Vec<String>,
     /// For the reply's `Warning` headers. Clones share them.
     pub warnings: Arc<Mutex<Vec<String>>>,
+    /// For the audit log. Clones share them too.
+    pub annotations: Arc<Mutex<Vec<(String, String)>>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

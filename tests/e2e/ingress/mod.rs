@@ -3,6 +3,7 @@
 //! `fleet` has real members. The others write the hub's EndpointSlices themselves, for servers on loopback.
 
 mod fleet;
+mod hosts;
 mod origin;
 mod protocols;
 mod routing;

@@ -180,6 +180,18 @@ fn logs_exec_port_forward_and_helm_test_reach_the_kubelet() {
     connection.read_exact(&mut echo).unwrap();
     assert_eq!(&echo, b"ping");
 
+    // The hub's admission has a say, and what is open ends with the right to it.
+    crate::teams::admission::enforce(&s.hub, "no-shell", "CONNECT pods/exec", "!('sh' in object.command)");
+    assert!(dev.kubectl(&["exec", "deploy/web", "--", "sh"]).err().contains("denied request"));
+    let (guest, port) = (team(&s, "admin"), free_port());
+    let config = guest.kubeconfig.to_str().unwrap();
+    let mut forward =
+        Process::start("kubectl", ["--kubeconfig", config, "port-forward", "svc/web", &format!("{port}:80")]);
+    forward.wait_until(|forward| forward.log().contains("Forwarding from"));
+    let grants = s.kubectl(&["get", "rolebindings", "-o", "name"]).ok();
+    s.kubectl(&["delete", grants.lines().find(|name| name.contains(":admin")).unwrap()]).ok();
+    eventually("the port-forward ends", || !forward.is_running());
+
     // The second run replaces the first one's pod.
     for _ in 0..2 {
         assert!(dev.helm(&["test", "app", "--logs", "--timeout=60s"]).ok().contains(StreamingPod::LOG));

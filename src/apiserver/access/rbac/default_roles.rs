@@ -81,6 +81,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
     ("karmada-view", Some("view"), &[
         ("get list", well_known::VIEW_GROUP, "copies surroundings unclaimed"),
         (READ, "policy.karmada.io", "overridepolicies propagationpolicies"),
+        (READ, "policy.karmada.io", "federatedresourcequotas federatedresourcequotas/status"),
         (READ, "work.karmada.io", "resourcebindings resourcebindings/status"),
         (READ, "networking.karmada.io", "multiclusteringresses multiclusteringresses/status multiclusterservices \
                                          multiclusterservices/status"),

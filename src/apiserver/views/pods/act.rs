@@ -4,18 +4,19 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ObjectReference;
 use flotilla_api::key::ObjectKey;
-use flotilla_api::well_known::PODS;
+use flotilla_api::well_known::{CLUSTERS, PODS};
 use flotilla_client::{JSON, object_path};
 use flotilla_search::{Missing, SOURCE};
-use flotilla_store::registry::Target;
+use flotilla_store::registry::{Attempt, Operation, Target};
 use http::header::UPGRADE;
 use http::{Method, StatusCode};
+use serde_json::{Value, json};
 
 use super::find::Matches;
 use super::{Found, version, warnings};
 use crate::action::{self, Action, ResourceTarget};
 use crate::pipeline::Request;
-use crate::resources::{View, whole_delete_options};
+use crate::resources::{View, whole_delete_options, write_context};
 use crate::response::{self, Response, no_such_method};
 use crate::{ApiServer, cluster_proxy};
 
@@ -46,7 +47,7 @@ impl Stream<'_> {
         let (key, is_log) = (PODS.key(namespace, name), subresource == "log");
         if !is_log && request.head.headers.contains_key(UPGRADE) {
             // A WebSocket starts with a GET, but someone who may only read must not run commands.
-            server.access.rbac.require(&request.user, &Action { verb: "create".into(), ..request.action.clone() })?;
+            request.rely_on(&server.access.rbac, Action { verb: "create".into(), ..request.action.clone() })?;
         }
         let is_template = server.registry.cache().get(&key).is_some();
         let mut matches = if is_template { server.pods.copies_of(&key).await } else { find(server, &key).await? };
@@ -64,13 +65,62 @@ impl Stream<'_> {
             false => ApiError::not_found(&key),
         };
         let (pod, _) = only(matches, &key, is_log)?.ok_or_else(absent)?;
+        if !is_log {
+            // It is still shown, since it still runs.
+            let cluster = server.registry.cache().get(&CLUSTERS.key("", &pod.cluster));
+            let (cluster, tenancy) = (cluster.and_then(|it| it.parse_without_status().ok()), server.pods.tenants.now());
+            if let Some(bar) = cluster.and_then(|cluster| tenancy.of(namespace).bar(&cluster)) {
+                return Err(ApiError::refused(&key, format!("cluster {} {bar}", pod.cluster)));
+            }
+            notes.extend(
+                admit(server, request, &key, Operation::Connect, &connect_options(request, subresource)).await?,
+            );
+        }
+        let claim = server.pods.streams.admit(&pod.cluster, namespace)?;
         let mut passed = request.as_asking(request.action.clone());
         passed.user = server.pods.user.clone();
         let path = format!("{}/{subresource}", object_path("v1", "pods", namespace, &pod.meta.name));
         let mut response = cluster_proxy::forward(server, &passed, &pod.cluster, &path).await?;
         response::warn(&mut response, &notes);
-        Ok(response)
+        Ok(response::holding(response, claim))
     }
+}
+
+/// As admission sees them.
+fn connect_options(request: &Request, subresource: &str) -> Value {
+    let kind = match subresource {
+        "attach" => "PodAttachOptions",
+        "exec" => "PodExecOptions",
+        _ => "PodPortForwardOptions",
+    };
+    let mut options = json!({"apiVersion": "v1", "kind": kind});
+    for flag in ["stdin", "stdout", "stderr", "tty"] {
+        options.set(&[flag], request.query.flag(flag).filter(|is_set| *is_set));
+    }
+    options.set(&["container"], request.query.get("container"));
+    options.set(&["command"], Some(Vec::from_iter(request.query.all("command"))).filter(|words| !words.is_empty()));
+    options
+}
+
+/// Asks the hub's policies and webhooks, since the member's own will not learn who it is. `object` is the pod that is
+/// deleted, or the options of a connection. Returns warnings.
+async fn admit(
+    server: &ApiServer,
+    request: &Request,
+    key: &ObjectKey,
+    operation: Operation,
+    object: &Value,
+) -> Result<Vec<String>, ApiError> {
+    let resource = server.registry.catalog().stored(&PODS).cloned().ok_or_else(response::no_such_path)?;
+    let subresource = stream_of(request).map(|stream| stream.0.subresource.clone()).unwrap_or_default();
+    let target = Target { resource, namespace: key.namespace.to_string(), name: key.name.to_string(), subresource };
+    let context = write_context(request)?;
+    let (old, new) = if operation == Operation::Delete { (Some(object), None) } else { (None, Some(object)) };
+    let attempt = Attempt { registry: &server.registry, operation, target: &target, request: &context, old };
+    for judge in &server.judges {
+        judge.validate(attempt, new).await?;
+    }
+    Ok(std::mem::take(&mut *context.warnings.lock()))
 }
 
 /// `None` unless the request is for one of the members' pods.
@@ -81,7 +131,7 @@ pub async fn answer(server: &ApiServer, request: &Request, target: &Target) -> R
     }
     let is_edit = !["get", "delete"].contains(&verb);
     let matches = if is_edit { server.pods.shown_as(&key).await? } else { find(server, &key).await? };
-    let notes = warnings(&matches.missing);
+    let mut notes = warnings(&matches.missing);
     // A tool that asks whether a Pod template exists must hear no, though a member is down.
     if matches.pods.is_empty() {
         return Ok(None);
@@ -94,6 +144,10 @@ pub async fn answer(server: &ApiServer, request: &Request, target: &Target) -> R
     }
     let view = View::of_object(request, target)?;
     if verb == "delete" {
+        if pod.meta.name == *key.name {
+            notes.push(format!("kubectl waits for this pod to go only under the name {}.{}", key.name, pod.cluster));
+        }
+        notes.extend(admit(server, request, &key, Operation::Delete, &pod.value).await?);
         pod = delete(server, request, pod, &key).await?;
     }
     let shown = pod.shown(&template).ok_or_else(|| ApiError::internal("the member's pod cannot be read"))?;

@@ -15,11 +15,13 @@ use flotilla_api::well_known::{BINDINGS, EVENTS, PODS};
 use flotilla_search::{Form, Listing, Missing, Search};
 use serde_json::json;
 
+use super::list::{PAGE, next_page};
 use super::selection::Selection;
-use super::sent::{Held, Sent};
+use super::sent::Held;
 use super::{Found, Pods, sources};
 use crate::views::made_up;
 
+const MAX_READ: usize = 10_000;
 const MAX_CLUSTERS: usize = 10;
 const MAX_FOR_A_CLUSTER: usize = 10;
 
@@ -76,17 +78,19 @@ impl Pods {
     ) -> (Vec<Found>, Vec<Missing>) {
         let fields = FieldSelector(vec![FieldRequirement { field: field.into(), equal: true, value: value.into() }]);
         let search = Search { fields: fields.to_string(), ..self.search("v1", ("Event", "events"), "", Form::Object) };
-        let mut listing = Listing::at(search, &sources(clusters, namespace), usize::MAX, &Default::default()).await;
-        (listing.rest().await.into_iter().map(Found::new).collect(), listing.missing)
+        let mut listing = Listing::at(search, &sources(clusters, namespace), PAGE, &Default::default()).await;
+        let mut events = Vec::new();
+        while let Some(page) = next_page(&mut listing).await.filter(|_| events.len() < MAX_READ) {
+            events.extend(page.into_iter().map(Found::new));
+        }
+        (events, listing.missing)
     }
 
     /// The UIDs of a template's pods, and of their owners.
     async fn parts_of(&self, template: &ObjectReference, clusters: &BTreeSet<String>) -> HashSet<String> {
         let sources = sources(clusters, &template.namespace);
-        let mut listing = Listing::at(self.pods("", Form::Metadata), &sources, usize::MAX, &Default::default()).await;
-        let mut sent = Sent::new(&self.registry, self.registry.cache().snapshot(&BINDINGS));
-        let pods = listing.rest().await.into_iter();
-        let ours = self.ours(&mut sent, &Selection::default(), pods, &mut listing.missing).await;
+        let mut listing = Listing::at(self.pods("", Form::Metadata), &sources, PAGE, &Default::default()).await;
+        let ours = self.all_ours(&Selection::default(), &mut listing).await;
         let its = ours.into_iter().filter(|(_, owner)| Identity::of(owner) == Identity::of(template));
         its.flat_map(|(pod, _)| pod.meta.owner_references.into_iter().map(|it| it.uid).chain([pod.meta.uid])).collect()
     }

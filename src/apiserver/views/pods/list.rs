@@ -10,12 +10,13 @@ use flotilla_search::{Form, Listing, Missing};
 use flotilla_store::registry::{Freshness, ListOptions, Target};
 use serde_json::Value;
 
+use super::owners::controller;
 use super::selection::Selection;
 use super::sent::Sent;
 use super::version::Mark;
 use super::{Found, Pods, sources, warnings};
 
-const PAGE: usize = 500;
+pub(super) const PAGE: usize = 500;
 /// Of one reply, which is made whole before it is sent.
 const MAX_BYTES: usize = 256 << 20;
 
@@ -82,10 +83,11 @@ impl Pods {
         pods: impl Iterator<Item = Value>,
         missing: &mut Vec<Missing>,
     ) -> Vec<(Found, Arc<ObjectReference>)> {
-        let mut ours = Vec::new();
+        let (mut ours, mut unread) = (Vec::new(), Vec::new());
         for pod in pods {
             let pod = Found::new(pod);
-            if missing.iter().any(|missing| missing.cluster == pod.cluster) {
+            let owner = (pod.cluster.clone(), controller(&pod.meta).map(|owner| owner.kind.clone()));
+            if unread.contains(&owner) {
                 continue;
             }
             match self.template_of(sent, &pod.cluster, &pod.meta).await {
@@ -93,11 +95,34 @@ impl Pods {
                     ours.push((pod, template))
                 }
                 Ok(_) => {}
-                Err(silent) => missing.push(silent),
+                Err(silent) => {
+                    unread.push(owner);
+                    let message = format!("an owner of some cannot be read: {}", silent.message);
+                    missing.push(Missing { message, ..silent });
+                }
             }
         }
         ours
     }
+
+    /// The same for all that is left of a listing, of which it holds one page at a time.
+    pub(super) async fn all_ours(
+        &self,
+        selection: &Selection,
+        listing: &mut Listing,
+    ) -> Vec<(Found, Arc<ObjectReference>)> {
+        let (mut sent, mut ours) = (Sent::new(&self.registry, self.registry.cache().snapshot(&BINDINGS)), Vec::new());
+        while let Some(page) = next_page(listing).await {
+            ours.extend(self.ours(&mut sent, selection, page.into_iter(), &mut listing.missing).await);
+        }
+        ours
+    }
+}
+
+/// A cluster that fails on the way is added to the missing ones.
+pub(super) async fn next_page(listing: &mut Listing) -> Option<Vec<Value>> {
+    let page = listing.next(PAGE).await?.map_err(|missing| listing.missing.push(missing));
+    Some(page.iter().flatten().map(|item| item.value()).collect())
 }
 
 pub(super) fn too_old() -> ApiError {

@@ -50,6 +50,8 @@ pub struct Pods {
     members: Members,
     user: Arc<User>,
     parents: Arc<owners::Parents>,
+    tenants: Arc<flotilla_store::Tenants>,
+    streams: Arc<crate::limits::MemberStreams>,
 }
 
 /// A member's object, as it came.
@@ -62,7 +64,8 @@ struct Found {
 impl Pods {
     pub fn new(registry: Registry, members: Members) -> Self {
         let user = Arc::new(User { username: ADMIN_USER.into(), groups: vec![MASTERS.into()], ..User::default() });
-        Self { registry, members, user, parents: Arc::default() }
+        let tenants = flotilla_store::Tenants::new(registry.cache()).into();
+        Self { registry, members, user, tenants, parents: Arc::default(), streams: Arc::default() }
     }
 
     /// A member's object of any kind. The caller must see to it that only the hub's copies are shown.

@@ -10,6 +10,7 @@ use flotilla_search::{Form, Listing, Search};
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::list::{PAGE, next_page};
 use super::selection::Selection;
 use super::sent::Sent;
 use super::{Found, Pods, as_shown, sources, warnings};
@@ -55,20 +56,24 @@ pub async fn serve(pods: &Pods, request: &Request, target: &ResourceTarget) -> R
 impl Pods {
     /// Also returns warnings.
     async fn usage(&self, namespace: &str, selection: &Selection) -> (Vec<Value>, Vec<String>) {
-        let mut sent = Sent::new(&self.registry, self.registry.cache().snapshot(&BINDINGS));
+        let sent = Sent::new(&self.registry, self.registry.cache().snapshot(&BINDINGS));
         let (all, now) = (sources(&selection.among(sent.clusters(namespace)), namespace), Default::default());
-        let mut listing = Listing::at(selection.narrow(self.pods("", Form::Metadata)), &all, usize::MAX, &now).await;
-        let ours = self.ours(&mut sent, selection, listing.rest().await.into_iter(), &mut listing.missing).await;
+        let mut listing = Listing::at(selection.narrow(self.pods("", Form::Metadata)), &all, PAGE, &now).await;
+        let ours = self.all_ours(selection, &mut listing).await;
         let clusters = BTreeSet::from_iter(ours.iter().map(|(pod, _)| pod.cluster.clone()));
 
         let search = selection.narrow(self.search(API_VERSION, ("PodMetrics", "pods"), "", Form::Object));
         let search = Search { fields: String::new(), ..search };
-        let mut measured = Listing::at(search, &sources(&clusters, namespace), usize::MAX, &now).await;
+        let mut measured = Listing::at(search, &sources(&clusters, namespace), PAGE, &now).await;
         let place = |it: &Found| (it.cluster.clone(), it.meta.namespace.clone(), it.meta.name.clone());
-        let usage = measured.rest().await.into_iter().map(Found::new);
-        let mut usage = HashMap::<_, _>::from_iter(usage.map(|it| (place(&it), it.value)));
+        let mut usage = HashMap::<_, _>::from_iter(ours.iter().map(|(pod, _)| (place(pod), None)));
+        while let Some(page) = next_page(&mut measured).await {
+            for found in page.into_iter().map(Found::new) {
+                usage.entry(place(&found)).and_modify(|slot| *slot = Some(found.value));
+            }
+        }
         let items = ours.iter().filter_map(|(pod, template)| {
-            let (mut item, shown) = (usage.remove(&place(pod))?, as_shown(&pod.meta, &pod.cluster, template));
+            let (mut item, shown) = (usage.remove(&place(pod))??, as_shown(&pod.meta, &pod.cluster, template));
             item.set(&["metadata", "name"], shown.name);
             item.set(&["metadata", "labels"], json!(shown.labels));
             Some(item)

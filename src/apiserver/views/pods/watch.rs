@@ -19,16 +19,16 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
 use serde_json::{Value, json};
 
-use super::list::too_old;
+use super::list::{PAGE, too_old};
 use super::owners::{HASH, controller};
 use super::selection::Selection;
 use super::sent::{self, Held, Sent};
 use super::version::Mark;
 use super::{Found, Pods, sources, warnings};
+use crate::limits::Claim;
 
 /// How often a quiet watch moves its place in the bindings' history on.
 const CATCH_UP: Duration = Duration::from_secs(20);
-const PAGE: usize = 500;
 
 type Events = Vec<(EventType, Arc<Object>)>;
 
@@ -54,6 +54,7 @@ struct Follower {
     sent: Sent,
     bindings: flotilla_store::Watch,
     clusters: BTreeSet<String>,
+    claims: Vec<Claim>,
     /// Until it has been read to its end.
     listing: Option<Listing>,
     /// Whether the client has what the listing holds.
@@ -122,19 +123,25 @@ impl Pods {
         };
         tokio::time::timeout(Duration::from_secs(3), cache.reached(revision)).await.map_err(|_| too_old())?;
         let bindings = cache.watch(&BINDINGS, revision).map_err(|_| too_old())?.within(&namespace, "");
-        let sent = Sent::new(&self.registry, cache.snapshot_at(&BINDINGS, revision).map_err(|_| too_old())?);
-        let mut clusters = selection.among(sent.clusters(&namespace));
+        let own = cache.snapshot_at(&BINDINGS, revision).map_err(|_| too_old())?.within(&namespace);
+        let sent = Sent::new(&self.registry, own);
+        let clusters = selection.among(sent.clusters(&namespace));
         let is_resumed = !matches!(start, WatchStart::State(_));
         let search = selection.narrow(self.pods("", if is_resumed { Form::Metadata } else { Form::Object }));
+        let claims =
+            clusters.iter().map(|cluster| self.streams.admit(cluster, &namespace)).collect::<Result<_, _>>()?;
         let listing = match (mark, start) {
             (Some(mark), _) => {
                 let position = Position::decode(&mark.members).filter(Position::is_whole).ok_or_else(too_old)?;
-                let had = position.clusters().map(String::from).collect();
+                let had: BTreeSet<_> = position.clusters().map(String::from).collect();
+                // The client's word must not decide which members are asked with the hub's rights.
+                if !had.is_subset(&clusters) {
+                    return Err(too_old());
+                }
                 let listing = Listing::at(search, &sources(&had, &namespace), PAGE, &position).await;
                 if listing.position != position {
                     return Err(too_old());
                 }
-                clusters.extend(had);
                 listing
             }
             // A revision of the hub alone says nothing of the pods that the client has.
@@ -153,6 +160,7 @@ impl Pods {
             sent,
             bindings,
             clusters,
+            claims,
             is_resumed,
         };
         let steps = stream::try_unfold(follower, |mut follower| async move {
@@ -233,7 +241,12 @@ impl Follower {
     }
 
     async fn judge(&mut self, cluster: &str, pod: &ObjectMeta) -> Result<Option<Arc<ObjectReference>>, ApiError> {
-        let template = self.pods.template_of(&mut self.sent, cluster, pod).await.map_err(lost)?;
+        let known = self.known.get(&(cluster.into(), pod.namespace.clone())).and_then(|all| all.get(&pod.name));
+        let template = match self.pods.template_of(&mut self.sent, cluster, pod).await {
+            Err(unread) if known.is_some_and(|known| known.shown.is_some()) => return Err(lost(unread)),
+            // A list leaves it out too, so listing again would not help.
+            found => found.unwrap_or_default(),
+        };
         Ok(template.filter(|template| self.selection.admits(pod, cluster, template)))
     }
 
@@ -245,6 +258,7 @@ impl Follower {
         };
         for cluster in self.selection.among(clusters) {
             if self.clusters.insert(cluster.clone()) {
+                self.claims.push(self.pods.streams.admit(&cluster, &self.namespace)?);
                 self.cover()?;
             }
             let place = (cluster.clone(), template.namespace.clone());

@@ -5,9 +5,10 @@
 use flotilla_api::json::Json;
 use flotilla_api::karmada::policy::SENDABLE;
 use flotilla_api::key::Collection;
+use flotilla_api::tenancy::Tenant;
 use flotilla_api::well_known::{
-    CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS,
-    PROPAGATE_SERVICES,
+    CLUSTER_BINDINGS, CLUSTER_POLICIES, CLUSTERS, CRDS, INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES,
+    PROPAGATE_SERVICES, TENANTS,
 };
 use flotilla_store::registry::Registry;
 use serde_json::{Value, json};
@@ -28,6 +29,9 @@ const SHOWN: [(Collection, Cut); 6] = [
 
 /// `None` if the collection is not among them.
 pub(super) fn of(registry: &Registry, namespace: &str, collection: &str) -> Option<Vec<Value>> {
+    if collection == TENANTS.as_str() {
+        return Some(tenants(registry, namespace));
+    }
     let (collection, cut) = SHOWN.into_iter().find(|(shown, _)| shown.as_str() == collection)?;
     let all = registry.cache().snapshot(&collection);
     let shown = all.range(None, None).filter_map(|object| {
@@ -37,6 +41,21 @@ pub(super) fn of(registry: &Registry, namespace: &str, collection: &str) -> Opti
         Some(part)
     });
     Some(shown.collect())
+}
+
+/// Those that have the namespace or reserve clusters, each without its other namespaces.
+fn tenants(registry: &Registry, namespace: &str) -> Vec<Value> {
+    let own = registry.cache().get(&NAMESPACES.key("", namespace));
+    let labels = own.map(|own| own.meta.labels.iter().map(|(key, value)| (key.into(), value.into())).collect());
+    let all = registry.cache().snapshot(&TENANTS);
+    let shown = all.range(None, None).filter_map(|object| {
+        let spec = object.parse::<Tenant>().ok()?.spec;
+        let names = Vec::from_iter(spec.has(namespace, labels.as_ref()).then_some(namespace));
+        let mut part = json!({"metadata": {"name": object.key.name}, "spec": object.value()["spec"]});
+        part.set(&["spec", "namespaces"], json!({"names": names}));
+        (spec.reserved || !names.is_empty()).then_some(part)
+    });
+    shown.collect()
 }
 
 fn cluster(whole: &Value, _: &str) -> Option<Value> {

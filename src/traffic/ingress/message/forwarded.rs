@@ -2,10 +2,13 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::Request;
 use super::fields::Kind;
 
 const FOR: &str = "X-Forwarded-For";
+const REAL_IP: &str = "X-Real-IP";
 const PROTO: &str = "X-Forwarded-Proto";
 
 /// The other end of a connection.
@@ -13,11 +16,19 @@ pub struct Client {
     pub address: String,
     is_tls: bool,
     is_trusted: bool,
+    /// Empty unless it is one of them.
+    proxies: Vec<IpNet>,
 }
 
 impl Client {
-    pub fn new(address: IpAddr, is_tls: bool, is_trusted: bool) -> Self {
-        Self { address: address.to_string(), is_tls, is_trusted }
+    pub fn new(address: IpAddr, is_tls: bool, trusted: &[IpNet]) -> Self {
+        let is_trusted = trusted.iter().any(|network| network.contains(&address));
+        Self {
+            address: address.to_string(),
+            is_tls,
+            is_trusted,
+            proxies: if is_trusted { trusted.into() } else { Vec::new() },
+        }
     }
 
     /// Whether the user's own connection has TLS.
@@ -36,29 +47,43 @@ impl Client {
                 }
             } else if self.is_trusted && header.name.eq_ignore_ascii_case(FOR) {
                 chain.push(header.value);
-            } else if self.is_trusted {
+            } else if self.is_trusted && !is_passed_on_unchecked(header.name) {
                 emit(header.name, header.value);
             }
         }
+        // Each proxy adds whom it heard from, so the first that is not ours is the last that can be believed.
+        let hops = chain.iter().flat_map(|line| line.split(|byte| *byte == b',')).rev();
         let mut user = self.address.as_bytes();
-        if let Some(last) = chain.last().and_then(|line| line.rsplit(|byte| *byte == b',').next()) {
-            chain.push(std::mem::replace(&mut user, last.trim_ascii()));
-            emit(FOR, &chain.join(&b", "[..]));
-        } else {
+        for hop in hops.map(<[u8]>::trim_ascii) {
+            let Some(address) = str::from_utf8(hop).ok().and_then(|text| text.parse::<IpAddr>().ok()) else { break };
+            user = hop;
+            if !self.proxies.iter().any(|network| network.contains(&address)) {
+                break;
+            }
+        }
+        if chain.is_empty() {
             emit(FOR, user);
+        } else {
+            chain.push(self.address.as_bytes());
+            emit(FOR, &chain.join(&b", "[..]));
         }
         let (scheme, port) = if self.is_secure(request) { ("https", "443") } else { ("http", "80") };
         for (name, value) in [
             (PROTO, scheme.as_bytes()),
             ("X-Forwarded-Host", request.authority.as_bytes()),
             ("X-Forwarded-Port", request.host_and_port().1.unwrap_or(port).as_bytes()),
-            ("X-Real-IP", user),
         ] {
             if !self.is_trusted || request.fields.end_to_end().all(|header| !header.name.eq_ignore_ascii_case(name)) {
                 emit(name, value);
             }
         }
+        emit(REAL_IP, user);
     }
+}
+
+/// The clouds' balancers do not write these, so what arrives is the client's own.
+fn is_passed_on_unchecked(name: &str) -> bool {
+    name.eq_ignore_ascii_case(REAL_IP) || name.eq_ignore_ascii_case("forwarded")
 }
 
 fn is_claim(name: &str) -> bool {

@@ -8,7 +8,14 @@ fn forwarded(head: &str, is_trusted: bool) -> Result<String, u16> {
     let (mut slots, mut out) = (slots(), Vec::new());
     let (request, _) = Request::parse(head.as_bytes(), &mut slots).map_err(|why| why.status.as_u16())?.ok_or(0u16)?;
     request.path().map_err(|why| why.status.as_u16())?;
-    request.encode(&Client::new([192, 0, 2, 7].into(), false, is_trusted), &mut out);
+    request.encode(
+        &Client::new(
+            [192, 0, 2, 7].into(),
+            false,
+            &Vec::from_iter(is_trusted.then(|| "192.0.2.0/24".parse().unwrap())),
+        ),
+        &mut out,
+    );
     Ok(String::from_utf8(out).unwrap())
 }
 
@@ -74,6 +81,11 @@ fn only_a_trusted_proxy_may_say_who_the_client_is() {
     assert_eq!(forwarded(head, false), wanted(own, "192.0.2.7"));
     let theirs = "X-Forwarded-Proto: https\r\nKept_As: is\r\nX-Forwarded-For: 1.1.1.1, 2.2.2.2, 192.0.2.7";
     assert_eq!(forwarded(head, true), wanted(theirs, "2.2.2.2"));
+    for (chain, user) in [("1.1.1.1, 2.2.2.2, 192.0.2.9", "2.2.2.2"), ("1.1.1.1, <b>", "192.0.2.7")] {
+        let claims = format!("X-Real-IP: 6.6.6.6\r\nForwarded: for=6.6.6.6\r\nX-Forwarded-For: {chain}");
+        let sent = forwarded(&format!("GET / HTTP/1.1\r\nHost: a\r\n{claims}\r\n\r\n"), true).unwrap();
+        assert!(sent.contains(&format!("X-Real-IP: {user}\r\n")) && !sent.contains("6.6.6.6"), "{sent}");
+    }
 }
 
 #[test]

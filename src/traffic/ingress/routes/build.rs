@@ -1,18 +1,20 @@
 //! From MultiClusterIngresses to a table, and to what each one's owner should be told.
 //!
-//! A fault in one never touches another's routes. Where two claim the same thing, the older has it.
+//! A fault in one never touches another's routes. A host is for its owner and the owner's guests, and among
+//! those the older has a path or the certificate.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use flotilla_api::json::Json;
+use flotilla_api::traffic::annotations::Options;
+use flotilla_api::traffic::hosts::{self, Claimant, Owners};
 use percent_encoding::percent_decode_str;
 use rustls::sign::CertifiedKey;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::annotations::Options;
 use super::{Backend, Path, Route, Table, for_host};
 use crate::backends::{Group, Policy, Port, Target};
 
@@ -53,13 +55,22 @@ pub fn build(mut ingresses: Vec<Arc<Value>>, sources: &mut impl Sources) -> (Tab
     });
     let report = |ingress| Report { ingress, warnings: BTreeSet::new(), locations: BTreeMap::new() };
     let (mut table, mut reports) = (Table::default(), Vec::from_iter(ingresses.iter().cloned().map(report)));
-    for (ingress, report) in ingresses.iter().zip(&mut reports) {
-        add_certificates(&mut table, ingress, sources, report);
-    }
+    let claimants = Vec::from_iter(ingresses.iter().map(|ingress| Claimant::of(ingress)));
+    let (owners, mut certifiers) = (Owners::among(&claimants), HashMap::new());
     // One with no rules is there to be the default, and so beats those that have a default besides their rules.
     let (mut sole_default, mut any_default) = (None, None);
-    for (ingress, report) in ingresses.iter().zip(&mut reports) {
-        let (options, base) = (Options::of(ingress, report), sources.route(&full_name(ingress)));
+    for ((ingress, claimant), report) in ingresses.iter().zip(&claimants).zip(&mut reports) {
+        let is_its = |host: &str| owners.refusal(claimant, host).is_none();
+        claimant
+            .hosts
+            .iter()
+            .filter_map(|host| owners.refusal(claimant, host))
+            .for_each(|why| report.warn("Conflict", why));
+        for host in add_certificates(&mut table, ingress, is_its, sources, report) {
+            certifiers.entry(key(host)).or_insert(ingress.namespace());
+        }
+        let (options, base) = (Options::of(ingress), sources.route(&full_name(ingress)));
+        report.warnings.extend(options.warnings.iter().cloned());
         for cluster in sources.unknown_clusters(&options.policy) {
             report.warn(
                 "UnknownCluster",
@@ -68,16 +79,30 @@ pub fn build(mut ingresses: Vec<Arc<Value>>, sources: &mut impl Sources) -> (Tab
         }
         let mut builder = Builder { table: &mut table, sources: &*sources, ingress, options, base, report };
         let rules = ingress.items(&["spec", "rules"]);
-        rules.iter().for_each(|rule| builder.add_rule(rule));
-        let default = builder.default_route("");
+        rules.iter().filter(|rule| is_its(rule.text(&["host"]))).for_each(|rule| builder.add_rule(rule));
+        let may_catch_all = match rules {
+            [] => is_its(""),
+            _ => owners.obstacle(ingress.namespace(), "").is_none() && builder.options.may_route(""),
+        };
+        let default =
+            may_catch_all.then(|| builder.default_route("")).flatten().map(|route| (route, ingress.namespace()));
         any_default = any_default.or(default);
         if rules.is_empty() && sole_default.is_some() {
             report.warn("Conflict", "an older MultiClusterIngress is the default back end".into());
         }
         sole_default = sole_default.or(default.filter(|_| rules.is_empty()));
     }
-    table.default = sole_default.or(any_default);
-    for site in table.sites.values_mut() {
+    let default = sole_default.or(any_default);
+    table.default = default.map(|(route, _)| route);
+    for (name, site) in &mut table.sites {
+        // Neither the default back end nor a wider certificate reaches into another namespace's host.
+        let host = if name.starts_with('.') { format!("*{name}") } else { name.clone() };
+        let is_stranger = |namespace: &str| owners.obstacle(namespace, &host).is_some();
+        site.default =
+            site.default.or(default.filter(|(_, namespace)| !is_stranger(namespace)).map(|(route, _)| route));
+        if for_host(&certifiers, name).is_some_and(|namespace| is_stranger(namespace)) {
+            table.certificates.insert(name.clone(), None);
+        }
         site.paths.sort_by_key(|path| Reverse((path.text.len(), path.is_exact)));
     }
     (table, reports)
@@ -89,7 +114,15 @@ pub fn secrets_of(ingress: &Value) -> impl Iterator<Item = (String, String)> {
     names.filter(|name| !name.is_empty()).map(|name| (ingress.namespace().into(), name.into()))
 }
 
-fn add_certificates(table: &mut Table, ingress: &Value, sources: &impl Sources, report: &mut Report) {
+/// Returns the hosts that got one.
+fn add_certificates<'a>(
+    table: &mut Table,
+    ingress: &'a Value,
+    is_its: impl Fn(&str) -> bool,
+    sources: &impl Sources,
+    report: &mut Report,
+) -> Vec<&'a str> {
+    let mut certified = Vec::new();
     for tls in ingress.items(&["spec", "tls"]).iter().filter(|tls| !tls.text(&["secretName"]).is_empty()) {
         let name = tls.text(&["secretName"]);
         let (certificate, fault) = sources.certificate(ingress.namespace(), name);
@@ -97,8 +130,11 @@ fn add_certificates(table: &mut Table, ingress: &Value, sources: &impl Sources, 
             report.warn("CertificateUnusable", format!("Secret {name}: {fault}"));
         }
         let Some(certificate) = certificate else { continue };
-        for host in hosts_of(ingress, tls) {
-            if table.certificates.entry(key(host)).or_insert_with(|| certificate.clone()).cert != certificate.cert {
+        for host in hosts::secured(ingress, tls).into_iter().filter(|host| is_its(host)) {
+            certified.push(host);
+            if table.certificates.entry(key(host)).or_default().get_or_insert_with(|| certificate.clone()).cert
+                != certificate.cert
+            {
                 report.warn(
                     "Conflict",
                     format!("host {host:?} already has another certificate than that in Secret {name}"),
@@ -106,15 +142,7 @@ fn add_certificates(table: &mut Table, ingress: &Value, sources: &impl Sources, 
             }
         }
     }
-}
-
-/// An entry that names no hosts is for those of the rules.
-fn hosts_of<'a>(ingress: &'a Value, tls: &'a Value) -> Vec<&'a str> {
-    match (tls.items(&["hosts"]), ingress.items(&["spec", "rules"])) {
-        ([], []) => vec![""],
-        ([], rules) => rules.iter().map(|rule| rule.text(&["host"])).collect(),
-        (hosts, _) => hosts.iter().filter_map(Value::as_str).collect(),
-    }
+    certified
 }
 
 impl Builder<'_> {
@@ -149,9 +177,10 @@ impl Builder<'_> {
     fn route(&mut self, host: &str, backend: &Value) -> usize {
         // By what it asks for, so that a Secret that is missing does not open the route to plain text.
         let entries = self.ingress.items(&["spec", "tls"]).iter();
-        let secured = entries.flat_map(|tls| hosts_of(self.ingress, tls)).map(|host| (key(host), ())).collect();
+        let secured = entries.flat_map(|tls| hosts::secured(self.ingress, tls)).map(|host| (key(host), ())).collect();
         let has_tls = !host.is_empty() && for_host(&secured, host).is_some();
-        let (backend, options) = (self.backend(backend).unwrap_or_default(), &self.options);
+        let (backend, options) =
+            (self.options.may_route(host).then(|| self.backend(backend)).flatten().unwrap_or_default(), &self.options);
         self.table.routes.push(Route {
             backend,
             needs_tls: options.forces_tls || (has_tls && !options.allows_plain),

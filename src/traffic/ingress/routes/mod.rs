@@ -3,7 +3,6 @@
 //! A request belongs to one site: its host's, else its wildcard's, else that of the rules with no host. There the longest
 //! path wins, and an Exact one beats a Prefix.
 
-mod annotations;
 mod backend;
 mod build;
 
@@ -23,9 +22,10 @@ pub struct Table {
     pub routes: Vec<Route>,
     pub backends: HashMap<BackendId, Arc<Backend>>,
     sites: Hosts<Site>,
-    /// For what no site has a route for.
+    /// For a host that has no site.
     default: Option<usize>,
-    certificates: Hosts<Arc<CertifiedKey>>,
+    /// `None` keeps another namespace's wider certificate from a host.
+    certificates: Hosts<Option<Arc<CertifiedKey>>>,
 }
 
 #[derive(Clone)]
@@ -66,11 +66,11 @@ impl Table {
             path.strip_prefix(&known.text)
                 .is_some_and(|rest| rest.is_empty() || (!known.is_exact && rest.starts_with('/')))
         };
-        site.paths.iter().find(fits).map(|path| path.route).or(site.default).or(self.default)
+        site.paths.iter().find(fits).map(|path| path.route).or(site.default)
     }
 
     pub fn certificate(&self, host: &str) -> Option<Arc<CertifiedKey>> {
-        for_host(&self.certificates, host).cloned()
+        for_host(&self.certificates, host)?.clone()
     }
 }
 

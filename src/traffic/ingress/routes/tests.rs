@@ -123,9 +123,14 @@ fn each_annotation_is_obeyed_or_reported() {
     assert_eq!(["true", "false"].map(|value| built("ssl-redirect", value).0.needs_tls), [true, false]);
     for (name, value, reason, clusters) in [
         ("backend-protocol", "GRPC", "", 1),
-        ("backend-protocol", "HTTPS", "InvalidAnnotation", 1),
+        ("backend-protocol", "HTTPS", "InvalidAnnotation", 0),
         ("proxy-read-timeout", "99999999999999999", "InvalidAnnotation", 1),
-        ("rewrite-target", "/", "UnsupportedAnnotation", 1),
+        ("proxy-buffer-size", "8k", "UnsupportedAnnotation", 1),
+        ("use-regex", "false", "UnsupportedAnnotation", 1),
+        ("rewrite-target", "/", "UnsupportedAnnotation", 0),
+        ("configuration-snippet", "deny all;", "UnsupportedAnnotation", 0),
+        ("force-ssl-redirect", "yes", "InvalidAnnotation", 0),
+        ("invented-tomorrow", "true", "UnsupportedAnnotation", 0),
         ("auth-url", "http://auth", "UnsupportedAnnotation", 0),
         ("whitelist-source-range", "10.0.0.0/8", "UnsupportedAnnotation", 0),
     ] {
@@ -142,9 +147,61 @@ fn another_controllers_access_control_closes_the_routes_too() {
         ("haproxy.org/allow-list", "503"),
         ("haproxy.org/deny-list", "503"),
         ("haproxy.org/whitelist", "503"),
+        ("traefik.ingress.kubernetes.io/router.middlewares", "503"),
+        ("konghq.com/plugins", "503"),
+        ("alb.ingress.kubernetes.io/inbound-cidrs", "503"),
+        ("k8s.apisix.apache.org/plugin-config-name", "503"),
+        ("acme.cert-manager.io/http01-ingress-class", "web"),
         ("haproxy.org/check", "web"),
     ] {
         let guarded = ingress("1", &["a.test Prefix / web"], json!({"metadata": {"annotations": {key: "x"}}}));
         assert_eq!(service(&build(vec![guarded], &mut Everywhere).0, "a.test/"), wanted, "{key}");
     }
+}
+
+#[test]
+fn a_host_is_for_the_namespace_that_had_it_first_and_for_its_guests() {
+    let since = |host: &str, year: u32| json!({host: format!("{year}-01-01T00:00:00Z")}).to_string();
+    let of = |name, namespace: &str, rule: &str, annotations: Value| {
+        let more = json!({"metadata": {"namespace": namespace, "annotations": annotations}, "spec": {"defaultBackend": (name == "1").then(|| backend("late"))}});
+        ingress(name, &[rule], more)
+    };
+    // The other namespace's object is the older one.
+    for (own, guests, theirs, year, url, wanted) in [
+        ("a.test", "", "a.test", 2002, "a.test/web/login", "own"),
+        ("a.test", "", "a.test", 2002, "a.test/else", "404"),
+        ("a.test", "x,late", "a.test", 2002, "a.test/web/login", "late"),
+        ("a.test", "*", "a.test", 2002, "a.test/web/login", "late"),
+        ("*.test", "", "a.test", 2002, "a.test/web/login", "own"),
+        ("*.test", "", "a.test", 2000, "a.test/web/login", "late"),
+        ("a.test", "", "*.test", 2002, "a.test/else", "404"),
+        ("a.test", "", "*.test", 2002, "b.test/web/login", "late"),
+        ("a.test", "", "", 2000, "a.test/web/login", "own"),
+        ("a.test", "", "b.test", 2000, "a.test/else", "404"),
+    ] {
+        let annotations = json!({"flotilla.io/hosts-since": since(own, 2001), "flotilla.io/share-hosts-with": guests});
+        let owner = of("2", "own", &format!("{own} Prefix /web own"), annotations);
+        let other = of(
+            "1",
+            "late",
+            &format!("{theirs} Prefix /web/login late"),
+            json!({"flotilla.io/hosts-since": since(theirs, year)}),
+        );
+        assert_eq!(
+            service(&build(vec![owner, other], &mut Everywhere).0, url),
+            wanted,
+            "{own} {guests} {theirs} {year} {url}"
+        );
+    }
+    let refused = of("1", "late", "a.test Prefix / late", json!({"flotilla.io/hosts-since": "{}"}));
+    assert_eq!(reasons(&build(vec![refused], &mut Everywhere).1[0]), ["Conflict"]);
+}
+
+#[test]
+fn a_members_ingress_gets_only_hosts_that_were_named() {
+    let more = json!({"metadata": {"annotations": {"flotilla.io/via": "Ingress"}}, "spec": {"defaultBackend": backend("web")}});
+    let (table, reports) =
+        build(vec![ingress("1", &["a.test Prefix / web", "*.test Prefix / web"], more)], &mut Everywhere);
+    assert_eq!(["a.test/", "b.test/", "c.example/"].map(|url| service(&table, url)), ["web", "503", "404"]);
+    assert_eq!(reasons(&reports[0]), ["HostNotNamed"]);
 }

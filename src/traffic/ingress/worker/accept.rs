@@ -46,8 +46,10 @@ async fn serve(
     _place: OwnedSemaphorePermit,
 ) {
     let _open = Counted::new(&OPEN_CONNECTIONS);
-    let is_trusted = worker.settings.trusted_proxies.iter().any(|network| network.contains(&peer));
-    let (client, timer) = (Client::new(peer, tls.is_some(), is_trusted), Timer::new(worker.settings.header_timeout));
+    let (client, timer) = (
+        Client::new(peer, tls.is_some(), &worker.settings.trusted_proxies),
+        Timer::new(worker.settings.header_timeout),
+    );
     let socket = Socket::new(match tls {
         None => Either::Left(stream),
         Some(tls) => match Box::pin(async { timer.guard(tls.accept(stream)).await.map(|tls| tls.map(Box::new)) }).await

@@ -1,5 +1,8 @@
 //! How traffic for one Service is shared among the clusters that run it, and by which way it gets there.
 
+pub mod annotations;
+pub mod hosts;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
