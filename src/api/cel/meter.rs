@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, ListExpr, LiteralValue, operators};
-use cel::common::types::{CelBytes, CelList, CelMap, CelOptional, CelString, DYN_TYPE};
+use cel::common::types::{CelBytes, CelList, CelMap, CelNull, CelOptional, CelString, DYN_TYPE};
 use cel::common::value::{CowVal, Val};
 use cel::{Env, ExecutionError, IdedExpr};
 
@@ -24,6 +24,8 @@ const COPY: &str = "@copy";
 const READ: &str = "@read";
 const SEARCH: &str = "@search";
 const WALK: &str = "@walk";
+/// Makes an empty map of null, which in cel-go has no field and is no error to ask for one.
+const FIELDS: &str = "@fields";
 /// Takes a function's name, after a dot if it has a receiver, and then its arguments.
 const CALL: &str = "@call";
 const MOST_ARGUMENTS: usize = 4;
@@ -60,6 +62,10 @@ pub(super) fn declare(env: &mut Env) -> Declared {
     env.add_overload(READ, READ, vec![DYN_TYPE], |all| pass(all, seen))?;
     env.add_overload(SEARCH, SEARCH, vec![DYN_TYPE], |all| pass(all, |it| if count(it) > 0 { seen(it) } else { 0 }))?;
     env.add_overload(WALK, WALK, vec![DYN_TYPE], |all| pass(all, largest_part))?;
+    env.add_overload(FIELDS, FIELDS, vec![DYN_TYPE], |mut all| match all[0].downcast_ref::<CelNull>() {
+        Some(_) => Ok(CowVal::Owned(Box::new(CelMap::default()))),
+        None => Ok(all.swap_remove(0)),
+    })?;
     (1..=MOST_ARGUMENTS).try_for_each(|count| {
         env.add_overload(CALL, &format!("{CALL}{count}"), Vec::from_iter((0..=count).map(|_| DYN_TYPE)), dispatch)
     })
@@ -192,7 +198,10 @@ fn metered(mut own: CallExpr) -> IdedExpr {
         (IN, [_, container]) => wrap(container, SEARCH),
         (ADD, both) if !accumulates => both.iter_mut().for_each(|one| wrap(one, COPY)),
         ("cel.@mapInsert", [_, added @ ..]) => added.iter_mut().for_each(|one| wrap(one, COPY)),
-        (OPT_INDEX | OPT_SELECT, _) => return call(READ, vec![node(Expr::Call(own))]),
+        (OPT_INDEX | OPT_SELECT, [operand, ..]) => {
+            wrap(operand, FIELDS);
+            return call(READ, vec![node(Expr::Call(own))]);
+        }
         // It is bounded, and cannot be looked up by its name.
         ("lists.range", _) => return call(COPY, vec![node(Expr::Call(own))]),
         ("or" | "orValue", [_]) if !has_literal && own.target.is_some() => return lazily(own),

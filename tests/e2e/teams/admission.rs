@@ -5,8 +5,9 @@ use rand::prelude::*;
 use super::*;
 
 const API: &str = "admissionregistration.k8s.io/v1";
-const EXPRESSIONS: [&str; 16] = [
+const EXPRESSIONS: [&str; 17] = [
     "true",
+    "!has(oldObject.data) || has(object.metadata.labels)",
     "object.data.size() < 2",
     "object.data.a == '1'",
     "!has(object.data) || object.data.all(key, value, value != 'x')",

@@ -48,7 +48,7 @@ fn growth_waits_for_room_and_no_move_or_scale_down_does() {
     has(&s.kubectl(&words("scale deploy/web --replicas=9")).stderr, "will wait");
     waits(&web);
     s.hub.patch(&path_of(&team), &json!({"spec": {"overall": {"limits.cpu": "700m"}}}));
-    s.hub.flotilla(&words("drain cluster-2 --yes")).ok();
+    s.hub.flotilla(&words("drain cluster-2")).ok();
     s.replicas_become(&web, [Some(4), None]);
     waits(&web);
     s.replicas_become(&api, [None, None]);

@@ -78,7 +78,7 @@ fn kubectl_signs_in_through_a_provider_that_starts_late_goes_down_and_changes_it
 
 #[test]
 fn generated_tokens_get_the_verdicts_of_a_kube_apiserver() {
-    let [key, stranger] = [(); 2].map(|()| KeyPair::generate().unwrap());
+    let [key, stranger] = [(); 2].map(|()| KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     let [x, y] = [1..33, 33..65].map(|part| BASE64_URL_SAFE_NO_PAD.encode(&key.public_key_raw()[part]));
     let provider = Mock::start(None, move |head, _| {
         let base = format!("https://{}", head.headers["host"].to_str().unwrap());
