@@ -39,7 +39,7 @@ pub(super) struct Request {
     /// Empty until the request has been authorized.
     pub body: Bytes,
     /// What has let it in so far. A reply that stays open ends once one of these no longer holds.
-    pub relied_on: Rights,
+    relied_on: Rights,
     credential: Option<Arc<Credential>>,
     /// What admission has for the audit log.
     pub annotations: Arc<Mutex<Vec<(String, String)>>>,

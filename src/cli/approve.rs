@@ -44,8 +44,9 @@ pub async fn run(args: Args) -> Result<()> {
     if args.credentials {
         return approve_credentials(&hub, &args.consent).await;
     }
-    if credentials::held_since(&hub).await.is_ok_and(|since| since.is_some()) {
-        note("tokens and certificates from before the restore are refused: see `flotilla approve --credentials`");
+    let holds_credentials = credentials::held_since(&hub).await.is_ok_and(|since| since.is_some());
+    if holds_credentials {
+        say("Tokens and certificates from before the restore are refused: see `flotilla approve --credentials`.");
     }
     let mut held = clusters(&hub).await?;
     for name in &args.names {
@@ -58,7 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
             && (args.names.is_empty() || args.names.contains(&cluster.metadata.name))
     });
     if held.is_empty() {
-        say("Nothing is held.");
+        say(if holds_credentials { "No cluster is held." } else { "Nothing is held." });
         return Ok(());
     }
     let names = Vec::from_iter(held.iter().map(|cluster| cluster.metadata.name.clone()));

@@ -103,7 +103,7 @@ fn a_version_1_certificate_counts_only_if_our_ca_signed_it() {
         for (ca, status) in [(&ours, "200 OK"), (&theirs, "401 Unauthorized")] {
             let signing = format!("-in request {ca} -set_serial 1 -out cert");
             // From 3.2 on, OpenSSL makes version 1 only when asked.
-            if !openssl(&format!("req -x509v1 {signing}"), "").success {
+            if !openssl(&format!("req -x509v1 -config /dev/null {signing}"), "").success {
                 openssl(&format!("x509 -req {signing}"), "").ok();
             }
             assert!(openssl("x509 -in cert -text", "").ok().contains("Version: 1"));

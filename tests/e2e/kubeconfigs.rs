@@ -93,7 +93,7 @@ fn a_version_1_client_certificate_and_a_server_that_is_its_own_ca_are_accepted()
         .ok();
     let signing = format!("-in request -CA {} -CAkey {} -set_serial 1 -out old.crt", server.pki.ca, server.pki.ca_key);
     // From 3.2 on, OpenSSL makes version 1 only when asked.
-    if !openssl(&directory, &format!("req -x509v1 {signing}")).success {
+    if !openssl(&directory, &format!("req -x509v1 -config /dev/null {signing}")).success {
         openssl(&directory, &format!("x509 -req {signing}")).ok();
     }
     let shown = openssl(&directory, "x509 -text -in old.crt").ok();

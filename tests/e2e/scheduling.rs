@@ -11,6 +11,7 @@ use crate::harness::{Backend, Hub, eventually, path_of, scratch};
 fn kubectl_warns_of_a_cluster_that_is_not_joined_and_of_a_placement_that_matches_none() {
     let (hub, member) = (Hub::start(), Hub::start());
     hub.flotilla(&["join", "cluster-1", "--cluster-kubeconfig", member.kubeconfig.to_str().unwrap()]).ok();
+    hub.kubectl(&["create", "configmap", "conf"]).ok();
     let unknown = "Warning: spec.placement.clusterAffinity.clusterNames: no cluster is joined as \"cluster1\"\n";
     let nowhere = "Warning: spec.placement matches no joined cluster\n";
     for kind in ["PropagationPolicy", "ClusterPropagationPolicy"] {

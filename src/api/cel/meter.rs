@@ -157,7 +157,12 @@ fn measure(value: &dyn Val) -> (u64, u64) {
 /// Puts the calls that charge into an expression. It keeps the shapes by which the interpreter knows its macros.
 pub(super) fn install(node: &mut IdedExpr) {
     match &mut node.expr {
-        Expr::Select(select) => install(&mut select.operand),
+        Expr::Select(select) => {
+            install(&mut select.operand);
+            if select.test {
+                wrap(&mut select.operand, FIELDS);
+            }
+        }
         Expr::List(list) => list.elements.iter_mut().for_each(copied),
         Expr::Map(map) => {
             for entry in &mut map.entries {

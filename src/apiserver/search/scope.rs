@@ -15,14 +15,13 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
 use crate::ApiServer;
-use crate::access::{Rbac, Rights};
+use crate::access::Rbac;
 use crate::action::{Action, ResourceTarget};
 use crate::pipeline::Request;
 
 pub(super) struct Scope {
     cache: Cache,
     rbac: Arc<Rbac>,
-    relied_on: Rights,
     caller: Arc<Caller>,
     pub api_version: String,
     pub kind: String,
@@ -54,7 +53,6 @@ impl Scope {
         Some(Self {
             cache,
             rbac: server.access.rbac.clone(),
-            relied_on: request.relied_on.clone(),
             caller: Arc::new(Caller { members: server.members.clone(), user: request.user.clone() }),
             api_version,
             kind,
@@ -84,8 +82,6 @@ impl Scope {
         }
         let (permitted, withheld): (Vec<_>, Vec<_>) =
             sources.into_iter().partition(|source| self.rbac.allows(user, &proxying("get", &source.cluster)));
-        let used = permitted.iter().map(|source| (user.clone(), proxying("get", &source.cluster)));
-        self.relied_on.lock().extend(used);
         // Their names stay out of it: the caller may not be allowed to list clusters either.
         let why = || format!("User {:?} cannot get resource \"clusters/proxy\"", user.username);
         if permitted.is_empty() {

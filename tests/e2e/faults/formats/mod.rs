@@ -1,5 +1,6 @@
 //! What earlier builds stored, in `tests/fixtures/`, must open whole: as a data directory, in etcd, and as a backup.
 
+use flotilla_api::revocation;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -62,8 +63,8 @@ fn is_whole(fixture: &Path, data_dir: &Path, etcd: Option<&Etcd>) -> Result<usiz
     let etcd = etcd.map(|etcd| EtcdOptions { servers: vec![etcd.url.clone()], ..EtcdOptions::default() });
     let store = block_on(Store::open(&Options { data_dir: data_dir.into(), etcd, ..Options::default() })).unwrap();
     let (_, collections) = store.cache().everything();
-    let found =
-        BTreeMap::from_iter(collections.iter().flat_map(|all| all.range(None, None)).map(|it| by_uid(it.value())));
+    let stored = collections.iter().flat_map(|all| all.range(None, None));
+    let found = BTreeMap::from_iter(stored.filter(|it| it.key != revocation::key()).map(|it| by_uid(it.value())));
     block_on(store.close());
     let expected = BTreeMap::from_iter(lines(&fixture.join("objects.jsonl")).into_iter().map(by_uid));
     match expected.keys().chain(found.keys()).find(|uid| found.get(*uid) != expected.get(*uid)) {
@@ -96,6 +97,9 @@ fn opens_and_serves(form: &str, fixture: &Path, data_dir: PathBuf, etcd: Option<
         for field in kept {
             assert_eq!(served.pointer(field), old.pointer(field), "{field} of {path}");
         }
+    }
+    if form == "backup" {
+        hub.flotilla(&["approve", "--credentials", "--yes"]).ok();
     }
     let token = BASE64_STANDARD.decode(named("Secret", "reader")["data"]["token"].as_str().unwrap()).unwrap();
     let reader = hub.with_token(str::from_utf8(&token).unwrap());
