@@ -38,7 +38,7 @@ pub struct Args {
     clusters: Vec<String>,
 
     /// The same by their labels, as in env=prod
-    #[arg(long, value_name = "SELECTOR", value_parser = selector)]
+    #[arg(long, value_name = "SELECTOR")]
     cluster_selector: Option<LabelSelector>,
 
     /// Keep other namespaces out of these clusters. What they run there moves away
@@ -88,10 +88,6 @@ pub async fn run(args: Args) -> Result<()> {
         say(format_args!("{what} is set up"));
     }
     Ok(())
-}
-
-fn selector(text: &str) -> Result<LabelSelector, String> {
-    text.parse().map_err(|error| format!("{error}"))
 }
 
 fn amount(text: &str) -> Result<(String, Quantity), String> {

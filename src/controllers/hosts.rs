@@ -89,5 +89,5 @@ pub async fn run(context: Arc<Context>) {
         }
         Ok::<(), ApiError>(())
     };
-    queue.run(1, |key| reconcile(key)).await;
+    queue.run(1, reconcile).await;
 }

@@ -23,11 +23,13 @@ const FRESH_FOR: Duration = Duration::from_secs(60);
 /// Anyone can send tokens that fit no key, and must not be able to flood the provider through the hub.
 const PAUSE: Duration = Duration::from_secs(1);
 
+/// With its ID.
+type Key = (Option<String>, DecodingKey);
+
 pub(super) struct Keys {
     issuer: Issuer,
     client: Client,
-    /// Each with its ID.
-    known: RwLock<Arc<[(Option<String>, DecodingKey)]>>,
+    known: RwLock<Arc<[Key]>>,
     /// When the last try began, and whether it worked. Held during a try.
     last: Mutex<Option<(Instant, bool)>>,
 }
