@@ -27,6 +27,8 @@ kind: Deployment
 metadata: {name: flotilla-agent, namespace: karmada-system}
 spec:
   replicas: 1
+  # Two agents must not run at once.
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: flotilla-agent}
   template:

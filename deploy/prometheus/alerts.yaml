@@ -62,3 +62,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot write its audit log. Check the disk."
+      - alert: FlotillaBackupFailing
+        expr: flotilla_backup_failed == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its scheduled backup. Check the disk."
+      - alert: FlotillaIngressCutOff
+        expr: flotilla_ingress_hub_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The ingress {{ $labels.instance }} has lost the hub, and its routes grow stale. Check its kubeconfig."

@@ -17,6 +17,10 @@ pub struct Args {
     /// The file to write. It is replaced if it exists
     file: PathBuf,
 
+    /// Check that this copy of the data directory, or of shared.keys, is enough to restore it
+    #[arg(long, value_name = "DIR")]
+    keys: Option<PathBuf>,
+
     #[command(flatten)]
     hub: HubFlags,
 }
@@ -29,6 +33,10 @@ pub async fn run(args: Args) -> Result<()> {
     flotilla_files::replace(&args.file, flotilla_files::PRIVATE, |mut file| file.write_all(&bytes))
         .with_context(|| format!("cannot write {file}"))?;
     writeln!(io::stdout(), "Saved {} objects at revision {} to {file}.", backup.objects(), backup.revision)?;
+    if let Some(keys) = &args.keys {
+        backup.check_keys(keys).context("the backup is saved, but could not be restored")?;
+        return Ok(writeln!(io::stdout(), "It restores with the keys in {}.", keys.display())?);
+    }
     writeln!(
         io::stdout(),
         "A restore also needs encryption.yaml and pki/ from the data directory: keep a copy of both."

@@ -68,7 +68,7 @@ enum Action {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let data_dir = args.data_dir.path()?;
+    let data_dir = args.data_dir.or_the_nodes().path()?;
     let dir = data_dir.join(pki::DIRECTORY);
     let rotating = "The new CA signs from now on. Hand out new kubeconfigs before ca-bridge.crt expires.";
     let (change, outcome) = match &args.action {
@@ -77,7 +77,10 @@ pub fn run(args: Args) -> Result<()> {
         Action::AddSan { names } => {
             (Change::AddNames(names), "Added. If the hub has other nodes, do the same on each.")
         }
-        Action::RotateCa { finish: true, .. } => (Change::FinishRotation, "The old CA is no longer trusted."),
+        Action::RotateCa { finish: true, .. } => (
+            Change::FinishRotation,
+            "This node no longer trusts the old CA. It is void only once every node of the hub has finished.",
+        ),
         Action::RotateCa { from: Some(theirs), .. } => (Change::FollowRotation(theirs), rotating),
         Action::RotateCa { overlap, .. } => (Change::StartRotation(*overlap), rotating),
     };

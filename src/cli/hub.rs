@@ -1,5 +1,6 @@
 //! The flags that say how to reach the hub, for every command that talks to one.
 
+use std::env;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -50,7 +51,12 @@ impl HubFlags {
     }
 
     pub fn replicas(&self) -> Result<Vec<Config>> {
-        let mut configs = Kubeconfig::read(self.kubeconfig.as_deref())?.replicas(self.context.as_deref())?;
+        let has_own =
+            env::var_os("KUBECONFIG").is_some() || env::home_dir().is_some_and(|it| it.join(".kube/config").exists());
+        let nodes =
+            || crate::install::own_data_dir().filter(|_| !has_own).map(|it| it.join(flotilla_pki::ADMIN_KUBECONFIG));
+        let mut configs =
+            Kubeconfig::read(self.kubeconfig.clone().or_else(nodes).as_deref())?.replicas(self.context.as_deref())?;
         if let Some(user) = &self.as_user {
             let mut headers = http::HeaderMap::new();
             let groups = self.as_group.iter().map(|group| ("group", group));

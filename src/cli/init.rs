@@ -1,4 +1,4 @@
-//! `flotilla init`: writes the bundles of a highly available hub. It touches no node.
+//! `flotilla init`: writes the bundles of a highly available hub, and with `--ssh` installs them.
 
 use std::io::{self, Write};
 use std::net::Ipv6Addr;
@@ -8,9 +8,10 @@ use anyhow::{Context, Result};
 use flotilla_ops::text::export_line;
 use flotilla_pki::{AltName, ServerUrl};
 
-use crate::install::{Cluster, Init, Node, Origin, OuterEtcd, Ports};
+use super::console::say;
+use crate::install::{Cluster, Init, Node, Origin, OuterEtcd, Ports, Rollout};
 
-/// Write a bundle for each node of a highly available hub: keys, config and systemd units
+/// Write a bundle for each node of a highly available hub, and with --ssh install, replace or upgrade the nodes
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
@@ -31,6 +32,18 @@ pub struct Args {
     /// Where the bundles go. Keys that are there already are kept
     #[arg(long, value_name = "DIR", default_value = "flotilla-ha")]
     out: PathBuf,
+
+    /// Install the bundles and this program on the nodes, one at a time. It needs root or sudo there
+    #[arg(long, help_heading = "Over ssh")]
+    ssh: bool,
+
+    /// Whom to log in as [default: what ssh's settings say]
+    #[arg(long, value_name = "USER", requires = "ssh", help_heading = "Over ssh")]
+    ssh_user: Option<String>,
+
+    /// Start the new nodes from this backup. It needs the keys in --out, or --keys-from
+    #[arg(long, value_name = "FILE", requires = "ssh", help_heading = "Over ssh")]
+    restore: Option<PathBuf>,
 
     /// Take all keys from a copy of a hub's data directory, so that its kubeconfigs and backups stay good
     #[arg(long, value_name = "DIR", conflicts_with = "ca_cert", help_heading = "Existing keys")]
@@ -93,11 +106,17 @@ struct PortFlags {
     etcd_peer_port: u16,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
+    let (is_remote, user, backup) = (args.ssh, args.ssh_user.take(), args.restore.take());
     let init = args.into_init()?;
     let kubeconfig = init.run()?;
+    if is_remote {
+        Rollout { init: &init, user, backup, tell: say }.run(&kubeconfig).await?;
+        say(format_args!("The hub serves.\n\n  {}", export_line(&kubeconfig)));
+        return Ok(());
+    }
     let mut out = io::stdout().lock();
-    writeln!(out, "The bundles hold the hub's private keys. Copy each to its node with flotilla, and install it:\n")?;
+    writeln!(out, "The bundles hold the hub's private keys. Add --ssh to install them, or do that by hand:\n")?;
     for Node { name, address } in &init.cluster.nodes {
         let host = if address.is_ipv6() { format!("[{address}]") } else { address.to_string() };
         let bundle = init.out.join(name);

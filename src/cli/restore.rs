@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, lchown};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flotilla_ops::text::counted;
@@ -41,7 +42,10 @@ pub async fn run(args: Args) -> Result<()> {
     let read = || Backup::parse(fs::read(&args.file)?.into());
     let backup = read().with_context(|| format!("cannot restore from {}", args.file.display()))?;
     let restore = Restore { replace: args.replace, backup_key: args.backup_key };
-    let restored = restore.run(&backup, &args.storage.into_options()?).await?;
+    let options = args.storage.into_options()?;
+    let restored = restore.run(&backup, &options).await;
+    let handed_back = hand_back(&options.data_dir).context("cannot give the data directory's files to its owner");
+    let restored = restored.and_then(|restored| handed_back.map(|()| restored))?;
 
     let mut out = io::stdout();
     writeln!(out, "Restored {} objects as of {}.", backup.objects(), backup.taken)?;
@@ -56,5 +60,17 @@ pub async fn run(args: Args) -> Result<()> {
         writeln!(out, "The hub will change nothing in any member. Start it, and then run `flotilla approve`.")?;
     }
     writeln!(out, "Older tokens and certificates are refused until `flotilla approve --credentials`.")?;
+    Ok(())
+}
+
+/// What root has written through sudo must stay readable for the user that the server runs as.
+fn hand_back(data_dir: &Path) -> io::Result<()> {
+    let owner = fs::metadata(data_dir)?;
+    for entry in fs::read_dir(data_dir)?.filter(|_| rustix::process::geteuid().is_root() && owner.uid() != 0) {
+        let entry = entry?;
+        if entry.metadata()?.uid() == 0 {
+            lchown(entry.path(), Some(owner.uid()), Some(owner.gid()))?;
+        }
+    }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use flotilla_ops::status::{self, Place};
+use flotilla_ops::status;
 use flotilla_pki as pki;
 
 use super::hub::HubFlags;
@@ -40,14 +40,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     }
     let cluster = args.nodes.as_deref().map(Cluster::load).transpose()?;
     let config = args.hub.config().await?;
-    let places = cluster.map(|Cluster { nodes, ports, .. }| {
-        Vec::from_iter(nodes.iter().map(|node| Place {
-            name: node.name.clone(),
-            url: node.url(ports.replica),
-            proxy: Some(node.url(ports.proxy)),
-        }))
-    });
-    let report = status::survey(&config, places).await;
+    let report = status::survey(&config, cluster.as_ref().map(Cluster::places)).await;
     // The exit code matters more than a reader that has gone.
     let printed = args.output.print(&report);
     ensure!(report.problems.is_empty(), "the hub needs attention:\n  {}", report.problems.join("\n  "));

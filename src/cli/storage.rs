@@ -38,6 +38,10 @@ pub struct Storage {
     #[arg(long, value_name = "DURATION", requires = "etcd_servers", value_parser = duration)]
     etcd_compaction_interval: Option<Duration>,
 
+    /// How often to look for an etcd member to defragment. Only for an etcd that is this hub's alone [default: never]
+    #[arg(long, value_name = "DURATION", requires = "etcd_servers", value_parser = duration)]
+    etcd_defragment_interval: Option<Duration>,
+
     /// A Kubernetes EncryptionConfiguration, in place of the one made at first start
     #[arg(long, value_name = "FILE")]
     encryption_provider_config: Option<PathBuf>,
@@ -54,6 +58,7 @@ impl Storage {
             key_file: self.etcd_keyfile,
             prefix: self.etcd_prefix.unwrap_or(defaults.prefix),
             compaction_interval: self.etcd_compaction_interval.unwrap_or(defaults.compaction_interval),
+            defragment_interval: self.etcd_defragment_interval.unwrap_or_default(),
         });
         Ok(store::Options { data_dir, etcd, encryption_config: self.encryption_provider_config })
     }

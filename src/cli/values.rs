@@ -17,6 +17,11 @@ pub struct DataDir {
 }
 
 impl DataDir {
+    /// For root on one of a hub's nodes, the default is that node's.
+    pub fn or_the_nodes(self) -> Self {
+        Self { data_dir: self.data_dir.or_else(crate::install::own_data_dir) }
+    }
+
     pub fn path(self) -> Result<PathBuf> {
         let data_home = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let default = || Some(data_home.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("flotilla"));

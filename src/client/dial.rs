@@ -85,6 +85,8 @@ fn tcp() -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
+    // It is shared out among a name's addresses, so that one which is silent leaves time for the next.
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT - Duration::from_millis(500)));
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));

@@ -11,7 +11,7 @@ use super::files::{self, PRIVATE, PUBLIC, under};
 use super::{CLUSTER_FILE, Cluster, DATA_DIR, Node, Origin, keys, render};
 
 /// With a dot, which no node's name has.
-const KEYS: &str = "shared.keys";
+pub(super) const KEYS: &str = "shared.keys";
 
 pub struct Init {
     pub out: PathBuf,

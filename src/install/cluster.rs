@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use flotilla_api::codec;
+use flotilla_ops::status::Place;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -67,6 +68,13 @@ impl Cluster {
         let ports = HashSet::from([proxy, replica, etcd_client, etcd_peer, 0]);
         ensure!(ports.len() == 5, "the ports must differ from each other, and from 0");
         Ok(())
+    }
+
+    pub fn places(&self) -> Vec<Place> {
+        let Ports { replica, proxy, .. } = self.ports;
+        let place =
+            |node: &Node| Place { name: node.name.clone(), url: node.url(replica), proxy: Some(node.url(proxy)) };
+        self.nodes.iter().map(place).collect()
     }
 
     pub(super) fn own_node(&self) -> Option<&Node> {

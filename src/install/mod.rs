@@ -5,16 +5,21 @@
 
 mod bundle;
 mod cluster;
+mod etcd;
 mod files;
 mod keys;
 mod node;
 mod preflight;
+mod remote;
 mod render;
+mod services;
+mod settings;
 
 pub use bundle::{Init, OuterEtcd};
 pub use cluster::{Cluster, Node, Ports};
 pub use keys::Origin;
 pub use node::{Install, Outcome};
+pub use remote::Rollout;
 
 pub const CLUSTER_FILE: &str = "/etc/flotilla/cluster.yaml";
 pub const DATA_DIR: &str = "/var/lib/flotilla";
@@ -26,4 +31,8 @@ const UNIT_DIR: &str = "/etc/systemd/system";
 const PROGRAM: &str = "/usr/local/bin/flotilla";
 /// What a bundle's unit calls etcd, until `install` has found the real one.
 const ETCD_PROGRAM: &str = "/usr/local/bin/etcd";
-const USER: &str = "flotilla";
+
+/// For root on one of a hub's nodes.
+pub fn own_data_dir() -> Option<std::path::PathBuf> {
+    (rustix::process::geteuid().is_root() && std::path::Path::new(CLUSTER_FILE).exists()).then(|| DATA_DIR.into())
+}

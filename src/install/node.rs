@@ -1,10 +1,9 @@
 //! `install`: puts a bundle in place, and starts what is not running.
 //!
-//! It restarts nothing, so it is safe on all nodes at once. A file in the data directory is never replaced: the node
+//! Unless it is told to, it restarts nothing, so it is safe on all nodes at once. A file in the data directory is never replaced: the node
 //! has renewed its certificates since, and the bundle's are the older.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +11,8 @@ use jiff::Timestamp;
 
 use super::files::{self, EXECUTABLE, PRIVATE, PUBLIC, under};
 use super::{
-    CLUSTER_FILE, CONFIG_DIR, Cluster, DATA_DIR, ETCD_CONFIG, ETCD_PROGRAM, PROGRAM, UNIT_DIR, USER, keys, preflight,
+    CLUSTER_FILE, CONFIG_DIR, Cluster, DATA_DIR, ETCD_CONFIG, ETCD_DATA_DIR, ETCD_PROGRAM, PROGRAM, UNIT_DIR, etcd,
+    keys, preflight, services, settings,
 };
 
 /// The units' sandbox hides these.
@@ -25,8 +25,9 @@ pub struct Install {
     /// Goes before every path, in the files too. The user and systemd are then left alone.
     pub root: Option<PathBuf>,
     pub etcd: Option<PathBuf>,
-    /// The node's etcd member has been added to a running cluster.
+    /// Its etcd joins a running one, even if that cannot be seen from here.
     pub joins: bool,
+    pub restarts: bool,
 }
 
 #[derive(Default)]
@@ -34,11 +35,13 @@ pub struct Outcome {
     pub node: String,
     pub created: Vec<PathBuf>,
     pub replaced: Vec<PathBuf>,
+    pub has_joined: bool,
+    pub has_restarted: bool,
     pub warnings: Vec<&'static str>,
 }
 
 impl Install {
-    pub fn run(&self) -> Result<Outcome> {
+    pub async fn run(&self) -> Result<Outcome> {
         let cluster = Cluster::load(&under(&self.bundle, CLUSTER_FILE));
         let cluster = cluster.context("give the directory that init named after this node")?;
         let node = cluster.own_node().context("the bundle does not say whose it is: run init again")?;
@@ -53,10 +56,24 @@ impl Install {
             ensure!(bundled.join(name).exists(), "the bundle has no {name}: copy it again");
         }
         preflight::clock(&bundled, Timestamp::now())?;
-        let etcd = cluster.runs_etcd.then(|| self.find_etcd()).transpose()?;
-        let texts = self.texts(&root, etcd.as_deref())?;
+        let program = cluster.runs_etcd.then(|| self.find_etcd()).transpose()?;
+        let mut texts = self.texts(&root, program.as_deref())?;
 
         let mut outcome = Outcome { node: node.name.clone(), ..Outcome::default() };
+        let (etcd_keys, etcd_data, is_live) =
+            (bundled.join("pki/etcd"), under(&root, ETCD_DATA_DIR), self.root.is_none());
+        let entry = etcd::Entry {
+            cluster: &cluster,
+            node,
+            keys: &etcd_keys,
+            data_dir: &etcd_data,
+            is_live,
+            is_told: self.joins,
+        };
+        outcome.has_joined = cluster.runs_etcd && entry.prepare().await?;
+        for (_, text) in texts.iter_mut().filter(|(path, _)| outcome.has_joined && *path == under(&root, ETCD_CONFIG)) {
+            *text = text.replace("initial-cluster-state: new", "initial-cluster-state: existing");
+        }
         let parent = data_dir.parent().unwrap_or(&root);
         files::make_directory(parent, PUBLIC).with_context(|| format!("cannot create {}", parent.display()))?;
         // The identity first, so that the next run can finish one that was cut short.
@@ -65,15 +82,23 @@ impl Install {
                 outcome.put(data_dir.join(&name), &files::read(&bundled.join(name))?, PRIVATE)?;
             }
         }
-        outcome.put(under(&root, PROGRAM), &files::read(&env::current_exe()?)?, EXECUTABLE)?;
+        let (path, program) = (under(&root, PROGRAM), files::read(&env::current_exe()?)?);
+        if is_live && earlier.is_some() && files::read_if_there(&path)?.is_some_and(|old| old != program) {
+            services::note_change(&path, &[], &[])?;
+        }
+        outcome.put(path, &program, EXECUTABLE)?;
         for (path, text) in &texts {
             if let Some(old) = files::read_if_there(path)?.filter(|old| old != text.as_bytes()) {
                 files::put(&path.with_added_extension("old"), &old, PUBLIC)?;
+                if is_live {
+                    services::note_change(path, &old, text.as_bytes())?;
+                }
             }
             outcome.put(path.clone(), text.as_bytes(), PUBLIC)?;
         }
-        if self.root.is_none() {
-            start(&cluster)?;
+        if is_live {
+            services::start(&cluster)?;
+            outcome.has_restarted = self.restarts && services::restart(&cluster, node).await?;
             if !preflight::is_clock_synchronized() {
                 outcome.warnings.push("the clock is not synchronized: run `timedatectl set-ntp true`");
             }
@@ -90,6 +115,9 @@ impl Install {
     }
 
     fn find_etcd(&self) -> Result<PathBuf> {
+        if self.root.is_none() && self.etcd.is_none() {
+            etcd::fetch()?;
+        }
         let etcd = preflight::etcd(self.etcd.as_deref())?;
         let real = fs::canonicalize(&etcd)?;
         let is_hidden = HIDDEN.iter().any(|dir| etcd.starts_with(dir) || real.starts_with(dir));
@@ -114,10 +142,9 @@ impl Install {
                 if let Some(etcd) = etcd {
                     text = text.replace(ETCD_PROGRAM, plain(etcd)?);
                 }
-                if self.joins && Path::new(dir).join(&name) == Path::new(ETCD_CONFIG) {
-                    text = text.replace("initial-cluster-state: new", "initial-cluster-state: existing");
-                }
-                texts.push((under(root, dir).join(name), text));
+                let path = under(root, dir).join(&name);
+                let text = settings::merged(&name.to_string_lossy(), text, files::read_if_there(&path)?.as_deref())?;
+                texts.push((path, text));
             }
         }
         Ok(texts)
@@ -128,26 +155,6 @@ impl Install {
 fn plain(path: &Path) -> Result<&str> {
     let text = path.to_str().filter(|text| text.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c)));
     text.with_context(|| format!("{} must hold only letters, digits and /._-+", path.display()))
-}
-
-fn start(cluster: &Cluster) -> Result<()> {
-    if run("id", &[USER]).is_err() {
-        run("useradd", &["--system", "--user-group", "--home-dir", DATA_DIR, "--shell", "/usr/sbin/nologin", USER])?;
-    }
-    run("chown", &["-R", "-h", &format!("{USER}:"), DATA_DIR])?;
-    let mut units = vec!["flotilla-proxy.service", "flotilla.service"];
-    units.extend(cluster.runs_etcd.then_some("flotilla-etcd.service"));
-    run("systemctl", &["daemon-reload"])?;
-    run("systemctl", &[&["enable"], &units[..]].concat())?;
-    // The first node's etcd is not ready until the second is installed.
-    run("systemctl", &[&["start", "--no-block"], &units[..]].concat())
-}
-
-fn run(program: &str, args: &[&str]) -> Result<()> {
-    let output = Command::new(program).args(args).output().with_context(|| format!("cannot run {program}"))?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`{program} {}` failed: {}", args.join(" "), said.trim());
-    Ok(())
 }
 
 impl Outcome {

@@ -63,16 +63,21 @@ pub fn is_clock_synchronized() -> bool {
 
 /// The absolute path of an etcd that is new enough.
 pub fn etcd(given: Option<&Path>) -> Result<PathBuf> {
-    let search = env::var_os("PATH").unwrap_or_default();
-    let on_path = || env::split_paths(&search).map(|dir| dir.join("etcd")).find(|path| path.is_file());
-    let program = given.map(Path::to_owned).or_else(on_path);
+    let program = given.map(Path::to_owned).or_else(|| on_path("etcd"));
     let program = program.context("there is no etcd on PATH: install etcd 3.4 or later, or give --etcd")?;
     let shown = program.display();
-    let output = Command::new(&program).arg("--version").output().with_context(|| format!("cannot run {shown}"))?;
+    let output = Command::new(&program).arg("--version").env("ETCD_UNSUPPORTED_ARCH", "arm64").output();
+    let output = output.with_context(|| format!("cannot run {shown}"))?;
     let version = version(&String::from_utf8_lossy(&output.stdout));
-    let (major, minor) = version.with_context(|| format!("{shown} does not say that it is etcd"))?;
+    let (major, minor) = version.with_context(|| {
+        format!("{shown} does not say that it is etcd. {}", String::from_utf8_lossy(&output.stderr).trim())
+    })?;
     ensure!((major, minor) >= OLDEST_ETCD, "{shown} is etcd {major}.{minor}: install 3.4 or later");
     Ok(std::path::absolute(&program)?)
+}
+
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
 fn version(output: &str) -> Option<(u32, u32)> {

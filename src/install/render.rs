@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{CONFIG_DIR, Cluster, DATA_DIR, ETCD_CONFIG, ETCD_DATA_DIR, Init, Node, UNIT_DIR};
 
 const SANDBOX: &str = include_str!("units/sandbox.conf");
-const HEADING: &str = "# Written by `flotilla init`.\n";
+pub(super) const HEADING: &str = "# Written by `flotilla init`.\n";
 
 /// Each file's path and text.
 pub fn node(init: &Init, node: &Node, etcd_token: &str) -> Vec<(String, String)> {
@@ -47,6 +47,9 @@ fn serve(init: &Init, node: &Node) -> Value {
     if outer_etcd.as_ref().is_none_or(|etcd| etcd.client.is_some()) {
         (config["etcd-certfile"], config["etcd-keyfile"]) = (etcd_file("client.crt"), etcd_file("client.key"));
     }
+    if cluster.runs_etcd {
+        config["etcd-defragment-interval"] = "20m".into();
+    }
     if let Some(prefix) = outer_etcd.as_ref().and_then(|etcd| etcd.prefix.as_deref()) {
         config["etcd-prefix"] = prefix.into();
     }
@@ -67,7 +70,8 @@ fn proxy(cluster: &Cluster, node: &Node) -> Value {
             "check": {
                 "type": "https",
                 "path": "/readyz",
-                "caFile": format!("{DATA_DIR}/pki/ca.crt"),
+                // Clients verify the replica themselves, and so the proxy reads nothing in the data directory.
+                "insecureSkipVerify": true,
                 "interval": "1s",
                 "timeout": "1500ms",
                 // More than an election in etcd takes, during which no replica is ready.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use flotilla_agent::estimator::Estimators;
 use flotilla_controllers as controllers;
 use flotilla_pki::Keyring;
-use flotilla_store::Store;
 use flotilla_store::registry::Registry;
+use flotilla_store::{EtcdOptions, Store, etcd_upkeep};
 use tokio_util::sync::CancellationToken;
 
 use super::fleet;
@@ -18,10 +18,11 @@ pub async fn run(
     keyring: Arc<Keyring>,
     config: controllers::Config,
     estimators: Arc<Estimators>,
+    etcd: Option<EtcdOptions>,
     stop: CancellationToken,
 ) {
     while let Some(term) = stop.run_until_cancelled(store.lead()).await {
-        tracing::debug!("leading");
+        tracing::info!("this replica leads");
         let registry = registry.with_store(term.store());
         let context = Arc::new(controllers::Context::new(registry.clone(), config.clone()));
         tokio::select! {
@@ -32,6 +33,7 @@ pub async fn run(
             () = stop.cancelled() => {}
             () = controllers::access::run(registry, keyring.clone()) => {}
             () = controllers::run(context.clone()) => {}
+            () = etcd_upkeep::defragment(etcd.as_ref()) => {}
             () = fleet::run(context, estimators.clone()) => {}
         }
         return term.resign().await;

@@ -3,6 +3,7 @@
 //! It keeps no global state and handles no signals, so a process can run several.
 
 mod address;
+mod backups;
 mod capacity;
 mod fleet;
 mod in_process;
@@ -28,6 +29,7 @@ use futures::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::backups::Schedule;
 use self::part::Part;
 
 pub struct Config {
@@ -40,6 +42,7 @@ pub struct Config {
     /// How long it goes on serving after it has said that it will stop.
     pub shutdown_delay: Duration,
     pub store: store::Options,
+    pub backups: Schedule,
     pub api: apiserver::Options,
     pub controllers: controllers::Config,
     pub remote_estimators: estimator::grpc::Settings,
@@ -54,6 +57,7 @@ impl Config {
             advertised: Vec::new(),
             shutdown_delay: Duration::ZERO,
             store: store::Options { data_dir, ..Default::default() },
+            backups: Schedule::default(),
             api: apiserver::Options::default(),
             controllers: controllers::Config::default(),
             remote_estimators: estimator::grpc::Settings::default(),
@@ -65,7 +69,8 @@ pub struct Server {
     url: String,
     kubeconfig: PathBuf,
     store: Store,
-    renewal: AbortOnDropHandle<()>,
+    /// Renewals and backups.
+    chores: AbortOnDropHandle<()>,
     leaving: CancellationToken,
     shutdown_delay: Duration,
     api: Part,
@@ -115,18 +120,27 @@ impl Server {
         // Last, so that whoever waits for this file finds a server that answers.
         let (url, kubeconfig) = (address::url(bound).to_string(), data_dir.join(pki::ADMIN_KUBECONFIG));
         keyring.current().write_admin_kubeconfig(&kubeconfig, &urls)?;
-        let renewal = AbortOnDropHandle::new(tokio::spawn(renewal::run(keyring.clone(), kubeconfig.clone(), urls)));
+        let renewal = renewal::run(keyring.clone(), kubeconfig.clone(), urls);
+        let backups = backups::run(store.clone(), config.backups, data_dir.clone());
+        let chores = AbortOnDropHandle::new(tokio::spawn(async { tokio::join!(renewal, backups).0 }));
         let (leaving, shutdown_delay) = (api.leaving(), config.shutdown_delay);
         let api = Part::spawn(stop_api, api.serve(listener));
 
         let stop_leading = CancellationToken::new();
-        let leading =
-            leader::run(store.clone(), registry, keyring, config.controllers, estimators, stop_leading.clone());
+        let leading = leader::run(
+            store.clone(),
+            registry,
+            keyring,
+            config.controllers,
+            estimators,
+            config.store.etcd,
+            stop_leading.clone(),
+        );
         Ok(Self {
             url,
             kubeconfig,
             store,
-            renewal,
+            chores,
             leaving,
             shutdown_delay,
             api,
@@ -161,7 +175,7 @@ impl Server {
         self.leaving.cancel();
         tokio::join!(self.controllers.stop(), tokio::time::sleep(self.shutdown_delay));
         self.api.stop().await;
-        self.renewal.abort();
+        self.chores.abort();
         self.store.close().await;
     }
 }

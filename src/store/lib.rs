@@ -36,7 +36,7 @@ use self::data_dir::DataDir;
 use self::embedded::Embedded;
 use self::encryption::Keyring;
 pub use self::encryption::{FILE_NAME as ENCRYPTION_FILE, generate as new_encryption_config};
-pub use self::etcd::EtcdOptions;
+pub use self::etcd::{EtcdOptions, upkeep as etcd_upkeep};
 use self::leadership::Fence;
 pub use self::leadership::Leadership;
 pub use self::mirror::Mirror;

@@ -174,3 +174,27 @@ fn an_old_backup_changes_nothing_unapproved_and_deletes_nothing(backend: Backend
         assert!(member.get(&path_of(&new)).is_none() && member.get(&path_of(&reborn)).is_some());
     }
 }
+
+#[test]
+fn scheduled_backups_restore_and_only_the_newest_stay() {
+    let mut hub = Hub::start_with(Backend::Embedded, &["--backup-interval=1s", "--backup-keep=2"]);
+    let (directory, kept) = (hub.data_dir.join("backups"), hub.create(&secret()));
+    let saved = |hub: &Hub| hub.process.log().matches("saved a backup").count();
+    eventually("there is one", || saved(&hub) > 0);
+    fs::write(directory.join("mine.backup"), "").unwrap();
+    let before = saved(&hub);
+    eventually("there have been three more", || saved(&hub) >= before + 3);
+    assert!(hub.process.terminate().success());
+    let names = fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().path().display().to_string());
+    let (scheduled, others): (Vec<_>, Vec<_>) =
+        names.filter(|name| name.ends_with(".backup")).partition(|name| name.contains("scheduled-"));
+    assert_eq!((scheduled.len(), others.len()), (2, 1));
+    hub.flags.clear();
+    restore(&hub, &scheduled[0], &["--replace"]).ok();
+    hub.restart();
+    assert_eq!(hub.get(&path_of(&kept)).unwrap()["data"], kept["data"]);
+
+    let check = |keys: &Path| hub.flotilla(&["backup", &scheduled[1], "--keys", keys.to_str().unwrap()]);
+    assert!(check(&hub.data_dir).ok().contains("It restores"));
+    assert!(check(&Hub::start().data_dir).err().contains("do not open it"));
+}

@@ -5,8 +5,9 @@ use std::fs;
 use flotilla_api::well_known::CONFIG_MAPS;
 use flotilla_store::{EtcdOptions, Options, Store, StoreError, Write};
 use futures::FutureExt;
+use serde_json::json;
 
-use crate::harness::{Backend, Cable, Etcd, Fault, block_on, eventually, lasts, scratch};
+use crate::harness::{Backend, Cable, Etcd, Fault, Hub, block_on, eventually, lasts, path_of, scratch, unique};
 use crate::store_conformance::{count, delete, increment, options, put, scenario};
 
 fn on(servers: &[&str]) -> Options {
@@ -204,4 +205,23 @@ fn a_newer_format_is_refused() {
     let etcd = Etcd::start(&[]);
     etcd.etcdctl(&["put", "/flotilla/format", "999 id"]).ok();
     assert!(refusal(&on(&[&etcd.url])).contains("upgrade flotilla"));
+}
+
+#[test]
+fn the_leader_gives_back_the_room_that_etcd_wastes() {
+    let etcd = Etcd::start(&[]);
+    let servers = format!("--etcd-servers={}", etcd.url);
+    let hub = Hub::start_with(
+        Backend::Embedded,
+        &[&servers, "--etcd-compaction-interval=1s", "--etcd-defragment-interval=1s"],
+    );
+    let size = || hub.get("/flotilla/replica").unwrap()["store"]["etcd"][&etcd.url]["Ok"]["bytes"].as_u64().unwrap();
+    let large = |index| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "default", "name": format!("large-{index}")}, "data": {"a": "x".repeat(1_000_000)}});
+    let all = Vec::from_iter((0..40).map(|index| path_of(&hub.create(&large(index)))));
+    eventually("the file has grown", || size() > 36_000_000);
+    all.iter().for_each(|path| drop(hub.delete(path)));
+    // etcd counts a page as free only after some later writes.
+    eventually("the file has shrunk", || {
+        hub.kubectl(&["create", "namespace", &unique("later")]).success && size() < 10_000_000
+    });
 }

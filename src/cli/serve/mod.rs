@@ -16,7 +16,7 @@ use flotilla_controllers as controllers;
 use flotilla_ops::text::export_line;
 use flotilla_pki::{AltName, ServerUrl};
 use flotilla_plan::scope::Scope;
-use flotilla_server::{Config, Server};
+use flotilla_server::{Config, Schedule, Server};
 use futures::FutureExt;
 use sd_notify::NotifyState;
 
@@ -66,6 +66,18 @@ pub struct Args {
     #[command(flatten)]
     storage: Storage,
 
+    /// How often to save a backup. 0s means never
+    #[arg(long, value_name = "DURATION", default_value = "12h", value_parser = duration, help_heading = "Backups")]
+    backup_interval: std::time::Duration,
+
+    /// Where to [default: backups, in the data directory]
+    #[arg(long, value_name = "DIR", help_heading = "Backups")]
+    backup_dir: Option<PathBuf>,
+
+    /// How many of them to keep
+    #[arg(long, value_name = "N", default_value = "10", help_heading = "Backups")]
+    backup_keep: std::num::NonZeroUsize,
+
     #[command(flatten, next_help_heading = "Single sign-on")]
     sign_on: sign_on::Flags,
 
@@ -103,6 +115,11 @@ impl Args {
             tls_names: self.tls_san,
             advertised: self.advertise_url,
             store: self.storage.into_options()?,
+            backups: Schedule {
+                interval: self.backup_interval,
+                directory: self.backup_dir,
+                keep: self.backup_keep.get(),
+            },
             api: apiserver::Options {
                 max_reads_in_flight: self.max_requests_inflight,
                 max_writes_in_flight: self.max_mutating_requests_inflight,

@@ -69,6 +69,9 @@ impl Survey {
             let proxy = proxy.as_ref().map_or("none", |proxy| if proxy.is_ok() { "up" } else { "down" });
             rows.push(ReplicaRow { name: name.clone(), url: url.clone(), state, leads, proxy, version });
         }
+        if self.sees_all && self.replicas.len() > 1 && self.reports().count() * 2 <= self.replicas.len() {
+            problems.push("no replica can serve until etcd runs on most of the nodes: start those that are off".into());
+        }
         if self.sees_all && !self.reports().any(|(_, report)| report.store.leads) {
             problems.push("no replica leads, so nothing propagates".into());
         }
@@ -130,7 +133,8 @@ impl Survey {
         let mut first = BTreeMap::new();
         for (Replica { name, answered, .. }, report) in self.reports() {
             for (file, expires) in &report.certificates {
-                if *expires < *answered + EXPIRY_WARNING {
+                // The bridge is meant to end, with the overlap of a rotation.
+                if *expires < *answered + EXPIRY_WARNING && file != "ca-bridge.crt" {
                     problems
                         .push(format!("{file} on {name} is valid only until {expires}: see `flotilla certs --help`"));
                 }

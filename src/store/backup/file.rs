@@ -6,6 +6,8 @@
 //! | Each object | Its path and its stored value, each after its length |
 //! | Tail | The SHA-256 of all that comes before |
 
+use std::io::Read;
+
 use anyhow::{Context as _, bail, ensure};
 use aws_lc_rs::digest::{self, Context, SHA256, SHA256_OUTPUT_LEN};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -43,6 +45,20 @@ impl Backup {
             bail!("it is cut off or damaged: its checksum does not match");
         };
         Self::read(bytes.slice_ref(content)).context("it is malformed")
+    }
+
+    /// Checks the file at `path` against its checksum, with little memory.
+    pub fn verify(path: &std::path::Path) -> anyhow::Result<()> {
+        let mut file = std::fs::File::open(path)?;
+        let length = file.metadata()?.len().checked_sub(SHA256_OUTPUT_LEN as u64).context("it is cut off")?;
+        let (mut content, mut sum, mut chunk) = (Read::take(&file, length), Context::new(&SHA256), vec![0; 1 << 16]);
+        while let read @ 1.. = content.read(&mut chunk)? {
+            sum.update(&chunk[..read]);
+        }
+        let mut recorded = [0; SHA256_OUTPUT_LEN];
+        file.read_exact(&mut recorded)?;
+        ensure!(sum.finish().as_ref() == recorded, "it is damaged: its checksum does not match");
+        Ok(())
     }
 
     pub fn objects(&self) -> usize {

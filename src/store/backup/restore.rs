@@ -41,6 +41,18 @@ pub struct Restored {
     pub set_aside: Option<PathBuf>,
 }
 
+impl Backup {
+    /// Fails unless `keys`, which is laid out as a data directory, holds all that a restore needs beside it.
+    pub fn check_keys(&self, keys: &Path) -> anyhow::Result<()> {
+        for name in ["pki/ca.crt", "pki/ca.key", "pki/sa.key", "pki/front-proxy-ca.crt", "pki/front-proxy-ca.key"] {
+            anyhow::ensure!(keys.join(name).is_file(), "{} has no {name}", keys.display());
+        }
+        let keyring = Keyring::for_reading(keys, &[])?;
+        let read = |(path, stored): &(String, Bytes)| Reader::new(&keyring).read(path, self.revision, stored).map(drop);
+        self.records.iter().try_for_each(read).with_context(|| format!("the keys in {} do not open it", keys.display()))
+    }
+}
+
 impl Restore {
     pub async fn run(&self, backup: &Backup, options: &Options) -> anyhow::Result<Restored> {
         let config = options.encryption_config.as_deref();

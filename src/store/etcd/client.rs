@@ -247,14 +247,14 @@ impl Client {
 async fn member(channel: Channel) -> Result<EtcdMember, String> {
     let reply = tokio::time::timeout(STATUS_TIMEOUT, MaintenanceClient::new(channel).status(Empty {})).await;
     let reply = reply.map_err(|_| format!("no answer within {STATUS_TIMEOUT:?}"))?;
-    let StatusResponse { header, version, db_size, leader, errors } =
+    let StatusResponse { header, version, db_size, leader, errors, .. } =
         reply.map_err(|status| describe(&status))?.into_inner();
     let leads = header.is_some_and(|header| header.member_id == leader);
     Ok(EtcdMember { version, bytes: db_size, leads, errors })
 }
 
 /// Asks a member that is cut off from its cluster to fail the call rather than let it hang.
-fn led<T>(message: T) -> Request<T> {
+pub(super) fn led<T>(message: T) -> Request<T> {
     let mut request = Request::new(message);
     request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
     request

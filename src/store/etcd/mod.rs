@@ -14,6 +14,7 @@ mod link;
 mod restore;
 mod stamp;
 mod tailer;
+pub mod upkeep;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -48,6 +49,8 @@ pub struct EtcdOptions {
     pub prefix: String,
     /// Zero leaves compaction to someone else.
     pub compaction_interval: Duration,
+    /// Zero leaves that to someone else too.
+    pub defragment_interval: Duration,
 }
 
 impl Default for EtcdOptions {
@@ -59,6 +62,7 @@ impl Default for EtcdOptions {
             key_file: None,
             prefix: "/flotilla".into(),
             compaction_interval: Duration::from_secs(300),
+            defragment_interval: Duration::ZERO,
         }
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flotilla_api::json::Json;
-use flotilla_client::{Client, Mirror, collection_path};
+use flotilla_client::{Client, Mirror, collection_path, within};
+use prometheus_client::metrics::gauge::Gauge;
 use rustls::sign::CertifiedKey;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
@@ -19,6 +20,7 @@ use super::routes::{self, Report, Route, Sources, Table};
 use super::{API_VERSION, PLURAL, Settings};
 use crate::backends::{Follower, Group, Policy, Target};
 
+const CONTACT: Duration = Duration::from_secs(5);
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 /// The least time between two tables. Changes within it go into one.
@@ -76,6 +78,17 @@ pub async fn run(
         controller.counts.retain(|_, counts| Arc::strong_count(counts) > 1);
         // However large the fleet and however busy, this takes at most a fifth of a core from the workers.
         tokio::time::sleep(PAUSE.max(4 * began.elapsed())).await;
+    }
+}
+
+/// Routes that are out of date look like any others, so this shows whether they can be.
+pub async fn keep_in_touch(hub: Client) {
+    let is_up: Gauge =
+        flotilla_metrics::register("flotilla_ingress_hub_up", "Whether the hub answers, with this credential");
+    let path = format!("{}?limit=1", collection_path("networking.k8s.io/v1", "ingressclasses", ""));
+    loop {
+        is_up.set(within(CONTACT, hub.get(&path)).await.is_ok().into());
+        tokio::time::sleep(CONTACT).await;
     }
 }
 

@@ -71,6 +71,7 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
             tasks.spawn(Page { tables: tables.clone(), unrouted: unrouted.clone(), serving, draining }.serve(listener));
         }
         tasks.spawn(controller::run(hub.clone(), settings.clone(), publish, report, serving.clone()));
+        tasks.spawn(controller::keep_in_touch(hub.clone()));
         tasks.spawn(status::run(hub, settings.publish_addresses.clone(), reports));
         tokio::select! {
             () = serving.cancelled() => {}

@@ -100,18 +100,19 @@ impl Trio {
 
     /// Loses a node for good, and puts one at another address in its place, as the manual says to.
     pub fn replace(&mut self, node: usize) {
-        self.kill(node);
-        fs::remove_dir_all(self.file(node, "")).unwrap();
-        let id = self.etcd_id(node);
         self.hosts[node] = "127.0.0.14";
         self.init(&[]).ok();
-        let peer = format!("--peer-urls=https://{}:{}", self.hosts[node], self.ports[3]);
-        // etcd refuses either until its members have been in touch for five seconds.
-        eventually("the member is removed", || self.etcdctl(&["member", "remove", &id]).success);
-        eventually("the member is added", || self.etcdctl(&["member", "add", NAMES[node], &peer]).success);
-        self.install(node, &["--join"]).ok();
+        let root = self.path("too-soon");
+        let too_soon = flotilla(&["install", &self.path(&format!("out/{}", NAMES[node])), "--root", &root]);
+        assert!(too_soon.err().contains("still runs at"));
+        self.kill(node);
+        fs::remove_dir_all(self.file(node, "")).unwrap();
+        assert!(self.install(node, &[]).ok().contains("joins the running etcd"));
         for other in (0..3).filter(|other| *other != node) {
+            let config = self.file(other, "etc/flotilla/serve.yaml");
+            fs::write(&config, fs::read_to_string(&config).unwrap() + "backup-keep: 7\n").unwrap();
             assert!(self.install(other, &[]).ok().contains("serve.yaml"));
+            assert!(fs::read_to_string(&config).unwrap().contains("backup-keep: 7"));
             self.service(other, PROXY).signal("HUP");
             self.service(other, SERVE).kill();
         }

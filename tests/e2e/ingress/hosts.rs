@@ -39,4 +39,14 @@ fn another_namespace_gets_a_host_only_from_its_owner() {
     let warning = apply(&annotated(ours, json!({"nginx.ingress.kubernetes.io/configuration-snippet": "deny all;"})));
     assert!(warning.contains("configuration-snippet is not supported, so every route answers 503"), "{warning}");
     ingress.answers("shop.test/", "503");
+
+    let reports = |line| {
+        let page = || {
+            crate::harness::plain_http("GET", &format!("http://127.0.0.1:{}/metrics", ingress.metrics), &[], "").text
+        };
+        eventually(line, || page().contains(line));
+    };
+    reports("flotilla_ingress_hub_up 1");
+    hub.flotilla(&["kubeconfig", "--user=ingress", "--namespace=karmada-system", "--revoke"]).ok();
+    reports("flotilla_ingress_hub_up 0");
 }

@@ -92,7 +92,9 @@ fn a_migration_keeps_every_uid_and_pod_and_can_be_undone() {
     is_untouched(&scene.hub, source, ns, &before);
     runs(other, ns, PODS);
     assert_eq!(other.get(&path_of(&namespace(ns))).unwrap()["metadata"]["labels"]["team"], "shop");
-    let templates = scene.kubectl(&["get", KINDS, "-o", "name", "-l", "!flotilla.io/cluster"]).ok();
+    let templates = scene.kubectl(&["get", KINDS, "-o", "name"]).ok();
+    // The members' own pods are listed too.
+    let templates = Vec::from_iter(templates.lines().filter(|name| !name.contains(".cluster-"))).join("\n");
     for left in ["replicaset", "pod/", "token", "data-db-0", "nginx"] {
         assert!(!templates.contains(left), "{templates}");
     }

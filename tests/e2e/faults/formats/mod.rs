@@ -1,6 +1,5 @@
 //! What earlier builds stored, in `tests/fixtures/`, must open whole: as a data directory, in etcd, and as a backup.
 
-use flotilla_api::revocation;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +8,7 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::json::Json;
 use flotilla_api::karmada::removal::RESTORED;
+use flotilla_api::revocation;
 use flotilla_store::{EtcdOptions, Options, Store};
 use serde_json::{Value, json};
 
