@@ -42,7 +42,8 @@ impl Entry<'_> {
         let Self { cluster: Cluster { nodes, ports, .. }, node, keys, .. } = self;
         let others = nodes.iter().filter(|other| other.name != node.name);
         let [ca_file, cert_file, key_file] = ["ca.crt", "client.crt", "client.key"].map(|name| Some(keys.join(name)));
-        let servers = Vec::from_iter(others.map(|other| other.url(ports.etcd_client)));
+        let servers = Vec::from_iter(others.clone().map(|other| other.url(ports.etcd_client)));
+        let peers = Vec::from_iter(others.map(|other| other.url(ports.etcd_peer)));
         let options = EtcdOptions { servers, ca_file, cert_file, key_file, ..EtcdOptions::default() };
         let roster = if options.servers.is_empty() { None } else { Roster::read(&options).await? };
         let Some(roster) = roster else { return Ok(self.is_told) };
@@ -52,7 +53,7 @@ impl Entry<'_> {
             Seat::Taken if has_data => return Ok(false),
             Seat::Added if has_data && !self.is_told => return Ok(false),
             Seat::Added => {}
-            Seat::None | Seat::Taken => roster.replace(&node.name, &peer_url).await?,
+            Seat::None | Seat::Taken => roster.replace(&node.name, &peer_url, &peers).await?,
         }
         self.set_aside().map(|()| true)
     }

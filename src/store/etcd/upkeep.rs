@@ -1,5 +1,6 @@
 //! Looks after an etcd that is the hub's own: who its members are, and the size of their files.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -61,11 +62,17 @@ impl Roster {
         }
     }
 
-    /// Adds a member in the place of the one with its name or its address, which must be gone.
-    pub async fn replace(&self, name: &str, peer_url: &str) -> Result<()> {
+    /// Adds a member in the place of the one with its name or its address, which must be gone. `others` are the peer
+    /// URLs of all the rest. With any other list the new member could not start, and might cost the majority.
+    pub async fn replace(&self, name: &str, peer_url: &str, others: &[String]) -> Result<()> {
         let is_former = |member: &&Member| member.name == name || member.peer_urls.iter().any(|url| url == peer_url);
         let former = Vec::from_iter(self.members.iter().filter(is_former));
-        ensure!(former.len() < 2, "{peer_url} is another node's address in etcd: give each node its own");
+        let staying = self.members.iter().filter(|member| !is_former(member)).flat_map(|member| &member.peer_urls);
+        let staying = BTreeSet::from_iter(staying);
+        ensure!(
+            former.len() < 2 && staying == BTreeSet::from_iter(others),
+            "the running etcd has the members {staying:?}, and init was given other nodes: replace one at a time, and add none"
+        );
         let client = || ClusterClient::new(self.channel.clone());
         if let Some(Member { id, client_urls, .. }) = former.first() {
             for (url, channel) in client_urls.iter().zip(channels(&self.options, client_urls).unwrap_or_default()) {

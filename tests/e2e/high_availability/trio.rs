@@ -100,6 +100,8 @@ impl Trio {
 
     /// Loses a node for good, and puts one at another address in its place, as the manual says to.
     pub fn replace(&mut self, node: usize) {
+        self.init(&["--node=d=127.0.0.15", "--node=e=127.0.0.16"]).ok();
+        assert!(flotilla(&["install", &self.path("out/d"), "--root", &self.path("d")]).err().contains("add none"));
         self.hosts[node] = "127.0.0.14";
         self.init(&[]).ok();
         let root = self.path("too-soon");
