@@ -134,7 +134,12 @@ async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T
 async fn insist(change: impl AsyncFn() -> Result<Response<Empty>, Status>) -> Result<()> {
     let began = Instant::now();
     loop {
-        match within(CHANGING, change()).await {
+        // A change that is sent to a leader which has just died gets no answer.
+        match within(2 * ASKING, change()).await {
+            // An earlier try has taken effect.
+            Err(error) if ["member not found", "already exist"].iter().any(|it| error.to_string().contains(it)) => {
+                return Ok(());
+            }
             Err(_) if began.elapsed() < CHANGING => sleep(ASKING / 4).await,
             outcome => return outcome.map(drop),
         }

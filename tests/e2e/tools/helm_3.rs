@@ -28,7 +28,13 @@ fn it_waits_for_every_member_runs_a_hook_once_and_rolls_a_broken_release_back() 
     assert_eq!(s.members.iter().filter_map(|member| member.get(&path_of(&migrate))).count(), 1);
 
     let released = merged(web.clone(), json!({"spec": {"template": {"metadata": {"labels": {"release": "2"}}}}}));
-    let error = helm(&[&released, &split, &breaking(&s)], "--timeout=10s").err();
+    let released = merged(released, json!({"metadata": {"labels": {"release": "2"}}}));
+    // It comes first, since helm would send it after the Deployment, which may have rolled out by then.
+    let (mut broken, labels) = (breaking(&s), json!({"matchLabels": {"release": "2"}}));
+    broken["spec"]["resourceSelectors"][0]["name"] = "".into();
+    broken["spec"]["resourceSelectors"][0]["labelSelector"] = labels;
+    dev.create(&broken);
+    let error = helm(&[&released, &split], "--timeout=10s").err();
     assert!(error.contains("deadline exceeded"), "{error}");
     let restored = arrives(&s.hub, &web, is_rolled_out);
     assert_eq!(restored["spec"]["template"]["metadata"]["labels"], json!({"app": "web"}));
