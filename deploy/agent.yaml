@@ -26,9 +26,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: flotilla-agent, namespace: karmada-system}
 spec:
+  # Of several, one works and the others stand by.
   replicas: 1
-  # Two agents must not run at once.
-  strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: flotilla-agent}
   template:
@@ -43,9 +42,17 @@ spec:
       - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
       containers:
       - name: agent
-        # Built from deploy/Containerfile. Put your own registry in front.
+        # From scripts/release. Put your own registry in front.
         image: flotilla:0.1.0
-        args: [agent]
+        args: [agent, "--metrics=0.0.0.0:10357"]
+        ports:
+        - {name: metrics, containerPort: 10357}
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 2
+        livenessProbe:
+          httpGet: {path: /healthz, port: metrics}
+          timeoutSeconds: 10
         resources:
           requests: {cpu: 20m, memory: 64Mi}
         securityContext:

@@ -22,3 +22,17 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flotilla-ingress}
 subjects:
 - {kind: ServiceAccount, namespace: karmada-system, name: ingress}
+---
+# It renews its own token. `flotilla kubeconfig --revoke` voids them all.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: flotilla-ingress, namespace: karmada-system}
+rules:
+- {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [ingress], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: flotilla-ingress, namespace: karmada-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: flotilla-ingress}
+subjects:
+- {kind: ServiceAccount, namespace: karmada-system, name: ingress}

@@ -5,6 +5,24 @@ metadata:
   name: flotilla-ingress
   labels: {pod-security.kubernetes.io/enforce: restricted}
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: ingress, namespace: flotilla-ingress}
+---
+# All that it does in the member is to store its renewed credential.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: ingress, namespace: flotilla-ingress}
+rules:
+- {apiGroups: [""], resources: [secrets], resourceNames: [hub], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: ingress, namespace: flotilla-ingress}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ingress}
+subjects:
+- {kind: ServiceAccount, name: ingress, namespace: flotilla-ingress}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: ingress, namespace: flotilla-ingress}
@@ -18,8 +36,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: flotilla-ingress}
     spec:
-      # It needs nothing from the member's API.
-      automountServiceAccountToken: false
+      serviceAccountName: ingress
       enableServiceLinks: false
       terminationGracePeriodSeconds: 45
       securityContext:
@@ -36,13 +53,15 @@ spec:
           matchLabels: {app.kubernetes.io/name: flotilla-ingress}
       containers:
       - name: ingress
-        image: flotilla:0.1.0 # Built from deploy/Containerfile.
+        image: flotilla:0.1.0 # From scripts/release. Put your own registry in front.
         args:
         - ingress
         - --kubeconfig=/etc/flotilla/kubeconfig
+        - --kubeconfig-secret=flotilla-ingress/hub
         - --class=flotilla
         - --threads=2
         - --metrics=0.0.0.0:10254
+        - --metrics-token-file=/etc/flotilla/metrics-token
         ports:
         - {name: http, containerPort: 8080}
         - {name: https, containerPort: 8443}

@@ -41,7 +41,7 @@ use tokio::sync::{Notify, watch};
 
 use self::copies::Copies;
 pub use self::difference::{Difference, differences};
-pub use self::discovery::Apis;
+pub use self::discovery::{Api, Apis};
 pub use self::endings::Endings;
 pub use self::health::not_ready;
 pub use self::mark::{is_marked_by, removal as without_marks};

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub const PATH: &str = "/flotilla/replica";
+pub const TRUST_PATH: &str = "/flotilla/trust";
 
 #[derive(Deserialize, Serialize)]
 pub struct Report {
@@ -16,6 +17,18 @@ pub struct Report {
     pub store: StoreStatus,
     /// When each file's certificate expires.
     pub certificates: BTreeMap<String, Timestamp>,
+    /// A digest of the keys that all nodes share. A node that is still to be upgraded has none.
+    pub keys: Option<String>,
+}
+
+/// What a client needs to follow a rotation.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trust {
+    /// In PEM.
+    pub authorities: String,
+    /// The `kid` of the tokens that are issued now.
+    pub token_key: String,
 }
 
 #[derive(Deserialize, Serialize)]

@@ -38,6 +38,7 @@ use flotilla_members::Members;
 use flotilla_pki::Keyring;
 use flotilla_plan::scope::Scope;
 use flotilla_store::registry::Registry;
+use ipnet::IpNet;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -53,6 +54,8 @@ pub struct Options {
     pub max_writes_in_flight: u32,
     pub audit: Option<AuditOptions>,
     pub sign_on: SignOn,
+    /// Whose PROXY headers are believed.
+    pub balancers: Vec<IpNet>,
 }
 
 impl Options {
@@ -67,6 +70,7 @@ impl Default for Options {
             max_writes_in_flight: Self::DEFAULT_WRITES_IN_FLIGHT,
             audit: None,
             sign_on: SignOn::default(),
+            balancers: Vec::new(),
         }
     }
 }
@@ -84,6 +88,7 @@ pub enum StartError {
 pub struct ApiServer {
     registry: Registry,
     tls: tls::CurrentTls,
+    balancers: Vec<IpNet>,
     access: access::Access,
     audit: Option<audit::Audit>,
     aggregator: Aggregator,
@@ -110,11 +115,12 @@ impl ApiServer {
     ) -> Result<Self, StartError> {
         let members = Members::new(registry.clone(), keyring.subscribe());
         let audit = options.audit.as_ref().map(audit::Audit::open).transpose().map_err(StartError::File)?;
-        let access = access::Access::install(&registry, keyring.current(), options.sign_on).await?;
+        let access = access::Access::install(&registry, keyring.subscribe(), options.sign_on).await?;
         let authorize = access::authorizer(access.rbac.clone());
         let (aggregator, judges) = extension::install(&registry, keyring.subscribe(), authorize).await?;
         Ok(Self {
             audit,
+            balancers: options.balancers,
             tls: tls::CurrentTls::new(keyring.clone())?,
             access,
             aggregator,

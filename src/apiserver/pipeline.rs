@@ -151,6 +151,7 @@ impl ApiServer {
             Target::Path(path) if path == "/metrics" => metrics::serve(self).await,
             Target::Path(path) if path == "/backup" => backup::serve(self, request).await,
             Target::Path(path) if *path == flotilla_api::replica::PATH => super::replica::serve(self).await,
+            Target::Path(path) if *path == flotilla_api::replica::TRUST_PATH => Ok(super::replica::trust(self)),
             Target::Path(path) => match path.strip_prefix("/openapi/") {
                 Some(document) => self.openapi.serve(self.registry.catalog(), request, document).await,
                 None => discovery::serve(&self.registry.catalog(), &self.aggregator, request, path),

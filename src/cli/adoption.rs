@@ -29,10 +29,10 @@ pub struct Flags {
 
     /// How long to wait for the members before failing. The hub goes on
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-    timeout: Duration,
+    pub timeout: Duration,
 
     #[command(flatten)]
-    hub: HubFlags,
+    pub hub: HubFlags,
 }
 
 impl Flags {

@@ -10,7 +10,7 @@ use flotilla_api::key::Collection;
 use flotilla_api::resource::group_and_version;
 use flotilla_client::{APPLY_PATCH, Client, object_path};
 use flotilla_ops::adoption::title;
-use flotilla_ops::apply::apply_query;
+use flotilla_ops::apply::{apply_query, rank};
 use flotilla_ops::membership::{self, CLUSTERS};
 use flotilla_ops::neat;
 use flotilla_plan::bind::claim;
@@ -21,17 +21,6 @@ use super::console::{note, say};
 use super::hub::HubFlags;
 
 const POLICY_API: &str = "policy.karmada.io/v1alpha1";
-/// Other objects need these to be there, or would travel on other terms without them.
-const FIRST: [&str; 8] = [
-    "Namespace",
-    "CustomResourceDefinition",
-    "ResourceInterpreterCustomization",
-    "ResourceInterpreterWebhookConfiguration",
-    "ClusterOverridePolicy",
-    "OverridePolicy",
-    "PropagationPolicy",
-    "ClusterPropagationPolicy",
-];
 
 /// Apply files to the hub, and with --all-clusters or --cluster give each object a policy that sends it there
 #[derive(clap::Args)]
@@ -75,7 +64,7 @@ struct Applier {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut objects = args.input.read()?;
-    objects.sort_by_key(|(_, object)| FIRST.iter().position(|kind| object["kind"] == *kind).unwrap_or(FIRST.len()));
+    objects.sort_by_key(|(_, object)| rank(object.text(&["kind"])));
     let config = args.hub.config().await?;
     let (url, hub) = (config.cluster_url.clone(), Client::new(config)?);
     let apis = Apis::default().refreshed(&hub).await.with_context(|| format!("cannot read the hub at {url}"))?;
@@ -177,7 +166,7 @@ impl Applier {
                 Some(_) => "configured",
             },
         );
-        if self.args.dry_run && before.is_none() && FIRST[..2].contains(&object.text(&["kind"])) {
+        if self.args.dry_run && before.is_none() && ["Namespace", "CustomResourceDefinition"].contains(&object.text(&["kind"])) {
             self.pretended.push(object);
         }
         Ok(())

@@ -50,6 +50,11 @@ impl HubFlags {
         Ok(Client::across(self.replicas()?)?)
     }
 
+    /// The file that was named, unless another user is to be acted as.
+    pub fn own_file(&self) -> Option<PathBuf> {
+        self.kubeconfig.clone().filter(|_| self.as_user.is_none())
+    }
+
     pub fn replicas(&self) -> Result<Vec<Config>> {
         let has_own =
             env::var_os("KUBECONFIG").is_some() || env::home_dir().is_some_and(|it| it.join(".kube/config").exists());

@@ -4,11 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use flotilla_ops::upkeep::Upkeep;
 use flotilla_api::traffic;
 use flotilla_traffic::ingress::{self, Settings};
 use ipnet::IpNet;
 
+use super::values::fixed_address;
 use super::hub::HubFlags;
 use super::{duration, termination};
 
@@ -28,16 +30,24 @@ pub struct Args {
     class: String,
 
     /// Where to listen without TLS; may be repeated
-    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
+    #[arg(long, value_name = "IP:PORT", value_parser = fixed_address)]
     http: Vec<SocketAddr>,
 
     /// Where to listen with TLS; may be repeated
-    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
+    #[arg(long, value_name = "IP:PORT", value_parser = fixed_address)]
     https: Vec<SocketAddr>,
 
     /// Where to serve /metrics, /healthz and /readyz [default: nowhere]
-    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
+    #[arg(long, value_name = "IP:PORT", value_parser = fixed_address)]
     metrics: Option<SocketAddr>,
+
+    /// Show /metrics only for the bearer token in this file, which is read at each request
+    #[arg(long, value_name = "FILE", requires = "metrics")]
+    metrics_token_file: Option<PathBuf>,
+
+    /// In a pod, the Secret that --kubeconfig is mounted from. A renewed credential goes there, and not into the file
+    #[arg(long, value_name = "NAMESPACE/NAME", requires = "kubeconfig", value_parser = secret)]
+    kubeconfig_secret: Option<(String, String)>,
 
     /// IP address or host name to put in the status of what it serves; may be repeated
     #[arg(long, value_name = "ADDRESS", value_parser = published)]
@@ -90,6 +100,7 @@ pub async fn run(mut args: Args) -> Result<()> {
         http: args.http,
         https: args.https,
         metrics: args.metrics,
+        metrics_token_file: args.metrics_token_file,
         threads: args.threads.map_or(cores, usize::from),
         publish_addresses: args.publish_address,
         trusted_proxies: args.trusted_proxy,
@@ -100,12 +111,23 @@ pub async fn run(mut args: Args) -> Result<()> {
         idle_timeout: args.idle_timeout,
         drain_timeout: args.drain_timeout,
     };
-    ingress::run(args.hub.connect().await?, settings, Box::pin(stop)).await
+    let secret = args.kubeconfig_secret.as_ref().map(|(namespace, name)| (&**namespace, &**name));
+    let upkeep = args.hub.own_file().map(|file| Upkeep::open(file, args.hub.context.clone(), secret)).transpose()?;
+    let Some(upkeep) = upkeep.flatten() else {
+        let hub = args.hub.connect().await?;
+        ensure!(secret.is_none(), "--kubeconfig-secret is for a kubeconfig that `flotilla kubeconfig` wrote");
+        return ingress::run(hub, settings, Box::pin(stop)).await;
+    };
+    let serving = ingress::run(upkeep.client(), settings, Box::pin(stop));
+    tokio::select! {
+        outcome = serving => outcome,
+        () = upkeep.run() => Ok(()),
+    }
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let address = text.parse::<SocketAddr>().ok().filter(|address| address.port() != 0);
-    address.ok_or("expected an address and a port, such as 0.0.0.0:80 or [::]:80")
+fn secret(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('/').filter(|(namespace, name)| [namespace, name].iter().all(|it| traffic::is_host_name(it)));
+    parts.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/NAME")
 }
 
 fn published(text: &str) -> Result<String, &'static str> {

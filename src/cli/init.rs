@@ -9,7 +9,7 @@ use flotilla_ops::text::export_line;
 use flotilla_pki::{AltName, ServerUrl};
 
 use super::console::say;
-use crate::install::{Cluster, Init, Node, Origin, OuterEtcd, Ports, Rollout};
+use crate::install::{Cluster, Init, Node, Origin, OuterEtcd, Ports, Rollout, Ssh};
 
 /// Write a bundle for each node of a highly available hub, and with --ssh install, replace or upgrade the nodes
 #[derive(clap::Args)]
@@ -111,7 +111,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     let init = args.into_init()?;
     let kubeconfig = init.run()?;
     if is_remote {
-        Rollout { init: &init, user, backup, tell: say }.run(&kubeconfig).await?;
+        Rollout { init: &init, ssh: Ssh { user }, backup, tell: say }.run(&kubeconfig).await?;
         say(format_args!("The hub serves.\n\n  {}", export_line(&kubeconfig)));
         return Ok(());
     }

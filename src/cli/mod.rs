@@ -149,7 +149,7 @@ impl Command {
             Self::Uncordon(target) => taint::uncordon(target).await,
             Self::Taint(args) => taint::run(args).await,
             Self::Drain(args) => drain::run(args).await,
-            Self::Certs(args) => certs::run(args),
+            Self::Certs(args) => certs::run(args).await,
             Self::Kubeconfig(args) => kubeconfig::run(args).await,
             Self::Get(args) => get::run(*args).await,
             Self::Describe(args) => describe::run(args).await,

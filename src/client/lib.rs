@@ -46,7 +46,7 @@ use self::identity::Unconfirmed;
 pub use self::identity::{Identity, is_replaced};
 pub use self::kubeconfig::{Kubeconfig, load_config};
 pub use self::login::{Login, Pem};
-pub use self::member::{member_client, member_digest, member_proxy_url, member_secret_data};
+pub use self::member::{member_client, member_config, member_digest, member_proxy_url, member_secret_data};
 pub use self::mirror::Mirror;
 pub use self::pace::Pace;
 pub use self::paths::{collection_path, escape, object_path};

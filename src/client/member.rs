@@ -34,7 +34,7 @@ pub fn member_digest(cluster: &ClusterSpec, secret: &Value) -> String {
     digest::of(&(id, api_endpoint, proxy_url, proxy_header, insecure_skip_tls_verification, &secret["data"]))
 }
 
-fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<Config, ApiError> {
+pub fn member_config(cluster: &ClusterSpec, secret: &Value) -> Result<Config, ApiError> {
     let unusable = |what: &str| ApiError::bad_request(format!("{what}: join the cluster again"));
     let data = |key| BASE64_STANDARD.decode(secret.text(&["data", key])).unwrap_or_default();
     let endpoint = if cluster.api_endpoint.contains("://") {

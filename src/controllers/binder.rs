@@ -38,7 +38,7 @@ struct Binder {
 }
 
 pub async fn run(context: Arc<Context>) {
-    let queue = Queue::new("binder");
+    let queue = context.pipeline.binder.clone();
     let binder = Arc::new(Binder {
         context,
         queue,

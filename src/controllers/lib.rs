@@ -29,6 +29,7 @@ mod removal;
 mod renderer;
 pub mod scheduling;
 mod services;
+mod settling;
 mod status;
 mod termination;
 #[cfg(test)]
@@ -73,6 +74,7 @@ pub struct Context {
     leading_since: Timestamp,
     tenants: flotilla_store::Tenants,
     quotas: quota::Ledger,
+    pipeline: settling::Pipeline,
     door: removal::Door,
     overrides: overrides::Overrides,
     dependents: dependents::Dependents,
@@ -98,6 +100,7 @@ impl Context {
             works,
             interpreter,
             leading_since: Timestamp::now(),
+            pipeline: Default::default(),
             door,
             overrides,
             _interpreter_feed,
@@ -137,5 +140,6 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(rebalancer::run(context.clone()));
     loops.spawn(quota::run(context.clone()));
     loops.spawn(hosts::run(context.clone()));
+    loops.spawn(settling::run(context.clone()));
     loops.join_next().await;
 }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use flotilla_pki::maintenance::{self, Change};
 use flotilla_pki::{self as pki, AltName, Pki, ServerUrl};
 
 use super::files::{self, PRIVATE, PUBLIC, under};
@@ -67,6 +68,11 @@ impl Init {
 
     fn write_bundle(&self, node: &Node, keys: &Path) -> Result<()> {
         let (bundle, data_dir) = (self.out.join(&node.name), self.data_dir(node));
+        if data_dir.join("pki/apiserver.crt").exists() {
+            // The overlap of a rotation may have ended since. Keys of another hub are refused below.
+            let shared = keys.join(pki::DIRECTORY);
+            maintenance::apply(&data_dir.join(pki::DIRECTORY), &Change::FollowRotation(&shared)).ok();
+        }
         keys::share(keys, &data_dir, self.cluster.runs_etcd)?;
         let pki_dir = data_dir.join(pki::DIRECTORY);
         if self.cluster.runs_etcd {

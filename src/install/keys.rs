@@ -10,14 +10,14 @@ use flotilla_store as store;
 
 use super::files::{self, PRIVATE};
 
-/// Never changes in a hub's life, so it tells one hub from another.
+/// It tells one hub from another. A rotation over ssh changes it in the bundles too.
 pub const IDENTITY: &str = "pki/sa.key";
 const CA: [&str; 2] = ["pki/ca.crt", "pki/ca.key"];
-const ETCD_CA: [&str; 2] = ["pki/etcd/ca.crt", "pki/etcd/ca.key"];
-const OTHERS: [&str; 4] = [IDENTITY, "pki/front-proxy-ca.crt", "pki/front-proxy-ca.key", store::ENCRYPTION_FILE];
+const ETCD_KEY: &str = "pki/etcd/ca.key";
+const NEEDED: [&str; 4] = [IDENTITY, CA[1], "pki/front-proxy-ca.key", store::ENCRYPTION_FILE];
+pub const OF_A_ROTATION: [&str; 3] = ["ca-bridge.crt", "sa-next.key", "sa-old.key"];
 /// No key, but the nodes should agree on it too.
 const EXTRA_NAMES: &str = "pki/extra-sans";
-const ROTATING: &str = "pki/ca-bridge.crt";
 
 /// Where the keys that are not there yet come from.
 pub enum Origin {
@@ -48,13 +48,7 @@ fn complete(dir: &Path, origin: &Origin, with_etcd: bool) -> Result<Pki> {
         Origin::Ca { certificate, key } => {
             place(vec![(certificate.clone(), dir.join(CA[0])), (key.clone(), dir.join(CA[1]))])?
         }
-        Origin::Hub(hub) => {
-            ensure!(
-                !hub.join(ROTATING).exists(),
-                "that hub is replacing its CA: run `flotilla certs rotate-ca --finish` there first"
-            );
-            share(hub, dir, with_etcd && hub.join(ETCD_CA[1]).exists())?;
-        }
+        Origin::Hub(hub) => share(hub, dir, with_etcd && hub.join(ETCD_KEY).exists())?,
     }
     let (pki_dir, encryption) = (dir.join(pki::DIRECTORY), dir.join(store::ENCRYPTION_FILE));
     if !encryption.exists() {
@@ -75,8 +69,9 @@ fn complete(dir: &Path, origin: &Origin, with_etcd: bool) -> Result<Pki> {
 
 /// Gives the data directory `to` the shared keys of `from`.
 pub fn share(from: &Path, to: &Path, with_etcd: bool) -> Result<()> {
-    let names = OTHERS.into_iter().chain(CA).chain(ETCD_CA.into_iter().filter(|_| with_etcd));
-    place(names.map(|name| (from.join(name), to.join(name))).collect())?;
+    let shared = pki::SHARED.iter().filter(|name| with_etcd || !name.starts_with("etcd/"));
+    let shared = shared.map(|name| format!("{}/{name}", pki::DIRECTORY)).filter(|name| from.join(name).exists());
+    place(NEEDED.map(String::from).into_iter().chain(shared).map(|name| (from.join(&name), to.join(name))).collect())?;
     if let Some(names) = files::read_if_there(&from.join(EXTRA_NAMES))? {
         files::put(&to.join(EXTRA_NAMES), &names, PRIVATE)?;
     }

@@ -12,14 +12,18 @@ mod node;
 mod preflight;
 mod remote;
 mod render;
+mod rotation;
 mod services;
 mod settings;
+mod ssh;
 
 pub use bundle::{Init, OuterEtcd};
 pub use cluster::{Cluster, Node, Ports};
 pub use keys::Origin;
 pub use node::{Install, Outcome};
 pub use remote::Rollout;
+pub use rotation::{Rotation, follow_and_restart, refresh_kubeconfig};
+pub use ssh::Ssh;
 
 pub const CLUSTER_FILE: &str = "/etc/flotilla/cluster.yaml";
 pub const DATA_DIR: &str = "/var/lib/flotilla";

@@ -76,9 +76,12 @@ impl Install {
         }
         let parent = data_dir.parent().unwrap_or(&root);
         files::make_directory(parent, PUBLIC).with_context(|| format!("cannot create {}", parent.display()))?;
+        let is_established = earlier.is_some();
         // The identity first, so that the next run can finish one that was cut short.
         for name in [keys::IDENTITY.into()].into_iter().chain(files::list(&bundled)?) {
-            if !data_dir.join(&name).exists() {
+            // What a rotation has left in an older bundle would bring a voided key back.
+            let is_leftover = is_established && keys::OF_A_ROTATION.iter().any(|file| name.ends_with(file));
+            if !data_dir.join(&name).exists() && !is_leftover {
                 outcome.put(data_dir.join(&name), &files::read(&bundled.join(name))?, PRIVATE)?;
             }
         }

@@ -92,7 +92,7 @@ pub fn data_dir(installed: &Path, bundled: &Path) -> Result<()> {
     let shown = installed.display();
     ensure!(
         is_ours,
-        "{shown} holds the keys of another hub, and they are never overwritten: \
+        "{shown} holds the keys of another hub, or newer ones, and they are never overwritten: \
          make the bundles with `flotilla init --keys-from`, or move that directory away"
     );
     let store = fs::read_to_string(installed.join("store.id")).unwrap_or_default();

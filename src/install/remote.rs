@@ -1,33 +1,28 @@
-//! `init --ssh`: takes the bundles and this program to the nodes, with the user's own ssh and its settings.
+//! `init --ssh`: takes the bundles and this program to the nodes.
 //!
 //! The same run installs, replaces and upgrades. New nodes come first, and then the others, each only once the one before
 //! is healthy again.
 
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use flotilla_client::{Client, Kubeconfig};
+use flotilla_client::{CertificateFault, Client, Kubeconfig, certificate_fault};
+use flotilla_api::replica;
+use flotilla_pki::maintenance::{self, Change};
 use flotilla_ops::membership::poll;
 use flotilla_store::Backup;
 
 use super::bundle::KEYS;
-use super::{CLUSTER_FILE, CONFIG_DIR, Init, Node, PROGRAM};
+use super::ssh::{SUDO, Ssh};
+use super::{CONFIG_DIR, DATA_DIR, Init, PROGRAM};
 
-/// In the user's home on a node. It holds keys, and is removed at once.
-const STAGE: &str = ".flotilla-install";
-/// What ssh exits with when it has not run the command.
-const SSH_FAILED: i32 = 255;
-const SUDO: &str = r#"$([ "$(id -u)" = 0 ] || echo sudo)"#;
 const START: Duration = Duration::from_secs(120);
 
 pub struct Rollout<'a> {
     pub init: &'a Init,
-    /// `None` leaves that to ssh's settings.
-    pub user: Option<String>,
+    pub ssh: Ssh,
     /// Only for nodes that are all new.
     pub backup: Option<PathBuf>,
     pub tell: fn(String),
@@ -37,7 +32,7 @@ impl Rollout<'_> {
     pub async fn run(&self, kubeconfig: &Path) -> Result<()> {
         let Init { cluster, out, .. } = self.init;
         let mut nodes =
-            cluster.nodes.iter().map(|node| Ok((self.is_installed(node)?, node))).collect::<Result<Vec<_>>>()?;
+            cluster.nodes.iter().map(|node| Ok((self.ssh.is_installed(node)?, node))).collect::<Result<Vec<_>>>()?;
         nodes.sort_by_key(|(is_installed, _)| *is_installed);
         if let Some(file) = &self.backup {
             let check = || Backup::parse(fs::read(file)?.into())?.check_keys(&out.join(KEYS));
@@ -47,10 +42,13 @@ impl Rollout<'_> {
                 bail!("--restore is for new nodes, and {} is installed: use `flotilla restore` there", node.name);
             }
         }
+        if nodes.iter().any(|(is_installed, _)| *is_installed) {
+            self.check_keys(kubeconfig).await?;
+        }
         for (_, node) in nodes {
             (self.tell)(format!("Node {}:", node.name));
             let files = [(out.join(&node.name), "bundle"), (env::current_exe()?, "flotilla")];
-            let installed = self.with_files(node, &files, &format!("{SUDO} ./flotilla install bundle --restart"));
+            let installed = self.ssh.with_files(node, &files, &format!("{SUDO} ./flotilla install bundle --restart"));
             installed.with_context(|| format!("stopped at node {}: mend that, and run this again", node.name))?;
         }
         await_hub(kubeconfig).await?;
@@ -58,60 +56,36 @@ impl Rollout<'_> {
         self.on_all(&format!("{SUDO} systemctl stop flotilla"))?;
         let restore = format!("{SUDO} {PROGRAM} restore hub.backup --config {CONFIG_DIR}/serve.yaml --replace");
         // An empty hub must not start in its place, so a failure leaves them stopped.
-        self.with_files(&cluster.nodes[0], &[(file.clone(), "hub.backup")], &restore)?;
+        self.ssh.with_files(&cluster.nodes[0], &[(file.clone(), "hub.backup")], &restore)?;
         self.on_all(&format!("{SUDO} systemctl start flotilla"))?;
         await_hub(kubeconfig).await
     }
 
-    fn is_installed(&self, node: &Node) -> Result<bool> {
-        let status = self.ssh(node, &format!("test -e {CLUSTER_FILE}")).status().context("cannot run ssh")?;
-        ensure!(status.code() != Some(SSH_FAILED), "cannot reach node {} with ssh, so no node was changed", node.name);
-        Ok(status.success())
+    /// A new node with keys that the others have replaced would accept what they have voided.
+    async fn check_keys(&self, kubeconfig: &Path) -> Result<()> {
+        let Init { cluster, out, .. } = self.init;
+        let ours = maintenance::apply(&out.join(KEYS).join(flotilla_pki::DIRECTORY), &Change::AddNames(&[]))?;
+        let mut config = Kubeconfig::read(Some(kubeconfig))?.replicas(None)?.swap_remove(0);
+        for node in &cluster.nodes {
+            config.cluster_url = node.url(cluster.ports.proxy).parse()?;
+            let is_stale = match Client::new(config.clone())?.get(replica::PATH).await {
+                Ok(report) => report["keys"].as_str().is_some_and(|keys| keys != ours.digest_of_shared_keys()),
+                Err(error) => error.code == 401 || certificate_fault(&error).is_some_and(|it| it != CertificateFault::WrongName),
+            };
+            ensure!(
+                !is_stale,
+                "node {} has other keys than {}. Complete a rotation that was cut short, or add --out NEW --keys-from \
+                 with a copy of a node's {DATA_DIR}",
+                node.name,
+                out.display()
+            );
+        }
+        Ok(())
     }
 
     fn on_all(&self, script: &str) -> Result<()> {
-        self.init.cluster.nodes.iter().try_for_each(|node| succeed(&mut self.ssh(node, script)))
+        self.init.cluster.nodes.iter().try_for_each(|node| self.ssh.run(node, script))
     }
-
-    /// Runs a script in a directory that has these files, under these names.
-    fn with_files(&self, node: &Node, files: &[(PathBuf, &str)], script: &str) -> Result<()> {
-        succeed(&mut self.ssh(node, &format!("rm -rf {STAGE} && mkdir -m 700 {STAGE}")))?;
-        let host = if node.address.is_ipv6() { format!("[{}]", node.address) } else { node.address.to_string() };
-        let copy = |(file, name): &(PathBuf, &str)| {
-            let mut scp = self.command("scp");
-            succeed(scp.arg("-rpq").arg(std::path::absolute(file)?).arg(format!("{host}:{STAGE}/{name}")))
-        };
-        let outcome = files
-            .iter()
-            .try_for_each(copy)
-            .and_then(|()| succeed(&mut self.ssh(node, &format!("cd {STAGE} && {script}"))));
-        outcome.and(succeed(&mut self.ssh(node, &format!("rm -rf {STAGE}"))))
-    }
-
-    fn ssh(&self, node: &Node, script: &str) -> Command {
-        let mut ssh = self.command("ssh");
-        // sudo asks for its password only on a terminal.
-        if io::stdin().is_terminal() && script.contains(SUDO) {
-            ssh.arg("-t");
-        } else {
-            ssh.stdin(Stdio::null());
-        }
-        ssh.args([&node.address.to_string(), script]);
-        ssh
-    }
-
-    fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.args(["-o", "ConnectTimeout=15"]).args(self.user.iter().map(|user| format!("-oUser={user}")));
-        command
-    }
-}
-
-fn succeed(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} ended with {status}");
-    Ok(())
 }
 
 async fn await_hub(kubeconfig: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The text of a node's config files and systemd units.
 
 use flotilla_api::codec::to_yaml;
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{CONFIG_DIR, Cluster, DATA_DIR, ETCD_CONFIG, ETCD_DATA_DIR, Init, Node, UNIT_DIR};
@@ -37,6 +38,7 @@ fn serve(init: &Init, node: &Node) -> Value {
         "listen": node.at(cluster.ports.replica),
         "advertise-url": Vec::from_iter(init.urls(node).iter().map(ToString::to_string)),
         "tls-san": Vec::from_iter(init.names().iter().map(ToString::to_string)),
+        "accept-proxy-protocol-from": Vec::from_iter(cluster.nodes.iter().map(|it| IpNet::from(it.address).to_string())),
         // Long enough for every proxy to have checked twice.
         "shutdown-delay-duration": "3s",
         "etcd-servers": outer_etcd.as_ref().map_or_else(|| own_etcd.collect(), |etcd| etcd.servers.clone()),
@@ -67,6 +69,7 @@ fn proxy(cluster: &Cluster, node: &Node) -> Value {
             "name": "replicas",
             "balance": "leastConnections",
             "connectTimeout": "1s",
+            "sendProxyProtocol": "v2",
             "check": {
                 "type": "https",
                 "path": "/readyz",

@@ -1,6 +1,7 @@
 //! A node's services: starts them, and restarts those whose files have changed, while the other nodes carry the hub.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -17,15 +18,23 @@ const REPLICA: &str = "flotilla.service";
 const PROXY: &str = "flotilla-proxy.service";
 /// Has a file for each step that is due, so that a run which was cut short is finished by the next. A reboot clears it.
 const DUE: &str = "/run/flotilla-due";
+pub const ETCD_TRUST: &str = "pki/etcd/ca.crt";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn start(cluster: &Cluster) -> Result<()> {
-    for (user, home) in [("flotilla", DATA_DIR), ("flotilla-proxy", "/nonexistent")] {
+    for (user, home) in [("flotilla", DATA_DIR), ("flotilla-proxy", "/nonexistent"), ("flotilla-etcd", "/nonexistent")] {
         if run("id", &[user]).is_err() {
             run("useradd", &["--system", "--user-group", "--home-dir", home, "--shell", "/usr/sbin/nologin", user])?;
         }
     }
     run("chown", &["-R", "-h", "flotilla:", DATA_DIR])?;
+    if cluster.runs_etcd {
+        let pki = Path::new(DATA_DIR).join(flotilla_pki::DIRECTORY);
+        for (name, mode) in flotilla_pki::READ_BY_ETCD.map(|name| (name, 0o640)).into_iter().chain([("etcd", 0o750)]) {
+            fs::set_permissions(pki.join(name), fs::Permissions::from_mode(mode))
+                .with_context(|| format!("cannot let etcd read {}", pki.join(name).display()))?;
+        }
+    }
     let mut units = vec![PROXY, REPLICA];
     units.extend(cluster.runs_etcd.then_some(ETCD));
     run("systemctl", &["daemon-reload"])?;
@@ -39,6 +48,8 @@ pub fn note_change(path: &Path, old: &[u8], new: &[u8]) -> Result<()> {
     let steps: &[_] = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         _ if path == Path::new(PROGRAM) => &[("restart", REPLICA), ("restart", PROXY)],
         "serve.yaml" | REPLICA => &[("restart", REPLICA)],
+        // etcd reads whom it trusts only as it starts.
+        _ if path.ends_with(ETCD_TRUST) => &[("restart", ETCD), ("restart", REPLICA)],
         "proxy.yaml" => &[("reload", PROXY)],
         PROXY => &[("restart", PROXY)],
         "etcd.yaml" if !settings::concerns_a_running_etcd(old, new) => &[],
@@ -72,7 +83,7 @@ fn mark((verb, unit): (&str, &str)) -> PathBuf {
 }
 
 /// Of the nodes alone: a member that is down is no reason to stop an upgrade.
-async fn await_health(cluster: &Cluster, except: Option<&Node>) -> Result<()> {
+pub async fn await_health(cluster: &Cluster, except: Option<&Node>) -> Result<()> {
     let kubeconfig = Kubeconfig::read(Some(&Path::new(DATA_DIR).join(flotilla_pki::ADMIN_KUBECONFIG)))?;
     let (config, began) = (kubeconfig.replicas(None)?.swap_remove(0), Instant::now());
     loop {

@@ -15,6 +15,7 @@ const OWNED: [(&str, &[&str]); 3] = [
             "listen",
             "advertise-url",
             "tls-san",
+            "accept-proxy-protocol-from",
             "etcd-servers",
             "etcd-cafile",
             "etcd-certfile",

@@ -155,6 +155,13 @@ impl KarmadasAccess {
         self.bindings.iter().flat_map(|binding| binding.items(&["subjects"])).any(|it| it["namespace"] == namespace)
     }
 
+    pub async fn end(&self, member: &Client) -> Result<(), ApiError> {
+        for binding in &self.bindings {
+            member.delete(&object_path(RBAC, BINDINGS, "", binding.name()), json!({"uid": binding["metadata"]["uid"]})).await?;
+        }
+        Ok(())
+    }
+
     /// How to end it, if it has any.
     pub fn remedy(&self) -> Option<String> {
         let names = Vec::from_iter(self.bindings.iter().map(Json::name)).join(" ");

@@ -9,3 +9,20 @@ pub fn apply_query(dry_run: bool) -> String {
         if dry_run { "&dryRun=All" } else { "" }
     )
 }
+
+/// Other objects need these to be there, or would travel on other terms without them.
+const FIRST: [&str; 8] = [
+    "Namespace",
+    "CustomResourceDefinition",
+    "ResourceInterpreterCustomization",
+    "ResourceInterpreterWebhookConfiguration",
+    "ClusterOverridePolicy",
+    "OverridePolicy",
+    "PropagationPolicy",
+    "ClusterPropagationPolicy",
+];
+
+/// Objects are written in this order.
+pub fn rank(kind: &str) -> usize {
+    FIRST.iter().position(|first| kind == *first).unwrap_or(FIRST.len())
+}

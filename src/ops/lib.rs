@@ -23,6 +23,8 @@ pub mod rollout;
 pub mod simulation;
 pub mod status;
 pub mod taint;
+pub mod takeover;
 pub mod tenant;
 pub mod text;
 pub mod unjoin;
+pub mod upkeep;

@@ -44,9 +44,7 @@ impl Authority {
         let signer = bundle.first().ok_or_else(unreadable)?;
         let (_, cert) = x509_parser::parse_x509_certificate(signer).map_err(|_| unreadable())?;
         // During a rotation the file holds two keys, so that it fits the certificates before and after.
-        let keys =
-            PrivateKeyDer::pem_slice_iter(keys_pem.as_bytes()).filter_map(|key| KeyPair::try_from(&key.ok()?).ok());
-        let mut keys = keys.peekable();
+        let mut keys = keys(&keys_pem).peekable();
         if keys.peek().is_none() {
             return Err(files.damaged(&key_file, "is not a PEM private key"));
         }
@@ -142,7 +140,21 @@ pub(super) fn draft(name: &str, now: OffsetDateTime) -> Result<(CertificateParam
     Ok((params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?))
 }
 
-pub(super) fn is_issuer(ca: &CertificateDer, cert: &X509Certificate) -> bool {
+pub(super) fn keys(pem: &str) -> impl Iterator<Item = KeyPair> {
+    PrivateKeyDer::pem_slice_iter(pem.as_bytes()).filter_map(|key| KeyPair::try_from(&key.ok()?).ok())
+}
+
+/// The name of a CA that [`draft`] has made.
+pub(super) fn subject(der: &[u8]) -> DistinguishedName {
+    let parsed = x509_parser::parse_x509_certificate(der).ok();
+    let mut name = DistinguishedName::new();
+    if let Some(subject) = parsed.and_then(|(_, cert)| super::Subject::of(cert.subject())) {
+        name.push(DnType::CommonName, subject.user);
+    }
+    name
+}
+
+fn is_issuer(ca: &CertificateDer, cert: &X509Certificate) -> bool {
     x509_parser::parse_x509_certificate(ca)
         .is_ok_and(|(_, ca)| cert.issuer() == ca.subject() && cert.verify_signature(Some(ca.public_key())).is_ok())
 }

@@ -54,6 +54,7 @@ impl Files {
                 let path = self.path(name);
                 match text {
                     Some(text) => replace(&path, text),
+                    None if !path.exists() => Ok(()),
                     None => fs::remove_file(&path).map_err(|source| Error::Io { action: "remove", path, source }),
                 }
             });
@@ -86,7 +87,8 @@ pub fn replace(path: &Path, text: &str) -> Result<(), Error> {
 }
 
 fn write_private(path: &Path, text: &str) -> io::Result<()> {
-    flotilla_files::replace(path, flotilla_files::PRIVATE, |mut file| {
+    let is_for_etcd = super::READ_BY_ETCD.iter().any(|name| path.ends_with(name));
+    flotilla_files::replace(path, if is_for_etcd { 0o640 } else { flotilla_files::PRIVATE }, |mut file| {
         // What root writes through sudo must stay readable for the user that the server runs as.
         let directory = fs::metadata(std::path::absolute(path)?.with_file_name(""))?;
         if file.metadata()?.uid() == 0 && directory.uid() != 0 {

@@ -1,6 +1,6 @@
 //! The certificates of a running server, which change under it: by renewal, or through `flotilla certs`.
 //!
-//! Nothing polls. Whoever is about to use a certificate asks for the current ones, at the cost of one `stat`. If the
+//! Whoever is about to use a certificate asks for the current ones, at the cost of one `stat`. If the
 //! folder has become unreadable, the last good certificates stay in use.
 
 use std::path::{Path, PathBuf};
@@ -74,5 +74,5 @@ fn is_same(a: &Pki, b: &Pki) -> bool {
         let leaves = [pki.serving_chain(), pki.admin.chain(), pki.front_proxy_client.chain()].concat();
         [pki.ca.bundle(), pki.front_proxy_ca.bundle(), &leaves].concat()
     };
-    certificates(a) == certificates(b)
+    certificates(a) == certificates(b) && a.digest_of_shared_keys() == b.digest_of_shared_keys()
 }

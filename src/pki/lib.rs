@@ -27,7 +27,8 @@ use leaf::{Issuance, Profile};
 pub use names::{AltName, ServerUrl, Subject, host_name};
 pub use request::{SigningRequest, Usage, new_request};
 use rustls::pki_types::CertificateDer;
-pub use token::{Claims, Holder, ISSUER, Reference, TokenKey};
+pub use token::{Claims, Holder, ISSUER, Reference, TokenKey, peek as peek_at_token};
+pub use rotation::{Key, Step};
 
 /// The folder and the file in a data directory that this module fills.
 pub const DIRECTORY: &str = "pki";
@@ -48,8 +49,21 @@ pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 const SERVING: &str = "apiserver";
 /// Names for the serving certificate besides those from flags, one on each line.
 const EXTRA_NAMES: &str = "extra-sans";
-const ETCD_DIRECTORY: &str = "etcd";
-const ETCD_MEMBER: &str = "member";
+/// The files that their group may read, since etcd has a user of its own.
+pub const READ_BY_ETCD: [&str; 3] = ["etcd/ca.crt", "etcd/member.crt", "etcd/member.key"];
+/// The files that all nodes of a hub have alike, where they exist.
+pub const SHARED: [&str; 10] = [
+    "ca.crt",
+    "ca.key",
+    "ca-bridge.crt",
+    "front-proxy-ca.crt",
+    "front-proxy-ca.key",
+    "etcd/ca.crt",
+    "etcd/ca.key",
+    token::FILE,
+    token::NEXT,
+    token::OLD,
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -110,15 +124,25 @@ impl Pki {
         let serving = leaf(SERVING, &ca, Profile::server("flotilla", &names))?;
 
         // Without its CA's key, etcd is someone else's to look after.
-        let mut etcd = Files::lock(&files.path(ETCD_DIRECTORY))?;
-        if etcd.read("ca.key")?.is_some() {
-            let damaged = || etcd.damaged("member.crt", "is missing or damaged");
-            let names = leaf::stored_names(&etcd, ETCD_MEMBER)?.ok_or_else(damaged)?;
-            stage_etcd(&mut etcd, &names, issuance)?;
+        if files.read("etcd/ca.key")?.is_some() {
+            let damaged = || files.damaged("etcd/member.crt", "is missing or damaged");
+            let names = leaf::stored_names(&files, "etcd/member")?.ok_or_else(damaged)?;
+            stage_etcd(&mut files, "etcd/", &names, issuance)?;
         }
         files.commit()?;
-        etcd.commit()?;
         Ok(Self { ca, front_proxy_ca, front_proxy_client, serving, token_key, admin, bridge })
+    }
+
+    /// Whether all that `other` accepts is accepted here too.
+    pub fn trusts_as_much_as(&self, other: &Self) -> bool {
+        other.ca.bundle().iter().all(|ca| self.ca.bundle().contains(ca))
+            && other.token_key.trusted_ids().all(|id| self.token_key.trusted_ids().any(|own| own == id))
+    }
+
+    /// Equal on the nodes of a hub, unless a rotation has not reached them all.
+    pub fn digest_of_shared_keys(&self) -> String {
+        let tokens = Vec::from_iter(self.token_key.trusted_ids());
+        flotilla_api::digest::of(&(self.ca.bundle_pem(), self.front_proxy_ca.bundle_pem(), tokens))
     }
 
     /// What the server presents. It ends with the CAs, for `flotilla register`, which knows only their hashes.
@@ -149,15 +173,16 @@ impl Pki {
 /// Makes etcd's CA in `dir` if there is none, a certificate for the member at `names`, and one for us as its client.
 pub fn open_etcd(dir: &Path, names: &[AltName]) -> Result<(), Error> {
     let mut files = Files::lock(dir)?;
-    stage_etcd(&mut files, names, Issuance::when_due())?;
+    stage_etcd(&mut files, "", names, Issuance::when_due())?;
     files.commit()
 }
 
-fn stage_etcd(files: &mut Files, names: &[AltName], issuance: Issuance) -> Result<(), Error> {
-    let is_new = files.read(&format!("{ETCD_MEMBER}.crt"))?.is_none();
-    let ca = Authority::open(files, "ca", is_new, issuance.now)?;
-    Leaf::open(files, "client", &ca, &Profile::client("flotilla", None), issuance)?;
-    Leaf::open(files, ETCD_MEMBER, &ca, &Profile::peer("etcd", names), issuance).map(drop)
+/// `folder` leads from `files` to etcd's.
+fn stage_etcd(files: &mut Files, folder: &str, names: &[AltName], issuance: Issuance) -> Result<(), Error> {
+    let is_new = files.read(&format!("{folder}member.crt"))?.is_none();
+    let ca = Authority::open(files, &format!("{folder}ca"), is_new, issuance.now)?;
+    Leaf::open(files, &format!("{folder}client"), &ca, &Profile::client("flotilla", None), issuance)?;
+    Leaf::open(files, &format!("{folder}member"), &ca, &Profile::peer("etcd", names), issuance).map(drop)
 }
 
 fn is_established(files: &Files) -> Result<bool, Error> {

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Serialize;
+use time::OffsetDateTime;
 
 use super::files::Files;
 use super::leaf::{self, Issuance};
 use super::names::alt_names;
-use super::{AltName, EXTRA_NAMES, Error, Pki, SERVING, Subject, extra_names, require_established, rotation};
+use super::{AltName, EXTRA_NAMES, Error, Key, Pki, SERVING, Step, Subject, extra_names, require_established, rotation};
 
 /// The files that hold certificates. Those of a rotation and of etcd may be absent.
 const FILES: [&str; 9] = [
@@ -40,11 +41,38 @@ pub enum Change<'a> {
     Renew,
     /// Makes the serving certificate cover more names, from now on.
     AddNames(&'a [AltName]),
-    /// Makes a new CA, and trusts the old one for this much longer.
-    StartRotation(Duration),
-    /// Takes the new CA from a copy of another node's folder.
+    /// Takes both steps at once, and leaves the old keys trusted. The old CA is so for this long.
+    StartRotation(&'a [Key], Duration),
+    /// Takes one step for each key that is due for it, so that other nodes can follow before the next.
+    StepRotation(&'a [Key], Step, Duration),
+    /// Takes the steps that a copy of another node's folder has taken.
     FollowRotation(&'a Path),
     FinishRotation,
+}
+
+/// The keys that `dir` has, each with the last step of its rotation.
+pub fn rotations(dir: &Path) -> Result<Vec<(Key, Step)>, Error> {
+    steps(&mut require_established(Files::lock(dir)?)?, Issuance::when_due().now)
+}
+
+fn steps(files: &mut Files, now: OffsetDateTime) -> Result<Vec<(Key, Step)>, Error> {
+    rotation::advance(files, now)?;
+    let step = |key| rotation::step(files, key, now).map(|step| step.map(|step| (key, step))).transpose();
+    Key::ALL.into_iter().filter_map(step).collect()
+}
+
+fn take(files: &mut Files, keys: &[Key], step: Step, overlap: Duration, now: OffsetDateTime) -> Result<(), Error> {
+    for &key in keys {
+        match (rotation::step(files, key, now)?, step) {
+            (None | Some(Step::Finish), Step::Trust) => rotation::begin(files, key, now)?,
+            (Some(Step::Trust), Step::Sign) => {
+                rotation::switch(files, key, now, overlap.try_into().unwrap_or(time::Duration::MAX))?;
+            }
+            (Some(Step::Sign), Step::Finish) => rotation::finish(files, key, now)?,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Every certificate in `dir`. Changes nothing.
@@ -75,6 +103,7 @@ fn summarize(file: &'static str, der: &[u8]) -> Option<Summary> {
 pub fn apply(dir: &Path, change: &Change) -> Result<Pki, Error> {
     let mut files = require_established(Files::lock(dir)?)?;
     let issuance = Issuance { afresh: matches!(change, Change::Renew), ..Issuance::when_due() };
+    let taken = steps(&mut files, issuance.now)?;
     match change {
         Change::Renew => {}
         Change::AddNames(names) => {
@@ -88,14 +117,24 @@ pub fn apply(dir: &Path, change: &Change) -> Result<Pki, Error> {
             }
             files.stage(EXTRA_NAMES, text);
         }
-        Change::StartRotation(overlap) => {
-            rotation::start(&mut files, issuance.now, (*overlap).try_into().unwrap_or(time::Duration::MAX))?;
+        Change::StartRotation(keys, overlap) => {
+            if let Some((key, _)) = taken.iter().find(|(key, step)| keys.contains(key) && *step == Step::Sign) {
+                return Err(Error::Refused(format!(
+                    "a rotation of the {key} is under way: end it with `flotilla certs rotate-ca --finish`"
+                )));
+            }
+            take(&mut files, keys, Step::Trust, *overlap, issuance.now)?;
+            take(&mut files, keys, Step::Sign, *overlap, issuance.now)?;
         }
+        Change::StepRotation(keys, step, overlap) => take(&mut files, keys, *step, *overlap, issuance.now)?,
         Change::FollowRotation(theirs) if theirs.canonicalize().ok() == dir.canonicalize().ok() => {
             return Err(Error::Refused("that is this node's own folder: give a copy of another node's".into()));
         }
         Change::FollowRotation(theirs) => rotation::follow(&mut files, issuance.now, theirs)?,
-        Change::FinishRotation => rotation::finish(&mut files, issuance.now)?,
+        Change::FinishRotation if taken.iter().all(|(_, step)| *step != Step::Sign) => {
+            return Err(Error::Refused("no rotation is under way: start one with `flotilla certs rotate-ca`".into()));
+        }
+        Change::FinishRotation => take(&mut files, &Key::ALL, Step::Finish, Duration::ZERO, issuance.now)?,
     }
     // Only the server knows its flags, but the certificate shows what they were.
     let names = leaf::stored_names(&files, SERVING)?.unwrap_or_default();

@@ -1,102 +1,246 @@
-//! Replaces the server's CA without cutting anyone off.
+//! Replaces a key without cutting anyone off, in three steps: the new one is trusted, then it signs, then the old one goes.
 //!
-//! The new CA signs from the start. For a while `ca.crt` holds the old one too, so its clients are still accepted, and
-//! the server presents a bridge: the new CA's key, certified by the old. The rotation ends when the bridge expires.
+//! On several nodes, all take a step before any takes the next. The server's CA also gets a bridge, which is its new key
+//! certified by the old one, for clients that know only that. Its rotation ends by itself when the bridge expires.
 //! Files are written in an order that leaves a working directory after each.
 
+use std::fmt;
 use std::path::Path;
 
 use flotilla_api::codec::to_pem;
+use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
 use time::{Duration, OffsetDateTime};
 
-use super::authority::{self, is_issuer};
 use super::files::Files;
-use super::{Authority, Error, leaf};
+use super::{Authority, Error, authority, leaf, token};
 
 const BRIDGE: &str = "ca-bridge";
 const BRIDGE_FILE: &str = "ca-bridge.crt";
 
-/// A rotation under way.
-struct Overlap {
-    ca: Authority,
-    bridge: CertificateDer<'static>,
-    ends: OffsetDateTime,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Key {
+    Ca,
+    FrontProxy,
+    Etcd,
+    Token,
 }
 
-/// The bridge to present, if there is a rotation. Ends one whose time is up.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Step {
+    Trust,
+    Sign,
+    Finish,
+}
+
+/// A key, and for a CA its certificate.
+struct Generation {
+    key: KeyPair,
+    cert: Option<CertificateDer<'static>>,
+}
+
+/// The last step that a directory has taken for one key.
+struct Progress {
+    step: Step,
+    new: Generation,
+    /// `None` once the rotation is finished.
+    old: Option<Generation>,
+}
+
+impl Key {
+    pub const ALL: [Self; 4] = [Self::Ca, Self::FrontProxy, Self::Etcd, Self::Token];
+
+    fn stem(self) -> &'static str {
+        match self {
+            Self::Ca => "ca",
+            Self::FrontProxy => "front-proxy-ca",
+            Self::Etcd => "etcd/ca",
+            Self::Token => "sa",
+        }
+    }
+
+    fn file(self, extension: &str) -> String {
+        format!("{}.{extension}", self.stem())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ca => "CA",
+            Self::FrontProxy => "front proxy's CA",
+            Self::Etcd => "CA for etcd",
+            Self::Token => "token key",
+        })
+    }
+}
+
+impl Generation {
+    fn is(&self, other: &Self) -> bool {
+        self.key.public_key_raw() == other.key.public_key_raw()
+    }
+
+    fn cert_pem(&self) -> String {
+        self.cert.iter().map(|cert| to_pem(cert)).collect()
+    }
+}
+
+/// The bridge to present, if there is one. Ends a rotation whose time is up.
 pub(super) fn advance(files: &mut Files, now: OffsetDateTime) -> Result<Option<CertificateDer<'static>>, Error> {
-    match overlap(files, now)? {
-        Some(overlap) if now < overlap.ends => Ok(Some(overlap.bridge)),
-        Some(_) => finish(files, now).map(|()| None),
+    match bridge(files, now)? {
+        Some((bridge, ends)) if now < ends => Ok(Some(bridge)),
+        Some(_) => finish(files, Key::Ca, now).map(|()| None),
         None => Ok(None),
     }
 }
 
-pub(super) fn start(files: &mut Files, now: OffsetDateTime, length: Duration) -> Result<(), Error> {
-    let old = settled(files, now)?;
-    let allows_bridge = x509_parser::parse_x509_certificate(&old.bundle()[0]).is_ok_and(|(_, cert)| {
-        cert.basic_constraints().ok().flatten().is_some_and(|limits| limits.value.path_len_constraint != Some(0))
-    });
-    if !allows_bridge {
+/// The last step that was taken, or `None` if the directory does not have this key.
+pub(super) fn step(files: &mut Files, key: Key, now: OffsetDateTime) -> Result<Option<Step>, Error> {
+    Ok(progress(files, key, now)?.map(|progress| progress.step))
+}
+
+pub(super) fn begin(files: &mut Files, key: Key, now: OffsetDateTime) -> Result<(), Error> {
+    let Some(Progress { new: present, .. }) = progress(files, key, now)? else {
+        return Err(Error::Refused(format!("this hub has no {key} of its own to replace")));
+    };
+    let allows_bridge = |der| {
+        x509_parser::parse_x509_certificate(der).is_ok_and(|(_, cert)| {
+            cert.basic_constraints().ok().flatten().is_some_and(|limits| limits.value.path_len_constraint != Some(0))
+        })
+    };
+    if key == Key::Ca && !present.cert.as_deref().is_some_and(allows_bridge) {
         let why = "the present CA may not certify another (its path length is 0): replace ca.crt and ca.key by hand";
         return Err(Error::Refused(why.into()));
     }
-    let (params, key) = authority::draft("ca", now)?;
-    let cert = params.self_signed(&key)?;
-    let bridge = old.certify(params, &key, now, length)?;
-    stage(files, &old, &key.serialize_pem(), cert.der(), bridge.der());
-    Ok(())
+    let (params, pair) = authority::draft(&key.stem().replace('/', "-"), now)?;
+    let cert = (key != Key::Token).then(|| params.self_signed(&pair)).transpose()?.map(Into::into);
+    trust(files, key, &Generation { key: pair, cert }, now)
 }
 
-/// Starts the rotation that another node of the same hub has started. `theirs` is a copy of its files.
+/// Lets the new key sign. Clients that know only the old CA can connect for `overlap`.
+pub(super) fn switch(files: &mut Files, key: Key, now: OffsetDateTime, overlap: Duration) -> Result<(), Error> {
+    let mut bridge = None;
+    if key == Key::Ca
+        && let Some(Progress { new: Generation { key: pair, cert: Some(cert) }, .. }) = progress(files, key, now)?
+    {
+        let (mut params, _) = authority::draft("", now)?;
+        params.distinguished_name = authority::subject(&cert);
+        bridge = Some(Authority::open(files, key.stem(), false, now)?.certify(params, &pair, now, overlap)?.into());
+    }
+    sign(files, key, bridge, now)
+}
+
+/// Takes the steps that another node of the same hub has taken. `theirs` is a copy of its files, or of some of them.
 pub(super) fn follow(files: &mut Files, now: OffsetDateTime, theirs: &Path) -> Result<(), Error> {
-    let old = settled(files, now)?;
-    let refused = |why| Error::Refused(format!("{} {why}", theirs.display()));
-    let Overlap { ca, bridge, .. } = overlap(&mut Files::lock(theirs)?, now)?
-        .ok_or_else(|| refused("does not hold the ca.crt, ca.key and ca-bridge.crt of a rotation under way"))?;
-    if !x509_parser::parse_x509_certificate(&bridge).is_ok_and(|(_, bridge)| old.has_signed(&bridge)) {
-        return Err(refused("holds the rotation of another CA than this node's"));
+    let refused = |why: &str| Error::Refused(format!("{} {why}", theirs.display()));
+    let (mut source, mut has_any) = (Files::lock(theirs)?, false);
+    advance(&mut source, now)?;
+    for key in Key::ALL {
+        let (Some(ours), Some(goal)) = (progress(files, key, now)?, progress(&mut source, key, now)?) else { continue };
+        has_any = true;
+        let mut taken = ours.step;
+        if !ours.new.is(&goal.new) {
+            if ours.old.as_ref().is_some_and(|old| old.is(&goal.new)) {
+                continue;
+            }
+            if ours.old.is_some() || !goal.old.as_ref().is_some_and(|old| old.is(&ours.new)) {
+                return Err(refused(&format!("holds another {key} than this node's, and no rotation of it")));
+            }
+            trust(files, key, &goal.new, now)?;
+            taken = Step::Trust;
+        }
+        if taken < Step::Sign && Step::Sign <= goal.step {
+            sign(files, key, bridge(&mut source, now)?.map(|(bridge, _)| bridge).filter(|_| key == Key::Ca), now)?;
+        }
+        if taken < Step::Finish && goal.step == Step::Finish {
+            finish(files, key, now)?;
+        }
     }
-    stage(files, &old, &ca.key_pem(), &ca.bundle()[0], &bridge);
+    if has_any { Ok(()) } else { Err(refused("holds no keys: give a copy of another node's pki folder")) }
+}
+
+/// Stops trusting the old key.
+pub(super) fn finish(files: &mut Files, key: Key, now: OffsetDateTime) -> Result<(), Error> {
+    let Some(Progress { new, old, .. }) = progress(files, key, now)? else { return Ok(()) };
+    if key == Key::Token {
+        files.stage(token::NEXT, None);
+        files.stage(token::OLD, None);
+        return Ok(());
+    }
+    let kept = others(files, key, old.as_ref(), now)?;
+    files.stage(&key.file("crt"), kept);
+    files.stage(&key.file("key"), new.key.serialize_pem());
+    if key == Key::Ca {
+        files.stage(BRIDGE_FILE, None);
+    }
     Ok(())
 }
 
-/// Stops trusting the old CA.
-pub(super) fn finish(files: &mut Files, now: OffsetDateTime) -> Result<(), Error> {
-    let none = || Error::Refused("no rotation is under way: start one with `flotilla certs rotate-ca`".into());
-    let Overlap { ca, bridge, .. } = overlap(files, now)?.ok_or_else(none)?;
-    let bridge = x509_parser::parse_x509_certificate(&bridge).map_err(|_| none())?.1;
-    let kept = ca.bundle().iter().filter(|cert| !is_issuer(cert, &bridge));
-    files.stage("ca.crt", String::from_iter(kept.map(|cert| to_pem(cert))));
-    files.stage("ca.key", ca.key_pem());
-    files.stage(BRIDGE_FILE, None);
+fn trust(files: &mut Files, key: Key, new: &Generation, now: OffsetDateTime) -> Result<(), Error> {
+    if key == Key::Token {
+        files.stage(token::NEXT, new.key.serialize_pem());
+        return Ok(());
+    }
+    let old = Authority::open(files, key.stem(), false, now)?;
+    files.stage(&key.file("key"), new.key.serialize_pem() + &old.key_pem());
+    files.stage(&key.file("crt"), old.bundle_pem().to_owned() + &new.cert_pem());
     Ok(())
 }
 
-fn stage(files: &mut Files, old: &Authority, key_pem: &str, cert: &[u8], bridge: &[u8]) {
-    files.stage("ca.key", format!("{key_pem}{}", old.key_pem()));
-    files.stage(BRIDGE_FILE, to_pem(bridge));
-    files.stage("ca.crt", to_pem(cert) + old.bundle_pem());
-}
-
-/// The CA, unless it is being replaced already.
-fn settled(files: &mut Files, now: OffsetDateTime) -> Result<Authority, Error> {
-    if advance(files, now)?.is_some() {
-        let why = "a rotation is under way: wait for its end, or end it with `flotilla certs rotate-ca --finish`";
-        return Err(Error::Refused(why.into()));
+fn sign(files: &mut Files, key: Key, bridge: Option<CertificateDer>, now: OffsetDateTime) -> Result<(), Error> {
+    let Some(Progress { new, old: Some(old), .. }) = progress(files, key, now)? else { return Ok(()) };
+    if key == Key::Token {
+        files.stage(token::OLD, old.key.serialize_pem());
+        files.stage(token::FILE, new.key.serialize_pem());
+        files.stage(token::NEXT, None);
+        return Ok(());
     }
-    Authority::open(files, "ca", false, now)
+    if let Some(bridge) = bridge {
+        files.stage(BRIDGE_FILE, to_pem(&bridge));
+    }
+    let rest = others(files, key, Some(&new), now)?;
+    files.stage(&key.file("crt"), new.cert_pem() + &rest);
+    Ok(())
 }
 
-fn overlap(files: &mut Files, now: OffsetDateTime) -> Result<Option<Overlap>, Error> {
+/// A CA's bundle without one certificate.
+fn others(files: &mut Files, key: Key, left_out: Option<&Generation>, now: OffsetDateTime) -> Result<String, Error> {
+    let (ca, left_out) = (Authority::open(files, key.stem(), false, now)?, left_out.and_then(|it| it.cert.as_ref()));
+    Ok(ca.bundle().iter().filter(|cert| Some(*cert) != left_out).map(|cert| to_pem(cert)).collect())
+}
+
+/// A CA's key file has the newer key first, and its bundle has the signer first.
+fn progress(files: &mut Files, key: Key, now: OffsetDateTime) -> Result<Option<Progress>, Error> {
+    let Some(keys) = files.read(&key.file("key"))? else { return Ok(None) };
+    if key == Key::Token {
+        let read = |name| Ok::<_, Error>(token::read(files, name)?.map(|key| Generation { key, cert: None }));
+        return Ok(read(token::FILE)?.zip(Some((read(token::NEXT)?, read(token::OLD)?))).map(|found| match found {
+            (old, (Some(new), _)) if !old.is(&new) => Progress { step: Step::Trust, new, old: Some(old) },
+            (new, (_, old)) => Progress { step: if old.is_some() { Step::Sign } else { Step::Finish }, new, old },
+        }));
+    }
+    let ca = Authority::open(files, key.stem(), false, now)?;
+    // A key with no certificate is left over from a step that was cut short.
+    let mut held = authority::keys(&keys).filter_map(|key| {
+        let cert = ca.bundle().iter().find(|cert| public_key(cert) == Some(key.subject_public_key_info()))?;
+        Some(Generation { key, cert: Some(cert.clone()) })
+    });
+    Ok(held.next().map(|new| match held.next() {
+        None => Progress { step: Step::Finish, new, old: None },
+        old if new.cert.as_ref() == ca.bundle().first() => Progress { step: Step::Sign, new, old },
+        old => Progress { step: Step::Trust, new, old },
+    }))
+}
+
+/// With the time at which it ends.
+fn bridge(files: &mut Files, now: OffsetDateTime) -> Result<Option<(CertificateDer<'static>, OffsetDateTime)>, Error> {
     let Some(bridge) = leaf::stored(files, BRIDGE)? else { return Ok(None) };
-    let ca = Authority::open(files, "ca", false, now)?;
-    let ends = || {
-        let [bridge, signer] = [&bridge, &ca.bundle()[0]].map(|der| x509_parser::parse_x509_certificate(der).ok());
-        let (bridge, signer) = (bridge?.1, signer?.1);
-        // A bridge to another key is left over from a start that was cut short.
-        (bridge.public_key().raw == signer.public_key().raw).then(|| bridge.validity().not_after.to_datetime())
-    };
-    Ok(ends().map(|ends| Overlap { ca, bridge, ends }))
+    let ca = Authority::open(files, Key::Ca.stem(), false, now)?;
+    let ends = x509_parser::parse_x509_certificate(&bridge).ok().map(|(_, it)| it.validity().not_after.to_datetime());
+    // A bridge to another key is left over from a step that was cut short.
+    Ok(ends.filter(|_| public_key(&bridge) == public_key(&ca.bundle()[0])).map(|ends| (bridge, ends)))
+}
+
+fn public_key(der: &[u8]) -> Option<Vec<u8>> {
+    x509_parser::parse_x509_certificate(der).ok().map(|(_, cert)| cert.public_key().raw.to_vec())
 }

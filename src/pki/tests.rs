@@ -96,9 +96,9 @@ b.example
 #[test]
 fn a_rotation_trusts_both_authorities_until_its_time_is_up() {
     let (_root, dir, old) = started();
-    let new = maintenance::apply(&dir, &Change::StartRotation(30 * DAY)).unwrap();
+    let new = maintenance::apply(&dir, &Change::StartRotation(&[Key::Ca], 30 * DAY)).unwrap();
     assert_eq!(new.ca.bundle()[1..], *old.ca.bundle());
-    assert!(maintenance::apply(&dir, &Change::StartRotation(DAY)).err().unwrap().to_string().contains("under way"));
+    assert!(maintenance::apply(&dir, &Change::StartRotation(&[Key::Ca], DAY)).err().unwrap().to_string().contains("under way"));
     assert_eq!(later(&dir, 29).serving_chain().len(), 2);
 
     let after = later(&dir, 31);
@@ -109,7 +109,7 @@ fn a_rotation_trusts_both_authorities_until_its_time_is_up() {
 #[test]
 fn a_rotation_that_was_cut_short_leaves_the_old_authority_working() {
     let (_root, dir, old) = started();
-    maintenance::apply(&dir, &Change::StartRotation(DAY)).unwrap();
+    maintenance::apply(&dir, &Change::StartRotation(&[Key::Ca], DAY)).unwrap();
     fs::write(dir.join("ca.crt"), old.ca.bundle_pem()).unwrap();
     let reopened = later(&dir, 2);
     assert_eq!((reopened.ca.bundle(), reopened.serving_chain().len()), (old.ca.bundle(), 1));
@@ -119,13 +119,46 @@ fn a_rotation_that_was_cut_short_leaves_the_old_authority_working() {
 fn a_node_follows_only_a_rotation_of_its_own_authority() {
     let ((_a, first, _), (_b, stranger, _), second) = (started(), started(), TempDir::new().unwrap());
     contents(&first).iter().for_each(|(name, bytes)| fs::write(second.path().join(name), bytes).unwrap());
-    let rotated = maintenance::apply(&first, &Change::StartRotation(DAY)).unwrap();
+    let rotated = maintenance::apply(&first, &Change::StartRotation(&[Key::Ca], DAY)).unwrap();
     assert_eq!(
         maintenance::apply(second.path(), &Change::FollowRotation(&first)).unwrap().ca.bundle(),
         rotated.ca.bundle()
     );
     let refusal = maintenance::apply(&stranger, &Change::FollowRotation(&first)).err().unwrap();
     assert!(refusal.to_string().contains("another CA"));
+}
+
+#[test]
+fn nodes_that_are_one_step_apart_accept_each_other_and_the_old_keys_end_with_the_last() {
+    let (_root, first, _) = started();
+    open_etcd(&first.join("etcd"), &names(&["localhost"])).unwrap();
+    let second = TempDir::new().unwrap();
+    assert!(std::process::Command::new("cp").arg("-rT").args([&first, second.path()]).status().unwrap().success());
+    let accepts = |judge: &Path, holder: &Path| {
+        let [ours, theirs] = [judge, holder].map(|dir| maintenance::apply(dir, &Change::AddNames(&[])).unwrap());
+        let signed = [("ca", "admin"), ("front-proxy-ca", "front-proxy-client"), ("etcd/ca", "etcd/member")];
+        let mut verdicts = Vec::from(signed.map(|(ca, leaf)| {
+            let ca = Authority::open(&mut Files::lock(judge).unwrap(), ca, false, Issuance::when_due().now).unwrap();
+            let leaf = leaf::stored(&Files::lock(holder).unwrap(), leaf).unwrap().unwrap();
+            ca.trusts(&x509_parser::parse_x509_certificate(&leaf).unwrap().1)
+        }));
+        let token = theirs.token_key.sign(&Claims::new(Holder::default())).unwrap();
+        verdicts.push(ours.token_key.verify(&token).is_some());
+        verdicts
+    };
+    let stale = TempDir::new().unwrap();
+    assert!(std::process::Command::new("cp").arg("-rT").args([&first, stale.path()]).status().unwrap().success());
+    for step in [Step::Trust, Step::Sign, Step::Finish] {
+        let ahead = maintenance::apply(&first, &Change::StepRotation(&Key::ALL, step, DAY)).unwrap();
+        assert_eq!([accepts(&first, second.path()), accepts(second.path(), &first)], [[true; 4]; 2], "{step:?}");
+        for _ in 0..2 {
+            let behind = maintenance::apply(second.path(), &Change::FollowRotation(&first)).unwrap();
+            assert_eq!(behind.digest_of_shared_keys(), ahead.digest_of_shared_keys());
+        }
+        assert_eq!(maintenance::rotations(second.path()).unwrap(), Key::ALL.map(|key| (key, step)));
+        assert_eq!(accepts(second.path(), stale.path()), [step != Step::Finish; 4], "{step:?}");
+    }
+    assert!(maintenance::apply(&first, &Change::FollowRotation(stale.path())).is_err());
 }
 
 #[test]
@@ -206,7 +239,7 @@ fn a_token_verifies_only_with_its_own_key() {
     let ((_a, _, ours), (_b, _, theirs)) = (started(), started());
     let claims = Claims::new(Holder::default());
     let token = ours.token_key.sign(&claims).unwrap();
-    assert_eq!(ours.token_key.verify(&token), Some(claims));
+    assert_eq!(ours.token_key.verify(&token).map(|(claims, _)| claims), Some(claims));
     assert_eq!(theirs.token_key.verify(&token), None);
 }
 

@@ -4,11 +4,14 @@
 
 use flotilla_api::condition;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::binding::{ResourceBinding, SCHEDULED, TargetCluster};
+use flotilla_api::karmada::binding::{Replicas, ResourceBinding, ResourceBindingSpec, SCHEDULED, TargetCluster};
 use flotilla_api::karmada::demand::Demand;
 use flotilla_api::karmada::placement::{Placement, Strategy};
-use flotilla_api::karmada::quota::{CHARGED, EXCEEDED, FederatedResourceQuota, POD_LIMITS, counted_as};
+use flotilla_api::karmada::quota::{CHARGED, EXCEEDED, FederatedResourceQuota, OVERRIDDEN, POD_LIMITS, counted_as};
 use flotilla_api::karmada::resources::ResourceList;
+use flotilla_api::karmada::pod;
+use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
 use flotilla_api::quantity::Quantity;
 use serde_json::{Value, json};
 
@@ -25,11 +28,22 @@ pub struct Budget {
 impl Charge {
     /// What a binding takes on these clusters.
     pub fn of(binding: &ResourceBinding, clusters: &[TargetCluster]) -> Self {
-        let (spec, mut charge) = (&binding.spec, Self::default());
+        let spec = &binding.spec;
         let is_whole = spec.components.len() > 1;
         let units: i64 = clusters.iter().map(|target| if is_whole { 1 } else { target.replicas.max(0).into() }).sum();
-        let limits = recorded(binding, POD_LIMITS).unwrap_or_default();
-        for component in Demand::of(spec).components {
+        Self::of_units(Demand::of(spec), units, &recorded(binding, POD_LIMITS).unwrap_or_default())
+    }
+
+    /// What one copy takes, by what the interpreter has read of its manifest.
+    pub fn of_copy(Replicas { count, requirements, components }: Replicas, manifest: &Value) -> Self {
+        let units = if components.len() > 1 { 1 } else { count.max(0).into() };
+        let spec = ResourceBindingSpec { replicas: count, replica_requirements: requirements, components, ..Default::default() };
+        Self::of_units(Demand::of(&spec), units, &pod::limits_in(&manifest["spec"]))
+    }
+
+    fn of_units(demand: Demand, units: i64, limits: &ResourceList) -> Self {
+        let mut charge = Self::default();
+        for component in demand.components {
             let pods = units.saturating_mul(component.pods().into());
             let requests = component.replica_requirements.into_iter().flat_map(|it| it.resource_request);
             let each = requests.map(|(name, amount)| (format!("requests.{name}"), amount));
@@ -38,6 +52,19 @@ impl Charge {
             charge.add(&Self(each.filter(|(_, amount)| !amount.is_negative()).collect()), pods);
         }
         charge
+    }
+
+    /// What it takes more than `other`.
+    pub fn beyond(mut self, other: &Self) -> Self {
+        self.add(other, -1);
+        self.0.retain(|_, amount| !amount.is_negative());
+        self
+    }
+
+    /// What a Work's overrides add to its binding's charge.
+    pub fn added_to(work: &Object) -> Option<Self> {
+        work.meta.labels.value_of(OVERRIDDEN)?;
+        serde_json::from_str(&work.annotation(CHARGED)?).ok().map(Self)
     }
 
     /// What it takes now. One that was placed before there was a quota keeps what it has.
@@ -125,8 +152,12 @@ pub fn kept(binding: &ResourceBinding, wanted: &[TargetCluster]) -> Vec<TargetCl
 
 /// Whether its pods have become larger than the quota has allowed, so that its template must not be sent yet.
 pub fn holds_back(binding: &ResourceBinding) -> bool {
-    condition::find(&binding.status.conditions, SCHEDULED).is_some_and(|it| it.reason == EXCEEDED)
-        && has_outgrown(binding, &binding.spec.clusters)
+    let Some(verdict) = condition::find(&binding.status.conditions, SCHEDULED) else { return false };
+    // One that waited may have been changed since, and its pods may be larger than any that were allowed.
+    let is_stale = binding.is_unschedulable()
+        && verdict.observed_generation < Some(binding.metadata.generation)
+        && binding.metadata.annotations.contains_key(CHARGED);
+    (verdict.reason == EXCEEDED || is_stale) && has_outgrown(binding, &binding.spec.clusters)
 }
 
 pub fn has_outgrown(binding: &ResourceBinding, clusters: &[TargetCluster]) -> bool {

@@ -145,6 +145,20 @@ impl<K: Key> Queue<K> {
         self.0.name
     }
 
+    /// Returns once each of the `chosen` keys that has a turn ahead of it now has been seen with none.
+    pub async fn flush(&self, chosen: impl Fn(&K) -> bool) {
+        let mut left = {
+            let State { wanted, running, .. } = &*self.0.state.lock();
+            Vec::from_iter(wanted.iter().chain(running).filter(|key| chosen(key)).cloned())
+        };
+        while !left.is_empty() {
+            tokio::time::sleep(FIRST_RETRY / 5 * (1 + left.len() as u32 / 100)).await;
+            let State { wanted, running, failures, .. } = &*self.0.state.lock();
+            let has_lost_a_race = |key| failures.get(key).is_some_and(|count| *count < QUIET_FAILURES / 2);
+            left = Vec::from_iter(left.iter().filter(|key| wanted.contains(key) || running.contains(key) || has_lost_a_race(*key)).cloned());
+        }
+    }
+
     /// Whether so many of a key's turns in a row have not ended as done that lost races cannot explain it.
     pub fn keeps_failing(&self, key: &K) -> bool {
         self.0.state.lock().failures.get(key).is_some_and(|failures| failures + 1 >= QUIET_FAILURES)

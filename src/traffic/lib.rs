@@ -4,4 +4,5 @@
 
 pub mod backends;
 pub mod ingress;
+pub mod monitor;
 pub mod proxy;

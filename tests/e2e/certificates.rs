@@ -67,6 +67,38 @@ fn a_new_ca_cuts_off_nobody_until_the_old_one_is_dropped() {
 }
 
 #[test]
+fn a_token_and_its_watches_end_with_its_key_and_a_token_secret_is_filled_again() {
+    let hub = Hub::start();
+    hub.kubectl(&["create", "serviceaccount", "ci"]).ok();
+    hub.kubectl(&["create", "rolebinding", "ci", "--clusterrole=view", "--serviceaccount=default:ci"]).ok();
+    hub.create(&json!({
+        "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token",
+        "metadata": {"namespace": "default", "name": "t", "annotations": {"kubernetes.io/service-account.name": "ci"}},
+    }));
+    let issue = || hub.with_token(hub.kubectl(&["create", "token", "ci"]).ok().trim());
+    let stored = || hub.kubectl(&["get", "secret", "t", "-o", "go-template={{.data.token | base64decode}}"]);
+    let lasting = hub.with_token(&eventually("the Secret is filled", || Some(stored()).filter(|it| it.success)).stdout);
+    let (old, maps) = (issue(), "/api/v1/namespaces/default/configmaps");
+    let works = |api: &Api| api.send("GET", maps, JSON, "").code == 200;
+
+    assert!(certs(&hub, &["rotate-ca", "--keys=etcd"]).err().contains("--ssh"));
+    certs(&hub, &["rotate-ca", "--keys=token,front-proxy"]).ok();
+    let (new, watch) = (issue(), old.watch(maps));
+    assert_eq!([&old, &lasting, &new].map(works), [true; 3]);
+    let published = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+    let proxy_cas = || hub.get(published).unwrap()["data"]["requestheader-client-ca-file"].to_string().matches("BEGIN").count();
+    eventually("aggregated servers are told of both CAs", || proxy_cas() == 2);
+
+    certs(&hub, &["rotate-ca", "--finish"]).ok();
+    let began = std::time::Instant::now();
+    watch.for_each(drop);
+    assert!(began.elapsed().as_secs() < 55, "the watch was only given up on");
+    eventually("only the new token works", || [&old, &lasting, &new].map(works) == [false, false, true]);
+    eventually("the Secret has one that works", || works(&hub.with_token(&stored().ok())));
+    eventually("the old front proxy's CA is gone", || proxy_cas() == 1);
+}
+
+#[test]
 fn a_renewal_is_served_at_once_by_the_hub_and_by_etcd() {
     let data_dir = scratch("hub").join("data");
     let file = |name: &str| format!("{}/pki/{name}", data_dir.display());

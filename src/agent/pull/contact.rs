@@ -12,6 +12,8 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 
+use super::vitals::{Beating, VITALS};
+
 const PERIOD: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);
 /// Short enough to try three replicas within the hub's grace period.
@@ -48,11 +50,13 @@ impl Contact {
     /// behind the others, in its store or in a change of CA.
     pub async fn keep(&self, replicas: usize) -> ApiError {
         let (mut last_replica, mut refusals) = (None, 0);
+        let _beating = Beating;
         loop {
             let replica = self.hub.replica();
             let answer = within(TIMEOUT, self.beat()).await;
             refusals =
                 if answer.as_ref().is_err_and(|error| matches!(error.code, 401 | 403)) { refusals + 1 } else { 0 };
+            VITALS.hub_up.set(answer.as_ref().map_or_else(|error| error.code == 429, |_| true).into());
             match answer {
                 Ok(welcome) => {
                     let has_moved = last_replica.replace(self.hub.replica()) != Some(self.hub.replica());

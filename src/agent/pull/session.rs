@@ -37,8 +37,9 @@ pub fn run(storage: &Storage, member_config: Config, thresholds: Thresholds) -> 
                 tracing::error!(
                     cluster,
                     %refusal,
-                    "the hub no longer accepts this agent, so it leaves the member as it is. Unless the cluster was \
-                     unjoined, register it again with a token from `flotilla token create --cluster-name {cluster}`"
+                    "the hub no longer accepts this agent, so it leaves the member as it is. It keeps trying, \
+                     since a CA may be changing node by node. If this lasts and the cluster was not unjoined, register \
+                     it again with a token from `flotilla token create --cluster-name {cluster}`"
                 );
             }
             tokio::time::sleep(pause).await;

@@ -7,6 +7,8 @@ use crate::object::ObjectMeta;
 pub const EXCEEDED: &str = "QuotaExceeded";
 /// On a binding, as JSON: the limits of one of its pods, for which Karmada's spec has no field.
 pub const POD_LIMITS: &str = "flotilla.io/pod-limits";
+/// A label on a Work whose overrides have made its copy larger. Its [`CHARGED`] says by how much.
+pub const OVERRIDDEN: &str = "flotilla.io/enlarged";
 /// On a binding under a quota, as JSON: what the scheduler last let it take.
 pub const CHARGED: &str = "flotilla.io/charged";
 /// Labels of the Works that carry the members' shares.

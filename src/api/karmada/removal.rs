@@ -21,6 +21,12 @@ pub const USED_BY_RELEASED: &str = "flotilla.io/used-by-released";
 /// On a Cluster, the time of the backup that the hub was restored from. Nothing in the member changes while it is
 /// there. As a label on a Work, it says that this alone suspends it.
 pub const RESTORED: &str = "flotilla.io/restored";
+/// On a Cluster that `flotilla migrate` takes from a Karmada: `copying`, then [`ADOPTING`], then `done`.
+pub const FROM_KARMADA: &str = "flotilla.io/from-karmada";
+/// While it says this, Karmada's copies are adopted under any policy.
+pub const ADOPTING: &str = "adopting";
+/// Karmada puts this label on every copy, and this hub on none.
+pub const KARMADAS_MARK: &str = "work.karmada.io/permanent-id";
 /// On a Cluster: removals that began up to this time pass the brake.
 pub const APPROVED: &str = "flotilla.io/removals-approved";
 /// On a Cluster that is being drained, `true` lets workloads move off their volumes.

@@ -15,6 +15,8 @@ pub const STANDBY: &str = "flotilla.io/standby-clusters";
 pub const VIA: &str = "flotilla.io/via";
 /// On a Cluster: where its own ingress listens, as `HOST:PORT`, or several with commas.
 pub const INGRESS_ADDRESS: &str = "flotilla.io/ingress-address";
+/// Beside it: the hosts for which that may be asked, with commas. It may serve others that are not for the public.
+pub const INGRESS_HOSTS: &str = "flotilla.io/ingress-hosts";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -68,6 +70,12 @@ pub fn ingress_addresses(text: &str) -> Option<Vec<(String, u16)>> {
     list(text).map(|item| address(item).filter(|(_, port)| *port != 0)).collect()
 }
 
+/// Whether a Cluster's [`INGRESS_HOSTS`] cover a host. As in an Ingress, `*.` stands for one label. `*` alone is any host.
+pub fn lists_host(hosts: &str, host: &str) -> bool {
+    let domain = host.split_once('.').map(|(_, domain)| domain);
+    list(hosts).any(|item| item == "*" || item == host || item.strip_prefix("*.").is_some_and(|it| Some(it) == domain))
+}
+
 pub fn is_host_name(text: &str) -> bool {
     text.split('.').all(|label| cluster_name(label).is_some())
 }
@@ -107,6 +115,13 @@ mod tests {
         {
             assert!(policy.read(annotation, text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_members_ingress_is_asked_only_for_listed_hosts() {
+        let hosts = ["a.example", "b.example", "x.shop.example", "x.y.shop.example", "shop.example"];
+        assert_eq!(hosts.map(|host| lists_host("a.example, *.shop.example", host)), [true, false, true, false, false]);
+        assert_eq!(["", "*"].map(|listed| lists_host(listed, "a.example")), [false, true]);
     }
 
     #[test]

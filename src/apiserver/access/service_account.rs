@@ -14,6 +14,7 @@ use flotilla_store::Cache;
 use flotilla_store::registry::Registry;
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 use super::Credential;
 use super::authentication::Bearer;
@@ -26,13 +27,19 @@ pub(super) const DELETED: &str =
 const MAX_REMEMBERED: usize = 4096;
 
 pub struct Tokens {
-    pub(super) pki: Arc<Pki>,
+    pub(super) pki: watch::Receiver<Arc<Pki>>,
     /// By the token's hash. Checking a signature costs more than all the rest of a request.
-    verified: RwLock<HashMap<Box<[u8]>, Arc<Claims>>>,
+    verified: RwLock<HashMap<Box<[u8]>, Verified>>,
+}
+
+#[derive(Clone)]
+struct Verified {
+    claims: Arc<Claims>,
+    key: Arc<str>,
 }
 
 impl Tokens {
-    pub fn new(pki: Arc<Pki>) -> Self {
+    pub fn new(pki: watch::Receiver<Arc<Pki>>) -> Self {
         Self { pki, verified: RwLock::default() }
     }
 
@@ -42,7 +49,8 @@ impl Tokens {
         token: &str,
         audiences: &[&str],
     ) -> Result<Bearer, &'static str> {
-        let claims = self.claims(token).ok_or("the bearer token is not one that this server issued")?;
+        let unknown = "the bearer token is not one that this server issued, or its key has been replaced";
+        let Verified { claims, key } = self.verify(token).ok_or(unknown)?;
         if claims.exp.is_some_and(|end| end <= Timestamp::now().as_second()) {
             return Err("the bearer token has expired");
         }
@@ -58,22 +66,22 @@ impl Tokens {
         Ok(Bearer {
             user: user(&claims),
             audiences,
-            credential: Credential::ServiceAccount { claims, token: token.into() },
+            credential: Credential::ServiceAccount { claims, token: token.into(), key },
         })
     }
 
-    fn claims(&self, token: &str) -> Option<Arc<Claims>> {
-        let hash = digest(&SHA256, token.as_bytes());
-        if let Some(claims) = self.verified.read().get(hash.as_ref()) {
-            return Some(claims.clone());
+    fn verify(&self, token: &str) -> Option<Verified> {
+        let (hash, pki) = (digest(&SHA256, token.as_bytes()), self.pki.borrow().clone());
+        if let Some(known) = self.verified.read().get(hash.as_ref()) {
+            return pki.token_key.trusted_ids().any(|id| id == &*known.key).then(|| known.clone());
         }
-        let claims = Arc::new(self.pki.token_key.verify(token)?);
-        let mut verified = self.verified.write();
+        let (claims, key) = pki.token_key.verify(token)?;
+        let (found, mut verified) = (Verified { claims: claims.into(), key: key.into() }, self.verified.write());
         if verified.len() >= MAX_REMEMBERED {
             verified.clear();
         }
-        verified.insert(hash.as_ref().into(), claims.clone());
-        Some(claims)
+        verified.insert(hash.as_ref().into(), found.clone());
+        Some(found)
     }
 }
 
@@ -126,7 +134,7 @@ mod tests {
     #[tokio::test]
     async fn a_token_ends_with_its_time_its_audience_or_its_account() {
         let dir = tempfile::tempdir().unwrap();
-        let tokens = Tokens::new(Arc::new(Pki::open(dir.path(), &[]).unwrap()));
+        let tokens = Tokens::new(watch::channel(Arc::new(Pki::open(dir.path(), &[]).unwrap())).1);
         let registry = Registry::open(Store::temporary()).await.unwrap();
         registry.ensure(NAMESPACES.key("", "a"), json!({})).await.unwrap();
         let key = SERVICE_ACCOUNTS.key("a", "ci");
@@ -135,7 +143,7 @@ mod tests {
             let account = Reference { name: "ci".into(), uid: stored.meta.uid.to_string() };
             let mut claims = Claims::new(Holder { namespace: "a".into(), account, ..Holder::default() });
             claims.exp = Some(Timestamp::now().as_second() + seconds);
-            tokens.pki.token_key.sign(&claims).unwrap()
+            tokens.pki.borrow().token_key.sign(&claims).unwrap()
         };
         let check =
             async |token: &str, audience| tokens.check(&registry, token, &[audience]).await.map(|it| it.user.username);

@@ -12,7 +12,7 @@ use flotilla_api::user::User;
 use flotilla_api::well_known::{
     CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, ROLE_BINDINGS, ROLES, SECRETS, SERVICE_ACCOUNTS,
 };
-use flotilla_pki::{ADMIN_USER, Claims};
+use flotilla_pki::{ADMIN_USER, Claims, Pki};
 use flotilla_store::{Cache, Change, Observer};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -39,6 +39,8 @@ pub enum Credential {
     ServiceAccount {
         claims: Arc<Claims>,
         token: String,
+        /// The ID of the key that signed it.
+        key: Arc<str>,
     },
     Bootstrap {
         token: String,
@@ -49,13 +51,14 @@ pub enum Credential {
 
 pub(super) struct Standing {
     cache: Cache,
+    pki: watch::Receiver<Arc<Pki>>,
     /// Also marked as changed by whatever may take a right or a token away.
     revoked: watch::Receiver<Arc<Revoked>>,
     _observer: Observer,
 }
 
 impl Standing {
-    pub fn new(cache: &Cache) -> Self {
+    pub fn new(cache: &Cache, pki: watch::Receiver<Arc<Pki>>) -> Self {
         let (sender, revoked) = watch::channel(Arc::default());
         let list = revocation::key();
         let _observer = cache.observe(move |change| {
@@ -66,7 +69,7 @@ impl Standing {
                 sender.send_modify(|_| ());
             }
         });
-        Self { cache: cache.clone(), revoked, _observer }
+        Self { cache: cache.clone(), pki, revoked, _observer }
     }
 
     pub fn check(&self, credential: &Credential) -> Result<(), &'static str> {
@@ -83,7 +86,10 @@ impl Standing {
                 }
                 *issued
             }
-            Credential::ServiceAccount { claims, token } if service_account::is_live(&self.cache, claims, token) => {
+            Credential::ServiceAccount { key, .. } if self.pki.borrow().token_key.trusted_ids().all(|id| id != &**key) => {
+                return Err("the key that signed the bearer token has been replaced");
+            }
+            Credential::ServiceAccount { claims, token, .. } if service_account::is_live(&self.cache, claims, token) => {
                 claims.iat
             }
             Credential::ServiceAccount { .. } => return Err(service_account::DELETED),
@@ -100,9 +106,9 @@ impl Access {
     pub fn withdrawal(&self, credential: Arc<Credential>, rights: Rights) -> impl Future<Output = ()> + use<> {
         let (standing, rbac) = (self.standing.clone(), self.rbac.clone());
         async move {
-            let mut doubts = standing.revoked.clone();
+            let (mut doubts, mut keys) = (standing.revoked.clone(), standing.pki.clone());
             doubts.mark_changed();
-            while doubts.changed().await.is_ok() {
+            while tokio::select! { changed = doubts.changed() => changed.is_ok(), Ok(()) = keys.changed() => true } {
                 // Also so that a role which is deleted and made again at once ends nothing.
                 tokio::time::sleep(PAUSE).await;
                 doubts.mark_unchanged();

@@ -45,7 +45,7 @@ impl Access {
         }
         let token = match request.query.get("dryRun") {
             Some(_) => String::new(),
-            None => self.tokens.pki.token_key.sign(&claims).map_err(ApiError::internal)?,
+            None => self.tokens.pki.borrow().token_key.sign(&claims).map_err(ApiError::internal)?,
         };
         body.set(
             &["metadata"],

@@ -57,13 +57,18 @@ impl Peer {
 
 pub(super) async fn serve(
     server: Arc<ApiServer>,
-    stream: TcpStream,
+    mut stream: TcpStream,
     entry: Entry,
-    address: SocketAddr,
+    mut address: SocketAddr,
     bound: Option<SocketAddr>,
 ) {
     let Ok(local) = stream.local_addr() else { return };
     let _ = stream.set_nodelay(true);
+    if server.balancers.iter().any(|network| network.contains(&address.ip().to_canonical())) {
+        let header = timeout(HANDSHAKE_TIMEOUT, super::proxied::client(&mut stream, address));
+        let Some(Ok(Some(client))) = server.stopping.run_until_cancelled(header).await else { return };
+        address = client;
+    }
     let tls = server.tls.get();
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(stream));
     let stream = match server.stopping.run_until_cancelled(handshake).await {

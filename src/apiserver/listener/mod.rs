@@ -5,6 +5,7 @@
 mod census;
 mod connection;
 mod cork;
+mod proxied;
 mod stall;
 
 use std::sync::Arc;

@@ -67,7 +67,12 @@ async fn store(
         (_, Some(kind)) => Change::Patch(kind, body.value),
         (_, None) => Change::Apply { config: body.value, force: force.unwrap_or_default() },
     };
+    let before = registry.cache().revision();
+    let unsettles = registry::unsettles(registry.cache(), &target.resource.collection, &target.namespace);
     let written = registry.write(target, change, context).await?;
+    if unsettles && !context.dry_run && written.object.revision > before {
+        registry.await_settled(written.object.revision).await;
+    }
     Ok(view.object(if written.created { StatusCode::CREATED } else { StatusCode::OK }, &written.object))
 }
 

@@ -45,7 +45,7 @@ impl CurrentTls {
         if Arc::ptr_eq(&built.pki, &pki) {
             return built.clone();
         }
-        let trusts_as_much = built.pki.ca.bundle().iter().all(|ca| pki.ca.bundle().contains(ca));
+        let trusts_as_much = pki.trusts_as_much_as(&built.pki);
         let retired = if trusts_as_much { built.retired.clone() } else { CancellationToken::new() };
         match Tls::new(pki, retired) {
             Ok(tls) => {
@@ -62,7 +62,7 @@ impl CurrentTls {
 
 pub(super) struct Tls {
     pub acceptor: TlsAcceptor,
-    /// Cancelled once a CA that this trusts is no longer trusted.
+    /// Cancelled once a key that this trusts is no longer trusted.
     pub retired: CancellationToken,
     verifier: Arc<dyn ClientCertVerifier>,
     pki: Arc<Pki>,

@@ -2,6 +2,7 @@
 //!
 //! It speaks Kubernetes' WebSocket protocol, in which the first byte of each message names a channel.
 
+mod spdy;
 mod terminal;
 
 use std::io::{self, IsTerminal, Read, Write};
@@ -70,11 +71,22 @@ pub async fn run(args: Args) -> Result<()> {
     let (hub, mut path) = args.container.locate(&args.hub, "exec").await?;
     path += &format!("&stdin={stdin}&stdout=true&stderr={}&tty={tty}", !tty);
     path.extend(args.command.iter().map(|word| format!("&command={}", escape(word))));
-    let (headers, connection) = hub.upgrade(request(&path)).await?;
-    let can_close = headers.get(SEC_WEBSOCKET_PROTOCOL).is_some_and(|protocol| protocol == V5);
-    let (writer, reader) = WebSocketStream::from_raw_socket(connection, Role::Client, None).await.split();
     let (sender, mut queue) = mpsc::channel(8);
-    tokio::spawn(futures::stream::poll_fn(move |context| queue.poll_recv(context)).map(Ok).forward(writer));
+    // Input from a pipe or a file has an end, which the older protocol cannot pass on.
+    let must_close = stdin && !tty;
+    let protocols = if must_close { V5.into() } else { format!("{V5}, {V4}") };
+    let (reader, can_close) = match hub.upgrade(request(&path, &protocols)).await {
+        Err(error) if must_close && matches!(error.code, 400 | 403) => {
+            let (_, connection) = hub.upgrade(spdy::request(&path)).await?;
+            (spdy::speak(connection, queue).await.context("the connection closed before the command began")?, true)
+        }
+        upgraded => {
+            let (headers, connection) = upgraded?;
+            let (writer, reader) = WebSocketStream::from_raw_socket(connection, Role::Client, None).await.split();
+            tokio::spawn(futures::stream::poll_fn(move |context| queue.poll_recv(context)).map(Ok).forward(writer));
+            (reader.boxed(), headers.get(SEC_WEBSOCKET_PROTOCOL).is_some_and(|protocol| protocol == V5))
+        }
+    };
     tokio::spawn(keep_alive(sender.clone()));
     let raw = tty.then(|| terminal::Raw::enter(sender.clone())).transpose().context("cannot set up the terminal")?;
     if stdin {
@@ -99,13 +111,13 @@ pub async fn run(args: Args) -> Result<()> {
     std::process::exit(code.into())
 }
 
-fn request(path: &str) -> http::request::Builder {
+fn request(path: &str, protocols: &str) -> http::request::Builder {
     http::Request::get(path)
         .header(CONNECTION, "Upgrade")
         .header(UPGRADE, "websocket")
         .header(SEC_WEBSOCKET_VERSION, "13")
         .header(SEC_WEBSOCKET_KEY, BASE64_STANDARD.encode(rand::random::<[u8; 16]>()))
-        .header(SEC_WEBSOCKET_PROTOCOL, format!("{V5}, {V4}"))
+        .header(SEC_WEBSOCKET_PROTOCOL, protocols)
 }
 
 /// Returns the `Status` with which the command ended.
@@ -140,8 +152,6 @@ fn pass_input(sender: &Sender<Message>, can_close: bool) {
     }
     if can_close {
         sender.blocking_send(on(CLOSE, &[STDIN])).ok();
-    } else {
-        writeln!(io::stderr(), "warning: this cluster cannot tell the command that its input has ended").ok();
     }
 }
 

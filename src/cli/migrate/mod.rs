@@ -1,4 +1,4 @@
-//! `flotilla migrate`: puts a member's namespace under the hub, with no pod restarted.
+//! `flotilla migrate`: puts a member's namespace, or a Karmada's fleet, under the hub, with no pod restarted.
 
 mod export;
 
@@ -11,6 +11,8 @@ use flotilla_api::resource::{Catalog, Resource};
 use flotilla_ops::adoption::{Adoption, skip, title};
 use flotilla_ops::membership;
 use flotilla_ops::naming::resolve;
+use flotilla_client::load_config;
+use flotilla_ops::takeover::Takeover;
 use flotilla_ops::text::counted;
 use serde_json::Value;
 
@@ -18,7 +20,10 @@ use super::adoption::Flags;
 use super::console::{Consent, note, say};
 use super::manifests;
 
-/// Put all that runs in one namespace of a member under the hub, with no pod restarted
+const OF_ONE_NAMESPACE: [&str; 8] =
+    ["from", "to", "files", "output_dir", "namespace", "policy_name", "cluster_kubeconfig", "cluster_context"];
+
+/// Put one namespace of a member under the hub, or a Karmada's whole fleet, with no pod restarted
 #[derive(clap::Args)]
 #[command(after_help = "\
 It shows its plan and asks first. After an interruption, run it again.
@@ -27,11 +32,16 @@ Examples:
   flotilla migrate --from east -n shop --dry-run
   flotilla migrate --from east -n shop --to west --yes
   flotilla migrate --from east -n shop --exclude secret/old -o shop/
-  flotilla migrate --from east -f export.yaml")]
+  flotilla migrate --from east -f export.yaml
+  flotilla migrate --from-karmada ~/.kube/karmada")]
 pub struct Args {
     /// The cluster that it runs in now, and goes on running in
-    #[arg(long, value_name = "CLUSTER", value_parser = membership::cluster_name)]
-    from: String,
+    #[arg(long, value_name = "CLUSTER", required_unless_present = "from_karmada", value_parser = membership::cluster_name)]
+    from: Option<String>,
+
+    /// Take a whole fleet from the running Karmada that this kubeconfig leads to
+    #[arg(long, value_name = "FILE", conflicts_with_all = OF_ONE_NAMESPACE)]
+    from_karmada: Option<PathBuf>,
 
     /// More clusters to run it in
     #[arg(long, value_name = "CLUSTER", value_delimiter = ',', value_parser = membership::cluster_name)]
@@ -60,19 +70,42 @@ pub struct Args {
 struct Exclusion<'a>(&'a Resource, Option<&'a str>);
 
 pub async fn run(args: Args) -> Result<()> {
+    match &args.from {
+        Some(from) => one_namespace(&args, from).await,
+        None => whole_fleet(&args).await,
+    }
+}
+
+async fn whole_fleet(args: &Args) -> Result<()> {
+    let (hub, karmada) = (args.flags.hub.config().await?, load_config(args.from_karmada.as_deref(), None)?);
+    let takeover = Takeover::connect(hub, karmada, args.flags.timeout, say).await?;
+    if takeover.is_done() {
+        say("The fleet has been moved already.");
+        return Ok(());
+    }
+    let inventory = takeover.survey(&args.exclude).await?;
+    inventory.iter().for_each(say);
+    if args.consent.ask("Take the fleet over, and end Karmada's access to it?")? {
+        takeover.carry_out(inventory.as_ref()).await?;
+        say("The fleet is moved. Deploy to the hub from now on, and remove Karmada.");
+    }
+    Ok(())
+}
+
+async fn one_namespace(args: &Args, from: &str) -> Result<()> {
     let exported = (!args.files.is_empty()).then(|| manifests::read(&args.files)).transpose()?;
     let exported = exported.map(|all| all.into_iter().map(|(_, object)| object).collect::<Vec<_>>());
-    let mut adoption = args.flags.connect(&args.from).await?;
+    let mut adoption = args.flags.connect(from).await?;
     let named = exported.as_deref().filter(|_| args.flags.namespace.is_none()).map(only_namespace).transpose()?;
     let namespace = named.flatten().unwrap_or_else(|| adoption.hub.namespace.clone());
     ensure!(!namespace.is_empty(), "name a namespace with -n");
-    adoption.aim(&namespace, format!("migrated-from-{}", args.from), &args.to, false).await?;
+    adoption.aim(&namespace, format!("migrated-from-{from}"), &args.to, false).await?;
 
     let (objects, skipped) = gather(&adoption, &namespace, exported, &args.exclude).await?;
     let mut plan = adoption.plan(&objects).await?;
     skipped.iter().for_each(|(object, why)| plan.skip(object, why));
     say(&plan);
-    ensure!(!plan.steps.is_empty(), "there is nothing to migrate in the namespace {namespace} of {}", args.from);
+    ensure!(!plan.steps.is_empty(), "there is nothing to migrate in the namespace {namespace} of {from}");
     plan.check()?;
     plan.cautions().into_iter().for_each(note);
     if let Some(directory) = &args.output_dir {

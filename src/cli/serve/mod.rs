@@ -47,6 +47,10 @@ pub struct Args {
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     advertise_url: Vec<ServerUrl>,
 
+    /// Network of a balancer whose PROXY header gives the client's address, for the audit log; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    accept_proxy_protocol_from: Vec<ipnet::IpNet>,
+
     /// How long to go on serving after SIGTERM with /readyz failing, so that balancers can stop sending first
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
     shutdown_delay_duration: std::time::Duration,
@@ -125,6 +129,7 @@ impl Args {
                 max_writes_in_flight: self.max_mutating_requests_inflight,
                 audit: self.audit.into_options(),
                 sign_on: self.sign_on.into_options()?,
+                balancers: self.accept_proxy_protocol_from,
             },
             controllers: controllers::Config {
                 scheduling: self.scheduling.config(),

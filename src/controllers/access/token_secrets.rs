@@ -72,7 +72,7 @@ async fn turn(registry: &Registry, pki: &Pki, queue: &Queue<ObjectKey>, key: Obj
     let account =
         account.filter(|it| value.annotation(ACCOUNT_UID).is_none_or(|uid| uid.is_empty() || *uid == *it.meta.uid));
     let Some(account) = account else {
-        let is_ours = pki.token_key.verify(&secret::text(&value, "token")).is_some_and(|claims| {
+        let is_ours = pki.token_key.verify(&secret::text(&value, "token")).is_some_and(|(claims, _)| {
             let Holder { account, secret, .. } = claims.holder;
             let live = registry.cache().get(&SERVICE_ACCOUNTS.key(&key.namespace, &account.name));
             secret == Some(reference(&stored)) && live.is_none_or(|live| reference(&live) != account)
@@ -88,7 +88,12 @@ fn fill(value: &mut Value, stored: &Object, account: &Object, pki: &Pki) -> Resu
     value.set(&["metadata", "annotations", ACCOUNT_UID], &*account.meta.uid);
     secret::set_text(value, "ca.crt", pki.ca.bundle_pem());
     secret::set_text(value, "namespace", &namespace);
-    if secret::text(value, "token").is_empty() {
+    let token = secret::text(value, "token");
+    // After a rotation, but not before the old key is void: a token holds only while its Secret carries it.
+    let is_void = flotilla_pki::peek_at_token(&token).is_some_and(|(claims, _)| {
+        claims.holder.secret == Some(reference(stored)) && pki.token_key.verify(&token).is_none()
+    });
+    if token.is_empty() || is_void {
         let holder =
             Holder { namespace, account: reference(account), secret: Some(reference(stored)), ..Holder::default() };
         secret::set_text(value, "token", &pki.token_key.sign(&Claims::new(holder)).map_err(ApiError::internal)?);

@@ -1,11 +1,11 @@
 //! What each binding has been charged, in the namespaces that have a quota. The others cost nothing here.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
-use flotilla_api::well_known::{BINDINGS, FEDERATED_QUOTAS};
+use flotilla_api::well_known::{BINDINGS, FEDERATED_QUOTAS, WORKS};
 use flotilla_plan::quota::{Budget, Charge};
 use flotilla_store::{Cache, Observer};
 use parking_lot::Mutex;
@@ -16,6 +16,8 @@ pub struct Ledger {
     cache: Cache,
     /// By namespace. Each is opened when it is first needed.
     accounts: Arc<Mutex<HashMap<Arc<str>, Account>>>,
+    /// What overrides add, by namespace and Work. Few Works have any, so all are kept.
+    added: Arc<Mutex<BTreeMap<Arc<str>, HashMap<ObjectKey, Charge>>>>,
     _observer: Observer,
 }
 
@@ -32,21 +34,33 @@ struct Account {
 impl Ledger {
     pub fn new(cache: &Cache) -> Self {
         let accounts = Arc::<Mutex<HashMap<Arc<str>, Account>>>::default();
-        let (kept, seen) = (accounts.clone(), cache.clone());
+        let added = Arc::<Mutex<BTreeMap<_, HashMap<_, _>>>>::default();
+        let (kept, noted, seen) = (accounts.clone(), added.clone(), cache.clone());
         let _observer = cache.observe(move |change| {
             let key = change.key();
             if key.collection == BINDINGS {
                 kept.lock().entry(key.namespace.clone()).and_modify(|it| it.set(key, change.new.as_deref()));
+            } else if key.collection == WORKS {
+                let [old, new] = [&change.old, &change.new].map(|work| work.as_deref().and_then(Charge::added_to));
+                let work = change.new.as_deref().or(change.old.as_deref()).filter(|_| old != new);
+                let Some(binding) = work.and_then(crate::links::binding_of) else { return };
+                let mut all = noted.lock();
+                let own = all.entry(binding.namespace.clone()).or_default();
+                _ = if let Some(new) = new { own.insert(key.clone(), new) } else { own.remove(key) };
+                all.retain(|_, own| !own.is_empty());
+                drop(all);
+                kept.lock().entry(binding.namespace).and_modify(|it| it.is_relieved |= old.is_some());
             } else if key.collection == FEDERATED_QUOTAS && !has_quota(&seen, &key.namespace) {
                 kept.lock().remove(&key.namespace);
             }
         });
-        Self { cache: cache.clone(), accounts, _observer }
+        Self { cache: cache.clone(), accounts, added, _observer }
     }
 
     /// `None` if the namespace has no quota.
     pub fn budget(&self, namespace: &str) -> Option<Budget> {
-        let used = self.with_account(namespace, |account| account.sum.clone())?;
+        let mut used = self.with_account(namespace, |account| account.sum.clone())?;
+        self.added.lock().get(namespace).into_iter().flat_map(HashMap::values).for_each(|more| used.add(more, 1));
         let all = self.cache.snapshot(&FEDERATED_QUOTAS);
         Some(Budget { quotas: all.range(Some(namespace), None).filter_map(|it| it.parse().ok()).collect(), used })
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::karmada::cluster::Cluster;
-use flotilla_api::karmada::removal::{HELD, KEPT, RESTORED, Standing};
+use flotilla_api::karmada::removal::{FROM_KARMADA, HELD, KEPT, RESTORED, Standing};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::selector::Labels;
@@ -91,7 +91,9 @@ async fn show_hold(context: &Context, queue: &Queue<ObjectKey>, object: &Arc<Obj
     let (name, mut cluster) = (&*object.key.name, object.parse::<Cluster>().map_err(ApiError::internal)?);
     let (standing, conditions) = (Standing::of(&cluster), &mut cluster.status.conditions);
     let was_braked = condition::find(conditions, HELD).is_some_and(|held| held.reason == "Brake");
-    let hold = if standing.is_restored {
+    let hold = if standing.is_restored && object.annotation(FROM_KARMADA).is_some_and(|phase| phase != "done") {
+        Some(("Restored", "`flotilla migrate --from-karmada` has not finished, so the hub changes nothing here"))
+    } else if standing.is_restored {
         Some(("Restored", "The hub was restored from a backup, and changes nothing here"))
     } else if door.brake.lock().engaged().any(|engaged| engaged == name) {
         Some(("Brake", "Too much would be removed at once. Undoing the edit releases the hold"))

@@ -10,6 +10,7 @@ mod order;
 mod place;
 mod rollout;
 mod stop;
+mod surcharge;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +23,6 @@ use flotilla_api::karmada::binding::{
     BINDING_FINALIZER, ResourceBinding, ResourceBindingSpec, SCHEDULED, TEMPLATE_DIGEST,
 };
 use flotilla_api::karmada::identity::Identity;
-use flotilla_api::karmada::quota::CHARGED;
 use flotilla_api::karmada::removal::Standing;
 use flotilla_api::karmada::rollout::RolloutStatus;
 use flotilla_api::key::ObjectKey;
@@ -63,8 +63,8 @@ struct Renderer {
 
 pub async fn run(context: Arc<Context>) {
     let renderer = Arc::new(Renderer {
+        queue: context.pipeline.renderer.clone(),
         context,
-        queue: Queue::new("renderer"),
         order: Order::default(),
         holds: Holds::default(),
         watches: Holds::default(),
@@ -211,15 +211,6 @@ impl Renderer {
         let spec = &binding.spec;
         // Before the scheduler has spoken, a new template would go out with the old shares.
         if !binding.is_scheduled() || binding.is_orphan() && spec.required_by.is_empty() || quota::holds_back(binding) {
-            return Ok(false);
-        }
-        // One that waited may have been changed since, and its pods may be larger than any that were allowed.
-        let verdict = condition::find(&binding.status.conditions, SCHEDULED).and_then(|it| it.observed_generation);
-        let is_stale = binding.is_unschedulable() && verdict < Some(binding.metadata.generation);
-        if is_stale
-            && binding.metadata.annotations.contains_key(CHARGED)
-            && quota::has_outgrown(binding, &spec.clusters)
-        {
             return Ok(false);
         }
         let Some((template, content)) = self.content(binding).await.map_err(Stop::Failed)? else { return Ok(false) };

@@ -154,6 +154,14 @@ impl Renderer {
         }
         // A Work on its way out must finish first. Its end brings us back.
         let Some(member) = member.filter(|_| old.as_ref().is_none_or(|old| !old.is_deleting())) else { return Ok(()) };
+        // There may be no Work yet that leads from the cluster back to this binding.
+        let await_another_member = || {
+            let now = registry.cache().get(&member_key);
+            let judged = now.filter(|now| now.revision.to_string() == member.metadata.resource_version);
+            if !self.holds.wait_for(registry.cache(), &member_key, judged.as_ref(), key) {
+                self.queue.add(key.clone());
+            }
+        };
         let tenancy = self.context.tenants.now();
         if let Some(bar) = tenancy.of_template(&key.namespace, &binding.spec.resource).bar(&member) {
             // The scheduler moves what it can. What a copy that is still there uses goes on being updated.
@@ -162,10 +170,7 @@ impl Renderer {
             if is_own && is_moving {
                 return Ok(());
             } else if is_own || old.is_none() {
-                if !self.holds.wait_for(registry.cache(), &member_key, registry.cache().get(&member_key).as_ref(), key)
-                {
-                    self.queue.add(key.clone());
-                }
+                await_another_member();
                 return Err(Stop::held(HoldReason::NotAllowed, format!("cluster {cluster} {bar}")));
             }
         }
@@ -202,14 +207,7 @@ impl Renderer {
                 sources.render(&self.context, (key, binding), source, &member).await
             };
         let mut wanted = rendered.map_err(|stop| {
-            // There may be no Work yet that leads from the cluster back to this binding.
-            let now = registry
-                .cache()
-                .get(&member_key)
-                .filter(|now| now.revision.to_string() == member.metadata.resource_version);
-            if !self.holds.wait_for(registry.cache(), &member_key, now.as_ref(), key) {
-                self.queue.add(key.clone());
-            }
+            await_another_member();
             stop.in_cluster(cluster)
         })?;
         if bars_growth && old.is_none() {
@@ -236,6 +234,9 @@ impl Renderer {
             old.as_deref(),
             &wanted.manifest,
         ));
+        let is_overridden = !source.overrides.policies().is_empty();
+        let charged = self.surcharge((key, binding), old.as_deref(), &mut wanted, is_overridden).await;
+        let _quota_turn = charged.map_err(|stop| stop.in_cluster(cluster))?;
         works::write(&self.context, &work, old.as_ref(), wanted).await.map_err(|error| match error.code {
             413 => Stop::held(HoldReason::TooLarge, error).in_cluster(cluster),
             _ => error.into(),

@@ -25,6 +25,8 @@ pub enum HoldReason {
     InterpreterFailed,
     /// The namespace may not use the cluster.
     NotAllowed,
+    /// An override makes a copy larger than the quota has room for.
+    QuotaExceeded,
     /// A rollout's revision cannot be stored, or has been lost.
     RevisionUnavailable,
     TooLarge,

@@ -89,8 +89,8 @@ struct State {
 
 pub async fn run(context: Arc<Context>) {
     let this = Arc::new(Scheduling {
+        bindings: context.pipeline.scheduler.clone(),
         context,
-        bindings: Queue::new("scheduler"),
         news: Queue::new("scheduler-news"),
         reports: Queue::new("scheduler-reports"),
         suspects: Queue::new("descheduler"),

@@ -59,15 +59,15 @@ impl Scheduling {
             None => {
                 let outcome = self.decide(binding, fleet, &mut turn).await;
                 match budget.as_ref().and_then(|budget| budget.refuses(binding, &outcome.clusters)) {
-                    Some(why) if capped.is_some() => {
-                        // A cluster that it must leave is still left.
-                        let shrunk = self.decide(capped.as_ref().unwrap_or(binding), fleet, &mut turn).await;
-                        let fits = budget.as_ref().is_some_and(|it| it.refuses(binding, &shrunk.clusters).is_none());
-                        let kept = if fits { shrunk.clusters } else { quota::kept(binding, &outcome.clusters) };
-                        outcome.over_quota(&why, kept)
-                    }
                     Some(why) => {
-                        let kept = quota::kept(binding, &outcome.clusters);
+                        let mut kept = quota::kept(binding, &outcome.clusters);
+                        if let Some((capped, budget)) = capped.as_ref().zip(budget.as_ref()) {
+                            // A cluster that it must leave is still left.
+                            let shrunk = self.decide(capped, fleet, &mut turn).await.clusters;
+                            if budget.refuses(binding, &shrunk).is_none() {
+                                kept = shrunk;
+                            }
+                        }
                         outcome.over_quota(&why, kept)
                     }
                     None => outcome,

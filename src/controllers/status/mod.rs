@@ -16,7 +16,6 @@ use flotilla_api::karmada::work::{self, APPLIED, DRIFTED, Health, WARNED, WorkSt
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::{MAX_BYTES, Object};
 use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
-use flotilla_queue::Queue;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -32,7 +31,7 @@ const WHY_ABRIDGED: &str =
 const ROOM_FOR_ITEMS: usize = MAX_BYTES / 2;
 
 pub async fn run(context: Arc<Context>) {
-    let queue = Queue::new("status");
+    let queue = context.pipeline.status.clone();
     let (noticed, observing, down) = (queue.clone(), context.clone(), Mutex::new(HashSet::new()));
     let _observer = context.registry.cache().observe(move |change| {
         if change.key().collection == WORKS {

@@ -7,15 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::cluster::{OWN_ACCOUNT, SyncMode};
+use flotilla_api::karmada::removal::KARMADAS_MARK;
 use serde_json::Value;
 
 use super::member::Member;
 use super::plan::Step;
 use super::{Adoption, Plan, title};
 use crate::account::KarmadasAccess;
-
-/// Karmada puts it on every copy, and this hub on none.
-const WORK_ID: &str = "work.karmada.io/permanent-id";
 
 impl Adoption {
     pub(super) async fn check_karmada(&self, plan: &Plan) -> Result<()> {
@@ -32,7 +30,7 @@ impl Adoption {
                 }
             }
             let copies = plan.steps.iter().filter_map(|step| step.copies.get(index)?.live.as_ref());
-            check(member, copies.chain(&live).find(|copy| copy.label(WORK_ID).is_some())).await?;
+            check(member, copies.chain(&live).find(|copy| copy.label(KARMADAS_MARK).is_some())).await?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use crate::account::KarmadasAccess;
 use crate::membership::{CLUSTERS, identity};
 
 /// Records of what happened, which nobody deploys.
-const RECORDS: [(&str, &str); 5] = [
+pub(crate) const RECORDS: [(&str, &str); 5] = [
     ("", "Event"),
     ("events.k8s.io", "Event"),
     ("coordination.k8s.io", "Lease"),

@@ -4,9 +4,9 @@
 //! is written first and says what belongs to the move, so a second run picks up where the first one stopped.
 
 mod carry_out;
-mod compare;
+pub(crate) mod compare;
 mod karmada;
-mod lists;
+pub(crate) mod lists;
 mod member;
 mod plan;
 mod policy;
@@ -24,6 +24,7 @@ use flotilla_client::{Client, Config};
 use serde_json::Value;
 
 pub use self::member::Member;
+pub(crate) use self::member::RECORDS;
 pub use self::plan::Plan;
 use super::forecast::Hub;
 use crate::text::printable;

@@ -1,6 +1,6 @@
 //! Turns what the replicas said into a report, with a list of what is wrong.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::json::Json;
 use flotilla_api::replica::Report as ReplicaReport;
@@ -68,6 +68,10 @@ impl Survey {
             }
             let proxy = proxy.as_ref().map_or("none", |proxy| if proxy.is_ok() { "up" } else { "down" });
             rows.push(ReplicaRow { name: name.clone(), url: url.clone(), state, leads, proxy, version });
+        }
+        let keys = BTreeSet::from_iter(self.reports().filter_map(|(_, report)| report.keys.as_ref()));
+        if keys.len() > 1 {
+            problems.push("the nodes have different keys: take the last `flotilla certs rotate-ca` to them all".into());
         }
         if self.sees_all && self.replicas.len() > 1 && self.reports().count() * 2 <= self.replicas.len() {
             problems.push("no replica can serve until etcd runs on most of the nodes: start those that are off".into());

@@ -180,6 +180,22 @@ impl Client {
         .await
     }
 
+    /// Whether a second or more has passed since the lease was renewed.
+    pub async fn is_overdue(&self, id: i64) -> Result<bool, StoreError> {
+        self.call(Repeat::Freely, LEASE_TIMEOUT, |channel| async move {
+            let reply = LeaseClient::new(channel).lease_time_to_live(led(LeaseId { id })).await?;
+            // What is left is rounded down.
+            Ok(reply.map(|age| age.granted_ttl - age.ttl > 1))
+        })
+        .await
+    }
+
+    /// Whether the member in use has a leader. Unlike its status, its list of members does not wait for the disk.
+    pub async fn has_quorum(&self) -> bool {
+        let channel = self.endpoints.read().channels[self.current()].clone();
+        cluster_client::ClusterClient::new(channel).member_list(led(Empty {})).await.is_ok()
+    }
+
     pub async fn revoke(&self, id: i64) -> Result<(), StoreError> {
         self.call(Repeat::Freely, LEASE_TIMEOUT, |channel| async move {
             Ok(LeaseClient::new(channel).lease_revoke(led(LeaseId { id })).await?.map(drop))

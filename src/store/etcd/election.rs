@@ -2,21 +2,31 @@
 //!
 //! Safety does not rest on clocks, since each of the leader's writes checks that key. The timing
 //! here only decides how soon a leader stops trying, and how soon another takes over.
+//!
+//! From 3.5 on, etcd renews a lease only once its disk has caught up, so a short one would end at every stall. The lease
+//! is long, and a rival revokes it once etcd has said for a while, and promptly, that it is not being renewed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Link;
+use super::client::Client;
 use super::wire::{Compare, Operation, TxnRequest};
 use crate::StoreError;
 use crate::leadership::Fence;
 
-/// If etcd's own leader dies too, its successor starts this again, after an election.
-const LEASE_TTL: Duration = Duration::from_secs(2);
+const LEASE_TTL: Duration = Duration::from_secs(30);
+/// No rival revokes a lease sooner after its last renewal. If etcd's own leader dies too, this starts again.
+pub(super) const SILENCE: Duration = Duration::from_secs(2);
+/// The part of that for which a rival sees the lease overdue.
+const WATCHED: Duration = Duration::from_secs(1);
+/// A slower answer may mean that renewals wait too.
+const PROMPT: Duration = Duration::from_millis(500);
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const RENEW_INTERVAL: Duration = Duration::from_millis(400);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -25,18 +35,23 @@ struct Lease {
     /// etcd may grant more than was asked for.
     ttl: Duration,
     renewed: Instant,
+    /// The last renewal, or the last time that etcd was there and only slow.
+    in_touch: Instant,
 }
 
 impl Lease {
     fn expires(&self) -> Instant {
-        self.renewed + self.ttl
+        (self.renewed + self.ttl).min(self.in_touch + SILENCE)
     }
 }
 
 pub(super) async fn campaign(link: &Arc<Link>) -> (Fence, JoinHandle<()>) {
     let (mut terms, mut has_warned) = (link.term.subscribe(), false);
     loop {
-        terms.wait_for(|term| *term == 0).await.ok();
+        tokio::select! {
+            () = async { drop(terms.wait_for(|term| *term == 0).await) } => {}
+            () = challenge(link) => {}
+        }
         match claim(link).await {
             Ok(Some((term, lease))) => {
                 let expires = Arc::new(Some(lease.expires()).into());
@@ -62,6 +77,36 @@ pub(super) async fn campaign(link: &Arc<Link>) -> (Fence, JoinHandle<()>) {
     }
 }
 
+/// Revokes the lease of each leader that falls silent. It never returns.
+async fn challenge(link: &Link) {
+    loop {
+        let term = *link.term.borrow();
+        match link.layout.read(&link.client).await {
+            Ok(state) if state.lease != 0 => {
+                if is_silent(&link.client, state.lease, || *link.term.borrow() == term).await {
+                    tracing::warn!("the leader has stopped renewing its lease, which is revoked");
+                    link.client.revoke(state.lease).await.ok();
+                }
+            }
+            _ => sleep(SILENCE).await,
+        }
+    }
+}
+
+/// Watches a lease until its holder has fallen silent, or for as long as `goes_on` says so.
+pub(super) async fn is_silent(client: &Client, lease: i64, goes_on: impl Fn() -> bool) -> bool {
+    let mut since = None;
+    loop {
+        match timeout(PROMPT, client.is_overdue(lease)).await {
+            Ok(Ok(true)) if since.get_or_insert_with(Instant::now).elapsed() >= WATCHED => return true,
+            Ok(Ok(true)) => {}
+            _ if !goes_on() => return false,
+            _ => since = None,
+        }
+        sleep(LOOK_INTERVAL).await;
+    }
+}
+
 /// Creates the leader key unless it exists, and returns its revision. An unused lease just expires.
 async fn claim(link: &Link) -> Result<Option<(u64, Lease)>, StoreError> {
     link.ensure_usable()?;
@@ -74,7 +119,7 @@ async fn claim(link: &Link) -> Result<Option<(u64, Lease)>, StoreError> {
     };
     let reply = link.client.write(request).await?;
     let ttl = Duration::from_secs(granted.ttl.unsigned_abs());
-    Ok(reply.succeeded.then(|| (reply.revision(), Lease { id: granted.id, ttl, renewed })))
+    Ok(reply.succeeded.then(|| (reply.revision(), Lease { id: granted.id, ttl, renewed, in_touch: Instant::now() })))
 }
 
 /// Renews the lease until the term ends for any reason, then gives it up.
@@ -104,11 +149,17 @@ async fn renew(link: &Link, lease: &mut Lease, fence: &Fence) {
             // A replica that cannot follow etcd must make way for one that can.
             link.ensure_usable()?;
             let sent = Instant::now();
-            link.client.renew(lease.id).await.map(|alive| alive.then_some(sent))
+            match link.client.renew(lease.id).await {
+                Ok(is_alive) => Ok(is_alive.then_some((sent, sent))),
+                Err(error) => {
+                    let asked = Instant::now();
+                    if link.client.has_quorum().await { Ok(Some((lease.renewed, asked))) } else { Err(error) }
+                }
+            }
         };
         match timeout_at(lease.expires(), attempt).await {
-            Ok(Ok(Some(sent))) => {
-                (lease.renewed, pause) = (sent, RENEW_INTERVAL);
+            Ok(Ok(Some(times))) => {
+                ((lease.renewed, lease.in_touch), pause) = (times, RENEW_INTERVAL);
                 *fence.expires.lock() = Some(lease.expires());
             }
             Ok(Err(_)) => pause = RETRY_DELAY,

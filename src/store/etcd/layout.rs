@@ -35,6 +35,8 @@ pub struct State {
     pub commits: u64,
     /// The revision of the leader key, or 0 while nobody leads.
     pub term: u64,
+    /// The leader key's.
+    pub lease: i64,
 }
 
 impl Layout {
@@ -84,7 +86,7 @@ impl Layout {
             } else if kv.key == self.head {
                 (state.head, state.commits) = (kv.mod_revision, kv.version);
             } else if kv.key == self.leader {
-                state.term = kv.mod_revision;
+                (state.term, state.lease) = (kv.mod_revision, kv.lease);
             }
         }
         state

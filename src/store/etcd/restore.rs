@@ -7,6 +7,8 @@ use flotilla_api::key::Revision;
 
 use super::EtcdOptions;
 use super::client::Client;
+use super::election::{SILENCE, is_silent};
+use tokio::time::timeout;
 use super::layout::Layout;
 use super::stamp::Stamp;
 use super::wire::{Compare, Operation, TxnRequest};
@@ -26,7 +28,14 @@ pub(crate) struct Target {
 impl Target {
     pub async fn inspect(options: &EtcdOptions) -> anyhow::Result<Self> {
         let (client, layout) = (Client::new(options)?, Layout::new(&options.prefix)?);
-        let (found, is_led) = layout.inspect(&client).await?;
+        let (found, mut is_led) = layout.inspect(&client).await?;
+        if is_led {
+            // A leader that was killed leaves its key, and there is no rival to take it away.
+            let lease = layout.read(&client).await?.lease;
+            if timeout(2 * SILENCE, is_silent(&client, lease, || true)).await == Ok(true) {
+                is_led = client.revoke(lease).await.is_err();
+            }
+        }
         ensure!(!is_led, "a replica is serving from this etcd: stop every `flotilla serve`, and wait a few seconds");
         Ok(Self { client, layout, found })
     }

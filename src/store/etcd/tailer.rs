@@ -229,7 +229,7 @@ mod tests {
     async fn a_commit_is_applied_only_if_it_is_whole_and_the_next() {
         let put = |key: &'static str, version| {
             let (key, value) = (Bytes::from(key), Bytes::from(r#"{"metadata":{}}"#));
-            Event { deleted: false, kv: Some(KeyValue { key, mod_revision: 9, version, value }) }
+            Event { deleted: false, kv: Some(KeyValue { key, mod_revision: 9, version, value, lease: 0 }) }
         };
         let object = || put("/p/objects/configmaps/shop/a", 1);
         for (events, is_applied) in [

@@ -15,6 +15,7 @@ mod read;
 mod request;
 pub mod scale;
 mod services;
+mod settled;
 pub mod unclaimed;
 mod versions;
 mod watch;
@@ -22,6 +23,7 @@ mod write;
 
 use std::sync::Arc;
 
+pub use settled::{SETTLING, unsettles};
 pub use admission::{Admission, Attempt, Operation};
 pub use delete::{DeleteOptions, Deleted, Propagation};
 use flotilla_api::error::ApiError;

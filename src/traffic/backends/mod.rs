@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::service::{DERIVED_PREFIX, VIA_LABEL};
-use flotilla_api::traffic::{self, INGRESS_ADDRESS};
+use flotilla_api::traffic::{self, INGRESS_ADDRESS, INGRESS_HOSTS};
 pub use flotilla_api::traffic::{Policy, Via};
 use flotilla_client::{Client, Mirror, collection_path, escape};
 use serde::Deserialize;
@@ -29,6 +29,8 @@ pub struct Target {
     pub service: String,
     pub port: Port,
     pub policy: Policy,
+    /// What a member's own ingress would be asked for, where a namespace has chosen that.
+    pub host: Option<String>,
 }
 
 /// One of the Service's own ports, not a target port.
@@ -51,11 +53,17 @@ pub struct Group {
     pub addresses: Vec<SocketAddr>,
 }
 
+/// A cluster's.
+#[derive(PartialEq)]
+struct OwnIngress {
+    addresses: Vec<(String, u16)>,
+    hosts: String,
+}
+
 pub struct Follower {
     services: Mirror<ServicePorts>,
     slices: Mirror<Slice>,
-    /// The address of each cluster's own ingress.
-    clusters: Mirror<Vec<(String, u16)>>,
+    clusters: Mirror<OwnIngress>,
     names: Names,
     changed: Arc<Notify>,
 }
@@ -67,8 +75,9 @@ impl Follower {
         let slices = collection_path("discovery.k8s.io/v1", "endpointslices", "");
         let slices = format!("{slices}?labelSelector={}", escape(VIA_LABEL));
         let clusters = collection_path("cluster.karmada.io/v1alpha1", "clusters", "");
-        let ingress = |cluster: &Value| {
-            cluster.annotation(INGRESS_ADDRESS).and_then(traffic::ingress_addresses).unwrap_or_default()
+        let ingress = |cluster: &Value| OwnIngress {
+            addresses: cluster.annotation(INGRESS_ADDRESS).and_then(traffic::ingress_addresses).unwrap_or_default(),
+            hosts: cluster.annotation(INGRESS_HOSTS).unwrap_or_default().into(),
         };
         Self {
             services: Mirror::start(&client, collection_path("v1", "services", ""), &changed, ServicePorts::read),
@@ -102,7 +111,7 @@ impl Follower {
 
     /// The groups in the order of their clusters' names. An error is a mistake that the user must mend.
     pub fn resolve(&self, target: &Target) -> Result<Vec<Group>, String> {
-        let Target { namespace, service, port, policy } = target;
+        let Target { namespace, service, port, policy, host } = target;
         let (services, slices, clusters) = (self.services.lock(), self.slices.lock(), self.clusters.lock());
         let find = |name: String| services.objects.get(&(namespace.clone(), name));
         let ports = find(service.clone()).or_else(|| find(format!("{DERIVED_PREFIX}{service}")));
@@ -112,8 +121,11 @@ impl Follower {
         let nearby =
             slices.objects.range((namespace.clone(), String::new())..).take_while(|(key, _)| key.0 == *namespace);
         let own: Vec<_> = nearby.map(|(_, slice)| slice).filter(|slice| slice.service == *service).collect();
-        let ingress =
-            |cluster: &str| clusters.objects.get(&(String::new(), cluster.into())).cloned().unwrap_or_default();
+        let ingress = |cluster: &str| {
+            let own = clusters.objects.get(&(String::new(), cluster.into()));
+            let open = own.filter(|own| host.as_ref().is_none_or(|host| traffic::lists_host(&own.hosts, host)));
+            open.map(|own| own.addresses.clone()).unwrap_or_default()
+        };
         resolve::groups(&own, name, policy, ingress, |host| self.names.addresses(host))
     }
 }
@@ -129,6 +141,7 @@ impl fmt::Display for Port {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}:{}", self.namespace, self.service, self.port)
+        write!(f, "{}/{}:{}", self.namespace, self.service, self.port)?;
+        self.host.iter().try_for_each(|host| write!(f, " for {host}"))
     }
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::service::{CLUSTER_LABEL, SERVICE_LABEL, VIA_LABEL};
-use flotilla_api::traffic::INGRESS_ADDRESS;
+use flotilla_api::traffic::{INGRESS_ADDRESS, INGRESS_HOSTS};
 use serde_json::Value;
 
 use super::{Group, Policy, Port, Via};
@@ -69,7 +69,7 @@ pub(super) fn groups(
         match (closed, policy.via) {
             _ if !groups.is_empty() => return Ok(groups),
             (Some(cluster), Via::Ingress) => {
-                return Err(format!("Cluster {cluster} needs the annotation {INGRESS_ADDRESS}"));
+                return Err(format!("Cluster {cluster} needs the annotation {INGRESS_ADDRESS}, and this host in {INGRESS_HOSTS}"));
             }
             (Some(cluster), via) => return Err(format!("the Service has no {via:?} address in cluster {cluster}")),
             (None, _) => {}

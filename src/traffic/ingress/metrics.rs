@@ -3,27 +3,25 @@
 //! Each worker counts in its own cache lines, and only a scrape adds them up. No label comes from a request.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fmt::{self, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
-use flotilla_metrics::{CONTENT_TYPE, register, render};
-use http::{Request, Response, StatusCode, header};
+use flotilla_metrics::{register, render};
+use http::{Request, StatusCode, header};
 use hyper::body::Incoming;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::access_log::Outcome;
 use super::routes::Table;
+use crate::monitor;
+use std::path::PathBuf;
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 
 pub static OPEN_CONNECTIONS: LazyLock<Gauge> =
     LazyLock::new(|| register("flotilla_ingress_open_connections", "Connections from clients"));
@@ -33,8 +31,6 @@ pub static DROPPED_LINES: LazyLock<Counter> =
 /// In microseconds.
 const BUCKETS: [u64; 12] =
     [500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 5_000_000, 30_000_000];
-const MAX_VISITORS: usize = 32;
-const VISIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Counts(Box<[Shard]>);
 
@@ -54,6 +50,7 @@ pub struct Page {
     pub unrouted: Arc<Counts>,
     pub serving: CancellationToken,
     pub draining: CancellationToken,
+    pub token_file: Option<PathBuf>,
 }
 
 impl Counts {
@@ -81,38 +78,27 @@ impl Page {
     pub async fn serve(self, listener: TcpListener) {
         LazyLock::force(&OPEN_CONNECTIONS);
         LazyLock::force(&DROPPED_LINES);
-        let (page, mut visitors) = (Arc::new(self), JoinSet::new());
-        loop {
-            tokio::select! {
-                Some(_) = visitors.join_next() => {}
-                accepted = listener.accept(), if visitors.len() < MAX_VISITORS => match accepted {
-                    Ok((stream, _)) => {
-                        let page = page.clone();
-                        let service = service_fn(move |request| std::future::ready(page.answer(&request)));
-                        let visit = hyper::server::conn::http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-                        visitors.spawn(tokio::time::timeout(VISIT_TIMEOUT, visit));
-                    }
-                    Err(_) => tokio::time::sleep(VISIT_TIMEOUT / 100).await,
-                },
-            }
+        monitor::serve(listener, move |request| self.answer(request)).await;
+    }
+
+    fn answer(&self, request: &Request<Incoming>) -> (StatusCode, String) {
+        let obstacle = match () {
+            () if self.draining.is_cancelled() => Some("stopping"),
+            () => (!self.serving.is_cancelled()).then_some("waiting for the hub"),
+        };
+        match request.uri().path() {
+            "/metrics" if self.lets_in(request) => (StatusCode::OK, self.text().unwrap_or_default() + &render()),
+            "/metrics" => (StatusCode::UNAUTHORIZED, "send the bearer token that --metrics-token-file holds\n".into()),
+            path => monitor::health(path, obstacle),
         }
     }
 
-    fn answer(&self, request: &Request<Incoming>) -> Result<Response<String>, Infallible> {
-        let (status, text) = match request.uri().path() {
-            "/metrics" => (StatusCode::OK, self.text().unwrap_or_default() + &render()),
-            "/readyz" if self.draining.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".into()),
-            "/readyz" if !self.serving.is_cancelled() => {
-                (StatusCode::SERVICE_UNAVAILABLE, "waiting for the hub\n".into())
-            }
-            "/readyz" | "/healthz" => (StatusCode::OK, "ok\n".into()),
-            _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
-        };
-        let kind = if request.uri().path() == "/metrics" { CONTENT_TYPE } else { "text/plain" };
-        let mut response = Response::new(text);
-        *response.status_mut() = status;
-        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
-        Ok(response)
+    /// The metrics name every team's Services. A file that is missing or empty lets nobody in.
+    fn lets_in(&self, request: &Request<Incoming>) -> bool {
+        let Some(file) = &self.token_file else { return true };
+        let token = flotilla_files::read_text(file).unwrap_or_default();
+        let shown = request.headers().get(header::AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+        shown.is_some_and(|shown| !shown.is_empty() && verify_slices_are_equal(shown, token.trim().as_bytes()).is_ok())
     }
 
     /// Written here because the library's histogram takes a lock. The labels are object names, which need no escaping.

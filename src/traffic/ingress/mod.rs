@@ -41,6 +41,7 @@ pub struct Settings {
     pub http: Vec<SocketAddr>,
     pub https: Vec<SocketAddr>,
     pub metrics: Option<SocketAddr>,
+    pub metrics_token_file: Option<PathBuf>,
     pub threads: usize,
     pub publish_addresses: Vec<String>,
     pub trusted_proxies: Vec<IpNet>,
@@ -68,7 +69,8 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
             let listener =
                 tokio::net::TcpListener::bind(address).await.with_context(|| cannot_listen(address, "metrics"))?;
             let (serving, draining) = (serving.clone(), draining.clone());
-            tasks.spawn(Page { tables: tables.clone(), unrouted: unrouted.clone(), serving, draining }.serve(listener));
+            let (tables, unrouted, token_file) = (tables.clone(), unrouted.clone(), settings.metrics_token_file.clone());
+            tasks.spawn(Page { tables, unrouted, serving, draining, token_file }.serve(listener));
         }
         tasks.spawn(controller::run(hub.clone(), settings.clone(), publish, report, serving.clone()));
         tasks.spawn(controller::keep_in_touch(hub.clone()));

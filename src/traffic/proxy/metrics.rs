@@ -1,18 +1,13 @@
 //! The `/metrics` page. It reads the counters that connections keep anyway, so only a scrape pays for it.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use http::header::{CONTENT_TYPE, HeaderValue};
-use http::{Response, StatusCode};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use http::StatusCode;
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
@@ -20,16 +15,13 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 
 use super::config::Config;
 use super::health::State;
 use super::plan::{Cut, Plan};
 use super::pool::Member;
+use crate::monitor;
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const MAX_SCRAPES: usize = 16;
-const SCRAPE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Metrics {
@@ -73,35 +65,16 @@ impl Metrics {
 }
 
 async fn answer(socket: TcpListener, page: Arc<Mutex<Page>>) {
-    let mut scrapes = JoinSet::new();
-    loop {
-        if scrapes.len() >= MAX_SCRAPES {
-            scrapes.join_next().await;
+    monitor::serve(socket, move |request| {
+        if request.uri().path() != "/metrics" {
+            return (StatusCode::NOT_FOUND, String::new());
         }
-        let Ok((stream, _)) = socket.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let page = page.lock().clone();
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), page.clone())))
-        });
-        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        scrapes.spawn(timeout(SCRAPE_TIMEOUT, connection));
-    }
-}
-
-fn respond(path: &str, page: Page) -> Response<String> {
-    let mut response = Response::new(String::new());
-    if path == "/metrics" {
-        let mut registry = Registry::with_prefix("flotilla_proxy");
-        registry.register_collector(Box::new(page));
-        text::encode(response.body_mut(), &registry).expect("a string takes any text");
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(OPEN_METRICS));
-    } else {
-        *response.status_mut() = StatusCode::NOT_FOUND;
-    }
-    response
+        let (mut registry, mut body) = (Registry::with_prefix("flotilla_proxy"), String::new());
+        registry.register_collector(Box::new(page.lock().clone()));
+        text::encode(&mut body, &registry).expect("a string takes any text");
+        (StatusCode::OK, body)
+    })
+    .await;
 }
 
 type Labels = Vec<(&'static str, String)>;

@@ -2,6 +2,7 @@
 //!
 //! `fleet` has real members. The others write the hub's EndpointSlices themselves, for servers on loopback.
 
+mod credential;
 mod fleet;
 mod hosts;
 mod origin;
@@ -22,6 +23,7 @@ struct Ingress {
     http: u16,
     https: u16,
     metrics: u16,
+    kubeconfig: String,
 }
 
 impl Ingress {
@@ -37,7 +39,7 @@ impl Ingress {
             ["ingress", "--threads=2", "--kubeconfig", &kubeconfig].into_iter().chain(ports.iter().map(String::as_str));
         let mut process = Process::start(env!("CARGO_BIN_EXE_flotilla"), own.chain(flags.iter().copied()));
         process.wait_until(|process| process.log().contains("serving"));
-        Self { process, http, https, metrics }
+        Self { process, http, https, metrics, kubeconfig }
     }
 
     /// Every host leads to this ingress.

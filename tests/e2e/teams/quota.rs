@@ -104,3 +104,23 @@ fn workloads_that_come_at_once_share_no_room_twice() {
     s.hub.patch(&path_of(&team), &json!({"spec": {"overall": {"pods": "12"}}}));
     eventually("all are placed", || placed() == 12);
 }
+
+#[test]
+fn what_an_override_adds_counts_too() {
+    let s = Scene::new(Backend::Embedded);
+    let (team, web) = (s.hub.create(&quota(&s, json!({"overall": {"pods": "5"}}))), sized(&s, "web", 1, "200m"));
+    s.propagate(&[&web], json!({}));
+    s.replicas_become(&web, [Some(1), Some(1)]);
+    let rules = |replicas: i32| {
+        let overriders = json!({"plaintext": [{"operator": "replace", "path": "/spec/replicas", "value": replicas}]});
+        json!({"spec": {"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}], "overrideRules": [{"targetCluster": {"clusterNames": ["cluster-2"]}, "overriders": overriders}]}})
+    };
+    let more = s.hub.create(&s.object("policy.karmada.io/v1alpha1", "OverridePolicy", "more", rules(3)));
+    s.replicas_become(&web, [Some(1), Some(3)]);
+    arrives(&s.hub, &team, |it| it["status"]["overallUsed"]["pods"] == "4");
+    s.hub.patch(&path_of(&more), &rules(9));
+    arrives(&s.hub, &s.binding(&web), |it| condition(it, "Rendered")["reason"] == "QuotaExceeded");
+    s.replicas_become(&web, [Some(1), Some(3)]);
+    s.hub.patch(&path_of(&team), &json!({"spec": {"overall": {"pods": "10"}}}));
+    s.replicas_become(&web, [Some(1), Some(9)]);
+}

@@ -27,15 +27,24 @@ fn it_waits_for_every_member_runs_a_hook_once_and_rolls_a_broken_release_back() 
     assert_eq!(ready(&web)[0], 2);
     assert_eq!(s.members.iter().filter_map(|member| member.get(&path_of(&migrate))).count(), 1);
 
-    let released = merged(web.clone(), json!({"spec": {"template": {"metadata": {"labels": {"release": "2"}}}}}));
-    let released = merged(released, json!({"metadata": {"labels": {"release": "2"}}}));
-    // It comes first, since helm would send it after the Deployment, which may have rolled out by then.
-    let (mut broken, labels) = (breaking(&s), json!({"matchLabels": {"release": "2"}}));
-    broken["spec"]["resourceSelectors"][0]["name"] = "".into();
-    broken["spec"]["resourceSelectors"][0]["labelSelector"] = labels;
-    dev.create(&broken);
-    let error = helm(&[&released, &split], "--timeout=10s").err();
+    // Nothing but an override is new, which helm sends last, just before it begins to wait.
+    let error = helm(&[&web, &split, &breaking(&s)], "--timeout=10s").err();
     assert!(error.contains("deadline exceeded"), "{error}");
-    let restored = arrives(&s.hub, &web, is_rolled_out);
-    assert_eq!(restored["spec"]["template"]["metadata"]["labels"], json!({"app": "web"}));
+    arrives(&s.members[1], &web, |copy| copy["spec"]["template"]["spec"]["containers"][0]["image"] == "nginx:1.27");
+    arrives(&s.hub, &web, is_rolled_out);
+}
+
+#[test]
+fn once_a_policy_is_written_the_status_of_its_templates_tells_of_it() {
+    let s = Scene::new(Backend::Etcd);
+    let web = s.deployment("web", 1);
+    let policy = s.propagate(&[&web], on(&["cluster-1"]));
+    arrives(&s.hub, &web, is_rolled_out);
+    let quota = s.forbid_pods(&s.members[1]);
+    s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-1", "cluster-2"])}));
+    assert!(!is_rolled_out(&s.hub.get(&path_of(&web)).unwrap()));
+    s.members[1].delete(&quota);
+    eventually_within(std::time::Duration::from_secs(90), "it runs in both", || is_rolled_out(&s.hub.get(&path_of(&web)).unwrap()));
+    s.hub.create(&breaking(&s));
+    assert!(!is_rolled_out(&s.hub.get(&path_of(&web)).unwrap()));
 }

@@ -1,6 +1,7 @@
 //! The fleet as one cluster, to the real tools of a team that has rights in one namespace.
 
 mod argo_cd;
+mod chart;
 mod claims;
 mod commands;
 mod helm_3;

@@ -28,7 +28,7 @@ const PUBLIC: &str = "/healthz /livez /readyz /version /version/";
 const ROLES: &[(&str, Option<&str>, &[Row])] = &[
     ("cluster-admin", None, &[("*", "*", "*"), ("*", URLS, "*")]),
     ("system:public-info-viewer", None, &[("get", URLS, PUBLIC)]),
-    ("system:discovery", None, &[("get", URLS, "/api /api/* /apis /apis/* /openapi /openapi/*"), ("get", URLS, PUBLIC)]),
+    ("system:discovery", None, &[("get", URLS, "/api /api/* /apis /apis/* /openapi /openapi/* /flotilla/trust"), ("get", URLS, PUBLIC)]),
     ("system:monitoring", None, &[("get", URLS, "/healthz /healthz/* /livez /livez/* /metrics /readyz /readyz/*")]),
     ("system:basic-user", None, &[
         ("create", "authorization.k8s.io", "selfsubjectaccessreviews selfsubjectrulesreviews"),

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Backend, Path, Route, Table, for_host};
-use crate::backends::{Group, Policy, Port, Target};
+use crate::backends::{Group, Policy, Port, Target, Via};
 
 /// What the table is made of, besides the ingresses.
 pub trait Sources {
@@ -180,7 +180,7 @@ impl Builder<'_> {
         let secured = entries.flat_map(|tls| hosts::secured(self.ingress, tls)).map(|host| (key(host), ())).collect();
         let has_tls = !host.is_empty() && for_host(&secured, host).is_some();
         let (backend, options) =
-            (self.options.may_route(host).then(|| self.backend(backend)).flatten().unwrap_or_default(), &self.options);
+            (self.options.may_route(host).then(|| self.backend(host, backend)).flatten().unwrap_or_default(), &self.options);
         self.table.routes.push(Route {
             backend,
             needs_tls: options.forces_tls || (has_tls && !options.allows_plain),
@@ -192,12 +192,13 @@ impl Builder<'_> {
         self.table.routes.len() - 1
     }
 
-    fn backend(&mut self, backend: &Value) -> Option<Arc<Backend>> {
+    fn backend(&mut self, host: &str, backend: &Value) -> Option<Arc<Backend>> {
         let (service, port) = (backend.text(&["service", "name"]), &backend["service"]["port"]);
         let port = Port::deserialize(port.get("number").filter(|number| **number != 0).unwrap_or(&port["name"])).ok();
         let port = port.filter(|_| !self.options.is_closed)?;
         let policy = self.options.policy.clone();
-        let target = Target { namespace: self.ingress.namespace().into(), service: service.into(), port, policy };
+        let host = (policy.via == Via::Ingress).then(|| host.into());
+        let target = Target { namespace: self.ingress.namespace().into(), service: service.into(), port, policy, host };
         let id = (self.base.ingress.clone(), target);
         if let Some(known) = self.table.backends.get(&id) {
             return Some(known.clone());

@@ -204,6 +204,7 @@ impl Pool {
             service: name.value.0,
             port,
             policy: Policy { via, weights, standby },
+            host: None,
         })
     }
 }

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Writes to the hub and requests to the shop, in the background, and the verdicts on them.
+
+start_writes() {
+    local number=0
+    while :; do
+        number=$((number + 1))
+        kubectl --request-timeout=5s create configmap "write-$number" -o name >>"$WORK/acknowledged" 2>/dev/null || :
+        sleep 0.5
+    done &
+    WRITER=$!
+}
+
+stop_writes() { kill "$WRITER" && { wait "$WRITER" || :; }; }
+
+has_new_write() { [ "$(wc -l <"$WORK/acknowledged")" -gt "$1" ]; }
+
+# The hub takes writes, and has every one that it has acknowledged.
+check_writes() {
+    local lost
+    within 60 has_new_write "$(wc -l <"$WORK/acknowledged")"
+    check_nothing_lost
+}
+
+check_nothing_lost() {
+    sort "$WORK/acknowledged" >"$WORK/expected"
+    within 30 sh -c "kubectl --request-timeout=10s get configmaps -o name >'$WORK/found'"
+    lost=$(sort "$WORK/found" | comm -23 "$WORK/expected" -)
+    [ -z "$lost" ] || fail "acknowledged writes were lost: $lost"
+    echo "    $(wc -l <"$WORK/expected") writes acknowledged so far, none lost"
+}
+
+start_requests() {
+    curl --silent --rate 20/s --max-time 10 --output /dev/null --write-out '%{stderr}%{http_code}\n' "$SHOP/?[1-99999]" \
+        2>"$WORK/answers" >/dev/null &
+    REQUESTER=$!
+    within 20 grep -q . "$WORK/answers"
+}
+
+# Prints how many there were, and how many failed.
+stop_requests() {
+    kill "$REQUESTER" && { wait "$REQUESTER" || :; }
+    FAILED=$(grep -cv '^200$' "$WORK/answers") || :
+    echo "    $(wc -l <"$WORK/answers") requests, $FAILED failed"
+}
+
+check_no_request_failed() {
+    stop_requests
+    [ "$FAILED" = 0 ] || fail "requests failed: $(sort "$WORK/answers" | uniq -c)"
+}
+
+is_served_from() { says "10.78.${OCTET[$1]}." curl --silent --max-time 10 "$SHOP"; }
