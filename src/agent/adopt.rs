@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use flotilla_api::compare::covers;
 use flotilla_api::error::ApiError;
-use flotilla_api::karmada::removal::{ADOPTING, FROM_KARMADA, KARMADAS_MARK};
 use flotilla_api::json::Json;
+use flotilla_api::karmada::removal::{ADOPTING, FROM_KARMADA, KARMADAS_MARK};
 use serde_json::{Map, Value, json};
 
 use super::apply::{Outcome, Turn};
@@ -24,7 +24,8 @@ const RECHECK_MEMBERS_NAMESPACE: Duration = Duration::from_secs(60);
 impl<H: Hub> Agent<H> {
     /// What stands in the way of adopting an object that someone else made, if anything does.
     pub(super) async fn why_not_adopt(&self, turn: Turn<'_>, live: &Value) -> Result<Option<String>, ApiError> {
-        let is_taking_over = || self.hub.cluster().is_some_and(|it| it.annotation(FROM_KARMADA).as_deref() == Some(ADOPTING));
+        let is_taking_over =
+            || self.hub.cluster().is_some_and(|it| it.annotation(FROM_KARMADA).as_deref() == Some(ADOPTING));
         if turn.overwrites() || live.label(KARMADAS_MARK).is_some() && is_taking_over() {
             return Ok(None);
         }

@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use flotilla_agent::pull::{self, Election, Storage};
 use flotilla_api::well_known::SYSTEM_NAMESPACE;
+use flotilla_client::{Client, Config, load_config};
 use flotilla_ops::join::ensure_namespace;
 use flotilla_traffic::monitor;
 use tokio::net::TcpListener;
-use flotilla_client::{Client, Config, load_config};
 
 use super::termination;
-use super::values::fixed_address;
 use super::thresholds::ThresholdFlags;
+use super::values::fixed_address;
 
 /// Keep a pull-mode member in step with its hub, over outbound connections only. Run `flotilla register` first
 #[derive(clap::Args)]

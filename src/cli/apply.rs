@@ -166,7 +166,10 @@ impl Applier {
                 Some(_) => "configured",
             },
         );
-        if self.args.dry_run && before.is_none() && ["Namespace", "CustomResourceDefinition"].contains(&object.text(&["kind"])) {
+        if self.args.dry_run
+            && before.is_none()
+            && ["Namespace", "CustomResourceDefinition"].contains(&object.text(&["kind"]))
+        {
             self.pretended.push(object);
         }
         Ok(())

@@ -16,9 +16,9 @@ use serde::Serialize;
 
 use super::console::say;
 use super::duration;
-use crate::install::{self, Rotation, Ssh};
 use super::output::Format;
 use super::values::DataDir;
+use crate::install::{self, Rotation, Ssh};
 
 /// List, renew and extend this node's certificates, or replace the hub's keys
 #[derive(clap::Args)]
@@ -134,7 +134,9 @@ pub async fn run(args: Args) -> Result<()> {
             install::follow_and_restart(theirs).await?;
             return list(&dir, Format::Text);
         }
-        Action::RotateCa(Rotate { from: Some(theirs), .. }) => (Change::FollowRotation(theirs), "This node has followed."),
+        Action::RotateCa(Rotate { from: Some(theirs), .. }) => {
+            (Change::FollowRotation(theirs), "This node has followed.")
+        }
         Action::RotateCa(rotate) => {
             *keys = rotate.keys_among(&maintenance::rotations(&dir)?);
             ensure!(!keys.contains(&Key::Etcd), "etcd's members must change their CA in step: add --ssh");

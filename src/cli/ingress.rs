@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use flotilla_ops::upkeep::Upkeep;
 use flotilla_api::traffic;
+use flotilla_ops::upkeep::Upkeep;
 use flotilla_traffic::ingress::{self, Settings};
 use ipnet::IpNet;
 
-use super::values::fixed_address;
 use super::hub::HubFlags;
+use super::values::fixed_address;
 use super::{duration, termination};
 
 const MAX_THREADS: u16 = 256;
@@ -126,7 +126,8 @@ pub async fn run(mut args: Args) -> Result<()> {
 }
 
 fn secret(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('/').filter(|(namespace, name)| [namespace, name].iter().all(|it| traffic::is_host_name(it)));
+    let parts =
+        text.split_once('/').filter(|(namespace, name)| [namespace, name].iter().all(|it| traffic::is_host_name(it)));
     parts.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/NAME")
 }
 

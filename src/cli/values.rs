@@ -44,7 +44,6 @@ pub fn kind_and_name<'a>(first: &'a str, second: Option<&'a str>) -> Result<(&'a
     }
 }
 
-
 /// An address to listen on, whose port others must know.
 pub fn fixed_address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
     let address = text.parse::<std::net::SocketAddr>().ok().filter(|address| address.port() != 0);

@@ -8,10 +8,10 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use flotilla_client::{CertificateFault, Client, Kubeconfig, certificate_fault};
 use flotilla_api::replica;
-use flotilla_pki::maintenance::{self, Change};
+use flotilla_client::{CertificateFault, Client, Kubeconfig, certificate_fault};
 use flotilla_ops::membership::poll;
+use flotilla_pki::maintenance::{self, Change};
 use flotilla_store::Backup;
 
 use super::bundle::KEYS;
@@ -70,7 +70,9 @@ impl Rollout<'_> {
             config.cluster_url = node.url(cluster.ports.proxy).parse()?;
             let is_stale = match Client::new(config.clone())?.get(replica::PATH).await {
                 Ok(report) => report["keys"].as_str().is_some_and(|keys| keys != ours.digest_of_shared_keys()),
-                Err(error) => error.code == 401 || certificate_fault(&error).is_some_and(|it| it != CertificateFault::WrongName),
+                Err(error) => {
+                    error.code == 401 || certificate_fault(&error).is_some_and(|it| it != CertificateFault::WrongName)
+                }
             };
             ensure!(
                 !is_stale,

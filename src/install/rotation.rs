@@ -57,7 +57,11 @@ impl Rotation {
     fn reach(&self) -> Result<Cluster> {
         let cluster = Cluster::load(&self.out.join("cluster.yaml"))?;
         for node in &cluster.nodes {
-            ensure!(self.ssh.is_installed(node)?, "node {} is not installed: first run `flotilla init --ssh`", node.name);
+            ensure!(
+                self.ssh.is_installed(node)?,
+                "node {} is not installed: first run `flotilla init --ssh`",
+                node.name
+            );
         }
         Ok(cluster)
     }
@@ -88,7 +92,9 @@ pub async fn follow_and_restart(theirs: &Path) -> Result<Pki> {
     let (node, data_dir) = (cluster.own_node().context("this is no node of a hub")?, Path::new(DATA_DIR));
     let (trust, their_trust) = (data_dir.join(services::ETCD_TRUST), theirs.join("etcd/ca.crt"));
     let [ours, new] = [&trust, &their_trust].map(|path| files::read_if_there(path));
-    let sorted = |pem: Vec<u8>| std::collections::BTreeSet::from_iter(flotilla_client::tls::certificates(&pem).unwrap_or_default());
+    let sorted = |pem: Vec<u8>| {
+        std::collections::BTreeSet::from_iter(flotilla_client::tls::certificates(&pem).unwrap_or_default())
+    };
     if ours?.zip(new?).is_some_and(|(ours, new)| sorted(ours) != sorted(new)) {
         services::note_change(&trust, &[], &[])?;
     }

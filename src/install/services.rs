@@ -22,7 +22,8 @@ pub const ETCD_TRUST: &str = "pki/etcd/ca.crt";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn start(cluster: &Cluster) -> Result<()> {
-    for (user, home) in [("flotilla", DATA_DIR), ("flotilla-proxy", "/nonexistent"), ("flotilla-etcd", "/nonexistent")] {
+    for (user, home) in [("flotilla", DATA_DIR), ("flotilla-proxy", "/nonexistent"), ("flotilla-etcd", "/nonexistent")]
+    {
         if run("id", &[user]).is_err() {
             run("useradd", &["--system", "--user-group", "--home-dir", home, "--shell", "/usr/sbin/nologin", user])?;
         }

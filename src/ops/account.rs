@@ -157,7 +157,9 @@ impl KarmadasAccess {
 
     pub async fn end(&self, member: &Client) -> Result<(), ApiError> {
         for binding in &self.bindings {
-            member.delete(&object_path(RBAC, BINDINGS, "", binding.name()), json!({"uid": binding["metadata"]["uid"]})).await?;
+            member
+                .delete(&object_path(RBAC, BINDINGS, "", binding.name()), json!({"uid": binding["metadata"]["uid"]}))
+                .await?;
         }
         Ok(())
     }

@@ -26,9 +26,9 @@ pub use leaf::Leaf;
 use leaf::{Issuance, Profile};
 pub use names::{AltName, ServerUrl, Subject, host_name};
 pub use request::{SigningRequest, Usage, new_request};
+pub use rotation::{Key, Step};
 use rustls::pki_types::CertificateDer;
 pub use token::{Claims, Holder, ISSUER, Reference, TokenKey, peek as peek_at_token};
-pub use rotation::{Key, Step};
 
 /// The folder and the file in a data directory that this module fills.
 pub const DIRECTORY: &str = "pki";

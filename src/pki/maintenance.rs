@@ -12,7 +12,9 @@ use time::OffsetDateTime;
 use super::files::Files;
 use super::leaf::{self, Issuance};
 use super::names::alt_names;
-use super::{AltName, EXTRA_NAMES, Error, Key, Pki, SERVING, Step, Subject, extra_names, require_established, rotation};
+use super::{
+    AltName, EXTRA_NAMES, Error, Key, Pki, SERVING, Step, Subject, extra_names, require_established, rotation,
+};
 
 /// The files that hold certificates. Those of a rotation and of etcd may be absent.
 const FILES: [&str; 9] = [

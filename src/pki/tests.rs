@@ -98,7 +98,13 @@ fn a_rotation_trusts_both_authorities_until_its_time_is_up() {
     let (_root, dir, old) = started();
     let new = maintenance::apply(&dir, &Change::StartRotation(&[Key::Ca], 30 * DAY)).unwrap();
     assert_eq!(new.ca.bundle()[1..], *old.ca.bundle());
-    assert!(maintenance::apply(&dir, &Change::StartRotation(&[Key::Ca], DAY)).err().unwrap().to_string().contains("under way"));
+    assert!(
+        maintenance::apply(&dir, &Change::StartRotation(&[Key::Ca], DAY))
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("under way")
+    );
     assert_eq!(later(&dir, 29).serving_chain().len(), 2);
 
     let after = later(&dir, 31);

@@ -7,12 +7,12 @@ use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{Replicas, ResourceBinding, ResourceBindingSpec, SCHEDULED, TargetCluster};
 use flotilla_api::karmada::demand::Demand;
 use flotilla_api::karmada::placement::{Placement, Strategy};
+use flotilla_api::karmada::pod;
 use flotilla_api::karmada::quota::{CHARGED, EXCEEDED, FederatedResourceQuota, OVERRIDDEN, POD_LIMITS, counted_as};
 use flotilla_api::karmada::resources::ResourceList;
-use flotilla_api::karmada::pod;
 use flotilla_api::object::Object;
-use flotilla_api::selector::Labels;
 use flotilla_api::quantity::Quantity;
+use flotilla_api::selector::Labels;
 use serde_json::{Value, json};
 
 /// By the names that [`counted_as`] gives.
@@ -37,7 +37,12 @@ impl Charge {
     /// What one copy takes, by what the interpreter has read of its manifest.
     pub fn of_copy(Replicas { count, requirements, components }: Replicas, manifest: &Value) -> Self {
         let units = if components.len() > 1 { 1 } else { count.max(0).into() };
-        let spec = ResourceBindingSpec { replicas: count, replica_requirements: requirements, components, ..Default::default() };
+        let spec = ResourceBindingSpec {
+            replicas: count,
+            replica_requirements: requirements,
+            components,
+            ..Default::default()
+        };
         Self::of_units(Demand::of(&spec), units, &pod::limits_in(&manifest["spec"]))
     }
 

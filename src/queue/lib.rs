@@ -155,7 +155,11 @@ impl<K: Key> Queue<K> {
             tokio::time::sleep(FIRST_RETRY / 5 * (1 + left.len() as u32 / 100)).await;
             let State { wanted, running, failures, .. } = &*self.0.state.lock();
             let has_lost_a_race = |key| failures.get(key).is_some_and(|count| *count < QUIET_FAILURES / 2);
-            left = Vec::from_iter(left.iter().filter(|key| wanted.contains(key) || running.contains(key) || has_lost_a_race(*key)).cloned());
+            left = Vec::from_iter(
+                left.iter()
+                    .filter(|key| wanted.contains(key) || running.contains(key) || has_lost_a_race(*key))
+                    .cloned(),
+            );
         }
     }
 

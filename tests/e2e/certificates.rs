@@ -86,7 +86,8 @@ fn a_token_and_its_watches_end_with_its_key_and_a_token_secret_is_filled_again()
     let (new, watch) = (issue(), old.watch(maps));
     assert_eq!([&old, &lasting, &new].map(works), [true; 3]);
     let published = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
-    let proxy_cas = || hub.get(published).unwrap()["data"]["requestheader-client-ca-file"].to_string().matches("BEGIN").count();
+    let proxy_cas =
+        || hub.get(published).unwrap()["data"]["requestheader-client-ca-file"].to_string().matches("BEGIN").count();
     eventually("aggregated servers are told of both CAs", || proxy_cas() == 2);
 
     certs(&hub, &["rotate-ca", "--finish"]).ok();

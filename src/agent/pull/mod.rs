@@ -16,9 +16,9 @@ mod storage;
 mod trust;
 mod vitals;
 
+pub use self::election::Election;
 pub use self::register::register;
 pub use self::session::run;
 pub use self::storage::{SECRET_NAME, Storage};
 pub use self::trust::Pin;
-pub use self::election::Election;
 pub use self::vitals::obstacle;

@@ -44,7 +44,11 @@ pub(super) struct Access {
 
 impl Access {
     /// Stores the default roles, and adds to admission the checks that need to see an object.
-    pub async fn install(registry: &Registry, pki: tokio::sync::watch::Receiver<Arc<Pki>>, sign_on: SignOn) -> Result<Self, StartError> {
+    pub async fn install(
+        registry: &Registry,
+        pki: tokio::sync::watch::Receiver<Arc<Pki>>,
+        sign_on: SignOn,
+    ) -> Result<Self, StartError> {
         let providers = oidc::Providers::new(sign_on).map_err(StartError::File)?;
         let rbac = Arc::new(Rbac::new(registry.cache()));
         rbac::default_roles::ensure(registry).await?;

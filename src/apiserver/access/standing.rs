@@ -86,10 +86,14 @@ impl Standing {
                 }
                 *issued
             }
-            Credential::ServiceAccount { key, .. } if self.pki.borrow().token_key.trusted_ids().all(|id| id != &**key) => {
+            Credential::ServiceAccount { key, .. }
+                if self.pki.borrow().token_key.trusted_ids().all(|id| id != &**key) =>
+            {
                 return Err("the key that signed the bearer token has been replaced");
             }
-            Credential::ServiceAccount { claims, token, .. } if service_account::is_live(&self.cache, claims, token) => {
+            Credential::ServiceAccount { claims, token, .. }
+                if service_account::is_live(&self.cache, claims, token) =>
+            {
                 claims.iat
             }
             Credential::ServiceAccount { .. } => return Err(service_account::DELETED),

@@ -15,7 +15,8 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use super::{CLOSE, OUTCOME, STDERR, STDIN, STDOUT, V4, on};
 
 /// By the ID of their stream.
-const CHANNELS: [(u32, u8, &str); 4] = [(1, OUTCOME, "error"), (3, STDIN, "stdin"), (5, STDOUT, "stdout"), (7, STDERR, "stderr")];
+const CHANNELS: [(u32, u8, &str); 4] =
+    [(1, OUTCOME, "error"), (3, STDIN, "stdin"), (5, STDOUT, "stdout"), (7, STDERR, "stderr")];
 const INPUT: u32 = CHANNELS[1].0;
 /// The first word of a frame: a control frame's version and type, or else a stream's ID.
 const SYN_STREAM: u32 = 0x8003_0001;
@@ -24,7 +25,10 @@ const PING: u32 = 0x8003_0006;
 const FIN: u8 = 1;
 
 pub fn request(path: &str) -> http::request::Builder {
-    http::Request::post(path).header(CONNECTION, "Upgrade").header(UPGRADE, "SPDY/3.1").header("x-stream-protocol-version", V4)
+    http::Request::post(path)
+        .header(CONNECTION, "Upgrade")
+        .header(UPGRADE, "SPDY/3.1")
+        .header("x-stream-protocol-version", V4)
 }
 
 /// Sends what comes from `queue`, and returns what the server sends.

@@ -28,7 +28,8 @@ impl Renderer {
     ) -> Result<Option<OwnedMutexGuard<()>>, Stop> {
         let (quotas, held) = (&self.context.quotas, old.and_then(Charge::added_to));
         let share = wanted.annotations.get(SHARE).and_then(|share| share.as_ref()?.parse().ok());
-        let Some(replicas) = share.filter(|_| is_overridden && binding.metadata.annotations.contains_key(CHARGED)) else {
+        let Some(replicas) = share.filter(|_| is_overridden && binding.metadata.annotations.contains_key(CHARGED))
+        else {
             wanted.annotations.extend(held.map(|_| (CHARGED.into(), None)));
             return Ok(None);
         };
@@ -45,7 +46,8 @@ impl Renderer {
             // No quota has a say in a move.
             None => {
                 let (targets, reports) = (binding.spec.targets(), &binding.status.aggregated_status);
-                !binding.spec.graceful_eviction_tasks.is_empty() || reports.iter().any(|it| !targets.contains(&*it.cluster_name))
+                !binding.spec.graceful_eviction_tasks.is_empty()
+                    || reports.iter().any(|it| !targets.contains(&*it.cluster_name))
             }
         };
         if is_exempt {

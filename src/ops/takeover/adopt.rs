@@ -47,7 +47,12 @@ impl Takeover {
         let release = json!({"metadata": {"annotations": {RESTORED: null}}});
         self.hub.patch(&format!("{CLUSTERS}/{cluster}"), MERGE_PATCH, &release).await?;
 
-        let karmadas = || planned.keys().zip(&before).filter(|(_, live)| live.as_ref().is_some_and(|it| it.label(KARMADAS_MARK).is_some()));
+        let karmadas = || {
+            planned
+                .keys()
+                .zip(&before)
+                .filter(|(_, live)| live.as_ref().is_some_and(|it| it.label(KARMADAS_MARK).is_some()))
+        };
         let waiting = async || {
             let (now, mut waiting) = (of_templates(&self.hub, cluster).await?, Vec::new());
             for (name, work) in karmadas().filter_map(|(name, _)| now.get_key_value(name)) {
@@ -66,9 +71,14 @@ impl Takeover {
 
         let essence = |copy: &Value| [copy["metadata"]["uid"].clone(), copy["spec"]["template"].clone()];
         let pairs = planned.keys().zip(before.iter().zip(copies(&member, &planned).await?));
-        let changed = pairs.filter(|(_, (old, new))| old.is_some() && old.as_ref().map(essence) != new.as_ref().map(essence));
+        let changed =
+            pairs.filter(|(_, (old, new))| old.is_some() && old.as_ref().map(essence) != new.as_ref().map(essence));
         let changed = Vec::from_iter(changed.map(|(name, _)| title(name)));
-        ensure!(changed.is_empty(), "these changed as they were adopted, so look for a webhook there:{}", listed(&changed));
+        ensure!(
+            changed.is_empty(),
+            "these changed as they were adopted, so look for a webhook there:{}",
+            listed(&changed)
+        );
         (self.tell)(format!("cluster {cluster} is under the hub, with {} copies", planned.len()));
         Ok(())
     }

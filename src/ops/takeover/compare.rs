@@ -83,7 +83,8 @@ impl Takeover {
     }
 
     async fn differences(&self, cluster: &str, inventory: &Inventory, kinds: &Hub) -> Result<Vec<(Name, String)>> {
-        let (mut ours, mut theirs) = (of_templates(&self.hub, cluster).await?, of_templates(&self.karmada, cluster).await?);
+        let (mut ours, mut theirs) =
+            (of_templates(&self.hub, cluster).await?, of_templates(&self.karmada, cluster).await?);
         theirs.retain(|name, _| !inventory.excluded.contains(name));
         let member = self.reach(cluster).await?;
         let live = copies(&member, &theirs).await.with_context(|| format!("cannot read {cluster}"))?;
@@ -94,12 +95,16 @@ impl Takeover {
                 continue;
             };
             let (own, sent) = (manifest(&own), manifest(&sent));
-            let resource = kinds.catalog.by_kind(own.text(&["apiVersion"]), &name[1]).context("the hub lacks a kind")?;
+            let resource =
+                kinds.catalog.by_kind(own.text(&["apiVersion"]), &name[1]).context("the hub lacks a kind")?;
             let paths = changes(resource, own.clone(), sent, own.annotation(AUTOSCALED).is_some()).await?;
             if !paths.is_empty() {
                 found.push((name, format!("it would change in {}", paths.join(", "))));
             } else if live.is_none() && ["Job", "Pod"].contains(&&*name[1]) {
-                found.push((name, "it is gone there, and would run again: delete it on the hub, and give --exclude".into()));
+                found.push((
+                    name,
+                    "it is gone there, and would run again: delete it on the hub, and give --exclude".into(),
+                ));
             }
         }
         let copied = std::collections::BTreeSet::from_iter(inventory.objects.iter().map(|(_, object)| name_of(object)));

@@ -27,7 +27,9 @@ pub(super) async fn check_free(hub: &Client, inventory: &Inventory) -> Result<()
     let objects = inventory.objects.iter().filter(|(api, _)| !["Namespace", "ServiceAccount"].contains(&&*api.kind));
     let taken = stream::iter(objects).map(async |(api, object)| {
         let own = hub.find(&path(api, object)).await?;
-        anyhow::Ok(own.filter(|own| neat::clean(own.clone()) != neat::clean(object.clone())).map(|own| title(&name_of(&own))))
+        anyhow::Ok(
+            own.filter(|own| neat::clean(own.clone()) != neat::clean(object.clone())).map(|own| title(&name_of(&own))),
+        )
     });
     let taken = Vec::from_iter(taken.buffered(AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten());
     ensure!(taken.is_empty(), "the hub has these already: delete them there, or give --exclude:{}", listed(&taken));
@@ -65,7 +67,10 @@ impl Takeover {
             Err(error) if error.is_not_found() => Ok(None),
             written => Ok(Some(written?)),
         };
-        poll(std::time::Duration::from_secs(10), attempt).await?.map(drop).context("the hub lacks its kind or its namespace")
+        poll(std::time::Duration::from_secs(10), attempt)
+            .await?
+            .map(drop)
+            .context("the hub lacks its kind or its namespace")
     }
 
     /// The scheduler keeps a placement for as long as the policy allows it.
@@ -74,16 +79,22 @@ impl Takeover {
         let theirs = BTreeMap::from_iter(theirs.map(|binding| (template_of(binding), shares(binding))));
         let settle = async || {
             let mut is_settled = true;
-            for (kind, plural) in [("ResourceBinding", "resourcebindings"), ("ClusterResourceBinding", "clusterresourcebindings")] {
+            for (kind, plural) in
+                [("ResourceBinding", "resourcebindings"), ("ClusterResourceBinding", "clusterresourcebindings")]
+            {
                 for own in list(&self.hub, &format!("/apis/{BINDING_API}/{plural}"), BINDING_API, kind).await? {
-                    let Some(wanted) = theirs.get(&template_of(&own)).filter(|_| !own["spec"]["placement"].is_null()) else {
+                    let Some(wanted) = theirs.get(&template_of(&own)).filter(|_| !own["spec"]["placement"].is_null())
+                    else {
                         continue;
                     };
                     is_settled &= own.items(&["status", "conditions"]).iter().any(|it| it["type"] == "Scheduled");
                     if is_settled && shares(&own) != *wanted {
-                        let clusters = wanted.iter().map(|(name, replicas)| json!({"name": name, "replicas": replicas}));
+                        let clusters =
+                            wanted.iter().map(|(name, replicas)| json!({"name": name, "replicas": replicas}));
                         let patch = json!({"spec": {"clusters": Vec::from_iter(clusters)}});
-                        self.hub.patch(&object_path(BINDING_API, plural, own.namespace(), own.name()), MERGE_PATCH, &patch).await?;
+                        self.hub
+                            .patch(&object_path(BINDING_API, plural, own.namespace(), own.name()), MERGE_PATCH, &patch)
+                            .await?;
                     }
                 }
             }

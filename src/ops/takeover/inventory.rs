@@ -61,7 +61,8 @@ pub(super) fn title([_, kind, namespace, name]: &Name) -> String {
 
 impl Inventory {
     pub(super) async fn read(karmada: &Client, hub: &Client, clusters: usize, exclude: &[String]) -> Result<Self> {
-        let theirs = Apis::default().refreshed(karmada).await.context("cannot read Karmada's kinds")?.unwrap_or_default();
+        let theirs =
+            Apis::default().refreshed(karmada).await.context("cannot read Karmada's kinds")?.unwrap_or_default();
         let ours = Apis::default().refreshed(hub).await?.unwrap_or_default();
         let served = [ours.enablements(), theirs.enablements()].concat();
         let kinds = served.iter().flat_map(|api| api.resources.iter().map(|one| (&*api.group_version, &*one.kind)));
@@ -78,7 +79,8 @@ impl Inventory {
                 }
             }
         }
-        let (bindings, mut objects): (Vec<_>, Vec<_>) = all.into_iter().partition(|(_, it)| skip::kind(it).0 == WORK_GROUP);
+        let (bindings, mut objects): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|(_, it)| skip::kind(it).0 == WORK_GROUP);
         let bindings = Vec::from_iter(bindings.into_iter().map(|(_, binding)| binding));
         let placed = BTreeSet::from_iter(bindings.iter().map(template_of));
         objects.retain(|(_, object)| is_a_users(object, placed.contains(&name_of(object))));
@@ -97,7 +99,10 @@ impl Inventory {
             ours.find(&api.api_version, &api.kind).is_none() && !definitions.iter().any(|(_, crd)| defines(crd, api))
         });
         let unserved = Vec::from_iter(BTreeSet::from_iter(unserved.map(|api| &*api.plural))).join(",");
-        ensure!(unserved.is_empty(), "Karmada has {unserved}, which the hub does not serve: `--exclude {unserved}` goes without");
+        ensure!(
+            unserved.is_empty(),
+            "Karmada has {unserved}, which the hub does not serve: `--exclude {unserved}` goes without"
+        );
         Ok(Self { clusters, objects, bindings, excluded })
     }
 }
@@ -117,7 +122,9 @@ fn is_meant(text: &str, api: &Api, object: &Value) -> bool {
 fn is_a_users(object: &Value, is_placed: bool) -> bool {
     let (kind, name) = (skip::kind(object), object.name());
     let home = if kind == ("", "Namespace") { name } else { object.namespace() };
-    let is_reserved = home.starts_with("kube-") || home.starts_with("karmada-es-") || ["karmada-system", "karmada-cluster"].contains(&home);
+    let is_reserved = home.starts_with("kube-")
+        || home.starts_with("karmada-es-")
+        || ["karmada-system", "karmada-cluster"].contains(&home);
     let is_built_in = object.label(SYSTEM_LABEL).is_some()
         || object.label("kubernetes.io/bootstrapping").is_some()
         || object.annotation("apf.kubernetes.io/autoupdate-spec").is_some()
@@ -145,7 +152,12 @@ impl fmt::Display for Inventory {
             *counts.entry(&api.kind).or_default() += 1;
         }
         let rows = counts.into_iter().map(|(kind, count)| [kind.clone(), count.to_string()]);
-        write!(f, "Karmada has {}, and these to move:\n{}", counted(self.clusters, "cluster", "clusters"), table(["KIND", "COUNT"], rows))
+        write!(
+            f,
+            "Karmada has {}, and these to move:\n{}",
+            counted(self.clusters, "cluster", "clusters"),
+            table(["KIND", "COUNT"], rows)
+        )
     }
 }
 
@@ -171,7 +183,8 @@ mod tests {
             ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "works.work.karmada.io", false, false),
             ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "widgets.example.com", false, true),
         ] {
-            let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
+            let object =
+                json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
             assert_eq!(is_a_users(&object, is_placed), moves, "{kind} {name}");
         }
     }

@@ -28,7 +28,10 @@ impl Takeover {
                 continue;
             };
             let id = cluster.text(&["spec", "id"]);
-            ensure!(id.is_empty() || own["spec"]["id"] == id, "the hub knows another cluster as {name}: first unjoin it");
+            ensure!(
+                id.is_empty() || own["spec"]["id"] == id,
+                "the hub knows another cluster as {name}: first unjoin it"
+            );
             ensure!(
                 own["spec"]["syncMode"] != "Push" || own.annotation(OWN_ACCOUNT).is_some(),
                 "the hub reaches {name} with Karmada's account: first run `flotilla join {name}` again"
@@ -60,8 +63,16 @@ impl Takeover {
     async fn join(&self, cluster: &Value) -> Result<()> {
         let member = Member::connect(stored_access(&self.karmada, cluster).await?).await?;
         let (name, namespace, labels) = (cluster.name(), ACCOUNT_NAMESPACE, Default::default());
-        let request =
-            join::Request { name, namespace, provider: None, region: None, zones: &[], labels, cordon: false, dry_run: false };
+        let request = join::Request {
+            name,
+            namespace,
+            provider: None,
+            region: None,
+            zones: &[],
+            labels,
+            cordon: false,
+            dry_run: false,
+        };
         // Its one remark is that Karmada still has access.
         join::join(&request, self.config.clone(), member, drop).await.map(drop)
     }

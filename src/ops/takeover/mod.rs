@@ -41,7 +41,8 @@ impl Takeover {
     pub async fn connect(config: Config, karmada: Config, timeout: Duration, tell: fn(String)) -> Result<Self> {
         let (url, karmada, hub) = (karmada.cluster_url.clone(), Client::new(karmada)?, Client::new(config.clone())?);
         let joined = membership::clusters(&hub, &config.cluster_url, None).await?;
-        let clusters = karmada.get(CLUSTERS).await.with_context(|| format!("cannot list Karmada's clusters at {url}"))?;
+        let clusters =
+            karmada.get(CLUSTERS).await.with_context(|| format!("cannot list Karmada's clusters at {url}"))?;
         let clusters = clusters.items(&["items"]).to_vec();
         ensure!(!clusters.is_empty(), "the Karmada at {url} has no clusters");
         ensure!(
@@ -60,7 +61,10 @@ impl Takeover {
         self.check_members()?;
         if self.phases().any(|phase| matches!(phase, Some(ADOPTING | DONE))) {
             let new = self.clusters.iter().zip(self.phases()).find(|(_, phase)| phase.is_none());
-            ensure!(new.is_none(), "the fleet has been moved, and Karmada has got another cluster since: join that by hand");
+            ensure!(
+                new.is_none(),
+                "the fleet has been moved, and Karmada has got another cluster since: join that by hand"
+            );
             return Ok(None);
         }
         let inventory = Inventory::read(&self.karmada, &self.hub, self.clusters.len(), exclude).await?;
@@ -78,7 +82,9 @@ impl Takeover {
                 self.copy(inventory).await?;
                 self.compare(inventory).await
             };
-            prepare.await.context("Karmada is still in charge, and no workload was touched. Mend this, and run it again")?;
+            prepare
+                .await
+                .context("Karmada is still in charge, and no workload was touched. Mend this, and run it again")?;
             self.mark(json!({FROM_KARMADA: ADOPTING})).await?;
         }
         self.adopt().await.context("Karmada must not get its access back. Running this again resumes")?;

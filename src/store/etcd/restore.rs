@@ -4,11 +4,11 @@
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use flotilla_api::key::Revision;
+use tokio::time::timeout;
 
 use super::EtcdOptions;
 use super::client::Client;
 use super::election::{SILENCE, is_silent};
-use tokio::time::timeout;
 use super::layout::Layout;
 use super::stamp::Stamp;
 use super::wire::{Compare, Operation, TxnRequest};

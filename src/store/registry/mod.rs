@@ -23,7 +23,6 @@ mod write;
 
 use std::sync::Arc;
 
-pub use settled::{SETTLING, unsettles};
 pub use admission::{Admission, Attempt, Operation};
 pub use delete::{DeleteOptions, Deleted, Propagation};
 use flotilla_api::error::ApiError;
@@ -37,6 +36,7 @@ pub use placement::PlacementWarnings;
 pub use read::{Filter, Freshness, ListOptions, Page};
 pub use request::{FieldValidation, Request, Target};
 use serde_json::Value;
+pub use settled::{SETTLING, unsettles};
 pub use versions::Converter;
 pub use watch::{EventType, WatchStart, Watcher};
 pub use write::{Change, Written};

@@ -27,7 +27,9 @@ fn key() -> ObjectKey {
 
 /// Whether a write to this collection and namespace can change what has been sent already.
 pub fn unsettles(cache: &Cache, collection: &Collection, namespace: &str) -> bool {
-    let has_any = |bindings: Collection| cache.snapshot(&bindings).range(Some(namespace).filter(|it| !it.is_empty()), None).next().is_some();
+    let has_any = |bindings: Collection| {
+        cache.snapshot(&bindings).range(Some(namespace).filter(|it| !it.is_empty()), None).next().is_some()
+    };
     [POLICIES, CLUSTER_POLICIES, OVERRIDES, CLUSTER_OVERRIDES].contains(collection)
         && (has_any(BINDINGS) || namespace.is_empty() && has_any(CLUSTER_BINDINGS))
 }
@@ -51,7 +53,10 @@ impl Registry {
         let put = |note: &mut Value| note.set(&["metadata", "annotations", REVISION], revision.to_string());
         match self.cache().get(&key()) {
             Some(note) => self.edit(&note, put).await.map(drop),
-            None => self.insert(&key(), json!({"metadata": {"annotations": {REVISION: revision.to_string()}}})).await.map(drop),
+            None => self
+                .insert(&key(), json!({"metadata": {"annotations": {REVISION: revision.to_string()}}}))
+                .await
+                .map(drop),
         }
     }
 }

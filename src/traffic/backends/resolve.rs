@@ -69,7 +69,9 @@ pub(super) fn groups(
         match (closed, policy.via) {
             _ if !groups.is_empty() => return Ok(groups),
             (Some(cluster), Via::Ingress) => {
-                return Err(format!("Cluster {cluster} needs the annotation {INGRESS_ADDRESS}, and this host in {INGRESS_HOSTS}"));
+                return Err(format!(
+                    "Cluster {cluster} needs the annotation {INGRESS_ADDRESS}, and this host in {INGRESS_HOSTS}"
+                ));
             }
             (Some(cluster), via) => return Err(format!("the Service has no {via:?} address in cluster {cluster}")),
             (None, _) => {}

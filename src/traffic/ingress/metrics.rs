@@ -4,10 +4,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use flotilla_metrics::{register, render};
 use http::{Request, StatusCode, header};
 use hyper::body::Incoming;
@@ -20,8 +22,6 @@ use tokio_util::sync::CancellationToken;
 use super::access_log::Outcome;
 use super::routes::Table;
 use crate::monitor;
-use std::path::PathBuf;
-use aws_lc_rs::constant_time::verify_slices_are_equal;
 
 pub static OPEN_CONNECTIONS: LazyLock<Gauge> =
     LazyLock::new(|| register("flotilla_ingress_open_connections", "Connections from clients"));

@@ -69,7 +69,8 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
             let listener =
                 tokio::net::TcpListener::bind(address).await.with_context(|| cannot_listen(address, "metrics"))?;
             let (serving, draining) = (serving.clone(), draining.clone());
-            let (tables, unrouted, token_file) = (tables.clone(), unrouted.clone(), settings.metrics_token_file.clone());
+            let (tables, unrouted, token_file) =
+                (tables.clone(), unrouted.clone(), settings.metrics_token_file.clone());
             tasks.spawn(Page { tables, unrouted, serving, draining, token_file }.serve(listener));
         }
         tasks.spawn(controller::run(hub.clone(), settings.clone(), publish, report, serving.clone()));

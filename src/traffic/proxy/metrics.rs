@@ -22,7 +22,6 @@ use super::plan::{Cut, Plan};
 use super::pool::Member;
 use crate::monitor;
 
-
 #[derive(Default)]
 pub struct Metrics {
     page: Arc<Mutex<Page>>,

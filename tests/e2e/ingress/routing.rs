@@ -92,7 +92,13 @@ fn clusters_get_their_shares_by_the_way_that_is_asked_for() {
     far("Ingress");
     warns(&hub, "BackendUnusable", "Cluster east needs the annotation flotilla.io/ingress-address");
     let cluster = json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": "east"}, "spec": {"syncMode": "Pull"}});
-    put(&hub, &annotated(cluster, json!({"flotilla.io/ingress-address": door.address, "flotilla.io/ingress-hosts": "far.test"})));
+    put(
+        &hub,
+        &annotated(
+            cluster,
+            json!({"flotilla.io/ingress-address": door.address, "flotilla.io/ingress-hosts": "far.test"}),
+        ),
+    );
     ingress.answers("far.test/", "door");
     put(&hub, &annotated(route("inner", "inner.test/", "far"), json!({"flotilla.io/via": "Ingress"})));
     ingress.answers("inner.test/", "503");

@@ -15,7 +15,18 @@ fn join_karmada(karmada: &Hub, member: &crate::harness::Member, ns: &str) -> Val
     let token = member.kubectl(&["create", "token", "karmada", "-n", ns]).ok();
     let server = member.kubectl(&["config", "view", "-o", "jsonpath={.clusters[0].cluster.server}"]).ok();
     let name = &member.name;
-    karmada.kubectl(&["create", "secret", "generic", name, "-n", "karmada-cluster", "--from-literal", &format!("token={token}")]).ok();
+    karmada
+        .kubectl(&[
+            "create",
+            "secret",
+            "generic",
+            name,
+            "-n",
+            "karmada-cluster",
+            "--from-literal",
+            &format!("token={token}"),
+        ])
+        .ok();
     let access = member.create(&json!({
         "apiVersion": RBAC, "kind": "ClusterRoleBinding", "metadata": {"name": format!("karmada-controller-manager:karmada-{name}")},
         "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [{"kind": "ServiceAccount", "name": "karmada", "namespace": ns}],
@@ -34,7 +45,8 @@ fn join_karmada(karmada: &Hub, member: &crate::harness::Member, ns: &str) -> Val
 
 /// The Works that carry templates and are to stay.
 fn works(karmada: &Hub, cluster: &str) -> Vec<Value> {
-    let path = format!("/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-{cluster}/works?labelSelector=!flotilla.io/kept");
+    let path =
+        format!("/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-{cluster}/works?labelSelector=!flotilla.io/kept");
     let mut all = karmada.get(&path).unwrap()["items"].as_array().unwrap().clone();
     all.retain(|work| work["metadata"]["annotations"]["resourcebinding.karmada.io/name"].is_string());
     all
@@ -45,28 +57,49 @@ fn a_fleet_is_taken_over_with_its_placements_and_no_restart_and_only_if_nothing_
     let s = Scene { members: Members::lease(), hub: Hub::start(), ns: unique("legacy") };
     let (hub, karmada, ns) = (&s.hub, Hub::start(), &s.ns);
     let accesses = [0, 1].map(|index| join_karmada(&karmada, &s.members[index], ns));
-    let uses_settings = json!([{"name": "main", "image": "nginx:1.27", "envFrom": [{"configMapRef": {"name": "settings"}}]}]);
+    let uses_settings =
+        json!([{"name": "main", "image": "nginx:1.27", "envFrom": [{"configMapRef": {"name": "settings"}}]}]);
     let web = merged(s.deployment("web", 4), json!({"spec": {"template": {"spec": {"containers": uses_settings}}}}));
-    let (single, tolerant) = (s.deployment("single", 1), json!({"placement": {"clusterTolerations": [{"key": "old", "operator": "Exists"}]}}));
+    let (single, tolerant) = (
+        s.deployment("single", 1),
+        json!({"placement": {"clusterTolerations": [{"key": "old", "operator": "Exists"}]}}),
+    );
     let by_room = json!({"propagateDeps": true, "placement": {"replicaScheduling": {"weightPreference": {"staticWeightList": null, "dynamicWeight": "AvailableReplicas"}}}});
-    let one = json!({"placement": {"spreadConstraints": [{"spreadByField": "cluster", "minGroups": 1, "maxGroups": 1}]}});
+    let one =
+        json!({"placement": {"spreadConstraints": [{"spreadByField": "cluster", "minGroups": 1, "maxGroups": 1}]}});
     let policy = s.policy("web", &[&web], merged(merged(weighted([1, 1]), by_room), tolerant.clone()));
     let rule = json!({"overriders": {"imageOverrider": [{"component": "Registry", "operator": "replace", "value": "mirror.example.com"}]}});
     let mirror = json!({"spec": {"resourceSelectors": policy["spec"]["resourceSelectors"], "overrideRules": [rule]}});
     let mirror = s.object("policy.karmada.io/v1alpha1", "OverridePolicy", "mirror", mirror);
-    for object in [&namespace(ns), &mirror, &policy, &s.policy("single", &[&single], merged(one, tolerant)), &s.config_map("settings"), &web, &single] {
+    for object in [
+        &namespace(ns),
+        &mirror,
+        &policy,
+        &s.policy("single", &[&single], merged(one, tolerant)),
+        &s.config_map("settings"),
+        &web,
+        &single,
+    ] {
         karmada.create(object);
     }
     // Neither is what the hub would choose.
-    let other = ["cluster-2", "cluster-1"][usize::from(arrives(&karmada, &s.binding(&single), |it| it["spec"]["clusters"].is_array())["spec"]["clusters"][0]["name"] == "cluster-2")];
-    for (template, clusters) in [(&web, json!([{"name": "cluster-1", "replicas": 3}, {"name": "cluster-2", "replicas": 1}])), (&single, json!([{"name": other, "replicas": 1}]))] {
+    let other = ["cluster-2", "cluster-1"][usize::from(
+        arrives(&karmada, &s.binding(&single), |it| it["spec"]["clusters"].is_array())["spec"]["clusters"][0]["name"]
+            == "cluster-2",
+    )];
+    for (template, clusters) in [
+        (&web, json!([{"name": "cluster-1", "replicas": 3}, {"name": "cluster-2", "replicas": 1}])),
+        (&single, json!([{"name": other, "replicas": 1}])),
+    ] {
         let binding = arrives(&karmada, &s.binding(template), |it| condition(it, "Scheduled")["status"] == "True");
         karmada.patch(&path_of(&binding), &json!({"spec": {"clusters": clusters}}));
     }
-    karmada.holds("its Works follow", || s.members.iter().map(|it| works(&karmada, &it.name).len()).sum::<usize>() == 5);
+    karmada
+        .holds("its Works follow", || s.members.iter().map(|it| works(&karmada, &it.name).len()).sum::<usize>() == 5);
     for (member, share) in s.members.iter().zip([3, 1]) {
         for work in works(&karmada, &member.name) {
-            let marks = json!({"metadata": {"labels": {"karmada.io/managed": "true", "work.karmada.io/permanent-id": "07be"}}});
+            let marks =
+                json!({"metadata": {"labels": {"karmada.io/managed": "true", "work.karmada.io/permanent-id": "07be"}}});
             let copy = merged(work["spec"]["workload"]["manifests"][0].clone(), marks);
             let path = format!("{}?fieldManager=karmada-controller-manager", crate::harness::collection_of(&copy));
             member.send("POST", &path, JSON, copy.to_string()).ok();
@@ -74,7 +107,9 @@ fn a_fleet_is_taken_over_with_its_placements_and_no_restart_and_only_if_nothing_
         runs(member, ns, share + usize::from(member.name == other));
     }
     let before = [0, 1].map(|index| inventory(&s.members[index], ns));
-    let migrate = |flags: &[&str]| hub.flotilla(&[&["migrate", "--from-karmada", karmada.kubeconfig.to_str().unwrap()], flags].concat());
+    let migrate = |flags: &[&str]| {
+        hub.flotilla(&[&["migrate", "--from-karmada", karmada.kubeconfig.to_str().unwrap()], flags].concat())
+    };
 
     assert!(migrate(&["--dry-run"]).ok().contains("2 clusters"));
     assert!(hub.get(&format!("{CLUSTERS}/cluster-1")).is_none());
@@ -91,7 +126,10 @@ fn a_fleet_is_taken_over_with_its_placements_and_no_restart_and_only_if_nothing_
         assert!(member.get(&path_of(access)).is_none());
     }
     let cluster = hub.get(&format!("{CLUSTERS}/cluster-1")).unwrap();
-    assert_eq!([&cluster["metadata"]["labels"]["env"], &cluster["spec"]["region"], &cluster["spec"]["taints"][0]["key"]], ["prod", "eu", "old"]);
+    assert_eq!(
+        [&cluster["metadata"]["labels"]["env"], &cluster["spec"]["region"], &cluster["spec"]["taints"][0]["key"]],
+        ["prod", "eu", "old"]
+    );
     assert_eq!(hub.get(&path_of(&policy)).unwrap()["spec"], karmada.get(&path_of(&policy)).unwrap()["spec"]);
 
     hub.patch(&path_of(&web), &json!({"spec": {"minReadySeconds": 1}}));

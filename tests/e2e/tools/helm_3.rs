@@ -44,7 +44,9 @@ fn once_a_policy_is_written_the_status_of_its_templates_tells_of_it() {
     s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-1", "cluster-2"])}));
     assert!(!is_rolled_out(&s.hub.get(&path_of(&web)).unwrap()));
     s.members[1].delete(&quota);
-    eventually_within(std::time::Duration::from_secs(90), "it runs in both", || is_rolled_out(&s.hub.get(&path_of(&web)).unwrap()));
+    eventually_within(std::time::Duration::from_secs(90), "it runs in both", || {
+        is_rolled_out(&s.hub.get(&path_of(&web)).unwrap())
+    });
     s.hub.create(&breaking(&s));
     assert!(!is_rolled_out(&s.hub.get(&path_of(&web)).unwrap()));
 }

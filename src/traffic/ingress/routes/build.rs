@@ -179,8 +179,10 @@ impl Builder<'_> {
         let entries = self.ingress.items(&["spec", "tls"]).iter();
         let secured = entries.flat_map(|tls| hosts::secured(self.ingress, tls)).map(|host| (key(host), ())).collect();
         let has_tls = !host.is_empty() && for_host(&secured, host).is_some();
-        let (backend, options) =
-            (self.options.may_route(host).then(|| self.backend(host, backend)).flatten().unwrap_or_default(), &self.options);
+        let (backend, options) = (
+            self.options.may_route(host).then(|| self.backend(host, backend)).flatten().unwrap_or_default(),
+            &self.options,
+        );
         self.table.routes.push(Route {
             backend,
             needs_tls: options.forces_tls || (has_tls && !options.allows_plain),
