@@ -15,7 +15,7 @@ step() { printf '%4s s  %s\n' "$SECONDS" "$1"; }
 show_logs() {
     local host
     for host in "${NODES[@]}"; do
-        echo "--- $host ---" && on "$host" journalctl --no-pager -n 30 -u 'flotilla*' | cut -c-250 || :
+        echo "--- $host ---" && on "$host" journalctl --no-pager -u 'flotilla*' | grep -v '"level":"[iw]' | tail -25 | cut -c-250 || :
     done
     for host in east west; do
         [ -e "$host.kubeconfig" ] || continue
@@ -30,7 +30,7 @@ trap '[ $? = 0 ] || show_logs >&2' EXIT
 # PROGRAM [FLAG...]: the one command line that the manual says to keep.
 init() {
     "$1" init --node "a=$(address "${NODES[0]}"),b=$(address "${NODES[1]}"),c=$(address "${NODES[2]}")" \
-        --endpoint hub.test "${@:2}" >>init.log
+        --endpoint hub.test "${@:2}" 2>&1 >>init.log | sed "/clock is not synchronized/d" >&2
 }
 
 new_nodes() {
@@ -58,7 +58,7 @@ install_the_last_release() {
         on "$node" sh -c 'systemctl mask etcd && apt-get update && apt-get install -y --no-install-recommends etcd-server' &>>init.log
         scp -rp "flotilla-ha/$node" "$old" "$(address "$node"):"
         ssh -n "$(address "$node")" "sudo ./flotilla install $node
-        rm -r $node flotilla" >>init.log
+        rm -r $node flotilla" &>>init.log
     done
     is_healthy
     says " 3.5." flotilla status --nodes flotilla-ha/cluster.yaml

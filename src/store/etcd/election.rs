@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Link;
 use super::client::Client;
@@ -123,7 +124,8 @@ async fn claim(link: &Link) -> Result<Option<(u64, Lease)>, StoreError> {
 }
 
 /// Renews the lease until the term ends for any reason, then gives it up.
-async fn keep(link: Arc<Link>, mut lease: Lease, fence: Fence) {
+async fn keep(link: Arc<Link>, lease: Lease, fence: Fence) {
+    let (id, lease) = (lease.id, Mutex::new(lease));
     let mut terms = link.term.subscribe();
     let deposed = async {
         terms.wait_for(|term| *term >= fence.term).await.ok();
@@ -132,38 +134,49 @@ async fn keep(link: Arc<Link>, mut lease: Lease, fence: Fence) {
     tokio::select! {
         () = fence.ended.cancelled() => {}
         () = deposed => tracing::warn!("the leader key is gone"),
-        () = renew(&link, &mut lease, &fence) => tracing::warn!("cannot renew the leader's lease"),
+        () = renew(&link, &lease, &fence) => tracing::warn!("cannot renew the leader's lease"),
     }
     fence.ended.cancel();
-    if let Err(error) = link.client.revoke(lease.id).await {
+    if let Err(error) = link.client.revoke(id).await {
         tracing::debug!(%error, "the leader's lease is left to expire");
     }
 }
 
 /// Returns when the lease has run out, or may have.
-async fn renew(link: &Link, lease: &mut Lease, fence: &Fence) {
-    let mut pause = RENEW_INTERVAL;
-    loop {
-        let attempt = async {
-            sleep(pause).await;
-            // A replica that cannot follow etcd must make way for one that can.
-            link.ensure_usable()?;
+async fn renew(link: &Link, lease: &Mutex<Lease>, fence: &Fence) {
+    let id = lease.lock().id;
+    let note = |change: &dyn Fn(&mut Lease)| {
+        let mut lease = lease.lock();
+        change(&mut lease);
+        *fence.expires.lock() = Some(lease.expires());
+    };
+    let renewing = async {
+        loop {
+            sleep(RENEW_INTERVAL).await;
             let sent = Instant::now();
-            match link.client.renew(lease.id).await {
-                Ok(is_alive) => Ok(is_alive.then_some((sent, sent))),
-                Err(error) => {
-                    let asked = Instant::now();
-                    if link.client.has_quorum().await { Ok(Some((lease.renewed, asked))) } else { Err(error) }
-                }
+            // A replica that cannot follow etcd must make way for one that can.
+            if link.ensure_usable().is_err() {
+                continue;
             }
-        };
-        match timeout_at(lease.expires(), attempt).await {
-            Ok(Ok(Some(times))) => {
-                ((lease.renewed, lease.in_touch), pause) = (times, RENEW_INTERVAL);
-                *fence.expires.lock() = Some(lease.expires());
+            match link.client.renew(id).await {
+                Ok(true) => note(&|lease| (lease.renewed, lease.in_touch) = (sent, sent.max(lease.in_touch))),
+                Ok(false) => return,
+                Err(_) => {}
             }
-            Ok(Err(_)) => pause = RETRY_DELAY,
-            Ok(Ok(None)) | Err(_) => return,
         }
+    };
+    let touching = async {
+        while !fence.is_lost() {
+            sleep(LOOK_INTERVAL).await;
+            let (asked, is_late) = (Instant::now(), lease.lock().renewed.elapsed() > 2 * RENEW_INTERVAL);
+            if is_late && link.ensure_usable().is_ok() && timeout(PROMPT, link.client.has_quorum()).await == Ok(true) {
+                note(&|lease| lease.in_touch = asked.max(lease.in_touch));
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = touching => {}
+        () = renewing => {}
     }
 }
