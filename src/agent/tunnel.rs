@@ -1,7 +1,7 @@
 //! The agent's end of its tunnel: it keeps a connection open to the hub, and passes what comes down it to the member.
 //!
 //! Requests go to the member's API server and nowhere else. They carry the agent's credential, which never leaves it,
-//! and the hub's word on whom to impersonate.
+//! and the hub's word on whom to impersonate. The agent itself answers the scheduler's questions about room.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flotilla_api::error::ApiError;
+use flotilla_api::karmada::demand::ESTIMATE_PATH;
 use flotilla_client::{self as client, Body, Client, Config, Identity, relay, tunnel};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -18,12 +19,21 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
+
+use crate::estimator::Estimators;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// For each stream. hyper's own are six times as large, and the agent has little memory.
 const BUFFER_BYTES: usize = 64 << 10;
+
+struct Member {
+    name: String,
+    client: Client,
+    estimators: Arc<Estimators>,
+}
 
 /// Runs until it is dropped. It returns only if `member` cannot be used.
 pub async fn run(
@@ -31,10 +41,12 @@ pub async fn run(
     hub: &Client,
     mut member: Config,
     identity: Arc<Identity>,
+    estimators: Arc<Estimators>,
 ) -> Result<Infallible, ApiError> {
     // These would be added to the caller's identity.
     member.impersonation.clear();
-    let member = Client::for_member(member, &Default::default(), identity)?;
+    let client = Client::for_member(member, &Default::default(), identity)?;
+    let member = Arc::new(Member { name: cluster.into(), client, estimators });
 
     let path = format!("{}/tunnel", client::object_path("cluster.karmada.io/v1alpha1", "clusters", "", cluster));
     let (mut pause, mut reported) = (FIRST_PAUSE, String::new());
@@ -60,7 +72,7 @@ pub async fn run(
     }
 }
 
-async fn serve(connection: OnUpgrade, member: Client) -> hyper::Result<()> {
+async fn serve(connection: OnUpgrade, member: Arc<Member>) -> hyper::Result<()> {
     let accept = service_fn(move |connect: Request<Incoming>| {
         tokio::spawn(serve_stream(hyper::upgrade::on(connect), member.clone()));
         std::future::ready(Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new())))
@@ -78,17 +90,22 @@ async fn serve(connection: OnUpgrade, member: Client) -> hyper::Result<()> {
     serving.await
 }
 
-async fn serve_stream(stream: OnUpgrade, member: Client) -> hyper::Result<()> {
+async fn serve_stream(stream: OnUpgrade, member: Arc<Member>) -> hyper::Result<()> {
     let stream = stream.await?;
     let service = service_fn(move |request| forward(member.clone(), request));
     http1::Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(stream, service).with_upgrades().await
 }
 
-async fn forward(member: Client, mut request: Request<Incoming>) -> hyper::Result<Response<Body>> {
+async fn forward(member: Arc<Member>, mut request: Request<Incoming>) -> hyper::Result<Response<Body>> {
     let caller = hyper::upgrade::on(&mut request);
     let (head, body) = request.into_parts();
     let request = Request::from_parts(head, body.collect().await?.to_bytes());
-    let mut reply = member.send(request).await.unwrap_or_else(unanswered);
+    // A user's request always says whose it is.
+    if request.uri().path() == ESTIMATE_PATH && !request.headers().contains_key("impersonate-user") {
+        let (question, view) = (serde_json::from_slice(request.body()).ok(), member.estimators.view(&member.name));
+        return Ok(as_json(&json!(question.zip(view).and_then(|(question, view)| view.answer(&question)))));
+    }
+    let mut reply = member.client.send(request).await.unwrap_or_else(unanswered);
     if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
         tokio::spawn(relay::join(caller, hyper::upgrade::on(&mut reply)));
     }
@@ -97,9 +114,14 @@ async fn forward(member: Client, mut request: Request<Incoming>) -> hyper::Resul
 
 fn unanswered(mut error: ApiError) -> Response<Body> {
     error.message = format!("the agent cannot reach its cluster's API server: {}", error.message);
-    let body = Full::<Bytes>::from(error.to_status().to_string()).map_err(|never| match never {});
-    let mut reply = Response::new(body.boxed_unsync());
+    let mut reply = as_json(&error.to_status());
     *reply.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    reply
+}
+
+fn as_json(value: &Value) -> Response<Body> {
+    let body = Full::<Bytes>::from(value.to_string()).map_err(|never| match never {});
+    let mut reply = Response::new(body.boxed_unsync());
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(client::JSON));
     reply
 }

@@ -7,7 +7,7 @@ use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::work::{
-    APPLIED, ENDED, Health, ManifestStatus, ResourceIdentifier, WARNED, Work, WorkStatus,
+    APPLIED, DISPATCHED, ENDED, Health, ManifestStatus, ResourceIdentifier, SUSPENDED, WARNED, Work, WorkStatus,
 };
 use flotilla_api::resource::group_and_version;
 use flotilla_api::time;
@@ -206,13 +206,11 @@ fn brief(text: &str) -> &str {
 
 fn set_conditions(status: &mut WorkStatus, work: &Work, problem: Option<&str>) {
     if work.spec.suspend_dispatching == Some(true) {
-        let message = "Work dispatching is in a suspended state.";
-        condition::set(&mut status.conditions, Condition::new(DISPATCHING, false, "SuspendDispatching", message));
+        condition::set(&mut status.conditions, Condition::new(DISPATCHING, false, "SuspendDispatching", SUSPENDED));
         return;
     }
     if condition::find(&status.conditions, DISPATCHING).is_some() {
-        let message = "Work is being dispatched to member clusters.";
-        condition::set(&mut status.conditions, Condition::new(DISPATCHING, true, "Dispatching", message));
+        condition::set(&mut status.conditions, Condition::new(DISPATCHING, true, "Dispatching", DISPATCHED));
     }
     let applied = match problem {
         None => Condition::new(APPLIED, true, "AppliedSuccessful", "Manifest has been successfully applied"),

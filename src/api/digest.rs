@@ -13,9 +13,13 @@ pub fn of(value: &impl Serialize) -> String {
 
 /// A valid object name that starts like `stem`, and differs whenever `identity` does.
 pub fn name(stem: &str, identity: &impl Serialize) -> String {
+    format!("{}-{}", self::stem(stem), of(identity)).trim_start_matches('-').into()
+}
+
+/// What [`name`] keeps of its stem.
+pub fn stem(text: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-    let stem: String = stem.chars().map(plain).take(46).collect();
-    format!("{}-{}", stem.trim_matches('-'), of(identity)).trim_start_matches('-').into()
+    String::from_iter(text.chars().map(plain).take(46)).trim_matches('-').into()
 }
 
 #[cfg(test)]

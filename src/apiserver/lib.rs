@@ -137,6 +137,10 @@ impl ApiServer {
         })
     }
 
+    pub fn members(&self) -> &Members {
+        &self.members
+    }
+
     /// Once this is cancelled the server still serves, but is unready, and sends its clients elsewhere.
     pub fn leaving(&self) -> CancellationToken {
         self.leaving.clone()

@@ -14,7 +14,7 @@ use flotilla_api::karmada::policy::{EVERYTHING, PropagationPolicy};
 use flotilla_api::karmada::service::MultiClusterService;
 use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::object::Object;
-use flotilla_api::well_known::{CLUSTER_POLICIES, MULTI_CLUSTER_SERVICES, POLICIES};
+use flotilla_api::well_known::{CLUSTER_POLICIES, MULTI_CLUSTER_SERVICES, POLICIES, PRIORITY_CLASSES};
 use flotilla_plan::bind::{self, Claim, DEFERRED, Demand, Step, claim};
 use flotilla_plan::scope;
 use flotilla_queue::Queue;
@@ -25,6 +25,9 @@ use serde_json::Value;
 use super::events::{self, Severity};
 use super::reach::{Index, Reach};
 use super::{Context, WORKERS, links, trouble};
+
+/// In place of a kind: the policies that name a PriorityClass, whose name stands in place of a namespace.
+const OF_PRIORITY: &str = "(priority)";
 
 struct Binder {
     context: Arc<Context>,
@@ -87,7 +90,12 @@ impl Binder {
             if scope::is_template(key) && change.new.is_some() && !change.is_only_status() && !is_our_mark() {
                 self.queue.add(key.clone());
             }
-            return;
+            if key.collection != PRIORITY_CLASSES {
+                return;
+            }
+            let policies = self.policies.read();
+            let naming = policies.at(&Reach::whole(OF_PRIORITY, &key.name)).into_iter().flatten();
+            naming.flat_map(|(_, policy)| reaches(policy)).collect()
         };
         if self.caught_up.load(Ordering::SeqCst) {
             touched.iter().flat_map(|reach| reach.templates(&self.context)).for_each(|key| self.queue.add(key));
@@ -134,7 +142,15 @@ impl Binder {
                     Some(policy) => Some(self.claim(policy, &object, &template).await?),
                     None => None,
                 };
-                Some(bind::binding(old.as_ref(), &template, &choice.digest, claim, &demand))
+                let mut new = bind::binding(old.as_ref(), &template, &choice.digest, claim, &demand);
+                // A workload that runs already goes on being updated, at the priority that it had.
+                if let Some(policy) = policy
+                    && !self.prioritise(&mut new, policy, &object).await
+                    && old.is_none_or(|old| old.spec.placement.is_none())
+                {
+                    return Ok(());
+                }
+                Some(new)
             }
         };
         match (new, &place) {
@@ -142,7 +158,16 @@ impl Binder {
             (Some(new), Err(free)) => drop(registry.insert(free, new).await?),
             (None, _) => {}
         }
-        self.mark(&object, template, choice.policy, choice.deferred_at).await
+        let title = |it: &PropagationPolicy| format!("the {} {}", it.kind, it.metadata.name);
+        let holds =
+            |it: &&PropagationPolicy| claim::holder(&template) == Some((&it.metadata.namespace, &it.metadata.name));
+        let ousted = candidates.iter().map(|it| it.policy).find(holds).zip(choice.policy.filter(|it| !holds(it)));
+        let preemption = ousted.map(|(old, new)| format!("{} has taken it from {}", title(new), title(old)));
+        self.mark(&object, template, choice.policy, choice.deferred_at).await?;
+        if let Some(message) = preemption {
+            events::record(registry, &object, Severity::Normal, "PreemptPolicySucceed", &message).await;
+        }
+        Ok(())
     }
 
     /// Marks a binding that has outlived its template, as after `--cascade=orphan`, so that commands list its copies.
@@ -175,6 +200,20 @@ impl Binder {
         read.map(|(replicas, needs)| Claim { policy, replicas, needs })
     }
 
+    /// Returns false if the policy names a class that does not exist. Its arrival brings us back.
+    async fn prioritise(&self, binding: &mut Value, policy: &PropagationPolicy, template: &Object) -> bool {
+        let registry = &self.context.registry;
+        let name = policy.spec.schedule_priority.as_ref().map(|it| &it.priority_class_name);
+        let class = name.and_then(|name| registry.cache().get(&PRIORITY_CLASSES.key("", name)));
+        if let Some(name) = name.filter(|_| class.is_none()) {
+            let why = format!("Its policy names the PriorityClass {name}, which the hub does not have");
+            events::record(registry, template, Severity::Warning, "ApplyPolicyFailed", &why).await;
+            return false;
+        }
+        bind::prioritise(binding, class.map(|class| class.value()).as_ref());
+        true
+    }
+
     /// Shows the claim on the template. It comes last, since nothing waits for it.
     async fn mark(
         &self,
@@ -200,12 +239,12 @@ impl Binder {
     }
 }
 
+fn reaches(policy: &PropagationPolicy) -> impl Iterator<Item = Reach> {
+    policy.spec.resource_selectors.iter().flat_map(|selector| Reach::of(selector, &policy.metadata.namespace))
+}
+
 fn with_reaches(policy: PropagationPolicy) -> (PropagationPolicy, Vec<Reach>) {
-    let reaches = policy
-        .spec
-        .resource_selectors
-        .iter()
-        .flat_map(|selector| Reach::of(selector, &policy.metadata.namespace))
-        .collect();
+    let class = policy.spec.schedule_priority.as_ref().map(|it| Reach::whole(OF_PRIORITY, &it.priority_class_name));
+    let reaches = reaches(&policy).chain(class).collect();
     (policy, reaches)
 }

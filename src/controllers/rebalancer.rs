@@ -31,7 +31,7 @@ pub async fn run(context: Arc<Context>) {
 
 async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> Result<(), ApiError> {
     let Some(object) = registry.cache().get(&key).filter(|object| !object.is_deleting()) else { return Ok(()) };
-    let WorkloadRebalancer { spec, mut status, .. } = object.parse().map_err(ApiError::internal)?;
+    let WorkloadRebalancer { metadata, spec, mut status, .. } = object.parse().map_err(ApiError::internal)?;
     let finished = status
         .finish_time
         .as_deref()
@@ -46,12 +46,14 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
         return Ok(());
     }
 
+    let made = metadata.creation_timestamp.as_deref().and_then(time::parse).filter(|_| metadata.generation <= 1);
+    let asked = made.unwrap_or_else(Timestamp::now);
     let observed = &mut status.observed_workloads;
     observed.retain(|one| one.result == SUCCESSFUL || !one.result.is_empty() && spec.workloads.contains(&one.workload));
     for workload in spec.workloads {
         if observed.iter().all(|one| one.workload != workload) {
             let (result, reason) = match super::links::binding(registry.cache(), Identity::of(&workload)).ok() {
-                Some(binding) => trigger(registry, &binding).await.map(|()| (SUCCESSFUL, ""))?,
+                Some(binding) => trigger(registry, &binding, asked).await.map(|()| (SUCCESSFUL, ""))?,
                 None => ("Failed", "ReferencedBindingNotFound"),
             };
             observed.push(ObservedWorkload { workload, result: result.into(), reason: reason.into() });
@@ -66,12 +68,21 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
     registry.set_status(&object, serde_json::json!(status)).await.map(drop)
 }
 
-/// Times are whole seconds, so the trigger is put after the last decision even if both fall in one second.
-async fn trigger(registry: &Registry, binding: &Arc<Object>) -> Result<(), ApiError> {
+/// As in Karmada, the trigger is the time at which the rebalancer was made, unless the binding has had that one.
+///
+/// A rebalance is due while the trigger is later than the last decision. Times are whole seconds, so a decision that is
+/// not earlier is put a second back, until the scheduler makes the next.
+async fn trigger(registry: &Registry, binding: &Arc<Object>, asked: Timestamp) -> Result<(), ApiError> {
+    const SECOND: SignedDuration = SignedDuration::from_secs(1);
     let mark = |new: &mut serde_json::Value| {
-        let last = time::parse(new.text(&["status", "lastScheduledTime"])).unwrap_or_default();
-        let at = last.checked_add(SignedDuration::from_secs(1)).unwrap_or(last).max(Timestamp::now());
+        let earlier = time::parse(new.text(&["spec", "rescheduleTriggeredAt"]))
+            .filter(|earlier| earlier.as_second() >= asked.as_second());
+        let at = earlier.map_or(asked, |it| it.checked_add(SECOND).unwrap_or(it).max(Timestamp::now()));
         new.set(&["spec", "rescheduleTriggeredAt"], time::format(at));
+        let before = Timestamp::from_second(at.as_second() - 1).unwrap_or(at);
+        if time::parse(new.text(&["status", "lastScheduledTime"])).is_some_and(|last| last > before) {
+            new.set(&["status", "lastScheduledTime"], time::format(before));
+        }
     };
     registry.edit(binding, mark).await.map(drop)
 }

@@ -15,13 +15,14 @@ use bytes::Bytes;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::cluster::{ClusterSpec, SyncMode};
+use flotilla_api::karmada::demand::{ESTIMATE_PATH, Question};
 use flotilla_api::user::User;
 use flotilla_api::well_known::CLUSTERS;
 use flotilla_client::Client;
 use flotilla_pki::Pki;
 use flotilla_store::registry::Registry;
 use http::{Request, Response};
-use http_body_util::Either;
+use http_body_util::{BodyExt, Either, Limited};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -33,6 +34,7 @@ pub use self::tunnels::{RELAY_PATH, Tunnels};
 
 /// How many requests may wait for the start of one member's reply. An open watch or exec waits no more.
 const MAX_WAITING: usize = 200;
+const MAX_ANSWER_BYTES: usize = 64;
 
 pub type Body = Either<flotilla_client::Body, Incoming>;
 
@@ -96,6 +98,18 @@ impl Members {
             }
         };
         reply.map_err(|error| ApiError::unavailable(format!("cannot reach cluster {name}: {}", error.message)))
+    }
+
+    /// Puts a question of the hub's own to a pull-mode agent. None if it has no tunnel, or does not know yet.
+    pub async fn ask_agent(&self, name: &str, question: &Question) -> Result<Option<u32>, ApiError> {
+        if !self.tunnels().is_open(name) {
+            return Ok(None);
+        }
+        let body = serde_json::to_vec(question).map_err(ApiError::internal)?;
+        let request = Request::post(ESTIMATE_PATH).body(body.into()).map_err(ApiError::internal)?;
+        let reply = Limited::new(self.tunnels().send(name, request).await?.into_body(), MAX_ANSWER_BYTES);
+        let answer = reply.collect().await.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+        answer.ok_or_else(|| ApiError::unavailable("its agent gives no estimates: upgrade it"))
     }
 
     fn member(&self, name: &str) -> Arc<Member> {

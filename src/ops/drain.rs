@@ -41,8 +41,8 @@ pub async fn stages(hub: &Client, name: &str, imagined: Option<&Cluster>) -> Res
     let as_imagined = |cluster: Cluster| imagined.filter(|_| cluster.metadata.name == name).cloned().unwrap_or(cluster);
     let mut fleet: flotilla_scheduler::Fleet = removals::clusters(hub).await?.into_iter().map(as_imagined).collect();
     fleet.tenancy = crate::forecast::tenancy(hub, "").await?;
-    let world = removals::world(fleet, removals::works(hub, imagined.is_none().then_some(name), "").await?);
-    let before = removals::bindings_in(hub, &world, name).await?;
+    let mut world = removals::world(fleet, removals::works(hub, imagined.is_none().then_some(name), "").await?);
+    let before = removals::bindings_in(hub, &mut world, name).await?;
     let mut after = before.clone();
     let outlook = forecast(world.clone(), &mut after);
     let is_down = world.fleet.get(name).is_none_or(|member| member.is_down());

@@ -127,7 +127,7 @@ async fn fates(request: &Request<'_>, hub: &Client) -> Result<Vec<String>> {
     }
     let mut world = removals::world(clusters.into_iter().collect(), removals::works(hub, None, "").await?);
     world.fleet.tenancy = crate::forecast::tenancy(hub, "").await?;
-    let mut bindings = removals::bindings_in(hub, &world, name).await?;
+    let mut bindings = removals::bindings_in(hub, &mut world, name).await?;
     let outlook = forecast(world.clone(), &mut bindings);
     let bindings = std::collections::BTreeMap::from_iter(bindings.iter().map(|it| (removals::work_name(it), it)));
     let (released, unbound) =

@@ -28,8 +28,12 @@ pub struct Forecast {
 /// Changes `bindings` as the hub would. Works that are not theirs stay as they are, and keep what they use.
 pub fn forecast(mut world: World, bindings: &mut [ResourceBinding]) -> Forecast {
     let name = |binding: &ResourceBinding| Identity::of(&binding.spec.resource).work_name();
-    let scheduled = bindings.iter_mut().filter(|binding| why_skipped(binding).is_none());
-    let moves = scheduled.map(|binding| (name(binding), world.schedule(binding))).collect();
+    bindings.iter().for_each(|binding| world.fleet.groups.note_binding(binding));
+    let mut moves = BTreeMap::new();
+    for binding in bindings.iter_mut().filter(|binding| why_skipped(binding).is_none()) {
+        moves.insert(name(binding), world.schedule(binding));
+        world.fleet.groups.note_binding(binding);
+    }
     follow_users(bindings);
     let before = world.clone();
     for binding in bindings.iter() {

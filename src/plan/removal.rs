@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_api::karmada::binding::{GracefulEvictionTask, ResourceBinding, ResourceBindingSpec};
-use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, REBALANCED, RESCHEDULED, SCALED_DOWN};
+use flotilla_api::karmada::binding::{GracefulEvictionTask, PREEMPTIBLE, ResourceBinding, ResourceBindingSpec};
+use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, PREEMPTED, REBALANCED, RESCHEDULED, SCALED_DOWN};
 use flotilla_api::karmada::removal::{Fate, Hold, Kept, PRUNE, Reason, Removal, Standing, Unjoin, named};
 use flotilla_api::time;
 use flotilla_scheduler::why_skipped;
@@ -224,6 +224,14 @@ impl Planner<'_> {
         if !binding.is_scheduled() {
             return None;
         }
+        // The one removal that waits for no replacement. Its class has agreed to that, and there is no room for one.
+        let is_preempted = reason == Reason::Preempted
+            && binding.metadata.annotations.contains_key(PREEMPTIBLE)
+            && task.is_some_and(|task| task.suppress_deletion != Some(true))
+            && !self.facts.is_preserved;
+        if is_preempted && binding.is_unschedulable() {
+            return Some(self.in_use(site, reason, Cause::Move).unwrap_or(remove(reason, Fate::DeleteAndAwait)));
+        }
         if goes_first(spec, task, copy, self.facts.config)
             && task.is_none_or(|task| task.suppress_deletion != Some(true))
         {
@@ -240,6 +248,7 @@ impl Planner<'_> {
         let handover = if is_unwanted || copy.is_volume { Handover::Done } else { self.handover(site, binding) };
         let awaited = || self.successors.as_ref().map(|them| them.awaited(site.cluster)).unwrap_or_default();
         Some(match handover {
+            Handover::Done if self.facts.is_sent && is_preempted && !is_spared => remove(reason, Fate::DeleteAndAwait),
             Handover::Done if self.facts.is_sent || spec.clusters.is_empty() => {
                 remove(reason, if is_spared { Fate::Release } else { Fate::Delete })
             }
@@ -355,6 +364,7 @@ fn reason_for(binding: &ResourceBinding, task: Option<&GracefulEvictionTask>, si
     match task.map(|task| task.reason.as_str()) {
         Some(FAILBACK) => Reason::FailedBack,
         Some(REBALANCED) => Reason::Rebalanced,
+        Some(PREEMPTED) => Reason::Preempted,
         Some(SCALED_DOWN) => Reason::ScaledDown,
         Some(_) if site.standing.is_draining => Reason::Drained,
         Some(RESCHEDULED) => Reason::Moved,

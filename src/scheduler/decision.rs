@@ -7,6 +7,8 @@ use flotilla_api::karmada::taint::Taint;
 use super::score::Candidate;
 use super::{Member, Request};
 
+pub(super) const NO_CLUSTER_FIT: &str = "NoClusterFit";
+
 pub struct Decision<'a> {
     pub(super) request: Request<'a>,
     /// One for each affinity term that was tried, and at least one. Only the last can have succeeded.
@@ -37,6 +39,10 @@ pub(super) enum Dropped<'a> {
     Evicting,
     Tainted(&'a Taint),
     NoApi,
+    /// It lacks this binding of the same affinity group.
+    Without(&'a str),
+    /// It has this binding of the same anti-affinity group.
+    Beside(&'a str),
 }
 
 #[derive(Clone, Copy)]
@@ -90,7 +96,7 @@ impl<'a> Decision<'a> {
     pub fn reason(&self) -> &'static str {
         match self.main().result {
             Ok(_) => "Success",
-            Err(Failure::NoClusterFit) => "NoClusterFit",
+            Err(Failure::NoClusterFit) => NO_CLUSTER_FIT,
             Err(_) => "Unschedulable",
         }
     }

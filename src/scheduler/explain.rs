@@ -138,6 +138,7 @@ impl Decision<'_> {
                     room => format!("The clusters have room for {room} of {replicas} replicas"),
                 }
             }
+            Err(Failure::NoRoomInOne) if replicas == 0 => "No cluster has room for all its components".into(),
             Err(Failure::NoRoomInOne) => {
                 format!("It cannot be divided, and no cluster can take all {replicas} replicas")
             }
@@ -182,6 +183,8 @@ impl Decision<'_> {
             Dropped::NoGroup(constraint) => format!("has no {} to spread by", subject(constraint)),
             Dropped::Evicting => "is having this workload evicted".into(),
             Dropped::Tainted(taint) => format!("has the untolerated taint {taint}"),
+            Dropped::Without(other) => format!("does not have {other}, which is in the same affinity group"),
+            Dropped::Beside(other) => format!("has {other}, which is in the same anti-affinity group"),
             Dropped::NoApi if member.kinds.is_empty() => "has not reported its APIs".into(),
             Dropped::NoApi => format!("does not serve {} {}", resource.api_version, resource.kind),
         }

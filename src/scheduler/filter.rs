@@ -9,9 +9,10 @@ use flotilla_api::karmada::placement::ClusterAffinityTerm;
 use flotilla_api::karmada::taint;
 
 use super::decision::Dropped;
+use super::neighbours::Neighbours;
 use super::score::Candidate;
 use super::select::group_names;
-use super::{Member, Request};
+use super::{Member, Request, is_placement_applied};
 
 /// Splits the clusters that the affinity matches into those that pass and those that don't, both in name order.
 pub(super) fn filter<'a>(
@@ -24,10 +25,14 @@ pub(super) fn filter<'a>(
     let (kind, matching) = (format!("{}/{}", resource.api_version, resource.kind), matching(request, term));
     let (mut candidates, mut dropped) = (Vec::with_capacity(matching.len()), Vec::new());
     let allowance = fleet.tenancy.of_template(&request.binding.metadata.namespace, resource);
+    let neighbours = Neighbours::of(request.binding, fleet);
+    let judges_holders = neighbours.is_some() && (request.fresh || !is_placement_applied(request.binding));
     for (position, tier) in matching {
         let (member, held) = (&*fleet.members()[position], held.get(&position).copied());
         let barred = allowance.bar(&member.cluster).map(|bar| Err(Dropped::Barred(bar)));
-        match barred.unwrap_or_else(|| admit(request, member, held.is_some(), &kind)) {
+        let judge = neighbours.as_ref().filter(|_| held.is_none() || judges_holders);
+        let admitted = barred.unwrap_or_else(|| admit(request, member, held.is_some(), &kind));
+        match admitted.and_then(|()| judge.map_or(Ok(()), |them| them.admit(member.name(), held.is_some()))) {
             Ok(()) => candidates.push(Candidate::new(member, position, tier, held)),
             Err(reason) => dropped.push((member, reason)),
         }

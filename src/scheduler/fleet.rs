@@ -9,7 +9,7 @@ use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::placement::ClusterAffinity;
 use flotilla_api::tenancy::Tenancy;
 
-use super::Member;
+use super::{Groups, Member};
 
 #[derive(Clone, Default)]
 pub struct Fleet {
@@ -17,6 +17,7 @@ pub struct Fleet {
     /// Built on first use, and shared with clones until a name or a label changes.
     index: Arc<OnceLock<Index>>,
     pub tenancy: Tenancy,
+    pub groups: Groups,
 }
 
 /// Positions in `members`.

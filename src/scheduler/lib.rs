@@ -10,6 +10,7 @@ mod filter;
 mod fleet;
 mod groups;
 mod member;
+mod neighbours;
 mod score;
 mod search;
 mod select;
@@ -29,6 +30,7 @@ use flotilla_api::karmada::placement::{ClusterAffinity, ClusterAffinityTerm, Pla
 use flotilla_api::karmada::resources::Amounts;
 use flotilla_api::time;
 pub use member::Member;
+pub use neighbours::Groups;
 use score::Candidate;
 use select::Spread;
 
@@ -170,10 +172,16 @@ fn attempt<'a>(request: &Request<'a>, term: Option<&'a ClusterAffinityTerm>, est
         candidates.iter_mut().for_each(Candidate::keep);
         Ok(Split::Unchanged)
     } else {
-        if request.strategy.follows_room() || spread.chooses_by_room(&candidates) {
+        let is_one_set = request.spec.components.len() > 1 && spread.clusters.max == 1;
+        let must_fit = is_one_set && candidates.iter().all(|candidate| candidate.held.is_none());
+        if must_fit || request.strategy.follows_room() || spread.chooses_by_room(&candidates) {
             score::measure(request, &mut candidates, estimate);
         }
-        place(request, &mut candidates, &spread)
+        if must_fit && candidates.iter().all(|candidate| candidate.room.count() == Some(0)) {
+            Err(Failure::NoRoomInOne)
+        } else {
+            place(request, &mut candidates, &spread)
+        }
     };
     Attempt { term, candidates, dropped, result }
 }

@@ -35,6 +35,9 @@ impl<'a> Spread<'a> {
                 spread.dimensions.push((constraint, limits));
             }
         }
+        // As in Karmada, each group that must be used gets a cluster, even where that is more clusters than were allowed.
+        let groups = spread.dimensions.iter().map(|(_, limits)| limits.min);
+        spread.clusters.max = groups.fold(spread.clusters.max, usize::max);
         spread
     }
 

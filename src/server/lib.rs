@@ -93,9 +93,7 @@ impl Server {
 
     async fn start_on(store: Store, mut config: Config) -> Result<Self> {
         let estimators = Arc::new(Estimators::default());
-        let (local, remote) = (estimators.clone(), Remotes::new(config.remote_estimators)?);
-        config.controllers.scheduling.capacity =
-            Arc::new(capacity::Sources { local, remote, cache: store.cache().clone() });
+        let remote = Remotes::new(config.remote_estimators)?;
 
         let data_dir = &config.store.data_dir;
         let listener = address::bind(config.listen).await?;
@@ -114,6 +112,8 @@ impl Server {
 
         let stop_api = CancellationToken::new();
         let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, scope, stop_api.clone()).await?;
+        let sources = capacity::Sources::new(estimators.clone(), remote, api.members().clone(), store.cache().clone());
+        config.controllers.scheduling.capacity = Arc::new(sources);
         // After the checks of rights, so that a refused policy tells its author nothing of what exists.
         registry.admit_with(Arc::new(claims));
         registry.admit_with(Arc::new(controllers::QuotaWarnings::new(registry.cache())));

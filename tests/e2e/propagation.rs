@@ -296,3 +296,27 @@ fn a_claim_that_was_exported_from_a_member_can_be_deleted() {
     assert_eq!(s.hub.get(&path_of(&claim)), None);
     leaves(&s.hub, &s.binding(&claim));
 }
+
+#[test]
+fn a_work_is_found_under_the_name_that_karmada_would_give_it_and_tells_its_steps() {
+    let (hub, member) = (Hub::start(), Hub::start());
+    hub.flotilla(&["join", "east", "--cluster-kubeconfig", member.kubeconfig.to_str().unwrap()]).ok();
+    hub.create(&crate::scheduling::deployment("default", "nginx", 1, "1"));
+    let mut policy = crate::scheduling::policy("default", "nginx", json!({}));
+    hub.create(&policy);
+    let works = "/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-east/works";
+    let work = eventually("the Work is there", || hub.get(&format!("{works}/nginx-687f7fb96f")));
+    assert_eq!(work["spec"]["workload"]["manifests"][0]["kind"], "Deployment");
+    assert_eq!(hub.get(&format!("{works}/nginx-687f7fb96b")), None);
+    let reasons = |namespace: &str, name: &str| {
+        let selector = format!("--field-selector=involvedObject.name={name}");
+        hub.kubectl(&["get", "events", "-n", namespace, &selector]).ok()
+    };
+    eventually("it is applied", || reasons("karmada-es-east", "nginx-687f7fb96f").contains("SyncWorkloadSucceed"));
+
+    policy["metadata"]["name"] = "rival".into();
+    hub.create(&merged(policy, json!({"spec": {"priority": 5, "preemption": "Always"}})));
+    eventually("the takeover is told", || {
+        reasons("default", "nginx").contains("rival has taken it from the PropagationPolicy nginx")
+    });
+}

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use flotilla_api::karmada::cluster::{NodeSummary, ResourceSummary};
-use flotilla_api::karmada::demand::{Assumed, Demand, Workload};
+use flotilla_api::karmada::demand::{Assumed, Demand, Question, Workload};
 use flotilla_client::{Client, Event};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
@@ -93,6 +93,16 @@ impl View {
     pub fn unschedulable(&self, workload: &Workload, threshold: Duration) -> Option<u32> {
         let before = Timestamp::now().checked_sub(threshold).unwrap_or(Timestamp::MIN);
         self.read(|inventory| inventory.unschedulable(workload, before))
+    }
+
+    pub fn answer(&self, question: &Question) -> Option<u32> {
+        match question {
+            Question::Room { demand, assumed, without: None } => self.room(demand, assumed),
+            Question::Room { demand, assumed, without: Some(gone) } => {
+                self.read(|inventory| inventory.room_without(demand, assumed, gone))
+            }
+            Question::Unschedulable { workload, threshold } => self.unschedulable(workload, *threshold),
+        }
     }
 
     fn read<T>(&self, ask: impl FnOnce(&Inventory) -> T) -> Option<T> {

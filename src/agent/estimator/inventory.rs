@@ -1,6 +1,6 @@
 //! A compact picture of one member's nodes, pods and quotas, and the answers that follow from it. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use flotilla_api::karmada::cluster::{NodeSummary, ResourceSummary};
 use flotilla_api::karmada::demand::{Assumed, Demand, Workload};
@@ -59,6 +59,17 @@ impl Inventory {
 
     /// How many more units of `demand` fit, once those of `assumed` that are not on nodes yet have their places.
     pub fn room(&self, demand: &Demand, assumed: &[Assumed]) -> u32 {
+        self.room_given(demand, assumed, &HashMap::new())
+    }
+
+    /// The same, once the pods of these workloads have gone, and every pod that is shutting down.
+    pub fn room_without(&self, demand: &Demand, assumed: &[Assumed], gone: &[Workload]) -> u32 {
+        let staying = Vec::from_iter(assumed.iter().filter(|one| !gone.contains(&one.demand.workload)).cloned());
+        self.room_given(demand, &staying, &self.pods.used_without(gone))
+    }
+
+    /// `imagined` says what is in use on the nodes where that is not as it is now.
+    fn room_given(&self, demand: &Demand, assumed: &[Assumed], imagined: &HashMap<&str, Amounts>) -> u32 {
         let unseen = assumed.iter().map(|one| {
             let pods: u64 = one.demand.components.iter().map(|component| u64::from(component.pods())).sum();
             let seen = u64::from(self.pods.on_nodes(&one.demand.workload)) / pods.max(1);
@@ -74,7 +85,8 @@ impl Inventory {
         });
         let allowed = allowed.fold(i32::MAX as u32, u32::min);
 
-        let mut board = Board::new(self.nodes.values().map(|node| (node, self.pods.used_on(&node.name))));
+        let used = |node: &str| imagined.get(node).or_else(|| self.pods.used_on(node));
+        let mut board = Board::new(self.nodes.values().map(|node| (node, used(&node.name))));
         board.reserve(&unseen);
         board.count(&demand.components, allowed)
     }

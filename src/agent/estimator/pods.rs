@@ -98,6 +98,20 @@ impl Pods {
         self.used.get(node)
     }
 
+    /// What would be asked of each node that has pods of these workloads, or ones that are leaving, with those gone.
+    /// This alone walks the pods.
+    pub fn used_without(&self, workloads: &[Workload]) -> HashMap<&str, Amounts> {
+        let gone =
+            HashSet::<u64>::from_iter(workloads.iter().map(|it| self.owner(&it.namespace, &it.kind, &it.name).own));
+        let goes = |pod: &&Pod| pod.is_leaving || gone.contains(&pod.owner.own) || gone.contains(&pod.owner.family);
+        let mut left = HashMap::new();
+        for pod in self.all.values().filter(goes) {
+            let used = || self.used_on(&pod.node).cloned().unwrap_or_default();
+            left.entry(&*pod.node).or_insert_with(used).add(&pod.requests, -1);
+        }
+        left
+    }
+
     /// What all the pods that have a node ask for.
     pub fn allocated(&self) -> Amounts {
         let mut sum = Amounts::default();

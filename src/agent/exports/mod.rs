@@ -11,13 +11,12 @@ use std::time::Duration;
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::endpoints::{COLLECT_LABEL, Group, NAMESPACE_LABEL, Report, Via};
+use flotilla_api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL, Report, Via};
 use flotilla_api::karmada::service::{BACKS_LABEL, COLLECTOR, DISPATCHER, MANAGER_LABEL};
 use flotilla_api::karmada::work::{APPLIED, Work};
 use flotilla_api::object::Object;
 use flotilla_api::selector::Labels;
 use flotilla_client::{collection_path, escape, object_path};
-use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::watches::Watches;
@@ -76,14 +75,13 @@ impl<H: Hub> Agent<H> {
         let (slices, service) = futures::try_join!(self.member.get(&slices), self.member.find(&service))?;
         let (slices, service): (&[Value], _) = (slices.items(&["items"]), service.unwrap_or_default());
 
-        let mut groups: Vec<_> = slices.iter().filter_map(|slice| Group::deserialize(slice).ok()).collect();
-        groups.extend(entrances::load_balancers(&service));
+        let mut groups = Vec::from_iter(entrances::load_balancers(&service));
         let has_node_ports = service.items(&["spec", "ports"]).iter().any(|port| port["nodePort"].is_i64());
         match self.exports.nodes(work, has_node_ports) {
             Some(nodes) => groups.extend(entrances::node_ports(&service, slices, &nodes)),
             // Until the nodes are listed, what was said of them stands.
             None => groups.extend(last.iter().flat_map(Report::groups).filter(|old| old.via == Via::NodePort).cloned()),
         }
-        Ok(Report::new(groups))
+        Ok(Report::of_slices(name, slices, groups))
     }
 }

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use super::contact::Contact;
 use super::feed::{self, Feed, News};
 use super::remote::{CLUSTER_API, Remote, WORK_API};
-use crate::estimator::Follower;
+use crate::estimator::Estimators;
 use crate::{Agent, Endings, Hub, Thresholds};
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -33,6 +33,7 @@ pub async fn run(
     identity: &Identity,
     thresholds: Thresholds,
     endings: &Endings,
+    estimators: &Estimators,
 ) -> anyhow::Error {
     loop {
         let welcome = contact.welcome.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
@@ -41,6 +42,7 @@ pub async fn run(
         let delivery = Delivery {
             contact,
             endings,
+            estimators,
             remote: Remote::new(contact.clone(), welcome.map(|welcome| welcome.hub_id).unwrap_or_default()),
             interpreter,
             queue: Queue::new("agent"),
@@ -60,6 +62,7 @@ pub async fn run(
 struct Delivery<'a> {
     contact: &'a Contact,
     endings: &'a Endings,
+    estimators: &'a Estimators,
     remote: Remote,
     interpreter: Arc<Interpreter>,
     queue: Queue<Arc<str>>,
@@ -104,7 +107,7 @@ impl Delivery<'_> {
                  has been replaced, unjoin {name} with --force and register again"
             );
         }
-        let inventory = Follower::start(name, member.clone());
+        let inventory = self.estimators.follow(name, member.clone());
         let agent = Agent::new(remote, member.clone(), self.interpreter.clone(), inventory, self.queue.clone());
         agent.with_thresholds(thresholds).with_endings(self.endings.clone()).run().await;
         anyhow!("the agent stopped by itself, which is a bug")

@@ -11,6 +11,7 @@ use futures::future::LocalBoxFuture;
 use super::contact::Contact;
 use super::credential::Credential;
 use super::{Storage, delivery, renewal};
+use crate::estimator::Estimators;
 use crate::{Endings, Thresholds, tunnel};
 
 /// Between looks at the storage, where registering again puts a new credential.
@@ -68,12 +69,14 @@ async fn session(
     let (hub, identity) = (Client::across(replicas)?, Arc::new(Identity::default()));
     let member = Client::for_member(member_config.clone(), &Default::default(), identity.clone())?;
     let contact = Arc::new(Contact::new(hub, &credential.cluster));
-    let tunnel = tunnel::run(&credential.cluster, &contact.hub, member_config.clone(), identity.clone());
+    let estimators = Arc::new(Estimators::default());
+    let tunnel =
+        tunnel::run(&credential.cluster, &contact.hub, member_config.clone(), identity.clone(), estimators.clone());
     tokio::select! {
         refusal = contact.keep(count) => Ok(End::Refused(refusal)),
         renewed = renewal::when_due(&contact, credential, storage) => Ok(End::Replaced(renewed)),
         stored = successor_while_away(&contact, credential, storage) => Ok(End::Replaced(stored)),
-        mistake = delivery::run(&contact, &member, &identity, thresholds, endings) => Err(mistake),
+        mistake = delivery::run(&contact, &member, &identity, thresholds, endings, &estimators) => Err(mistake),
         Err(error) = tunnel => Err(error.into()),
     }
 }

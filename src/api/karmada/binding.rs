@@ -20,6 +20,10 @@ pub const FULLY_APPLIED: &str = "FullyApplied";
 pub const ORPHANED: &str = "flotilla.io/orphaned";
 /// On a binding whose replicas all go to one cluster, even under a policy that divides.
 pub const INDIVISIBLE: &str = "flotilla.io/indivisible";
+/// `true` on a PriorityClass, and so on its bindings: a workload of higher priority may take their room.
+pub const PREEMPTIBLE: &str = "flotilla.io/preemptible";
+/// On a binding whose PriorityClass lets it take the room of preemptible ones.
+pub const PREEMPTS: &str = "flotilla.io/preempts";
 /// Holds a binding until its Works have been dealt with.
 pub const BINDING_FINALIZER: &str = "karmada.io/binding-controller";
 /// On a binding: the digest of the template's content that its spec was made from. One written by hand has none.
@@ -201,6 +205,10 @@ impl ResourceBindingSpec {
                     .flat_map(|on| &on.cluster_names)
                     .any(|name| name == cluster)
         })
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.schedule_priority.as_ref().map_or(0, |it| it.priority)
     }
 
     /// Whether the template is known to run pods.

@@ -1,13 +1,16 @@
 //! The question that the scheduler puts to an estimator: how many of these fit, beside what was just assigned?
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::binding::{ObjectReference, ResourceBindingSpec};
 use super::pod::Component;
 use super::resources::Amounts;
 
 /// Names a workload, which is the same in the hub and in a member.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Workload {
     pub namespace: String,
     pub kind: String,
@@ -15,19 +18,32 @@ pub struct Workload {
 }
 
 /// One unit of a workload: a replica, or all the pods of a workload that has several components.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
     pub workload: Workload,
     pub components: Vec<Component>,
 }
 
 /// Units that were assigned to a cluster, whose pods may not have reached its nodes yet.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assumed {
     pub demand: Arc<Demand>,
     pub units: u32,
     /// All the units that the cluster is to have, so that an estimator can leave out those that it already sees.
     pub total: u32,
+}
+
+/// Where a pull-mode agent takes a [`Question`], down its tunnel. It answers with a number, or with `null`.
+pub const ESTIMATE_PATH: &str = "/flotilla/estimate";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Question {
+    /// How many more units fit, beside those that are assumed. With `without`, as if the pods of those workloads had
+    /// gone, and so had every pod that is shutting down.
+    Room { demand: Arc<Demand>, assumed: Vec<Assumed>, without: Option<Vec<Workload>> },
+    /// How many of a workload's pods have found no node for at least `threshold`.
+    Unschedulable { workload: Workload, threshold: Duration },
 }
 
 impl From<&ObjectReference> for Workload {

@@ -14,6 +14,7 @@ pub const RESCHEDULED: &str = "Rescheduled";
 pub const FAILBACK: &str = "Failback";
 pub const REBALANCED: &str = "Rebalanced";
 pub const SCALED_DOWN: &str = "ScaledDown";
+pub const PREEMPTED: &str = "Preempted";
 /// Its cluster was unjoined with the copy running, and a second one would run twice or without its data.
 pub const LEFT_RUNNING: &str = "LeftRunning";
 

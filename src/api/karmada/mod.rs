@@ -51,6 +51,7 @@ pub mod pod;
 pub mod policy;
 pub mod quota;
 pub mod rebalancer;
+pub mod remedy;
 pub mod removal;
 pub mod resources;
 pub mod rollout;

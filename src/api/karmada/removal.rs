@@ -57,6 +57,8 @@ pub enum Reason {
     FailedBack,
     Rebalanced,
     ScaledDown,
+    /// Its PriorityClass is preemptible, and a workload of higher priority needs its room.
+    Preempted,
     /// Its binding no longer lists the cluster, and no task says why.
     Unplaced,
     /// It was there only as a dependency.

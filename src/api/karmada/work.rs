@@ -35,6 +35,9 @@ pub const FLOOR: &str = "flotilla.io/floor";
 pub const AT_LEAST: &str = "flotilla.io/at-least";
 /// A label on the Works that take a namespace to every member: its name.
 pub const CARRIES_NAMESPACE: &str = "flotilla.io/carries-namespace";
+/// The messages of a Work's `Dispatching` condition, which Karmada's clients compare.
+pub const DISPATCHED: &str = "Work is being dispatched to member clusters.";
+pub const SUSPENDED: &str = "Work dispatching is in a suspended state.";
 
 const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
 const BINDING_NAME: &str = "resourcebinding.karmada.io/name";

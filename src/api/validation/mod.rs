@@ -37,6 +37,7 @@ use super::convert::with_stored_fields;
 use super::defaults::identity_label;
 use super::error::{ApiError, FieldError};
 use super::json::Json;
+use super::karmada::remedy::TRAFFIC_CONTROL;
 use super::resource::{Origin, Resource};
 use super::schema;
 
@@ -148,6 +149,7 @@ fn webhook(kind: &str, object: Field, old: Option<&Value>) {
         "MultiClusterIngress" => network::multi_cluster_ingress(object),
         "PropagationPolicy" | "ClusterPropagationPolicy" => policy::propagation(object, old),
         "FederatedResourceQuota" => teams::quota(object),
+        "Remedy" => object.get("spec").get("actions").items().for_each(|action| action.among(&[TRAFFIC_CONTROL])),
         "Tenant" => teams::tenant(object.get("spec")),
         "ClusterTaintPolicy" => cluster::taint_policy(object.get("spec")),
         "MultiClusterService" => exposure::multi_cluster_service(object.get("spec"), old),

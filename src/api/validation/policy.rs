@@ -83,6 +83,13 @@ fn placement(placement: Field) {
         .items()
         .for_each(|weight| affinity(weight.get("targetCluster")));
     bounds(scheduling);
+    let groups = placement.get("workloadAffinity");
+    let [together, apart] = ["affinity", "antiAffinity"].map(|sort| groups.get(sort).present());
+    let keys = [together, apart].map(|term| term.map(|term| term.get("groupByLabelKey")));
+    keys.into_iter().flatten().for_each(|key| key.matches(QUALIFIED_NAME));
+    if matches!(keys, [Some(one), Some(other)] if one.text() == other.text()) {
+        groups.invalid("affinity and antiAffinity must not use the same groupByLabelKey");
+    }
 }
 
 /// Karmada takes a malformed label selector and matches no cluster with it, which would empty them all.

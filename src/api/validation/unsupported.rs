@@ -7,10 +7,7 @@ const POLICIES: &[&str] = &["PropagationPolicy", "ClusterPropagationPolicy"];
 /// The kinds, the path under `spec`, and what to do instead.
 const UNSUPPORTED: &[(&[&str], &[&str], &str)] = &[
     (POLICIES, &["association"], "use propagateDeps"),
-    (POLICIES, &["schedulePriority"], "remove it"),
-    (POLICIES, &["placement", "workloadAffinity"], "select the clusters with clusterAffinity"),
     (&["ResourceRegistry"], &["backendStore"], "remove it; a search asks the members directly"),
-    (&["Cluster"], &["resourceModels"], "remove it; free room is measured node by node"),
 ];
 
 pub(super) fn check(kind: &str, spec: Field) {

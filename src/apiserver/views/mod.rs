@@ -7,6 +7,7 @@ pub mod history;
 pub mod pods;
 mod story;
 pub mod team;
+mod works;
 
 use std::sync::Arc;
 
@@ -56,7 +57,8 @@ pub async fn complete(
 /// What a get answers, given what the store has.
 pub fn get(cache: &Cache, target: &Target, stored: Result<Arc<Object>, ApiError>) -> Result<Arc<Object>, ApiError> {
     if !history::is_kept_in(&target.resource.collection) || !target.subresource.is_empty() {
-        return stored;
+        let is_missing = stored.as_ref().is_err_and(ApiError::is_not_found);
+        return is_missing.then(|| works::as_karmada_names_it(cache, &target.key())).flatten().map_or(stored, Ok);
     }
     match stored {
         Err(error) if !error.is_not_found() => Err(error),

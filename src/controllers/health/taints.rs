@@ -10,9 +10,7 @@ use flotilla_api::karmada::cluster::{Cluster, READY};
 use flotilla_api::karmada::taint::{NO_SCHEDULE, NOT_READY, Taint, UNREACHABLE};
 use flotilla_api::karmada::taint_policy::{ClusterTaintPolicy, all_match};
 use flotilla_api::key::Collection;
-use flotilla_api::well_known::CLUSTERS;
 use flotilla_api::{condition, time};
-use flotilla_queue::Queue;
 use flotilla_store::Mirror;
 use serde_json::json;
 
@@ -22,26 +20,14 @@ use crate::{Context, WORKERS, trouble};
 const POLICIES: Collection = Collection::built_in("clustertaintpolicies.policy.karmada.io");
 
 pub async fn run(context: Arc<Context>) {
-    let (cache, queue) = (context.registry.cache(), Queue::<Arc<str>>::new("taints"));
-    let policies = Mirror::new(cache, &[POLICIES], |policy| policy.parse().ok());
-    let (noticed, observing) = (queue.clone(), context.clone());
-    let _observer = cache.observe(move |change| {
-        if change.key().collection == CLUSTERS {
-            noticed.add(change.key().name.clone());
-        } else if change.key().collection == POLICIES {
-            observing.clusters.all().keys().for_each(|cluster| noticed.add(cluster.name.clone()));
-        }
-    });
+    let policies = Mirror::new(context.registry.cache(), &[POLICIES], |policy| policy.parse().ok());
+    let (queue, _observer) = super::clusters_under(&context, POLICIES, "taints");
     trouble::run(&context.registry, &queue, WORKERS, |name| reconcile(&context, &policies, name)).await;
 }
 
 async fn reconcile(context: &Context, policies: &Mirror<ClusterTaintPolicy>, name: Arc<str>) -> Result<(), ApiError> {
-    let (registry, key) = (&context.registry, CLUSTERS.key("", &name));
-    let Some((object, cluster)) = registry.cache().get(&key).zip(context.clusters.get(&key)) else { return Ok(()) };
-    // The change that set the two apart brings us back.
-    if cluster.metadata.resource_version != object.revision.to_string() {
-        return Ok(());
-    }
+    let registry = &context.registry;
+    let Some((object, cluster)) = super::current(context, &name) else { return Ok(()) };
     let taints = plan(&cluster, policies.all().values().map(|policy| &**policy).collect(), &time::now());
     if taints == cluster.spec.taints {
         return Ok(());

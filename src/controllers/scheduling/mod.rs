@@ -8,13 +8,15 @@ mod audience;
 mod moves;
 mod notice;
 mod pace;
+mod preemption;
+mod ranks;
 mod record;
 mod room;
 mod stuck;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,14 +32,16 @@ use flotilla_queue::{Next, Queue};
 use flotilla_scheduler::{self as scheduler, Fleet};
 use moves::RoomTurn;
 use parking_lot::Mutex;
+use ranks::{Ranks, Tick};
 use record::Outcome;
 pub use room::Capacity;
 
-use super::events::{self, Severity};
-use super::{Context, WORKERS, trouble};
+use super::{Context, WORKERS, events, trouble};
 
 /// Room can appear with no change on the hub: in a remote estimator's answer, or as an assumption lapses.
 const RETRY_FOR_ROOM: Duration = Duration::from_secs(15);
+/// How long a binding leaves the room to those of higher priority before it looks whether they have had their turn.
+const GIVE_WAY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -70,6 +74,8 @@ struct Scheduling {
     state: Mutex<State>,
     /// Held from asking for room until it is taken.
     room_turn: tokio::sync::Mutex<()>,
+    /// Held by a binding of a `workloadAffinity` group from reading the fleet until its decision is stored.
+    group_turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -83,6 +89,9 @@ struct State {
     movable: HashSet<ObjectKey>,
     /// The bindings whose last turn depended on what their Works said.
     watching: HashSet<ObjectKey>,
+    ranks: Ranks,
+    /// With their priorities.
+    preemptible: HashMap<ObjectKey, i32>,
     pace: pace::Pace,
     suspicion: Suspicion,
 }
@@ -96,6 +105,7 @@ pub async fn run(context: Arc<Context>) {
         suspects: Queue::new("descheduler"),
         state: Mutex::default(),
         room_turn: tokio::sync::Mutex::default(),
+        group_turn: tokio::sync::Mutex::default(),
     });
     let observing = this.clone();
     let _observer = this.context.registry.cache().observe(move |change| observing.notice(change));
@@ -110,8 +120,10 @@ pub async fn run(context: Arc<Context>) {
 impl Scheduling {
     async fn schedule(&self, key: ObjectKey) -> Result<Next, ApiError> {
         let _quota_turn = self.context.quotas.turn(&key.namespace).await;
-        let Some((object, binding)) = self.load(&key)? else {
+        let began = self.state.lock().ranks.tick();
+        let Some((object, binding)) = self.load(&key).inspect_err(|_| self.state.lock().ranks.forget(&key))? else {
             let mut state = self.state.lock();
+            state.ranks.forget(&key);
             state.waiting_for_room.remove(&key);
             if state.assumed.contains(&key) {
                 state.assumed.remove(&key);
@@ -124,14 +136,21 @@ impl Scheduling {
             return Ok(Next::Done);
         };
         self.state.lock().audience.begin_turn(&key);
+        let _group_turn = self.group_turn(&binding).await;
         let Some(fleet) = self.fleet_for(&binding) else {
+            self.state.lock().ranks.forget(&key);
             return Ok(Next::Wait("one of its clusters has not been read".into()));
         };
         if let Some(wait) = arrival::wait(&self.context, &fleet, &binding) {
+            self.state.lock().ranks.forget(&key);
             self.bindings.add_after(key, wait);
             return Ok(Next::Done);
         }
-        let (outcome, turn) = self.plan(&key, &binding, &fleet).await;
+        let (mut outcome, turn) = self.plan(&key, &binding, &fleet).await;
+        if self.gives_way(&key, &binding, (&outcome, turn.is_some()), began) {
+            self.bindings.add_after(key, GIVE_WAY);
+            return Ok(Next::Done);
+        }
 
         let is_movable = stuck::is_movable(&binding);
         if is_movable && stuck::unready(&binding).next().is_some() {
@@ -147,7 +166,36 @@ impl Scheduling {
                 _ = if is_in { set.insert(key.clone()) } else { set.remove(&key) };
             }
         }
-        self.write(&object, binding, outcome, turn).await.map(Next::from)
+        let wish = outcome.wish.take().map(|wish| (binding.clone(), *wish));
+        self.write(&object, binding, outcome, turn).await?;
+        if let Some((binding, wish)) = wish {
+            self.preempt(&key, &binding, wish, &fleet).await?;
+        }
+        Ok(Next::Done)
+    }
+
+    async fn group_turn(&self, binding: &ResourceBinding) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        binding.spec.workload_affinity_groups.as_ref()?;
+        Some(self.group_turn.lock().await)
+    }
+
+    /// Whether the outcome takes room that one of higher priority must be offered first. If not, the turn counts.
+    fn gives_way(&self, key: &ObjectKey, binding: &ResourceBinding, decided: (&Outcome, bool), began: Tick) -> bool {
+        let ((outcome, is_by_room), ranks) = (decided, &mut self.state.lock().ranks);
+        let held = |name: &str| binding.spec.clusters.iter().find(|old| old.name == name).map(|old| old.replicas);
+        if is_by_room && outcome.clusters.iter().any(|new| held(&new.name) < Some(new.replicas)) {
+            let ahead = ranks.ahead_of(key, binding.spec.priority(), began);
+            if !ahead.is_empty() {
+                ahead.into_iter().for_each(|other| self.bindings.add(other));
+                return true;
+            }
+        }
+        if outcome.waits_for_room {
+            ranks.want(key, binding.spec.priority(), began)
+        } else {
+            ranks.forget(key)
+        }
+        false
     }
 
     /// Replicas that are ready are the member's to count.
@@ -204,7 +252,8 @@ impl Scheduling {
             events::record(registry, object, severity, reason, &message).await;
             let kind = catalog
                 .by_kind(&resource.api_version, &resource.kind)
-                .filter(|_| matches!(severity, Severity::Warning));
+                // A template's placement is told on request.
+                .filter(|_| reason != "ScheduleBindingSucceed");
             if let Some(template) =
                 kind.and_then(|kind| registry.cache().get(&kind.collection.key(&resource.namespace, &resource.name)))
             {

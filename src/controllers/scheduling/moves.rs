@@ -45,10 +45,14 @@ impl Scheduling {
         let reader = Reader::new(self, key, capped.as_ref().unwrap_or(binding));
         let (mut planner, trials) = reader.planner(fleet);
         let (mut turn, mut taken, mut lacks_room) = (None, None, false);
+        let mut wish = None;
         for trial in trials {
             let (outcome, is_move) =
                 (self.decide(&trial.binding, fleet, &mut turn).await, trial.purpose != Purpose::Stay);
             lacks_room |= outcome.waits_for_room;
+            if outcome.waits_for_room && matches!(trial.purpose, Purpose::Evict(_)) {
+                wish.get_or_insert_with(|| trial.binding.clone());
+            }
             if planner.offer(trial, outcome.answer()) {
                 taken = Some(if is_move { outcome.into_move() } else { outcome });
                 break;
@@ -57,7 +61,8 @@ impl Scheduling {
         let mut outcome = match taken {
             Some(outcome) => outcome,
             None => {
-                let outcome = self.decide(binding, fleet, &mut turn).await;
+                let mut outcome = self.decide(binding, fleet, &mut turn).await;
+                outcome.wish = wish.or_else(|| outcome.waits_for_room.then(|| binding.clone())).map(Box::new);
                 match budget.as_ref().and_then(|budget| budget.refuses(binding, &outcome.clusters)) {
                     Some(why) => {
                         let mut kept = quota::kept(binding, &outcome.clusters);

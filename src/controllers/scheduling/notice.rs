@@ -4,11 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flotilla_api::error::ApiError;
+use flotilla_api::karmada::binding::{PREEMPTIBLE, ResourceBinding, binding_key};
 use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
 use flotilla_api::well_known::{BINDINGS, CLUSTERS, FEDERATED_QUOTAS, NAMESPACES, TENANTS, WORKS};
 use flotilla_scheduler::Member;
 use flotilla_store::Change;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
+use super::ranks::Tick;
 use super::{Scheduling, State};
 use crate::links;
 
@@ -24,6 +29,19 @@ pub(super) struct News {
     /// Each as it was and as it is.
     in_filters: Vec<Arc<Member>>,
     in_room: Vec<Arc<Member>>,
+}
+
+/// Most bindings have none of these, and are read no further.
+#[derive(Deserialize)]
+struct Outline {
+    spec: Terms,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+struct Terms {
+    schedule_priority: Option<IgnoredAny>,
+    workload_affinity_groups: Option<IgnoredAny>,
 }
 
 impl Scheduling {
@@ -43,12 +61,38 @@ impl Scheduling {
             let binding = work.and_then(|work| links::binding_of(work)).filter(|key| state.watching.contains(key));
             binding.into_iter().for_each(|key| self.bindings.add(key));
         } else if links::is_binding(key) {
+            self.notice_terms(change);
             self.notice_binding(change);
             self.context
                 .quotas
                 .take_relieved(&key.namespace)
                 .into_iter()
                 .for_each(|binding| self.bindings.add(binding));
+        }
+    }
+
+    /// What the turns of other bindings must know of this one: its groups and its priority.
+    fn notice_terms(&self, change: &Change) {
+        let (key, state) = (change.key(), &mut *self.state.lock());
+        let was_grouped = state.fleet.groups.contains(&key.namespace, &key.name);
+        if change.is_only_status() && !was_grouped {
+            return;
+        }
+        let new = change.new.as_ref().filter(|new| !new.is_deleting());
+        let has_terms = |new: &&Arc<Object>| new.parse::<Outline>().is_ok_and(|it| it.spec != Terms::default());
+        let binding: Option<ResourceBinding> = new.filter(has_terms).and_then(|new| new.parse().ok());
+        if was_grouped || binding.as_ref().is_some_and(|it| it.spec.workload_affinity_groups.is_some()) {
+            let others = Arc::make_mut(&mut state.fleet).groups.note(&key.namespace, &key.name, binding.as_ref());
+            others.iter().for_each(|name| self.bindings.add(binding_key(&key.namespace, name)));
+        }
+        match binding.as_ref().filter(|it| it.metadata.annotations.contains_key(PREEMPTIBLE)) {
+            Some(binding) => state.preemptible.insert(key.clone(), binding.spec.priority()),
+            None => state.preemptible.remove(key),
+        };
+        let is_unplaced = |it: &ResourceBinding| it.status.scheduler_observed_generation < it.metadata.generation;
+        let is_new = change.old.as_ref().zip(new).is_none_or(|(old, new)| old.meta.generation != new.meta.generation);
+        if let Some(binding) = binding.filter(|it| is_new && it.spec.priority() > 0 && is_unplaced(it)) {
+            state.ranks.want(key, binding.spec.priority(), Tick::default());
         }
     }
 

@@ -17,6 +17,8 @@ pub(super) struct Outcome {
     pub is_placed: bool,
     pub clusters: Vec<TargetCluster>,
     pub waits_for_room: bool,
+    /// The binding as it found no room, if making some would let it be placed or fail over.
+    pub wish: Option<Box<ResourceBinding>>,
     pub affinity_name: String,
     /// None leaves the eviction tasks as they are.
     moves: Option<Plan>,
@@ -40,6 +42,7 @@ impl Outcome {
             clusters: decision.clusters(),
             waits_for_room: decision.waits_for_room(),
             affinity_name: decision.affinity_name().into(),
+            wish: None,
             moves: None,
             reason: decision.reason(),
             message: decision.message(),

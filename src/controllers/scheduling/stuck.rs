@@ -59,9 +59,12 @@ impl Scheduling {
             return Ok(());
         }
 
+        let _group_turn = self.group_turn(&binding).await;
+        let fleet = self.state.lock().fleet.clone();
         let turn = self.room_turn.lock().await;
         // Whatever its estimator says, a cluster in which these pods are stuck has no room for them.
-        let mut estimates = Estimates(stuck.keys().map(|name| ((*name).to_owned(), Some(0))).collect());
+        let known = stuck.keys().map(|name| ((*name).to_owned(), Some(0))).collect();
+        let mut estimates = Estimates { known, without: None };
         while stuck.values().any(|count| *count > 0) {
             let mut without = binding.clone();
             for target in &mut without.spec.clusters {

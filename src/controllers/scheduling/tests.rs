@@ -3,7 +3,7 @@
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ObjectReference;
 use flotilla_api::karmada::cluster::Cluster;
-use flotilla_api::karmada::demand::{Assumed, Demand};
+use flotilla_api::karmada::demand::{Assumed, Demand, Workload};
 use flotilla_api::well_known::{BINDINGS, EVENTS};
 use flotilla_store::Store;
 use flotilla_store::registry::Registry;
@@ -23,7 +23,13 @@ fn noted(cluster: &Cluster, key: &str) -> Option<u32> {
 }
 
 impl Capacity for MadeUp {
-    fn room<'a>(&'a self, cluster: &'a Cluster, _: &'a Demand, assumed: &'a [Assumed]) -> BoxFuture<'a, Option<u32>> {
+    fn room<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        _: &'a Arc<Demand>,
+        assumed: Vec<Assumed>,
+        _: Option<Vec<Workload>>,
+    ) -> BoxFuture<'a, Option<u32>> {
         let room = noted(cluster, "room").map(|room| room.saturating_sub(assumed.iter().map(|one| one.units).sum()));
         tokio::task::yield_now().map(move |()| room).boxed()
     }
@@ -222,4 +228,42 @@ async fn a_binding_that_names_another_namespace_leaves_no_event_there() {
     assert_eq!(hub.shares("web", 1).await, "");
     let events = hub.registry.cache().snapshot(&EVENTS);
     assert_eq!(["default", "kube-system"].map(|namespace| events.range(Some(namespace), None).count()), [1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_goes_to_the_highest_priority_that_can_use_it() {
+    let hub = Hub::with(&[("a", 0)]).await;
+    for (name, replicas, priority) in [("low", 2, -1), ("usual", 2, 0), ("high", 2, 5), ("huge", 50, 9)] {
+        let mut spec = aggregated();
+        spec["schedulePriority"] = json!({"priority": priority});
+        hub.bind(name, replicas, spec).await;
+        assert_eq!(hub.shares(name, 1).await, "");
+    }
+    for (room, placed) in [(2, ["", "", "a=2"]), (4, ["", "a=2", "a=2"]), (6, ["a=2"; 3])] {
+        hub.note("a", "room", room).await;
+        assert_eq!([hub.shares("low", 20).await, hub.shares("usual", 0).await, hub.shares("high", 0).await], placed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_one_anti_affinity_group_shares_no_cluster() {
+    let hub = Hub::with(&[("a", 9), ("b", 9)]).await;
+    let mut spec = aggregated();
+    spec["workloadAffinityGroups"] = json!({"antiAffinityGroup": "app=db"});
+    let names = ["one", "two", "three"];
+    futures::future::join_all(names.map(|name| hub.bind(name, 1, spec.clone()))).await;
+    let mut shares = futures::future::join_all(names.map(|name| hub.shares(name, 1))).await;
+    shares.sort();
+    assert_eq!(shares, ["", "a=1", "b=1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_that_is_promised_to_components_is_counted() {
+    let hub = Hub::with(&[("a", 1), ("b", 1)]).await;
+    let components = ["driver", "workers"].map(|name| json!({"name": name, "replicas": 2}));
+    let in_one = json!({"spreadConstraints": [{"spreadByField": "cluster", "minGroups": 1, "maxGroups": 1}]});
+    for (name, shares) in [("one", "a=0"), ("two", "b=0"), ("three", "")] {
+        hub.bind(name, 0, json!({"components": components, "placement": in_one})).await;
+        assert_eq!(hub.shares(name, 1).await, shares);
+    }
 }

@@ -153,6 +153,7 @@ impl Hub {
         let bindings = if namespace.is_empty() { CLUSTER_BINDINGS } else { BINDINGS };
         for binding in self.list_stored::<ResourceBinding>(&bindings, namespace).await? {
             let template = Identity { namespace, ..Identity::of(&binding.spec.resource) }.key(&self.catalog);
+            self.fleet.groups.note_binding(&binding);
             self.bindings.extend(template.map(|template| (template, binding)));
         }
         Ok(())

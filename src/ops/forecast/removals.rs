@@ -63,8 +63,9 @@ pub fn world(fleet: Fleet, works: Vec<Work>) -> World {
 }
 
 /// The bindings that have a copy in a cluster, or are to.
-pub async fn bindings_in(hub: &Client, world: &World, cluster: &str) -> Result<Vec<ResourceBinding>> {
+pub async fn bindings_in(hub: &Client, world: &mut World, cluster: &str) -> Result<Vec<ResourceBinding>> {
     let mut all = bindings(hub).await?;
+    all.iter().for_each(|binding| world.fleet.groups.note_binding(binding));
     all.retain(|binding| {
         binding.spec.targets().contains(cluster) || world.work(cluster, &work_name(binding)).is_some()
     });

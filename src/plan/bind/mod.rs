@@ -7,7 +7,8 @@ mod demand;
 use flotilla_api::digest;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{
-    BINDING_FINALIZER, INDIVISIBLE, ORPHANED, ObjectReference, Replicas, ResourceBinding, Suspension, TEMPLATE_DIGEST,
+    BINDING_FINALIZER, INDIVISIBLE, ORPHANED, ObjectReference, PREEMPTIBLE, PREEMPTS, Replicas, ResourceBinding,
+    SchedulePriority, Suspension, TEMPLATE_DIGEST, WorkloadAffinityGroups,
 };
 use flotilla_api::karmada::dependencies::{DEPENDENCIES, Need};
 use flotilla_api::karmada::placement::SpreadConstraint;
@@ -75,6 +76,9 @@ pub fn binding(
         let text = limits.filter(|all| !all.is_empty()).map(|all| json!(all).to_string());
         binding.metadata.annotations.extend(text.map(|text| (POD_LIMITS.into(), text)));
     }
+    if let Some(policy) = policy {
+        binding.spec.workload_affinity_groups = groups(policy, template);
+    }
     let runs_once = template.annotation(RUN_ONCE) == Some("true");
     if let Some(placement) = binding.spec.placement.as_mut().filter(|_| runs_once && policy.is_some()) {
         let one =
@@ -131,6 +135,27 @@ fn take_terms(binding: &mut ResourceBinding, Claim { policy, replicas, needs }: 
     spec.suspension = Some(suspension).filter(|suspension| *suspension != Suspension::default());
     binding.metadata.annotations.remove(DEPENDENCIES);
     binding.metadata.annotations.extend((!needs.is_empty()).then(|| (DEPENDENCIES.into(), json!(needs).to_string())));
+}
+
+/// A template that lacks a term's label is in no group of that sort.
+fn groups(policy: &PropagationPolicy, template: &Value) -> Option<WorkloadAffinityGroups> {
+    let terms = policy.spec.placement.workload_affinity.as_ref()?;
+    let [affinity_group, anti_affinity_group] = [&terms.affinity, &terms.anti_affinity].map(|term| {
+        let key = term.as_ref().map(|term| &term.group_by_label_key);
+        key.and_then(|key| Some(format!("{key}={}", template.label(key)?))).unwrap_or_default()
+    });
+    Some(WorkloadAffinityGroups { affinity_group, anti_affinity_group }).filter(|it| *it != Default::default())
+}
+
+/// Gives a binding the terms of the PriorityClass that its policy names, or none.
+pub fn prioritise(binding: &mut Value, class: Option<&Value>) {
+    let priority = class.map(|class| SchedulePriority { priority: class["value"].as_i64().unwrap_or(0) as i32 });
+    binding.set(&["spec", "schedulePriority"], priority.map(|it| json!(it)));
+    let may_preempt = class.is_some_and(|class| class["preemptionPolicy"] != "Never");
+    let may_be_preempted = class.is_some_and(|class| class.annotation(PREEMPTIBLE) == Some("true"));
+    for (mark, is_set) in [(PREEMPTS, may_preempt), (PREEMPTIBLE, may_be_preempted)] {
+        binding.set(&["metadata", "annotations", mark], is_set.then_some("true"));
+    }
 }
 
 fn inherit_terms(binding: &mut ResourceBinding, demand: &Demand) {

@@ -8,6 +8,7 @@ mod failback;
 mod floors;
 mod memo;
 mod pins;
+mod preemption;
 mod state;
 mod tasks;
 #[cfg(test)]

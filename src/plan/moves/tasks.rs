@@ -2,7 +2,7 @@
 //! the copy has been let go of, or has been taken over from if it only shrinks.
 
 use flotilla_api::karmada::binding::{GracefulEvictionTask, TargetCluster};
-use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, REBALANCED, RESCHEDULED, SCALED_DOWN};
+use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, PREEMPTED, REBALANCED, RESCHEDULED, SCALED_DOWN};
 use flotilla_api::karmada::placement::Strategy;
 use flotilla_api::karmada::policy::{PurgeMode, VolumePolicy};
 use flotilla_api::karmada::removal::{Fate, Hold, Standing, Unjoin};
@@ -180,6 +180,8 @@ impl Planner<'_> {
                 let stays = left.is_some() || is_required;
                 !stays || handover != Handover::Done && clusters.iter().any(|target| target.name != *from)
             }
+            // Until its pods have gone, the task tells the scheduler that their room is coming.
+            Some(_) if task.reason == PREEMPTED => true,
             _ => self.outlasts_its_copy(task, clusters, successors),
         }
     }

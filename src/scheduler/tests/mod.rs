@@ -1,6 +1,7 @@
 //! Whole decisions: Karmada's recorded ones, the cases where ours differ, and properties of all.
 
 mod behaviour;
+mod neighbours;
 mod properties;
 
 use std::collections::BTreeMap;

@@ -1,5 +1,5 @@
 //! Warns whoever writes a policy that it names a cluster which is not joined, or matches none. It refuses nothing,
-//! since a policy may well come before its clusters.
+//! since a policy may well come before its clusters. It also warns of a missing PriorityClass, and of `resourceModels`.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::karmada::cluster::Cluster;
 use flotilla_api::karmada::placement::{ClusterAffinity, Placement};
 use flotilla_api::karmada::policy::PropagationSpec;
-use flotilla_api::well_known::{CLUSTER_POLICIES, CLUSTERS, POLICIES};
+use flotilla_api::well_known::{CLUSTER_POLICIES, CLUSTERS, POLICIES, PRIORITY_CLASSES};
 use futures::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,9 +19,20 @@ pub struct PlacementWarnings(pub crate::Tenants);
 impl Admission for PlacementWarnings {
     fn validate<'a>(&'a self, attempt: Attempt<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<(), ApiError>> {
         Box::pin(async move {
+            let has_models = |it: &Value| it["spec"]["resourceModels"].as_array().is_some_and(|all| !all.is_empty());
+            let is_cluster = attempt.target.resource.collection == CLUSTERS;
+            if is_cluster && object.is_some_and(has_models) && !attempt.old.is_some_and(has_models) {
+                attempt.request.warn("spec.resourceModels is kept and not used: room is measured node by node".into());
+            }
             let is_policy = [POLICIES, CLUSTER_POLICIES].contains(&attempt.target.resource.collection);
             let Some(policy) = object.filter(|_| is_policy) else { return Ok(()) };
             let Ok(spec) = PropagationSpec::deserialize(&policy["spec"]) else { return Ok(()) };
+            let class = spec.schedule_priority.as_ref().map(|it| &it.priority_class_name);
+            if let Some(name) = class.filter(|it| attempt.registry.cache().get(&PRIORITY_CLASSES.key("", it)).is_none())
+            {
+                let why = "no new workload is placed until the hub has a PriorityClass";
+                attempt.request.warn(format!("spec.schedulePriority: {why} {name:?}"));
+            }
             let stored = attempt.registry.cache().snapshot(&CLUSTERS);
             let joined = stored.range(None, None).filter(|cluster| !cluster.is_deleting());
             let joined = Vec::from_iter(joined.filter_map(|cluster| cluster.parse_without_status().ok()));

@@ -12,6 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use flotilla_api::json::Json;
+use flotilla_api::karmada::remedy::TRAFFIC_CONTROL;
 use flotilla_api::karmada::service::{DERIVED_PREFIX, VIA_LABEL};
 use flotilla_api::traffic::{self, INGRESS_ADDRESS, INGRESS_HOSTS};
 pub use flotilla_api::traffic::{Policy, Via};
@@ -53,9 +54,11 @@ pub struct Group {
     pub addresses: Vec<SocketAddr>,
 }
 
-/// A cluster's.
 #[derive(PartialEq)]
-struct OwnIngress {
+struct Member {
+    /// Whether a Remedy has put it under `TrafficControl`.
+    is_shunned: bool,
+    /// Of its own ingress, as are the hosts.
     addresses: Vec<(String, u16)>,
     hosts: String,
 }
@@ -63,7 +66,7 @@ struct OwnIngress {
 pub struct Follower {
     services: Mirror<ServicePorts>,
     slices: Mirror<Slice>,
-    clusters: Mirror<OwnIngress>,
+    clusters: Mirror<Member>,
     names: Names,
     changed: Arc<Notify>,
 }
@@ -75,14 +78,15 @@ impl Follower {
         let slices = collection_path("discovery.k8s.io/v1", "endpointslices", "");
         let slices = format!("{slices}?labelSelector={}", escape(VIA_LABEL));
         let clusters = collection_path("cluster.karmada.io/v1alpha1", "clusters", "");
-        let ingress = |cluster: &Value| OwnIngress {
+        let member = |cluster: &Value| Member {
+            is_shunned: cluster.items(&["status", "remedyActions"]).iter().any(|action| action == TRAFFIC_CONTROL),
             addresses: cluster.annotation(INGRESS_ADDRESS).and_then(traffic::ingress_addresses).unwrap_or_default(),
             hosts: cluster.annotation(INGRESS_HOSTS).unwrap_or_default().into(),
         };
         Self {
             services: Mirror::start(&client, collection_path("v1", "services", ""), &changed, ServicePorts::read),
             slices: Mirror::start(&client, slices, &changed, Slice::read),
-            clusters: Mirror::start(&client, clusters, &changed, ingress),
+            clusters: Mirror::start(&client, clusters, &changed, member),
             names: Names::new(changed.clone()),
             changed,
         }
@@ -126,7 +130,17 @@ impl Follower {
             let open = own.filter(|own| host.as_ref().is_none_or(|host| traffic::lists_host(&own.hosts, host)));
             open.map(|own| own.addresses.clone()).unwrap_or_default()
         };
-        resolve::groups(&own, name, policy, ingress, |host| self.names.addresses(host))
+        let is_shunned = |slice: &&Slice| {
+            clusters.objects.get(&(String::new(), slice.cluster.clone())).is_some_and(|member| member.is_shunned)
+        };
+        let groups = |slices: &[&Slice]| resolve::groups(slices, name, policy, ingress, |it| self.names.addresses(it));
+        // A cluster in trouble is better than none.
+        let sound = Vec::from_iter(own.iter().copied().filter(|slice| !is_shunned(slice)));
+        match groups(&sound) {
+            Ok(found) if !found.is_empty() => Ok(found),
+            found if sound.len() == own.len() => found,
+            _ => groups(&own),
+        }
     }
 }
 

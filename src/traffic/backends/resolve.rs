@@ -17,7 +17,7 @@ pub(super) struct ServicePorts(Vec<(String, u16)>);
 #[derive(PartialEq)]
 pub(super) struct Slice {
     pub service: String,
-    cluster: String,
+    pub cluster: String,
     via: Option<Via>,
     ports: ServicePorts,
     is_ipv6: bool,

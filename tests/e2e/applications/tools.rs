@@ -54,8 +54,18 @@ fn helm_waits_for_duplicated_divided_and_overridden_workloads_and_keeps_its_reco
         "the PropagationPolicy split claims it",
         "cluster-1 (2), cluster-2 (1)",
         "SyncWorkSucceed",
+        "GetReplicasSucceed",
+        "GetDependenciesSucceed",
+        "AggregateStatusSucceed",
     ] {
         assert!(story.contains(part), "{part}: {story}");
+    }
+    for (object, reason) in [
+        ("rb/split-deployment", "SyncScheduleResultToDependenciesSucceed"),
+        ("cluster/cluster-1", "SyncImpersonationConfigSucceed"),
+    ] {
+        let story = s.kubectl(&["describe", object]).ok();
+        assert!(story.contains(reason), "{story}");
     }
 }
 

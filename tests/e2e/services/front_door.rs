@@ -64,6 +64,24 @@ fn the_front_door_follows_a_workload_and_outlasts_the_hub() {
     assert_eq!(Vec::from_iter(servers(&proxy, "Pods").iter().map(|pod| &pod[..5])), ["10.1.", "10.2."]);
     assert_eq!(sorted(proxy.visits(8)), "aaaaaabb");
 
+    let remedy = |spec| json!({"apiVersion": "remedy.karmada.io/v1alpha1", "kind": "Remedy", "metadata": {"name": "dns"}, "spec": spec});
+    let refusal =
+        s.hub.kubectl_with_input(&["apply", "-f", "-"], &remedy(json!({"actions": ["Reboot"]})).to_string()).err();
+    assert!(refusal.contains("TrafficControl"), "{refusal}");
+    let remedy = s
+        .hub
+        .create(&remedy(json!({"clusterAffinity": {"clusterNames": ["cluster-1"]}, "actions": ["TrafficControl"]})));
+    servers_become(&proxy, "NodePort", &node_ports[1..]);
+    eventually("the cluster is shunned", || proxy.visits(4) == "bbbb");
+    // With every cluster shunned, all of them serve.
+    s.hub.patch(&path_of(&remedy), &json!({"spec": {"clusterAffinity": null}}));
+    servers_become(&proxy, "NodePort", &node_ports);
+    s.hub.delete(&path_of(&remedy));
+    eventually("the remedy has ended", || {
+        let actions = |name| s.hub.get(&format!("{CLUSTERS}/{name}")).unwrap()["status"]["remedyActions"].is_null();
+        actions("cluster-1") && actions("cluster-2")
+    });
+
     let standby = pools("standby: [cluster-2]");
     proxy.reload("", &standby);
     lasts("the standby gets nothing", || proxy.visits(2) == "aa");

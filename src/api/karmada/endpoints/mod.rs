@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::work::{ManifestStatus, ResourceIdentifier, WorkStatus};
+use crate::json::Json;
 use crate::selector::{is_dns_subdomain, is_label_key};
 
 /// A label on a Work: the Service whose endpoints it asks for. Its namespace is in [`NAMESPACE_LABEL`].
@@ -22,6 +23,7 @@ pub const NAMESPACE_LABEL: &str = "flotilla.io/template-namespace";
 /// For one Service in one cluster. It keeps a report well under the store's limit on one object.
 pub const MAX_ENDPOINTS: usize = 5000;
 const MAX_GROUPS: usize = 32;
+const MAX_SOURCES: usize = 100;
 const MAX_PORTS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -29,6 +31,17 @@ pub struct Report {
     groups: Vec<Group>,
     /// How many endpoints were over the limits.
     omitted: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sources: Vec<Source>,
+}
+
+/// One of the member's own slices, whose name Kubernetes made up from the Service's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Source {
+    /// What follows the Service's name and a dash.
+    pub suffix: String,
+    pub address_type: String,
 }
 
 /// The endpoints that share a way in and a list of ports. It reads from an EndpointSlice too.
@@ -72,6 +85,9 @@ pub struct Endpoint {
     pub hostname: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// The suffix of the [`Source`] that it came from. It is no part of an EndpointSlice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -117,16 +133,42 @@ impl Report {
         report
     }
 
+    /// From the EndpointSlices of the Service `name`, and the other ways into it.
+    pub fn of_slices(name: &str, slices: &[Value], others: Vec<Group>) -> Self {
+        let (mut groups, mut sources) = (others, Vec::new());
+        for (slice, mut group) in slices.iter().filter_map(|slice| Some((slice, Group::deserialize(slice).ok()?))) {
+            let suffix = slice.name().strip_prefix(name).and_then(|rest| rest.strip_prefix('-')).map(String::from);
+            group.endpoints.iter_mut().for_each(|endpoint| endpoint.source.clone_from(&suffix));
+            sources.extend(suffix.map(|suffix| Source { suffix, address_type: group.address_type.clone() }));
+            groups.push(group);
+        }
+        Self::new(groups).with_sources(sources)
+    }
+
+    fn with_sources(self, mut sources: Vec<Source>) -> Self {
+        sources.retain(|source| is_suffix(&source.suffix) && ["IPv4", "IPv6"].contains(&&*source.address_type));
+        sources.sort_by(|a, b| a.suffix.cmp(&b.suffix));
+        sources.dedup_by(|a, b| a.suffix == b.suffix);
+        sources.truncate(MAX_SOURCES);
+        Self { sources, ..self }
+    }
+
+    pub fn sources(&self) -> &[Source] {
+        &self.sources
+    }
+
     /// The answer in a Work's status. One that cannot be read counts as none.
     pub fn read(status: &WorkStatus) -> Option<Self> {
         #[derive(Deserialize)]
         struct Claimed {
             groups: Vec<Group>,
             omitted: u32,
+            #[serde(default)]
+            sources: Vec<Source>,
         }
-        let Claimed { groups, omitted } =
+        let Claimed { groups, omitted, sources } =
             Claimed::deserialize(status.manifest_statuses.first()?.status.as_ref()?).ok()?;
-        let report = Self::new(groups);
+        let report = Self::new(groups).with_sources(sources);
         Some(Self { omitted: report.omitted + omitted as usize, ..report })
     }
 
@@ -189,8 +231,14 @@ impl Endpoint {
             conditions: self.conditions,
             hostname: self.hostname.filter(|name| is_dns_label(name)),
             zone: self.zone.filter(|zone| crate::selector::is_label_value(zone)),
+            source: self.source.filter(|suffix| is_suffix(suffix)),
         })
     }
+}
+
+/// Only what `generateName` adds, so that a member cannot give its slice the name of one in another cluster.
+fn is_suffix(text: &str) -> bool {
+    text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
 }
 
 /// The others would lead a balancer to its own host, or to its cloud's metadata service.

@@ -1,14 +1,15 @@
 //! The Works and EndpointSlices that one Service should have. Pure.
 //!
 //! A slice's name follows from its cluster and its ports, not from the member's own slices, so that pods can come and
-//! go without an object being made or deleted.
+//! go without an object being made or deleted. A MultiClusterService's are the exception: its consumers get each of a
+//! provider's slices as `CLUSTER-SLICE`, where Karmada's clients look for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flotilla_api::digest;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::endpoints::{COLLECT_LABEL, Endpoint, Group, Report, Via};
+use flotilla_api::karmada::endpoints::{COLLECT_LABEL, Endpoint, Group, Report, Source, Via};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::service::{
     BACKS_LABEL, CLUSTER_LABEL, COLLECTOR, DERIVED_PREFIX, DISPATCHER, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL,
@@ -61,10 +62,10 @@ impl Plan {
             for group in pods(exported) {
                 plan.deliver(slices(service, cluster, group, (&derived, COLLECTOR)), exposure.importers.iter());
             }
-            for group in pods(provided.as_ref()) {
+            if let Some(provided) = &provided {
                 // A provider's Service has its own pods already.
                 let others = exposure.consumers.iter().filter(|consumer| *consumer != cluster);
-                plan.deliver(slices(service, cluster, group, (&service.name, DISPATCHER)), others);
+                plan.deliver(mirrored(service, cluster, provided, whole.sources()), others);
             }
         }
         plan
@@ -110,24 +111,52 @@ fn with_ports(report: &Report, names: Option<&BTreeSet<String>>) -> Report {
     Report::new(groups.into_iter().filter(|group| !group.ports.is_empty()))
 }
 
+/// A slice for each of `sources`, even an empty one, and others for the endpoints that are in none of them.
+fn mirrored(service: &ObjectKey, cluster: &str, report: &Report, sources: &[Source]) -> Vec<Value> {
+    let (mut rest, mut all) = (Vec::from_iter(pods(Some(report)).cloned()), Vec::new());
+    let terms = (&*service.name, DISPATCHER);
+    for Source { suffix, address_type } in sources {
+        let is_its = |endpoint: &Endpoint| endpoint.source.as_ref() == Some(suffix);
+        let mut own = Group { address_type: address_type.clone(), ..Group::default() };
+        if let Some(group) = rest.iter_mut().find(|group| group.endpoints.iter().any(is_its)) {
+            own.endpoints.extend(group.endpoints.extract_if(.., |it| is_its(it)).take(SLICE_SIZE));
+            (own.address_type, own.ports) = (group.address_type.clone(), group.ports.clone());
+        }
+        let name = format!("{cluster}-{}-{suffix}", service.name);
+        all.push(slice(service, (cluster, &name), (&own, &own.endpoints), terms));
+    }
+    all.extend(rest.iter().flat_map(|group| slices(service, cluster, group, terms)));
+    all
+}
+
 /// A group's endpoints, as slices of the Service `backs`.
 fn slices(service: &ObjectKey, cluster: &str, group: &Group, (backs, manager): (&str, &str)) -> Vec<Value> {
     let Group { via, address_type, ports, endpoints } = group;
-    let slice = |(index, endpoints): (usize, &[Endpoint])| {
+    let part = |(index, endpoints): (usize, &[Endpoint])| {
         let identity = (cluster, backs, manager, via, address_type, ports, index);
-        let mut slice = json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
-            "metadata": {
-                "namespace": service.namespace,
-                "name": digest::name(&format!("imported-{cluster}-{}", service.name), &identity),
-                "labels": {SERVICE_LABEL: service.name, CLUSTER_LABEL: cluster, MANAGER_LABEL: manager},
-            },
-            "addressType": address_type, "ports": ports, "endpoints": endpoints,
-        });
-        slice.set(&["metadata", "labels", BACKS_LABEL], Some(backs).filter(|name| is_label_value(name)));
-        slice
+        let name = digest::name(&format!("imported-{cluster}-{}", service.name), &identity);
+        slice(service, (cluster, &name), (group, endpoints), (backs, manager))
     };
-    endpoints.chunks(SLICE_SIZE).enumerate().map(slice).collect()
+    endpoints.chunks(SLICE_SIZE).enumerate().map(part).collect()
+}
+
+fn slice(
+    service: &ObjectKey,
+    (cluster, name): (&str, &str),
+    (group, endpoints): (&Group, &[Endpoint]),
+    (backs, manager): (&str, &str),
+) -> Value {
+    let endpoints = Vec::from_iter(endpoints.iter().map(|one| Endpoint { source: None, ..one.clone() }));
+    let mut slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+        "metadata": {
+            "namespace": service.namespace, "name": name,
+            "labels": {SERVICE_LABEL: service.name, CLUSTER_LABEL: cluster, MANAGER_LABEL: manager},
+        },
+        "addressType": group.address_type, "ports": group.ports, "endpoints": endpoints,
+    });
+    slice.set(&["metadata", "labels", BACKS_LABEL], Some(backs).filter(|name| is_label_value(name)));
+    slice
 }
 
 #[cfg(test)]

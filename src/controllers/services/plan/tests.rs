@@ -48,6 +48,23 @@ fn groups_that_differ_only_in_a_hidden_port_lose_no_endpoint() {
     assert!(plan.deliveries.values().all(|slice| !slice.text.contains("admin")));
 }
 
+#[test]
+fn a_consumer_gets_each_of_a_providers_slices_under_its_name_unless_a_person_chose_that() {
+    let exposure = Exposure { providers: names(1), consumers: names(2), live: names(1), ..Exposure::default() };
+    let slices = [("web-aaaaa", &[1, 2][..]), ("web-bbbbb", &[3]), ("web-ccccc", &[]), ("db-aaaaa", &[4])].map(
+        |(name, pods)| {
+            let endpoints = Vec::from_iter(pods.iter().map(|pod| json!({"addresses": [format!("10.0.0.{pod}")]})));
+            json!({"metadata": {"name": name}, "addressType": "IPv4", "endpoints": endpoints})
+        },
+    );
+    let reports = [("c0".into(), Report::of_slices("web", &slices, Vec::new()))].into();
+    let plan = Plan::new(&SERVICES.key("shop", "web"), &exposure, &reports);
+    let sent = plan.deliveries.values().map(|it| (&it.value.name()[..12], it.value.items(&["endpoints"]).len()));
+    let expected = [("c0-web-aaaaa", 2), ("c0-web-bbbbb", 1), ("c0-web-ccccc", 0), ("imported-c0-", 1)];
+    assert_eq!(Vec::from_iter(sent), expected);
+    assert!(plan.deliveries.values().all(|slice| !slice.text.contains("\"source\"")));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 

@@ -1,5 +1,8 @@
 //! Scheduling on real members, and `flotilla explain` and `flotilla plan` against what the hub then does.
 
+mod groups;
+mod priority;
+
 use std::fs;
 
 use serde_json::{Value, json};

@@ -1,22 +1,47 @@
-//! The events of a template's successful steps, with Karmada's reasons, read from its binding, and its members' warnings.
+//! The events of an object's successful steps, with Karmada's reasons, read from what the hub holds now. A template also
+//! has its members' warnings.
+
+mod machinery;
+mod propagation;
 
 use std::sync::Arc;
 
-use flotilla_api::karmada::binding::{FULLY_APPLIED, ResourceBinding, SCHEDULED};
+use flotilla_api::condition::Condition;
+use flotilla_api::digest;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::object::Object;
 use flotilla_api::selector::FieldSelector;
 use flotilla_api::user::User;
-use flotilla_api::well_known::{CLUSTER_POLICY_NAME, CLUSTERS, EVENTS, POLICY_NAME};
-use flotilla_api::{condition, digest};
+use flotilla_api::well_known::{CLUSTERS, EVENTS};
 use flotilla_store::registry::unclaimed::UNCLAIMED;
 use serde_json::json;
 
 use crate::ApiServer;
 use crate::action::{Action, ResourceTarget};
 
-const NO_POLICY: &str = "NoPolicy";
-const CLUSTERS_NAMED: usize = 10;
+const MOST_NAMED: usize = 10;
+
+struct Step {
+    reason: &'static str,
+    message: String,
+    /// None is the time at which the object was made.
+    time: Option<String>,
+    is_warning: bool,
+}
+
+impl Step {
+    fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), time: None, is_warning: false }
+    }
+
+    fn warning(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { is_warning: true, ..Self::new(reason, message) }
+    }
+
+    fn since(self, condition: &Condition) -> Self {
+        Self { time: condition.last_transition_time.clone(), ..self }
+    }
+}
 
 /// Those of the one object that `fields` names, if it names one, and warnings. `asked` is the namespace of the request.
 pub(super) async fn events(
@@ -39,28 +64,31 @@ pub(super) async fn events(
     for resource in resources {
         let (namespace, home) = if resource.namespaced { (asked, asked) } else { ("", "default") };
         let key = resource.collection.key(namespace, name);
-        let Some(template) = cache.get(&key).filter(|_| asked.is_empty() || asked == home) else { continue };
+        let found = cache.get(&key).or_else(|| super::works::as_karmada_names_it(cache, &key));
+        let Some(template) = found.filter(|_| asked.is_empty() || asked == home) else { continue };
         let (uid, identity) = (&template.meta.uid, Identity::new(resource, &key));
         if fields.required("involvedObject.uid").is_some_and(|wanted| wanted != &**uid) {
             continue;
         }
-        let reading = ResourceTarget::new(&resource.group, &resource.plural).within(namespace).named(name);
+        let reading =
+            ResourceTarget::new(&resource.group, &resource.plural).within(namespace).named(&template.key.name);
         if !server.access.rbac.allows(user, &Action::on("get", reading)) {
             continue;
         }
-        let mut told = Vec::new();
+        let mut told = machinery::steps(cache, &template);
         if let Some(binding) = super::binding_of(cache, identity, uid) {
             let (members, missing) = server.pods.warnings_of(&binding).await;
             events.extend(members);
             warnings.extend(missing.iter().map(|missing| format!("partial answer, without the events of {missing}")));
-            told = steps(&binding);
+            told.extend(propagation::of_template(cache, &binding));
         } else if !cache.snapshot(&CLUSTERS).is_empty()
             && server.registry.is_unclaimed(&server.scope, resource, &template)
         {
-            let born = template.value()["metadata"]["creationTimestamp"].as_str().map(String::from);
-            told.push((NO_POLICY, born, UNCLAIMED.into()));
+            told.push(Step::warning("NoPolicy", UNCLAIMED));
         }
-        for (reason, time, message) in told {
+        let born = template.value()["metadata"]["creationTimestamp"].as_str().map(String::from);
+        for Step { reason, message, time, is_warning } in told {
+            let time = time.or_else(|| born.clone());
             let key = EVENTS.key(home, &format!("{}.{}", digest::name(name, uid), reason.to_lowercase()));
             let event = json!({
                 "apiVersion": "v1", "kind": "Event",
@@ -68,7 +96,7 @@ pub(super) async fn events(
                 "involvedObject": {
                     "apiVersion": resource.api_version, "kind": resource.kind, "namespace": namespace, "name": name, "uid": uid,
                 },
-                "type": if reason == NO_POLICY { "Warning" } else { "Normal" }, "reason": reason, "message": message, "count": 1,
+                "type": if is_warning { "Warning" } else { "Normal" }, "reason": reason, "message": message, "count": 1,
                 "firstTimestamp": time, "lastTimestamp": time,
                 "source": {"component": "flotilla"}, "reportingComponent": "flotilla",
             });
@@ -78,34 +106,11 @@ pub(super) async fn events(
     (events, warnings)
 }
 
-/// The reason, time and message of each.
-fn steps(binding: &ResourceBinding) -> Vec<(&'static str, Option<String>, String)> {
-    let ResourceBinding { metadata, spec, status, .. } = binding;
-    let mut steps = Vec::new();
-    for (mark, kind) in [(POLICY_NAME, "PropagationPolicy"), (CLUSTER_POLICY_NAME, "ClusterPropagationPolicy")] {
-        let message = metadata.annotations.get(mark).map(|name| format!("the {kind} {name} claims it"));
-        steps.extend(message.map(|message| ("ApplyPolicySucceed", metadata.creation_timestamp.clone(), message)));
-    }
-    let holding = |kind| condition::find(&status.conditions, kind).filter(|found| found.holds());
-    if let Some(scheduled) = holding(SCHEDULED) {
-        let places = spec.clusters.iter().map(|target| match target.replicas {
-            0 => target.name.clone(),
-            replicas => format!("{} ({replicas})", target.name),
-        });
-        let time = status.last_scheduled_time.clone().or_else(|| scheduled.last_transition_time.clone());
-        steps.push(("ScheduleBindingSucceed", time, format!("placed in {}", listed(places.collect()))));
-    }
-    if let Some(applied) = holding(FULLY_APPLIED) {
-        let places = listed(status.aggregated_status.iter().map(|item| item.cluster_name.clone()).collect());
-        steps.push(("SyncWorkSucceed", applied.last_transition_time.clone(), format!("applied in {places}")));
-    }
-    steps
-}
-
-fn listed(clusters: Vec<String>) -> String {
-    match clusters.len() {
-        0 => "no cluster".into(),
-        1..=CLUSTERS_NAMED => clusters.join(", "),
-        all => format!("{} and {} more", clusters[..CLUSTERS_NAMED].join(", "), all - CLUSTERS_NAMED),
+fn listed(names: impl IntoIterator<Item = impl Into<String>>) -> String {
+    let names = Vec::from_iter(names.into_iter().map(Into::into));
+    match names.len() {
+        0 => "none".into(),
+        1..=MOST_NAMED => names.join(", "),
+        all => format!("{} and {} more", names[..MOST_NAMED].join(", "), all - MOST_NAMED),
     }
 }
