@@ -36,6 +36,10 @@ pub fn reflect(status: &mut Value, live: &Value) {
     }
 }
 
+pub fn unreflect(status: &mut Value) {
+    status.unset(&[REFLECTED]);
+}
+
 pub fn is_reflected(status: &Value) -> bool {
     status[REFLECTED] == true
 }

@@ -15,6 +15,11 @@ pub fn stamp(status: &mut Value, live: &Value) {
     status.set(&["resourceTemplateGeneration"], template_generation);
 }
 
+pub fn unstamp(status: &mut Value) {
+    status.unset(&["generation"]);
+    status.unset(&["resourceTemplateGeneration"]);
+}
+
 pub fn all_observed(template: &Value, items: &[AggregatedStatusItem]) -> bool {
     items.iter().all(|item| item.status.as_ref().is_some_and(|status| is_current(template, status)))
 }

@@ -1,6 +1,6 @@
 //! What a kind means: its replicas, dependencies, health and status, and which of its fields a member owns.
 //!
-//! For each question a user's script goes first, then a webhook, then the kind's CRD, then what is built in. A script
+//! For each question a user's script goes first, then a webhook, then what is built in, then the kind's CRD. A script
 //! or webhook that fails is an error, never a reason to try the next: a guess could resize or strand a workload.
 
 mod autoscaled;
@@ -13,6 +13,9 @@ mod needs;
 mod ownership;
 mod question;
 mod scalable;
+mod sizing;
+mod standard;
+mod third_party;
 mod webhook;
 
 use std::sync::Arc;
@@ -21,7 +24,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::extension::endpoint::Endpoint;
 use flotilla_api::json::Json;
 pub use flotilla_api::karmada::binding::Replicas;
-use flotilla_api::karmada::binding::{AggregatedStatusItem, Component, TargetCluster};
+use flotilla_api::karmada::binding::{AggregatedStatusItem, TargetCluster};
 use flotilla_api::karmada::work::{Health, Vitals};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
@@ -38,6 +41,7 @@ use self::hooks::{Hook, Hooks};
 pub use self::question::Operation;
 use self::question::{Answer, Question};
 use self::scalable::Definition;
+use self::third_party::Row;
 use self::webhook::Transport;
 
 /// The reason of the error that a failed script or webhook gives.
@@ -112,54 +116,6 @@ impl Interpreter {
         }
     }
 
-    /// How many replicas a template asks for, or `None` if it is not a workload.
-    pub async fn replicas(&self, template: &Value) -> Result<Option<Replicas>> {
-        if let Some(answer) = self.ask(Question::new(Operation::InterpretReplica, template)).await? {
-            let (count, requirements) = (answer.replicas.unwrap_or(0), answer.replica_requirements);
-            return Ok(Some(Replicas { count, requirements, components: Vec::new() }));
-        }
-        // Components give a cluster no count, so a script that revises would be told zero.
-        if !self.is_hooked(Operation::ReviseReplica, template)
-            && let Some(components) = self.components(template).await?
-        {
-            return Ok(match components.as_slice() {
-                [] => None,
-                [only] => Some(Replicas {
-                    count: only.replicas,
-                    requirements: only.replica_requirements.clone(),
-                    components: Vec::new(),
-                }),
-                _ => Some(Replicas { components, ..Replicas::default() }),
-            });
-        }
-        Ok(self.definition(template).map_or_else(|| built_in::replicas(template), |kind| kind.replicas(template)))
-    }
-
-    /// `None` if no script or webhook tells.
-    pub async fn components(&self, template: &Value) -> Result<Option<Vec<Component>>> {
-        let answer = self.ask(Question::new(Operation::InterpretComponent, template)).await?;
-        Ok(answer.map(|answer| answer.components.unwrap_or_default()))
-    }
-
-    /// Sizes a workload's manifest for one cluster.
-    pub async fn revise_replicas(&self, manifest: &mut Value, share: Share<'_>) -> Result<()> {
-        let question = Question { replicas: share.replicas, ..Question::new(Operation::ReviseReplica, manifest) };
-        if let Some(answer) = self.ask(question).await? {
-            *manifest = answer.object;
-        } else if self.is_hooked(Operation::InterpretComponent, manifest)
-            && !self.is_hooked(Operation::InterpretReplica, manifest)
-        {
-            // Placed whole.
-        } else if let Some(kind) = self.definition(manifest) {
-            // A script may count something other than what the `scale` subresource does.
-            let path = kind.replicas_path().filter(|_| !self.is_hooked(Operation::InterpretReplica, manifest));
-            path.into_iter().for_each(|path| manifest.set(&path, share.replicas));
-        } else {
-            built_in::revise_replicas(manifest, share);
-        }
-        Ok(())
-    }
-
     /// Takes out the kind's fields that belong to the hub, or to the cluster that the template was exported from.
     pub fn strip(&self, template: &mut Value) {
         built_in::strip(template);
@@ -171,6 +127,9 @@ impl Interpreter {
         let kind = self.definition(desired);
         let path = kind.as_ref().and_then(|kind| kind.replicas_path());
         built_in::retain(desired, live);
+        if let Some(row) = Row::of(desired) {
+            row.retain(desired, live);
+        }
         autoscaled::retain(desired, live, path.as_deref().unwrap_or(&["spec", "replicas"]));
         let question = Question { observed_object: Some(live), ..Question::new(Operation::Retain, desired) };
         if let Some(answer) = self.ask(question).await? {
@@ -192,8 +151,14 @@ impl Interpreter {
             return Ok(answer.raw_status);
         }
         let mut status = built_in::reflect(live);
-        if self.definition(live).is_some() && !self.is_hooked(Operation::AggregateStatus, live) {
-            status.iter_mut().for_each(|status| generations::stamp(status, live));
+        if let Some(status) = &mut status
+            && self.definition(live).is_some()
+            && !self.is_hooked(Operation::AggregateStatus, live)
+        {
+            generations::stamp(status, live);
+            if let Some(row) = Row::of(live) {
+                row.trim(status);
+            }
         }
         status.iter_mut().for_each(|status| autoscaled::reflect(status, live));
         Ok(status)
@@ -201,15 +166,20 @@ impl Interpreter {
 
     /// What a copy's reported status says of its pods.
     pub fn vitals(&self, manifest: &Value, status: &Value) -> Vitals {
+        let usual = built_in::vitals(manifest, status);
         Vitals {
             is_autoscaled: is_autoscaled(manifest) || autoscaled::is_reflected(status),
-            ..built_in::vitals(manifest, status)
+            is_finished: Row::of(manifest).map_or(usual.is_finished, |row| row.has_ended(status)),
+            ..usual
         }
     }
 
     pub async fn health(&self, live: &Value) -> Result<Health> {
         let answer = self.ask(Question::new(Operation::InterpretHealth, live)).await?;
-        let usual = || built_in::is_healthy(live) && self.definition(live).is_none_or(|kind| kind.is_scaled(live));
+        let usual = || match Row::of(live) {
+            Some(row) => row.is_healthy(live),
+            None => built_in::is_healthy(live) && self.definition(live).is_none_or(|kind| kind.has_caught_up(live)),
+        };
         Ok(answer.and_then(|answer| answer.healthy).unwrap_or_else(usual).into())
     }
 
@@ -223,19 +193,33 @@ impl Interpreter {
         let question = Question { aggregated_status: items, ..Question::new(Operation::AggregateStatus, template) };
         Ok(match (self.ask(question).await?, self.definition(template)) {
             (Some(mut answer), _) => answer.object.unset(&["status"]),
-            (None, Some(kind)) => kind.aggregate(template, items),
+            // A row cannot read a status that a script has shaped.
+            (None, Some(kind)) => match Row::of(template) {
+                Some(row) if kind.has_status() && !self.is_hooked(Operation::InterpretStatus, template) => {
+                    row.aggregate(template, items)
+                }
+                _ => kind.aggregate(template, items),
+            },
             (None, None) => built_in::aggregate(template, items, obstacle),
         })
     }
 
     pub async fn dependencies(&self, template: &Value) -> Result<Vec<Dependency>> {
         let answer = self.ask(Question::new(Operation::InterpretDependency, template)).await?;
-        Ok(answer.map_or_else(|| built_in::dependencies(template), |answer| answer.dependencies.unwrap_or_default()))
+        Ok(match (answer, Row::of(template)) {
+            (Some(answer), _) => answer.dependencies.unwrap_or_default(),
+            (None, Some(row)) => row.dependencies(template),
+            (None, None) => built_in::dependencies(template),
+        })
     }
 
     /// Whether a copy that was applied and is now missing may have run to its end, and so must not be made again.
     pub fn may_have_finished(&self, manifest: &Value, last_status: Option<&Value>) -> bool {
-        built_in::may_have_finished(manifest, last_status.unwrap_or(&Value::Null))
+        let status = last_status.unwrap_or(&Value::Null);
+        match Row::of(manifest) {
+            Some(row) => row.may_have_finished(manifest, status),
+            None => built_in::may_have_finished(manifest, status),
+        }
     }
 
     /// Whether a script or a webhook answers this question for the object's kind.

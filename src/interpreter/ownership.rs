@@ -1,4 +1,4 @@
-//! Who, besides this control plane, has written a copy's fields, as its `managedFields` tell.
+//! Who has written a copy's fields, as its `managedFields` tell.
 
 use flotilla_api::json::Json;
 use serde_json::Value;
@@ -7,6 +7,12 @@ const OUR_MANAGER: &str = "flotilla";
 
 pub fn other_managers(live: &Value) -> impl Iterator<Item = &Value> {
     live.items(&["metadata", "managedFields"]).iter().filter(|entry| entry["manager"] != OUR_MANAGER)
+}
+
+pub fn is_ours(live: &Value, path: &[&str]) -> bool {
+    let holds =
+        |entry: &Value| path.iter().fold(&entry["fieldsV1"], |fields, step| &fields[format!("f:{step}")]).is_object();
+    live.items(&["metadata", "managedFields"]).iter().any(|entry| entry["manager"] == OUR_MANAGER && holds(entry))
 }
 
 /// The path of the one field that a manager of the `scale` subresource holds.

@@ -7,7 +7,7 @@ use flotilla_api::object::Object;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Replicas, conditions, generations};
+use super::{Replicas, conditions, generations, standard};
 
 /// Counts that scalable kinds commonly have beside the one that their CRD names.
 const USUAL_COUNTS: [&str; 3] = ["readyReplicas", "availableReplicas", "updatedReplicas"];
@@ -74,8 +74,17 @@ impl Definition {
         Some(Replicas { count, requirements: Some(requirements), components: Vec::new() })
     }
 
+    pub fn has_status(&self) -> bool {
+        self.subresources.status.is_some()
+    }
+
+    /// Without the subresource each new status is a new generation, which no status can have observed.
+    pub fn has_caught_up(&self, live: &Value) -> bool {
+        self.is_scaled(live) && !(self.has_status() && standard::is_behind(live))
+    }
+
     /// Whether a copy has all its replicas. It says nothing of one that has a `Ready` condition.
-    pub fn is_scaled(&self, live: &Value) -> bool {
+    fn is_scaled(&self, live: &Value) -> bool {
         let Some(scale) = &self.subresources.scale else { return true };
         let count = |path| live.at(&steps(path)).as_i64().unwrap_or(0);
         conditions::find(&live["status"], "Ready").is_some()

@@ -144,7 +144,7 @@ pub fn binding_key(namespace: &str, name: &str) -> ObjectKey {
 pub struct Replicas {
     pub count: i32,
     pub requirements: Option<ReplicaRequirements>,
-    /// For a workload of several pod templates, which is placed whole.
+    /// For a workload that is placed whole. A lone one is also given as `count` and `requirements`.
     pub components: Vec<Component>,
 }
 

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Kind, number};
 use crate::conditions::{find, holds};
+use crate::standard;
 
 /// The names under which other kinds commonly count their ready pods.
 const READY_COUNTS: [&str; 5] = ["readyReplicas", "availableReplicas", "numberReady", "readyInstances", "ready"];
@@ -32,9 +33,8 @@ pub fn is_healthy(live: &Value) -> bool {
         Kind::Volume => status["phase"] != "Failed",
         Kind::DisruptionBudget => number(&status["currentHealthy"]) >= number(&status["desiredHealthy"]),
         Kind::Definition => holds(status, "Established"),
-        _ => find(status, "Ready").is_none_or(|ready| {
-            ready["status"] == "True" && ready["observedGeneration"].as_i64().is_none_or(|seen| seen >= generation)
-        }),
+        // What has run to its end need not be available any more.
+        _ => standard::is_well(live) || find(status, "Ready").is_none() && vitals(live, status).is_finished,
     }
 }
 
@@ -78,7 +78,7 @@ pub fn vitals(manifest: &Value, status: &Value) -> Vitals {
         is_finished: match kind {
             Kind::Job => is_finished(status),
             Kind::Pod => status["phase"] == "Succeeded",
-            // As the jobs of Kubeflow, Tekton and JobSet say it. What serves, such as an Argo Rollout, means its rollout.
+            // As Tekton's runs say it. What serves means its rollout.
             Kind::Other if serves => false,
             Kind::Other => ["Succeeded", "Complete", "Completed"].iter().any(|end| holds(status, end)),
             _ => false,

@@ -1,5 +1,5 @@
 //! The meaning of Kubernetes' own kinds, one file an operation. Any other kind has no replicas and no dependencies,
-//! reports its whole status, and is healthy unless its `Ready` condition says otherwise.
+//! reports its whole status, and is healthy unless its standard conditions say otherwise.
 
 mod aggregate;
 mod dependencies;

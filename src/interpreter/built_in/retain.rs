@@ -1,6 +1,6 @@
 //! Carries over from a live copy what its member chose, so that an apply neither undoes it nor is refused for it.
 //!
-//! A Service needs nothing here: a member's API server keeps the IPs and node ports that an update leaves out.
+//! A Service's addresses need nothing here: a member's API server keeps the IPs and node ports that an update leaves out.
 
 use flotilla_api::json::Json;
 use flotilla_api::time;
@@ -10,6 +10,8 @@ use super::{JOB_LABELS, Kind, TOKEN_OWNER, TOKEN_TYPE};
 use crate::ownership;
 
 const RESTARTED_AT: [&str; 5] = ["spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
+/// How Argo Rollouts points a Service at one revision. A selector is applied as a whole.
+const ROLLOUT_REVISION: [&str; 3] = ["spec", "selector", "rollouts-pod-template-hash"];
 /// On a ServiceAccount that a member has added pull secrets to, those that came from the hub.
 const HUB_PULL_SECRETS: &str = "flotilla.io/hub-image-pull-secrets";
 
@@ -22,6 +24,7 @@ pub fn retain(desired: &mut Value, live: &Value) {
                 fill(desired, live, &[&["spec", "template", "metadata", "labels", label]]);
             }
         }
+        Kind::Service if desired["spec"]["selector"].is_object() => fill(desired, live, &[&ROLLOUT_REVISION]),
         Kind::Pod => pod(desired, live),
         Kind::Claim => fill(desired, live, &[&["spec", "volumeName"], &["spec", "storageClassName"]]),
         Kind::Volume => {

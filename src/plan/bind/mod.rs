@@ -93,7 +93,9 @@ pub fn binding(
     binding.set(&["metadata", "labels", ORPHANED], orphaned.then_some("true"));
     // Each part of an Indexed Job would count from 0.
     let is_indexed = template["apiVersion"] == "batch/v1" && template["spec"]["completionMode"] == "Indexed";
-    binding.set(&["metadata", "annotations", INDIVISIBLE], (is_indexed || runs_once).then_some("true"));
+    // A lone component is counted as replicas, but no cluster can be given a part of it.
+    let is_whole = binding.items(&["spec", "components"]).len() == 1;
+    binding.set(&["metadata", "annotations", INDIVISIBLE], (is_indexed || is_whole || runs_once).then_some("true"));
     // A wish to prune it that was never carried out must not wait for the next time.
     if !orphaned {
         binding.unset(&["metadata", "annotations", PRUNE]);

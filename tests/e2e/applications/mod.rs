@@ -4,6 +4,7 @@ mod converged;
 mod custom_kinds;
 mod drift;
 mod interpret;
+mod known_kinds;
 mod member_fields;
 mod overrides;
 mod rollouts;
