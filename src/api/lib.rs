@@ -23,6 +23,7 @@ pub mod references;
 pub mod replica;
 pub mod resource;
 pub mod revocation;
+pub mod schedule;
 pub mod schema;
 pub mod secret;
 pub mod selector;

@@ -137,6 +137,11 @@ impl ApiServer {
         })
     }
 
+    /// The way to the members, with the tunnels that end at this server.
+    pub fn members(&self) -> Members {
+        self.members.clone()
+    }
+
     /// Once this is cancelled the server still serves, but is unready, and sends its clients elsewhere.
     pub fn leaving(&self) -> CancellationToken {
         self.leaving.clone()

@@ -5,6 +5,7 @@
 
 pub mod access;
 mod account;
+pub mod autoscaling;
 pub mod binder;
 mod claim_warnings;
 mod clusters;
@@ -59,6 +60,7 @@ pub const WORKERS: usize = 64;
 pub struct Config {
     pub scheduling: scheduling::Config,
     pub scope: flotilla_plan::scope::Scope,
+    pub autoscaling: autoscaling::Config,
     pub health: health::Config,
     pub moves: flotilla_plan::Config,
 }

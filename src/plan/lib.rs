@@ -8,6 +8,7 @@
 //! A removal is refused unless a rule allows it, so a case that nobody thought of keeps the copy. Planning again from
 //! a plan's result changes nothing.
 
+pub mod autoscale;
 pub mod bind;
 pub mod brake;
 mod clock;

@@ -11,13 +11,19 @@ use tokio_util::sync::CancellationToken;
 
 use super::fleet;
 
+/// What the leader's loops know of the members, and how they reach them.
+pub struct Reach {
+    pub estimators: Arc<Estimators>,
+    pub members: controllers::autoscaling::Members,
+}
+
 /// Returns when told to stop, or if a controller has died.
 pub async fn run(
     store: Store,
     registry: Registry,
     keyring: Arc<Keyring>,
     config: controllers::Config,
-    estimators: Arc<Estimators>,
+    Reach { estimators, members }: Reach,
     etcd: Option<EtcdOptions>,
     stop: CancellationToken,
 ) {
@@ -33,6 +39,7 @@ pub async fn run(
             () = stop.cancelled() => {}
             () = controllers::access::run(registry, keyring.clone()) => {}
             () = controllers::run(context.clone()) => {}
+            () = controllers::autoscaling::run(context.clone(), members.clone()) => {}
             () = etcd_upkeep::defragment(etcd.as_ref()) => {}
             () = fleet::run(context, estimators.clone()) => {}
         }

@@ -124,6 +124,7 @@ impl Server {
         let backups = backups::run(store.clone(), config.backups, data_dir.clone());
         let chores = AbortOnDropHandle::new(tokio::spawn(async { tokio::join!(renewal, backups).0 }));
         let (leaving, shutdown_delay) = (api.leaving(), config.shutdown_delay);
+        let members = api.members();
         let api = Part::spawn(stop_api, api.serve(listener));
 
         let stop_leading = CancellationToken::new();
@@ -132,7 +133,7 @@ impl Server {
             registry,
             keyring,
             config.controllers,
-            estimators,
+            leader::Reach { estimators, members },
             config.store.etcd,
             stop_leading.clone(),
         );

@@ -4,6 +4,7 @@
 
 mod access;
 mod applications;
+mod autoscaling;
 mod backups;
 mod certificates;
 mod clients;

@@ -12,6 +12,7 @@ pub(super) fn prepare(kind: &str, object: &mut Place, old: Option<&Value>) {
     match kind {
         "Cluster" => cluster(object, old),
         "PropagationPolicy" | "ClusterPropagationPolicy" => propagation_policy(object),
+        "FederatedHPA" => object.if_present("spec", federated_autoscaler),
         "OverridePolicy" => override_policy(object),
         _ => {}
     }
@@ -40,6 +41,13 @@ fn identify(object: &mut Place, old: Option<&Value>, label: &str, always_fresh: 
         let id = old.and_then(|old| old.label(label)).map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
         object.set(&["metadata", "labels", label], id);
     }
+}
+
+fn federated_autoscaler(spec: &mut Place) {
+    if spec.items(&["metrics"]).is_empty() {
+        spec.unset(&["metrics"]);
+    }
+    super::workloads::autoscaler(spec);
 }
 
 fn propagation_policy(policy: &mut Place) {

@@ -143,6 +143,15 @@ pub fn lists_count(paths: Option<&str>) -> bool {
     paths.unwrap_or_default().split(' ').any(|path| path == COUNT)
 }
 
+/// Lists a count of 1 that a loop has set, as a client's write would.
+pub fn note_count(template: &mut Value) {
+    if !has_count(template) {
+        let paths = template.annotation(WRITTEN).unwrap_or_default().split_whitespace().chain([COUNT]);
+        let paths = Vec::from_iter(BTreeSet::from_iter(paths)).join(" ");
+        template.set(&["metadata", "annotations", WRITTEN], paths);
+    }
+}
+
 /// Undoes what scaling to 1 does to the annotation.
 pub fn forget_count(template: &mut Value) {
     let others = join(listed(template).into_iter().filter(|path| *path != COUNT).map(String::from).collect());

@@ -38,6 +38,7 @@ macro_rules! choices {
     )*};
 }
 
+pub mod autoscaling;
 pub mod binding;
 pub mod cluster;
 pub mod demand;

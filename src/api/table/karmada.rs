@@ -52,6 +52,22 @@ pub(super) const WORK: &[Column] = &[
     CUSTOM_AGE,
 ];
 
+const REFERENCE_KIND: Column = column("REFERENCE-KIND", |it| it["spec"]["scaleTargetRef"]["kind"].clone());
+const REFERENCE_NAME: Column = column("REFERENCE-NAME", |it| it["spec"]["scaleTargetRef"]["name"].clone());
+
+pub(super) const AUTOSCALER: &[Column] = &[
+    NAME,
+    REFERENCE_KIND,
+    REFERENCE_NAME,
+    column("MINPODS", |it| it["spec"]["minReplicas"].clone()).of("integer"),
+    column("MAXPODS", |it| it["spec"]["maxReplicas"].clone()).of("integer"),
+    column("REPLICAS", |it| it["status"]["currentReplicas"].clone()).of("integer"),
+    CUSTOM_AGE,
+    wide("TARGETS", super::workloads::targets),
+];
+
+pub(super) const CRON_AUTOSCALER: &[Column] = &[NAME, REFERENCE_KIND, REFERENCE_NAME, CUSTOM_AGE];
+
 pub(super) const CUSTOMIZATION: &[Column] = &[
     NAME,
     column("TARGET-API-VERSION", |it| it["spec"]["target"]["apiVersion"].clone()),

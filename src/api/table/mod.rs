@@ -46,6 +46,8 @@ fn layout(resource: &Resource) -> &'static [Column] {
         (Origin::Karmada, "PropagationPolicy" | "ClusterPropagationPolicy") => karmada::POLICY,
         (Origin::Karmada, "ResourceBinding" | "ClusterResourceBinding") => karmada::BINDING,
         (Origin::Karmada, "ResourceInterpreterCustomization") => karmada::CUSTOMIZATION,
+        (Origin::Karmada, "FederatedHPA") => karmada::AUTOSCALER,
+        (Origin::Karmada, "CronFederatedHPA") => karmada::CRON_AUTOSCALER,
         (Origin::Karmada, "MultiClusterIngress") => network::INGRESS,
         (Origin::Karmada, "Work") => karmada::WORK,
         _ => &[NAME, AGE],

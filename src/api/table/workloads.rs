@@ -141,7 +141,7 @@ fn controller(object: &Value) -> Value {
     })
 }
 
-fn targets(autoscaler: &Value) -> Value {
+pub(super) fn targets(autoscaler: &Value) -> Value {
     let metrics = autoscaler.items(&["spec", "metrics"]);
     let shown = metrics
         .iter()

@@ -3,6 +3,7 @@
 //! For a built-in kind these are the mistakes that people make, not every rule that Kubernetes has: the member that
 //! runs the object has the last word. What Kubernetes accepts is accepted.
 
+mod autoscaling;
 mod cluster;
 mod container;
 mod definitions;
@@ -147,6 +148,8 @@ fn webhook(kind: &str, object: Field, old: Option<&Value>) {
     match kind {
         "MultiClusterIngress" => network::multi_cluster_ingress(object),
         "PropagationPolicy" | "ClusterPropagationPolicy" => policy::propagation(object, old),
+        "FederatedHPA" => autoscaling::federated(object),
+        "CronFederatedHPA" => autoscaling::cron(object.get("spec")),
         "FederatedResourceQuota" => teams::quota(object),
         "Tenant" => teams::tenant(object.get("spec")),
         "ClusterTaintPolicy" => cluster::taint_policy(object.get("spec")),

@@ -8,6 +8,7 @@ mod impersonation;
 mod oidc;
 mod rbac;
 mod reviews;
+mod scaling;
 mod service_account;
 mod signing_requests;
 mod standing;
@@ -75,8 +76,11 @@ impl Admission for ContentChecks {
         object: Option<&'a mut Value>,
     ) -> BoxFuture<'a, Result<bool, ApiError>> {
         let confined = object.as_deref().map_or(Ok(()), |object| agents::check(&self.0, attempt, object));
-        let complete =
-            |it: &mut Value| signing_requests::complete(attempt, it) || delivery::confine(&self.0, attempt, it);
+        let complete = |it: &mut Value| {
+            signing_requests::complete(attempt, it)
+                || delivery::confine(&self.0, attempt, it)
+                || scaling::confine(&self.0, attempt, it)
+        };
         let changed = || Ok(object.is_some_and(complete));
         Box::pin(future::ready(self.may_create(attempt).and(confined).and_then(|()| changed())))
     }
@@ -85,6 +89,7 @@ impl Admission for ContentChecks {
         let outcome = object.map_or(Ok(()), |object| match attempt.target.resource.group.as_str() {
             rbac::GROUP => rbac::escalation::check(&self.0, attempt, object),
             signing_requests::GROUP => signing_requests::check(&self.0, attempt, object),
+            flotilla_api::karmada::autoscaling::GROUP => scaling::check(&self.0, attempt, object),
             group if group.ends_with(".karmada.io") => delivery::check(&self.0, attempt, object),
             _ => Ok(()),
         });

@@ -1,6 +1,7 @@
 //! `flotilla serve`: runs the control plane until it is told to stop.
 
 mod audit;
+mod autoscaling;
 mod failover;
 mod scheduling;
 mod sign_on;
@@ -91,6 +92,9 @@ pub struct Args {
     #[command(flatten, next_help_heading = "Scheduling")]
     scheduling: scheduling::Scheduling,
 
+    #[command(flatten, next_help_heading = "Autoscaling")]
+    autoscaling: autoscaling::Autoscaling,
+
     #[command(flatten, next_help_heading = "Health and failover")]
     failover: failover::Failover,
 }
@@ -134,6 +138,7 @@ impl Args {
             controllers: controllers::Config {
                 scheduling: self.scheduling.config(),
                 scope,
+                autoscaling: self.autoscaling.config(),
                 health: self.failover.health(),
                 moves: self.failover.config(),
             },

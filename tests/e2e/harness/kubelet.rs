@@ -64,7 +64,7 @@ fn advance(api: &Api, cluster: u8, pod: &Value) {
         let (phase, ready) =
             if pod["spec"]["restartPolicy"] == "Always" { ("Running", "True") } else { ("Succeeded", "False") };
         let status = json!({"status": {
-            "phase": phase, "podIP": address, "podIPs": [{"ip": address}],
+            "phase": phase, "podIP": address, "podIPs": [{"ip": address}], "startTime": "2020-01-01T00:00:00Z",
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": "2020-01-01T00:00:00Z"}],
         }});
         api.send("PATCH", &format!("{path}/status"), MERGE, status.to_string());

@@ -80,6 +80,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
     // No Works: they carry Secrets, which `view` must not show. No writes to bindings: they skip the scheduler.
     ("karmada-view", Some("view"), &[
         ("get list", well_known::VIEW_GROUP, "copies surroundings unclaimed"),
+        (READ, "autoscaling.karmada.io", "cronfederatedhpas cronfederatedhpas/status federatedhpas federatedhpas/status"),
         (READ, "policy.karmada.io", "overridepolicies propagationpolicies"),
         (READ, "policy.karmada.io", "federatedresourcequotas federatedresourcequotas/status"),
         (READ, "work.karmada.io", "resourcebindings resourcebindings/status"),
@@ -88,6 +89,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
         (READ, "multicluster.x-k8s.io", "serviceexports serviceexports/status serviceimports serviceimports/status"),
     ]),
     ("karmada-edit", Some("edit"), &[
+        (WRITE, "autoscaling.karmada.io", "cronfederatedhpas federatedhpas"),
         (WRITE, "policy.karmada.io", "overridepolicies propagationpolicies"),
         (WRITE, "networking.karmada.io", "multiclusteringresses multiclusterservices"),
         (WRITE, "multicluster.x-k8s.io", "serviceexports serviceimports"),
