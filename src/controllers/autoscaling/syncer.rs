@@ -38,7 +38,7 @@ pub async fn run(context: Arc<Context>) {
             adding.add(key);
         }
     });
-    trouble::run(&context.registry, &queue, WORKERS, |key| turn(&context, &aims, key)).await;
+    trouble::run(&context.registry, &queue, WORKERS, |key| turn(&context, &queue, &aims, key)).await;
 }
 
 /// The templates that a change may bear on. Most changes are passed over by their labels alone.
@@ -66,7 +66,7 @@ fn concerned(registry: &Registry, aims: &Aims, change: &Change) -> Vec<ObjectKey
     keys
 }
 
-async fn turn(context: &Context, aims: &Aims, key: ObjectKey) -> Result<(), ApiError> {
+async fn turn(context: &Context, queue: &Queue<ObjectKey>, aims: &Aims, key: ObjectKey) -> Result<(), ApiError> {
     let registry = &context.registry;
     let Ok(target) = Target::at(registry, &key) else { return Ok(()) };
     let chosen = target.object.annotation(SYNC_REPLICAS).map(|value| value == "true");
@@ -88,7 +88,12 @@ async fn turn(context: &Context, aims: &Aims, key: ObjectKey) -> Result<(), ApiE
         return registry.edit(&target.object, mark).await.map(drop);
     }
     let binding = target.binding(registry).filter(|_| is_wanted && retains == Some("true"));
-    let Some(total) = binding.and_then(|binding| total(context, &target, &binding)) else { return Ok(()) };
+    let Some(binding) = binding else { return Ok(()) };
+    // A member can come back with no news of its copy.
+    if binding.spec.clusters.iter().any(|cluster| target::report(context, &binding, &cluster.name).is_none()) {
+        queue.add_after(key, context.config.autoscaling.period);
+    }
+    let Some(total) = total(context, &target, &binding) else { return Ok(()) };
     target.scale(registry, total).await?;
     let message = format!("the members' autoscalers have taken it from {} to {total} replicas", target.count);
     events::record(registry, &target.object, Severity::Normal, "ReplicasSynced", &message).await;

@@ -101,7 +101,7 @@ fn answer(member: &Api, totals: &Totals, uri: &http::Uri) -> Value {
             let containers = [json!({"name": "main", "usage": {"cpu": cpu}})];
             json!({"metadata": {"name": name}, "timestamp": jiff::Timestamp::now(), "window": "15.02s", "containers": containers})
         })),
-        ("custom.metrics.k8s.io", ["pods", "*", metric]) => {
+        ("custom.metrics.k8s.io", ["pods", "*" | "%2A", metric]) => {
             let item = |(name, value)| json!({"describedObject": {"kind": "Pod", "name": name}, "value": value});
             shares(metric).into_iter().map(item).collect()
         }

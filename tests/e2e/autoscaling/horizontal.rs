@@ -12,12 +12,17 @@ use crate::harness::*;
 const RESOURCE: &str = "v1beta1.metrics.k8s.io";
 const EXTERNAL: &str = "v1beta1.external.metrics.k8s.io";
 
-/// The second member pulls.
-fn scene() -> (Scene, PullAgent) {
+/// The second member pulls. All three serve the kinds of `definitions` from the start.
+fn scene(definitions: &[Value]) -> (Scene, PullAgent) {
     let members = Members::lease();
     let hub = Hub::start_with(Backend::Embedded, &["--horizontal-pod-autoscaler-sync-period=300ms"]);
     let s = Scene { members, hub, ns: unique("shop") };
     let namespace = s.hub.create(&namespace(&s.ns));
+    for definition in definitions {
+        for api in [&*s.members[0], &*s.members[1], &*s.hub] {
+            establish(api, definition);
+        }
+    }
     s.hub.join(&s.members[0]);
     let agent = PullAgent::start(&s.hub, "cluster-2", &s.members[1]);
     for member in s.members.iter() {
@@ -43,7 +48,7 @@ fn says(s: &Scene, autoscaler: &Value, kind: &str, reason: &str) -> Value {
 
 #[test]
 fn cpu_scales_a_divided_workload_but_never_down_for_silence_or_a_restart() {
-    let (mut s, mut agent) = scene();
+    let (mut s, mut agent) = scene(&[]);
     let adapters = [0, 1].map(|n| Adapter::start(&s.members[n], &s.ns, &[RESOURCE]));
     let load = |each: i64| adapters.iter().for_each(|adapter| adapter.set("cpu", each));
     let mut web = s.deployment("web", 1);
@@ -92,7 +97,13 @@ fn cpu_scales_a_divided_workload_but_never_down_for_silence_or_a_restart() {
 
 #[test]
 fn custom_and_external_metrics_scale_copies_and_custom_kinds() {
-    let (s, _agent) = scene();
+    let group = format!("{}.example.com", unique("g"));
+    let mut things = definition(&group, json!({"type": "object", "properties": {"size": {"type": "integer"}}}));
+    things["spec"]["versions"][0]["subresources"] = json!({"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size", "labelSelectorPath": ".status.selector"}});
+    let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    things["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = status;
+    things["spec"]["versions"][0]["subresources"]["status"] = json!({});
+    let (s, _agent) = scene(&[things]);
     let first = Adapter::start(&s.members[0], &s.ns, &["v1beta2.custom.metrics.k8s.io", EXTERNAL]);
     let second = Adapter::start(&s.members[1], &s.ns, &["v1beta1.custom.metrics.k8s.io", EXTERNAL]);
     let set = |metric, each: i64| [&first, &second].map(|adapter| adapter.set(metric, each * 1000));
@@ -129,13 +140,6 @@ fn custom_and_external_metrics_scale_copies_and_custom_kinds() {
     }
     rests_at(1);
 
-    let group = format!("{}.example.com", unique("g"));
-    let mut things = definition(&group, json!({"type": "object", "properties": {"size": {"type": "integer"}}}));
-    things["spec"]["versions"][0]["subresources"] =
-        json!({"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"}});
-    for api in [&*s.members[0], &*s.members[1], &*s.hub] {
-        establish(api, &things);
-    }
     let pool = s.object(&format!("{group}/v1"), "Thing", "pool", json!({"spec": {"size": 2}}));
     let sizes_become =
         |each: i64| s.members.iter().for_each(|it| drop(arrives(it, &pool, |it| it["spec"]["size"] == each)));
@@ -145,7 +149,20 @@ fn custom_and_external_metrics_scale_copies_and_custom_kinds() {
     sizes_become(2);
     s.hub.patch(&path_of(&own), &json!({"metadata": {"annotations": {"flotilla.io/combine-metrics": "queue=Sum"}}}));
     sizes_become(4);
+    // Without its adapter a member's part of a sum is unknown, while a shared number is still whole.
+    drop(second);
+    says(&s, &own, "AbleToScale", "MetricsIncomplete");
+    sizes_become(4);
+    s.hub.patch(&path_of(&own), &json!({"metadata": {"annotations": null}}));
+    sizes_become(2);
 
     s.hub.create(&merged(aimed("FederatedHPA", &web, spec), json!({"metadata": {"name": "rival"}})));
     says(&s, &autoscaler, "ScalingActive", "AmbiguousSelector");
+
+    // No operator runs the kind, so its copy in the first member claims the Deployment's pod there.
+    s.hub.patch(&path_of(&own), &json!({"spec": {"metrics": [metrics[1]]}}));
+    arrives(&s.hub, &own, |it| it["status"].to_string().contains("its scale has no selector"));
+    s.members[0].patch(&format!("{}/status", path_of(&pool)), &json!({"status": {"selector": "app=web"}}));
+    first.set("sessions", 80_000);
+    sizes_become(4);
 }
