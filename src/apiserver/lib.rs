@@ -137,8 +137,9 @@ impl ApiServer {
         })
     }
 
-    pub fn members(&self) -> &Members {
-        &self.members
+    /// The way to the members, with the tunnels that end at this server.
+    pub fn members(&self) -> Members {
+        self.members.clone()
     }
 
     /// Once this is cancelled the server still serves, but is unready, and sends its clients elsewhere.
