@@ -42,7 +42,7 @@ const TROUBLES: [(&str, Test); 7] = [
     ("unhealthy", |it| it.aggregated_status.iter().any(|copy| copy.health == Some(Health::Unhealthy))),
     ("drifted", |it| condition::holds(&it.conditions, DRIFTED)),
     ("held", |it| it.fails(RENDERED) || condition::holds(&it.conditions, STALLED)),
-    ("rollout_failed", |it| it.rollout.as_ref().is_some_and(|rollout| rollout.phase == Phase::Failed)),
+    ("rollout_failed", |it| it.rollout.as_ref().is_some_and(Rollout::has_failed)),
     ("awaiting_approval", |it| it.rollout.as_ref().is_some_and(|rollout| rollout.phase == Phase::AwaitingApproval)),
 ];
 
@@ -79,6 +79,14 @@ struct Report {
 #[derive(Deserialize)]
 struct Rollout {
     phase: Phase,
+    failure: Option<String>,
+}
+
+impl Rollout {
+    /// One that has undone itself needs a person too: the hub shows a version that runs nowhere.
+    fn has_failed(&self) -> bool {
+        self.phase == Phase::Failed || self.phase == Phase::Undone && self.failure.is_some()
+    }
 }
 
 /// It reads every binding, so it belongs off the threads that serve.

@@ -49,6 +49,7 @@ pub mod overrides;
 pub mod placement;
 pub mod pod;
 pub mod policy;
+pub mod portion;
 pub mod quota;
 pub mod rebalancer;
 pub mod removal;
@@ -59,6 +60,7 @@ pub mod service;
 pub mod taint;
 pub mod taint_policy;
 pub mod variables;
+pub mod window;
 pub mod work;
 
 #[cfg(test)]

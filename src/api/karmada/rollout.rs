@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
 use super::placement::ClusterAffinity;
+use super::portion::Portion;
+use super::window::{TIME_ZONE, Window};
 
 /// The last stage, of the clusters that no listed stage selects.
 pub const OTHERS: &str = "others";
@@ -18,16 +20,24 @@ pub const NOT_TAKEN_IN: &str =
 wire_structs! {
     Rollout {
         required { stages: Vec<Stage> }
-        optional { progress_deadline_seconds: Option<i32> }
+        optional {
+            progress_deadline_seconds: Option<i32>,
+            auto_undo: bool,
+            windows: Vec<Window>,
+            /// For the clusters that name none of their own.
+            default_time_zone: String,
+        }
     }
 
     Stage {
         required { name: String }
         optional {
             target_cluster: Option<ClusterAffinity>,
-            max_in_flight: Option<i32>,
+            max_in_flight: Option<Portion>,
+            max_failures: Option<Portion>,
             soak_seconds: i32,
             require_approval: bool,
+            ignore_windows: bool,
         }
     }
 
@@ -50,7 +60,7 @@ wire_structs! {
             message: String,
             paused: bool,
             undone: bool,
-            /// Why it has stopped, until someone resumes it or a new revision comes.
+            /// Why it has stopped, or has undone itself, until someone resumes it or a new revision comes.
             failure: String,
             approved_stages: Vec<String>,
             /// Those whose approval this revision still needs. Only an approval takes one off the list.
@@ -60,6 +70,8 @@ wire_structs! {
             passed_stages: Vec<String>,
             /// In the order of their stages.
             clusters: Vec<ClusterProgress>,
+            /// Those that left the placement unhealthy. They go on counting against their stages' `maxFailures`.
+            departed: Vec<ClusterProgress>,
         }
     }
 
@@ -75,6 +87,12 @@ wire_structs! {
             revision: i64,
             /// When it became healthy, or else when the wait for that began.
             since: Option<String>,
+            /// Whether it has been down during that wait, which then says nothing about the revision.
+            was_down: bool,
+            /// Set once the rollout no longer waits for it.
+            setback: Option<Setback>,
+            /// While it waits and its window is closed.
+            window_opens_at: Option<String>,
         }
     }
 }
@@ -85,6 +103,7 @@ pub enum Phase {
     Progressing,
     Soaking,
     AwaitingApproval,
+    AwaitingWindow,
     Paused,
     Failed,
     Undone,
@@ -106,7 +125,59 @@ pub enum State {
     Updated,
 }
 
+/// Why a cluster has not proved the revision.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Setback {
+    /// It answered until the deadline, and did not become healthy.
+    Unhealthy,
+    Unreachable,
+}
+
+impl Stage {
+    /// Of the `size` clusters that take part.
+    pub fn in_flight_limit(&self, size: usize) -> usize {
+        self.max_in_flight.as_ref().map_or(1, |limit| limit.of(size).max(1))
+    }
+
+    /// Never all of them: a stage in which no cluster is healthy has proved nothing.
+    pub fn failure_budget(&self, size: usize) -> usize {
+        self.max_failures.as_ref().map_or(0, |budget| budget.of(size).min(size.saturating_sub(1)))
+    }
+}
+
+impl ClusterProgress {
+    pub fn takes_part(&self) -> bool {
+        !matches!(self.state, State::Unchanged | State::Updated)
+    }
+
+    /// What its state leaves unsaid, in a few words.
+    pub fn remark(&self) -> Option<String> {
+        match self.setback {
+            Some(Setback::Unhealthy) => Some("was not healthy in time".into()),
+            Some(Setback::Unreachable) => Some("was not reachable in time".into()),
+            None => self.window_opens_at.as_ref().map(|time| format!("its window opens at {time}")),
+        }
+    }
+
+    /// Gives it a whole deadline again.
+    pub fn wait_anew(&mut self) {
+        self.since = None;
+        self.was_down = false;
+        self.setback = None;
+    }
+}
+
 impl Rollout {
+    /// Whether the clusters of a stage start only in their windows.
+    pub fn has_windows_for(&self, stage: &str) -> bool {
+        !self.windows.is_empty() && !self.stages.iter().any(|listed| listed.name == stage && listed.ignore_windows)
+    }
+
+    /// Empty if nobody has said. To guess would update a site in its busiest hour.
+    pub fn time_zone_of<'a>(&'a self, cluster: &'a Cluster) -> &'a str {
+        cluster.metadata.annotations.get(TIME_ZONE).unwrap_or(&self.default_time_zone)
+    }
+
     /// The name of the first stage that selects a cluster.
     pub fn stage_of(&self, cluster: &Cluster) -> &str {
         let selects = |stage: &&Stage| stage.target_cluster.as_ref().is_none_or(|target| target.matches(cluster));
@@ -145,7 +216,7 @@ impl RolloutStatus {
     /// Lets no further cluster start, on this revision or a later one.
     pub fn pause(&mut self) {
         self.paused = true;
-        if matches!(self.phase, Phase::Progressing | Phase::Soaking | Phase::AwaitingApproval) {
+        if matches!(self.phase, Phase::Progressing | Phase::Soaking | Phase::AwaitingApproval | Phase::AwaitingWindow) {
             self.phase = Phase::Paused;
         }
     }
@@ -154,7 +225,8 @@ impl RolloutStatus {
     pub fn resume(&mut self) {
         if !std::mem::take(&mut self.paused) {
             (self.undone, self.failure) = (false, String::new());
-            self.clusters.iter_mut().filter(|one| one.state != State::Healthy).for_each(|one| one.since = None);
+            self.departed.clear();
+            self.clusters.iter_mut().filter(|one| one.state != State::Healthy).for_each(ClusterProgress::wait_anew);
         }
         if self.is_under_way() {
             self.phase = Phase::Progressing;
@@ -188,6 +260,11 @@ impl RolloutStatus {
     pub fn start_over(&mut self) {
         (self.undone, self.failure) = (false, String::new());
         (self.approved_stages, self.unapproved_stages, self.passed_stages) = Default::default();
-        self.clusters.iter_mut().for_each(|cluster| (cluster.state, cluster.since) = (State::Waiting, None));
+        self.departed.clear();
+        for cluster in &mut self.clusters {
+            cluster.state = State::Waiting;
+            cluster.window_opens_at = None;
+            cluster.wait_anew();
+        }
     }
 }

@@ -17,6 +17,7 @@ mod overrides;
 mod pod;
 mod policy;
 mod resources;
+mod rollout;
 mod rule_costs;
 mod scheduling;
 mod search;
@@ -60,6 +61,7 @@ pub fn validate(resource: &Resource, subresource: &str, object: &Value, old: Opt
         Origin::Kubernetes => status(root.get("status")),
         Origin::Karmada if checks_spec && resource.kind == "Cluster" => {
             network::ingress_address(root.get("metadata").get("annotations"));
+            rollout::cluster_time_zone(root.get("metadata").get("annotations"));
             cluster::check(root.get("spec"))
         }
         Origin::Karmada if checks_spec && resource.kind == "ResourceRegistry" => search::registry(root.get("spec")),

@@ -6,10 +6,9 @@ use serde_json::Value;
 
 use super::field::Field;
 use super::metadata;
-use super::syntax::{DNS_LABEL, QUALIFIED_NAME};
+use super::syntax::QUALIFIED_NAME;
 use crate::json_path::Template;
 use crate::karmada::policy::EVERYTHING;
-use crate::karmada::rollout::OTHERS;
 
 pub(super) fn propagation(policy: Field, old: Option<&Value>) {
     let spec = policy.get("spec");
@@ -34,7 +33,7 @@ pub(super) fn propagation(policy: Field, old: Option<&Value>) {
     }
     placement(spec.get("placement"));
     failover(spec);
-    rollout(spec);
+    super::rollout::terms(spec);
     if spec.get("adoptIfIdentical").is_true() && spec.get("conflictResolution").is("Overwrite") {
         spec.get("adoptIfIdentical")
             .invalid("cannot co-exist with conflictResolution: Overwrite, which adopts anything");
@@ -151,27 +150,6 @@ fn bounds(scheduling: Field) {
         affinity(bound.get("targetCluster"));
         bound.get("minReplicas").at_least(0);
         bound.get("maxReplicas").at_least(bound.get("minReplicas").number().max(0));
-    }
-}
-
-fn rollout(spec: Field) {
-    let Some(rollout) = spec.get("rollout").present() else { return };
-    if spec.get("driftPolicy").is("CreateOnly") {
-        rollout.forbidden("with driftPolicy: CreateOnly no copy is ever updated, so there is nothing to stage");
-    }
-    let (mut names, mut takes_all) = (HashSet::new(), false);
-    for stage in rollout.get("stages").items() {
-        let (name, target) = (stage.get("name"), stage.get("targetCluster"));
-        name.matches(DNS_LABEL);
-        name.unique(&mut names, name.text());
-        if name.is(OTHERS) {
-            name.invalid("is the name of the stage for the clusters that no stage selects");
-        }
-        if takes_all {
-            stage.forbidden("an earlier stage has no targetCluster, and so takes every cluster that is left");
-        }
-        takes_all |= target.is_empty();
-        affinity(target);
     }
 }
 

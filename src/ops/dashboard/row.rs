@@ -81,7 +81,7 @@ impl Row {
         };
         let staging = match status.rollout.as_ref().map(|rollout| rollout.phase) {
             None | Some(Phase::Complete) => State::Healthy,
-            Some(Phase::Progressing | Phase::Soaking) => State::Rolling,
+            Some(Phase::Progressing | Phase::Soaking | Phase::AwaitingWindow) => State::Rolling,
             Some(Phase::Paused) => State::Paused,
             Some(Phase::AwaitingApproval) => State::Approval,
             Some(Phase::Undone) => State::Undone,

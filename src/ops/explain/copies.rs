@@ -58,7 +58,11 @@ pub fn why_stale(binding: &ResourceBinding, cluster: &str) -> Option<String> {
     let rollout = status.rollout.as_ref().filter(|it| binding.spec.rollout.is_some() && !it.is_complete());
     let behind = rollout.filter(|it| it.undone || it.cluster(cluster).is_some_and(|own| own.state == State::Waiting));
     held.map(|held| format!("changes are held back: {}", held.message))
-        .or_else(|| behind.map(|it| format!("it lacks revision {}: {}", it.revision, it.message)))
+        .or_else(|| {
+            let rollout = behind?;
+            let own = rollout.cluster(cluster).and_then(|own| own.remark());
+            Some(format!("it lacks revision {}: {}", rollout.revision, own.as_ref().unwrap_or(&rollout.message)))
+        })
 }
 
 pub fn notes(binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<String> {

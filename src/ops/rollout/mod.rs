@@ -132,7 +132,8 @@ impl fmt::Display for Reports {
                 let RolloutStatus { revision, phase, message, clusters, .. } = &one.rollout;
                 writeln!(f, "{}, revision {revision}: {phase:?}: {message}", one.title())?;
                 let row = |it: &ClusterProgress| {
-                    [it.stage.clone(), it.name.clone(), number(it.revision), format!("{:?}", it.state)]
+                    let remark = it.remark().map(|remark| format!(" ({remark})")).unwrap_or_default();
+                    [it.stage.clone(), it.name.clone(), number(it.revision), format!("{:?}{remark}", it.state)]
                 };
                 let head = ["STAGE", "CLUSTER", "REVISION", "STATE"].map(String::from);
                 columns(f, "  ", [head].into_iter().chain(clusters.iter().map(row)))

@@ -4,12 +4,23 @@
 //! that is new to the binding gets the stable one. An approval that a revision or a cluster has come to need stays
 //! needed, whatever happens to the cluster's labels or to the stages.
 
+mod budget;
+mod gates;
+mod roll;
+mod stage;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_at_scale;
 
-use flotilla_api::karmada::rollout::{ClusterProgress, Gate, Phase, Rollout, RolloutStatus, Stage, State, UNRECORDED};
+use std::collections::HashMap;
+
+use flotilla_api::karmada::rollout::{ClusterProgress, Phase, Rollout, RolloutStatus, Setback, Stage, State, UNRECORDED};
+use flotilla_api::karmada::window::Opening;
 use flotilla_api::time;
 use jiff::{SignedDuration, Timestamp};
+
+use self::gates::note_gates;
 
 const DEFAULT_DEADLINE: i32 = 600;
 /// How long a new leader listens to the members before it trusts what they last said to the old one.
@@ -23,6 +34,8 @@ pub struct Facts<'a> {
     pub sites: &'a [Site],
     /// The stages in which a cluster that is placed later might get another copy than the stable revision gives it.
     pub exposed: &'a [String],
+    /// Why no cluster should be sent back to the stable revision.
+    pub undo_obstacle: Option<&'a str>,
     pub now: Timestamp,
     pub leading_since: Timestamp,
 }
@@ -36,6 +49,9 @@ pub struct Site {
     pub is_affected: bool,
     /// Why it cannot be started now.
     pub obstacle: Option<String>,
+    pub is_down: bool,
+    /// `None` if no window holds it, and an error if its time of day is unknown.
+    pub window: Option<Result<Opening, String>>,
     /// About the new revision.
     pub report: Report,
 }
@@ -58,6 +74,7 @@ pub struct Plan {
 struct Planner<'a> {
     facts: &'a Facts<'a>,
     stages: &'a [Stage],
+    sites: HashMap<&'a str, &'a Site>,
     status: RolloutStatus,
     wake: Option<Timestamp>,
     /// The stage whose approval it waits for.
@@ -71,7 +88,8 @@ pub fn plan(mut status: RolloutStatus, facts: &Facts) -> Plan {
         begin(&mut status, facts);
     }
     let stages = facts.terms.all_stages();
-    let mut planner = Planner { facts, stages: &stages, status, wake: None, awaited: None };
+    let sites = facts.sites.iter().map(|site| (&*site.name, site)).collect();
+    let mut planner = Planner { facts, stages: &stages, sites, status, wake: None, awaited: None };
     // A cluster that has just been started is looked at like the others, so that the next plan finds nothing to add.
     loop {
         planner.take_roll();
@@ -101,78 +119,28 @@ fn begin(status: &mut RolloutStatus, facts: &Facts) {
     note_gates(status, facts.terms);
 }
 
-fn note_gates(status: &mut RolloutStatus, terms: &Rollout) {
-    for cluster in &status.clusters {
-        note_gate(&mut status.gates, terms, &cluster.name, &cluster.stage);
-    }
-}
-
-fn note_gate(gates: &mut Vec<Gate>, terms: &Rollout, cluster: &str, stage: &str) {
-    let Some(stage) = terms.gate_of(stage) else { return };
-    match gates.iter_mut().find(|gate| gate.stage == stage) {
-        Some(gate) if gate.clusters.iter().any(|name| name == cluster) => {}
-        Some(gate) => gate.clusters.push(cluster.into()),
-        None => gates.push(Gate { stage: stage.into(), clusters: vec![cluster.into()] }),
-    }
-}
-
 impl<'a> Planner<'a> {
-    /// Lists the clusters that the binding has now.
-    fn take_roll(&mut self) {
-        let (sites, status) = (self.facts.sites, &mut self.status);
-        // Failover may well take a bad revision's cluster away. That must not read as a stage with nothing to prove.
-        let is_behind = |site: &Site| status.cluster(&site.name).is_none_or(|one| one.revision != status.revision);
-        let others_wait = !status.undone && sites.iter().any(|site| site.is_affected && is_behind(site));
-        let is_a_loss = |gone: &&ClusterProgress| {
-            let is_unproven = !status.passed_stages.contains(&gone.stage)
-                && !sites.iter().any(|site| site.stage == gone.stage && site.is_affected);
-            sites.iter().all(|site| site.name != gone.name)
-                && match gone.state {
-                    State::Updating | State::Unhealthy => true,
-                    State::Healthy => is_unproven,
-                    // Such as a canary that was down when its turn came, and has been failed over since.
-                    State::Waiting => is_unproven && gone.stage == status.stage && others_wait,
-                    State::Unchanged | State::Updated => false,
-                }
-        };
-        if let Some(gone) = status.clusters.iter().find(is_a_loss).filter(|_| status.failure.is_empty()) {
-            status.failure = format!("{} left the placement before it had proved the revision", gone.name);
-        }
-        let position = |stage: &str| self.stages.iter().position(|listed| listed.name == stage);
-        let has_begun = !status.stage.is_empty() && !status.is_complete() && !status.undone;
-        // No cluster jumps the queue, and none that has the revision leaves its stage with nothing to prove.
-        let stays = |old: &&ClusterProgress, site: &Site| {
-            let has_started = old.revision == status.revision;
-            has_begun && position(&old.stage).is_some() && (has_started || position(&site.stage) < position(&old.stage))
-        };
-        let entry = |site: &Site| {
-            let new = ClusterProgress { revision: status.stable_revision, ..ClusterProgress::default() };
-            let old = status.cluster(&site.name);
-            let stage = old.filter(|old| stays(old, site)).map_or(&site.stage, |old| &old.stage).clone();
-            ClusterProgress { name: site.name.clone(), stage, ..old.cloned().unwrap_or(new) }
-        };
-        let mut clusters: Vec<_> = sites.iter().map(entry).collect();
-        clusters.sort_by_cached_key(|one| (position(&one.stage), one.name.clone()));
-        status.clusters = clusters;
-    }
-
     fn step(&mut self) -> Verdict {
-        let (revision, stable) = (self.status.revision, self.status.stable_revision);
         if self.status.is_complete() {
             return self.complete();
         }
         if self.status.undone {
-            self.status.gates.clear();
-            return (Phase::Undone, format!("revision {revision} was undone, and every cluster is to run {stable}"));
+            return self.undone();
         }
         let mut clusters = std::mem::take(&mut self.status.clusters);
         clusters.iter_mut().for_each(|cluster| self.observe(cluster));
-        let is_done = |stage: &String| {
-            !clusters.iter().any(|one| one.stage == *stage && matches!(one.state, State::Waiting | State::Updating))
-        };
-        self.status.passed_stages.retain(is_done);
         self.status.clusters = clusters;
+        self.reopen_stages();
         self.demand_approvals();
+        if self.status.failure.is_empty() {
+            self.status.failure = self.overdraft().unwrap_or_default();
+        }
+        if let Some(why) = self.undo_if_asked().map(String::from) {
+            return (Phase::Failed, format!("{}; it is not undone, since {why}", self.status.failure));
+        }
+        if self.status.undone {
+            return self.undone();
+        }
         if let Some(verdict) = self.halt() {
             return verdict;
         }
@@ -185,75 +153,15 @@ impl<'a> Planner<'a> {
         // That of a stage which the policy no longer lists.
         match self.status.unapproved_stages.first().cloned() {
             Some(gate) => self.await_approval(gate),
-            None => self.complete(),
+            None => self.await_stragglers().unwrap_or_else(|| self.complete()),
         }
     }
 
-    fn observe(&mut self, cluster: &mut ClusterProgress) {
-        let (site, now) = (self.site(&cluster.name), self.facts.now);
-        if cluster.revision != self.status.revision {
-            let is_stable = cluster.revision == self.status.stable_revision;
-            cluster.state = if is_stable && !site.is_affected { State::Unchanged } else { State::Waiting };
-            // Going back to what is known to be good waits for no stage.
-            if is_stable || site.is_affected || self.status.paused {
-                return;
-            }
-            cluster.revision = self.status.revision;
-        }
-        let was_healthy = cluster.state == State::Healthy;
-        cluster.state = match (&site.report, cluster.state) {
-            (Report::Healthy, _) => State::Healthy,
-            (Report::Refused(_), _) | (_, State::Healthy | State::Unhealthy) => State::Unhealthy,
-            _ => State::Updating,
-        };
-        if cluster.since.is_none() || was_healthy != (cluster.state == State::Healthy) {
-            cluster.since = Some(time::format(now));
-        }
-        let deadline = self.facts.terms.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE);
-        if cluster.state != State::Healthy && self.status.failure.is_empty() {
-            let due = self.due(cluster, deadline);
-            if self.has_come(due) {
-                self.status.failure = format!("{} was not healthy within {deadline} s: {}", site.name, site.trouble());
-            }
-        }
-    }
-
-    /// The revision needs each approval behind which it changes a copy: one that is there, or one that may come to be.
-    fn demand_approvals(&mut self) {
-        let Facts { terms, sites, exposed, .. } = self.facts;
-        let status = &mut self.status;
-        note_gates(status, terms);
-        for site in *sites {
-            note_gate(&mut status.gates, terms, &site.name, &site.stage);
-        }
-        let waits = |name: &String| {
-            status.cluster(name).is_some_and(|cluster| cluster.state == State::Waiting)
-                && sites.iter().any(|site| site.name == *name && site.is_affected)
-        };
-        let holding = status.gates.iter().filter(|gate| gate.clusters.iter().any(waits)).map(|gate| &*gate.stage);
-        let needed = holding.chain(exposed.iter().filter_map(|stage| terms.gate_of(stage)));
-        for gate in Vec::from_iter(needed.map(String::from)) {
-            if !status.unapproved_stages.contains(&gate) {
-                status.unapproved_stages.push(gate);
-            }
-        }
-        status.unapproved_stages.retain(|gate| !status.approved_stages.contains(gate));
-    }
-
-    /// An approval that a cluster still waits for, though it may be in another stage by now.
-    fn gate_before(&self, site: &Site) -> Option<String> {
-        let mut own = self.status.gates.iter().filter(|gate| gate.clusters.contains(&site.name));
-        own.find(|gate| self.status.unapproved_stages.contains(&gate.stage)).map(|gate| gate.stage.clone())
-    }
-
-    fn awaits_approval(&self, stage: &Stage) -> bool {
-        self.status.unapproved_stages.contains(&stage.name)
-    }
-
-    fn await_approval(&mut self, stage: String) -> Verdict {
-        let message = format!("stage {stage} needs approval");
-        self.awaited = Some(stage);
-        (Phase::AwaitingApproval, message)
+    fn undone(&mut self) -> Verdict {
+        self.status.gates.clear();
+        let RolloutStatus { revision, stable_revision: stable, failure, .. } = &self.status;
+        let why = if failure.is_empty() { String::new() } else { format!(", since {failure}") };
+        (Phase::Undone, format!("revision {revision} was undone, and every cluster is to run {stable}{why}"))
     }
 
     /// Why no stage may move, if none may.
@@ -266,7 +174,7 @@ impl<'a> Planner<'a> {
         } else if status.clusters.is_empty() && status.stable_revision != UNRECORDED {
             (Phase::Progressing, "it has no cluster to prove itself in".into())
         } else {
-            let sick = self.site(&status.clusters.iter().find(|one| one.state == State::Unhealthy)?.name);
+            let sick = self.site(&self.sick_beyond_budget()?.name);
             (
                 Phase::Progressing,
                 format!("no further cluster starts until {} is healthy: {}", sick.name, sick.trouble()),
@@ -274,58 +182,33 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The first stage that has something left to prove.
-    fn open_stage(&self) -> Option<&'a Stage> {
-        let status = &self.status;
-        let takes_part = |one: &&ClusterProgress| !matches!(one.state, State::Unchanged | State::Updated);
-        let is_open = |stage: &&Stage| {
-            let has_clusters = status.clusters.iter().filter(takes_part).any(|one| one.stage == stage.name);
-            self.awaits_approval(stage) || has_clusters && !status.passed_stages.contains(&stage.name)
-        };
-        self.stages.iter().find(is_open).filter(|_| !status.undone)
-    }
-
-    /// `None` if the stage has passed.
-    fn work_on(&mut self, stage: &Stage) -> Option<Verdict> {
-        let (name, clusters) = (&stage.name, &self.status.clusters);
-        let those = |state| clusters.iter().filter(move |one| one.stage == *name && one.state == state);
-        let [waiting, in_flight] = [State::Waiting, State::Updating]
-            .map(|state| Vec::from_iter(those(state).map(|cluster| self.site(&cluster.name))));
-        let soaked = those(State::Healthy).map(|cluster| self.due(cluster, stage.soak_seconds)).max();
-        if self.awaits_approval(stage) {
-            return Some(self.await_approval(name.clone()));
-        }
-        let (waiting, barred): (Vec<_>, Vec<_>) =
-            waiting.into_iter().partition(|site| self.gate_before(site).is_none());
-        let room = usize::try_from(stage.max_in_flight.unwrap_or(1)).unwrap_or(1).saturating_sub(in_flight.len());
-        let starting = Vec::from_iter(waiting.iter().filter(|site| site.obstacle.is_none()).take(room));
-        for cluster in self.status.clusters.iter_mut().filter(|one| starting.iter().any(|site| site.name == one.name)) {
-            (cluster.revision, cluster.state) = (self.facts.revision, State::Updating);
-        }
-        if let Some(site) = in_flight.first().or(waiting.first()) {
-            let why = site.obstacle.as_deref().filter(|_| in_flight.is_empty()).unwrap_or(site.trouble());
-            return Some((Phase::Progressing, format!("stage {name} waits for {}: {why}", site.name)));
-        }
-        if let Some(gate) = barred.first().and_then(|site| self.gate_before(site)) {
-            return Some(self.await_approval(gate));
-        }
-        let end = soaked.filter(|end| !self.has_come(*end))?;
-        Some((Phase::Soaking, format!("stage {name} soaks until {}", time::format(end))))
-    }
-
     fn complete(&mut self) -> Verdict {
         let status = &mut self.status;
+        let is_ending = !status.is_complete();
+        // Those that the failure budget covered stay marked, so that a complete rollout does not hide them.
+        let setback = |one: &ClusterProgress| match one.state {
+            State::Waiting if is_ending => Some(Setback::Unreachable),
+            State::Unhealthy => one.setback.or(Some(Setback::Unhealthy)),
+            _ => one.setback,
+        };
+        let setbacks = Vec::from_iter(status.clusters.iter().map(setback));
         // An undo should lead to something that differs.
-        if !status.is_complete() && status.clusters.iter().any(|cluster| cluster.state != State::Unchanged) {
+        if is_ending && status.clusters.iter().any(|cluster| cluster.state != State::Unchanged) {
             status.previous_revision = status.stable_revision;
         }
         status.stable_revision = status.revision;
         status.replaced_revision = UNRECORDED;
         status.gates.clear();
         status.start_over();
-        status.clusters.iter_mut().for_each(|one| (one.revision, one.state) = (status.revision, State::Updated));
+        let though = match setbacks.iter().flatten().count() {
+            0 => String::new(),
+            count => format!(", though {count} did not prove it"),
+        };
+        for (cluster, setback) in status.clusters.iter_mut().zip(setbacks) {
+            (cluster.revision, cluster.state, cluster.setback) = (status.revision, State::Updated, setback);
+        }
         let but = if status.paused { "; the next one waits until it is resumed" } else { "" };
-        (Phase::Complete, format!("revision {} is for every cluster{but}", status.revision))
+        (Phase::Complete, format!("revision {} is for every cluster{though}{but}", status.revision))
     }
 
     /// When a cluster will have been as it is for so long, and this leader has had time to hear otherwise.
@@ -344,13 +227,21 @@ impl<'a> Planner<'a> {
 
     fn has_come(&mut self, due: Timestamp) -> bool {
         if self.facts.now < due {
-            self.wake = Some(self.wake.map_or(due, |wake| wake.min(due)));
+            self.wake_at(due);
         }
         self.facts.now >= due
     }
 
+    fn wake_at(&mut self, due: Timestamp) {
+        self.wake = Some(self.wake.map_or(due, |wake| wake.min(due)));
+    }
+
+    fn deadline(&self) -> i32 {
+        self.facts.terms.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE)
+    }
+
     fn site(&self, name: &str) -> &'a Site {
-        self.facts.sites.iter().find(|site| site.name == name).expect("the roll lists only the sites")
+        self.sites.get(name).expect("the roll lists only the sites")
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flotilla_api::karmada::portion::Portion;
 use flotilla_api::karmada::rollout::{OTHERS, Phase, Rollout, RolloutStatus, Stage, State};
 use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
@@ -67,7 +68,7 @@ impl World {
     fn new(stages: &[(i32, i32, bool)], members: &[usize]) -> Self {
         let stage = |(index, &(limit, soak_seconds, require_approval))| Stage {
             name: format!("s{index}"),
-            max_in_flight: Some(limit),
+            max_in_flight: Some(Portion::Count(limit)),
             soak_seconds,
             require_approval,
             ..Stage::default()
@@ -76,7 +77,7 @@ impl World {
             |stage: &usize| Member { stage: *stage.min(&stages.len()), is_placed: true, runs: 1, ..Member::default() };
         let stages = stages.iter().enumerate().map(stage).collect();
         let mut world = Self {
-            terms: Rollout { stages, progress_deadline_seconds: Some(DEADLINE) },
+            terms: Rollout { stages, progress_deadline_seconds: Some(DEADLINE), ..Rollout::default() },
             status: RolloutStatus::default(),
             revision: 1,
             is_edit: true,
@@ -107,8 +108,8 @@ impl World {
             name,
             stage: self.stage_name(member.stage).into(),
             is_affected: member.is_affected,
-            obstacle: None,
             report: if self.is_healthy(member) { Report::Healthy } else { Report::Unapplied },
+            ..Site::default()
         };
         let at = |seconds| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds);
         let sites = Vec::from_iter(self.placed().map(site));
@@ -117,7 +118,7 @@ impl World {
         let Self { terms, revision, is_edit, .. } = self;
         let exposed = Vec::from_iter(terms.all_stages().into_iter().map(|it| it.name).filter(|_| self.is_for_all));
         let (revision, is_edit) = (*revision, *is_edit);
-        plan(stored, &Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, now, leading_since })
+        plan(stored, &Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, undo_obstacle: None, now, leading_since })
     }
 
     fn happen(&mut self, event: &Event) {
@@ -216,7 +217,7 @@ impl World {
             }
             let peers = self.placed().filter(|(other, _)| stage_of(other) == own && has[other] == self.revision);
             let in_flight = peers.filter(|(_, peer)| peer.is_affected && !self.is_healthy(peer)).count();
-            assert!(in_flight as i32 <= stage.max_in_flight.unwrap_or(1), "{in_flight} are in flight");
+            assert!(in_flight <= stage.in_flight_limit(self.members.len()), "{in_flight} are in flight");
         }
         assert!(!status.undone || has.values().all(|revision| *revision == status.stable_revision));
         if status.is_complete() || status.undone {

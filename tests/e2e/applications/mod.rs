@@ -7,6 +7,7 @@ mod interpret;
 mod member_fields;
 mod overrides;
 mod rollouts;
+mod rollouts_at_scale;
 mod safety;
 mod status;
 mod tools;

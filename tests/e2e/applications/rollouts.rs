@@ -419,7 +419,7 @@ fn terms_that_could_not_work_are_refused() {
     }
 }
 
-fn stages(canary: Value, prod: Value) -> Value {
+pub(super) fn stages(canary: Value, prod: Value) -> Value {
     let canary = merged(json!({"name": "canary", "targetCluster": {"clusterNames": ["cluster-1"]}}), canary);
     json!({"rollout": {"stages": [canary, merged(json!({"name": "prod"}), prod)]}})
 }
@@ -428,31 +428,31 @@ fn gated() -> Value {
     stages(json!({}), json!({"requireApproval": true}))
 }
 
-fn using(image: &str, config_map: &str) -> Value {
+pub(super) fn using(image: &str, config_map: &str) -> Value {
     let container = json!({"name": "main", "image": image, "envFrom": [{"configMapRef": {"name": config_map}}]});
     json!({"spec": {"template": {"spec": {"containers": [container]}}}})
 }
 
 #[track_caller]
-fn rollout(s: &Scene, args: &[&str]) -> Output {
+pub(super) fn rollout(s: &Scene, args: &[&str]) -> Output {
     s.hub.flotilla(&[&["rollout"], args, &["-n", &s.ns]].concat())
 }
 
 /// Waits until a template's rollout passes `check`, and returns it.
 #[track_caller]
-fn reaches(s: &Scene, template: &Value, check: impl Fn(&Value) -> bool) -> Value {
+pub(super) fn reaches(s: &Scene, template: &Value, check: impl Fn(&Value) -> bool) -> Value {
     arrives(&s.hub, &s.binding(template), |binding| check(&binding["status"]["rollout"]))["status"]["rollout"].take()
 }
 
 #[track_caller]
-fn images_become(s: &Scene, template: &Value, wanted: [&str; 2]) {
+pub(super) fn images_become(s: &Scene, template: &Value, wanted: [&str; 2]) {
     for (member, wanted) in s.members.iter().zip(wanted) {
         arrives(member, template, |copy| image(copy) == wanted);
     }
 }
 
 #[track_caller]
-fn images_stay(s: &Scene, template: &Value, wanted: [&str; 2]) {
+pub(super) fn images_stay(s: &Scene, template: &Value, wanted: [&str; 2]) {
     s.hub.holds("the images stay", || {
         [0, 1].iter().all(|n| image(&s.members[*n].get(&path_of(template)).unwrap()) == wanted[*n])
     });

@@ -7,6 +7,7 @@ pub mod revisions;
 mod setting;
 mod sites;
 pub mod undo;
+mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -106,9 +107,12 @@ impl Renderer {
 
         let stable = earlier.get(&old.stable_revision).filter(|stable| !stable.setting.is_reinterpreted);
         let survey = Survey { renderer: self, key, binding, terms, status: &old, current: &current, stable };
-        let (sites, now) = (survey.sites().await, Timestamp::now());
+        let (mut sites, now) = (survey.sites().await, Timestamp::now());
+        survey.read_clocks(&mut sites, now);
+        let undo_obstacle = survey.undo_obstacle();
+        let undo_obstacle = undo_obstacle.as_deref();
         let (exposed, leading_since) = (survey.exposed(&sites).await, self.context.leading_since);
-        let facts = Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, now, leading_since };
+        let facts = Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, undo_obstacle, now, leading_since };
         let Plan { mut status, wake } = flotilla_plan::rollout::plan(old.clone(), &facts);
         status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
         status.overrides_digest = overrides_digest;
@@ -253,6 +257,7 @@ fn news(old: &RolloutStatus, new: &RolloutStatus) -> Option<(Severity, &'static 
     match new.phase {
         _ if (old.phase, old.revision, &old.stage) == (new.phase, new.revision, &new.stage) => None,
         Phase::Failed => Some((Severity::Warning, "RolloutFailed")),
+        Phase::Undone if !new.failure.is_empty() => Some((Severity::Warning, "RolloutUndone")),
         Phase::AwaitingApproval => Some((Severity::Normal, "RolloutAwaitsApproval")),
         Phase::Complete if old.revision == new.revision => Some((Severity::Normal, "RolloutComplete")),
         _ => None,

@@ -84,7 +84,19 @@ impl Survey<'_> {
         stages
     }
 
-    fn is_idle(&self) -> bool {
+    /// Why the rollout may not undo itself: the same that would refuse a person's undo.
+    pub fn undo_obstacle(&self) -> Option<String> {
+        let stable = self.status.stable_revision;
+        if !self.terms.auto_undo || self.is_idle() || stable == UNRECORDED {
+            return None;
+        }
+        for config in self.stable.iter().flat_map(|stable| &stable.setting.uses) {
+            self.renderer.watches.watch(&config.key(&self.key.namespace), self.key);
+        }
+        super::undo::why_unfit(&self.renderer.context.registry, self.key, stable)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
         self.is_current(self.status.revision) && (self.status.is_complete() || self.status.undone)
     }
 
@@ -98,6 +110,7 @@ impl Survey<'_> {
         let (name, spec) = (site.name.as_str(), &self.binding.spec);
         let is_ready = member.is_some_and(|member| condition::holds(&member.status.conditions, READY));
         let work = self.work(name, Identity::of(&spec.resource));
+        site.is_down = !is_ready;
         // What a member last said before it went down is no evidence.
         site.report =
             if is_ready { self.report(name, work.as_deref(), users) } else { Report::NotHealthy(NOT_READY.into()) };
@@ -181,7 +194,7 @@ impl Survey<'_> {
         bindings.filter(|binding| !binding.metadata.annotations.contains_key(DEPENDENCIES)).collect()
     }
 
-    fn work(&self, cluster: &str, template: Identity) -> Option<Arc<Object>> {
+    pub(super) fn work(&self, cluster: &str, template: Identity) -> Option<Arc<Object>> {
         self.watched(&WORKS.key(&execution_namespace(cluster), &template.work_name()))
             .filter(|work| !work.is_deleting())
     }

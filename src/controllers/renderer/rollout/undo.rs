@@ -65,7 +65,7 @@ async fn is_behind(
 }
 
 /// Why no cluster should be sent back to a revision.
-fn why_unfit(registry: &Registry, key: &ObjectKey, number: i64) -> Option<String> {
+pub(super) fn why_unfit(registry: &Registry, key: &ObjectKey, number: i64) -> Option<String> {
     let Some(revision) = Revisions::of(registry, key).read(number) else {
         return Some(format!("the hub no longer has revision {number}: apply the manifest that you want"));
     };

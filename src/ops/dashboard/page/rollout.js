@@ -11,6 +11,7 @@ const PHASES = {
   Progressing: STATES.rolling,
   Soaking: ["busy", "…", "Soaking"],
   AwaitingApproval: STATES.approval,
+  AwaitingWindow: ["busy", "…", "Waits for a window"],
   Paused: STATES.paused,
   Failed: STATES.stopped,
   Undone: STATES.undone,
@@ -67,14 +68,17 @@ function progress(state, phase) {
  * @param {Stage} stage
  * @param {string} phase
  */
-function step({ name, maxInFlight, soakSeconds, approval, isCurrent, clusters }, phase) {
+function step({ name, maxInFlight, maxFailures, hasWindows, soakSeconds, approval, isCurrent, clusters }, phase) {
   const terms = [
     approval,
     clusters.length > 1 && `${maxInFlight} at a time`,
+    maxFailures && `${maxFailures} may fail`,
+    hasWindows && "in each cluster's window",
     soakSeconds > 0 && `soaks for ${soakSeconds} s`,
   ];
-  const members = clusters.map(({ name, revision, state }) => {
-    const held = revision ? h("span.quiet", {}, `revision ${revision}`) : null;
+  const members = clusters.map(({ name, revision, state, remark }) => {
+    const words = [revision && `revision ${revision}`, remark].filter(Boolean).join(" · ");
+    const held = words ? h("span.quiet", {}, words) : null;
     return h("li.heading", {}, h("a", { href: href({ cluster: name }) }, name), held, badge(progress(state, phase)));
   });
   return h(

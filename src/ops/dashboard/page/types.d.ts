@@ -81,12 +81,15 @@ interface Placement {
 
 interface Stage {
   name: string;
-  maxInFlight: number;
+  /** A count, or a percentage such as "10%". */
+  maxInFlight: number | string;
+  maxFailures: number | string | null;
+  hasWindows: boolean;
   soakSeconds: number;
   /** Null if it needs no approval. */
   approval: string | null;
   isCurrent: boolean;
-  clusters: { name: string; revision?: number; state: string }[];
+  clusters: { name: string; revision: number; state: string; remark: string | null }[];
 }
 
 interface Rollout {
