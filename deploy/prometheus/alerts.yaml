@@ -20,6 +20,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The cluster {{ $labels.member_cluster }} is not ready. Run flotilla status."
+      - alert: FlotillaWouldNotSurviveClusterLoss
+        expr: max by (member_cluster) (flotilla_cluster_loss_objects) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Losing {{ $labels.member_cluster }} would lose workloads or data. Run flotilla plan --lose {{ $labels.member_cluster }}."
       - alert: FlotillaWorkloadsInTrouble
         expr: max by (trouble) (flotilla_troubled_bindings{trouble!~"awaiting_approval|rollout_failed"}) > 0
         for: 15m

@@ -7,6 +7,9 @@ tests:
       - {series: 'flotilla_store_commit_duration_seconds_count{instance="a",outcome="full"}', values: 0+0x59 1+1x120}
       - {series: 'cluster_ready_state{member_cluster="east"}', values: 1+0x59 0+0x120}
       - {series: 'cluster_ready_state{member_cluster="west"}', values: 1+0x180}
+      - {series: 'flotilla_cluster_loss_objects{member_cluster="west",outcome="DoesNotFit",instance="a"}', values: _x60 2+0x120}
+      - {series: 'flotilla_cluster_loss_objects{member_cluster="west",outcome="LosesData",instance="b"}', values: _x60 1+0x120}
+      - {series: 'flotilla_cluster_loss_objects{member_cluster="east",outcome="Stays",instance="a"}', values: _x110 1+0x70}
       - {series: 'flotilla_troubled_bindings{trouble="unplaced"}', values: 0+0x59 1+0x120}
       - {series: 'flotilla_troubled_bindings{trouble="rollout_failed"}', values: 0+0x59 1+0x120}
       - {series: 'flotilla_troubled_bindings{trouble="awaiting_approval"}', values: 0+0x59 1+0x120}
@@ -34,6 +37,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, member_cluster: east}
             exp_annotations: {summary: "The cluster east is not ready. Run flotilla status."}
+      - alertname: FlotillaWouldNotSurviveClusterLoss
+        eval_time: 125m
+        exp_alerts:
+          - exp_labels: {severity: info, member_cluster: west}
+            exp_annotations: {summary: "Losing west would lose workloads or data. Run flotilla plan --lose west."}
       - alertname: FlotillaWorkloadsInTrouble
         eval_time: 125m
         exp_alerts:

@@ -32,6 +32,7 @@ pub const CRDS: Collection = Collection::built_in("customresourcedefinitions.api
 pub const CLUSTERS: Collection = Collection::built_in("clusters.cluster.karmada.io");
 pub const POLICIES: Collection = Collection::built_in("propagationpolicies.policy.karmada.io");
 pub const CLUSTER_POLICIES: Collection = Collection::built_in("clusterpropagationpolicies.policy.karmada.io");
+pub const TAINT_POLICIES: Collection = Collection::built_in("clustertaintpolicies.policy.karmada.io");
 pub const OVERRIDES: Collection = Collection::built_in("overridepolicies.policy.karmada.io");
 pub const CLUSTER_OVERRIDES: Collection = Collection::built_in("clusteroverridepolicies.policy.karmada.io");
 pub const INTERPRETER_CUSTOMIZATIONS: Collection =

@@ -27,6 +27,7 @@ mod replica;
 mod resources;
 mod response;
 mod search;
+mod survival;
 mod tls;
 mod tunnel;
 mod views;
@@ -43,6 +44,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::SignOn;
+pub use self::survival::Survival;
 pub use self::audit::AuditOptions;
 use crate::extension::Aggregator;
 
@@ -97,6 +99,7 @@ pub struct ApiServer {
     members: Members,
     pods: views::pods::Pods,
     scope: Arc<Scope>,
+    survival: Arc<Survival>,
     limits: limits::Limits,
     openapi: openapi::Documents,
     keyring: Arc<Keyring>,
@@ -111,6 +114,7 @@ impl ApiServer {
         keyring: Arc<Keyring>,
         options: Options,
         scope: Scope,
+        survival: Survival,
         stopping: CancellationToken,
     ) -> Result<Self, StartError> {
         let members = Members::new(registry.clone(), keyring.subscribe());
@@ -130,6 +134,7 @@ impl ApiServer {
             limits: limits::Limits::new(options.max_reads_in_flight, options.max_writes_in_flight),
             openapi: openapi::Documents::default(),
             scope: Arc::new(scope),
+            survival: Arc::new(survival),
             registry,
             keyring,
             leaving: stopping.child_token(),

@@ -68,7 +68,11 @@ pub(super) async fn serve(server: &ApiServer) -> Result<Response, ApiError> {
     static SCRAPE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let turn = SCRAPE.lock().await;
     let (registry, scope, keyring) = (server.registry.clone(), server.scope.clone(), server.keyring.clone());
-    let text = tokio::task::spawn_blocking(move || (scrape(&registry, &scope, &keyring), turn).0);
+    let survival = server.survival.clone();
+    let text = tokio::task::spawn_blocking(move || {
+        survival.refresh(registry.cache());
+        (scrape(&registry, &scope, &keyring), turn).0
+    });
     let text = text.await.map_err(ApiError::internal)?;
     Ok(response::whole(StatusCode::OK, metrics::CONTENT_TYPE, text))
 }

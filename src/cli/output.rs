@@ -53,6 +53,10 @@ impl Options {
         Hub::connect_as_far_as_allowed(self.hub.config().await?, self.namespace.as_deref()).await
     }
 
+    pub async fn client(&self) -> Result<flotilla_client::Client> {
+        self.hub.connect().await
+    }
+
     pub async fn bindings(&self) -> Result<Bindings> {
         Ok(Bindings::new(self.hub.connect().await?, self.namespace.as_deref()))
     }

@@ -11,6 +11,12 @@ use flotilla_store::{Cache, Observer};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
+/// For what runs on every replica, and so cannot ask the leader's interpreter.
+pub fn built_in_vitals() -> flotilla_plan::world::ReadVitals {
+    let interpreter = std::sync::LazyLock::new(Interpreter::default);
+    Arc::new(move |manifest, status| interpreter.vitals(manifest, status))
+}
+
 /// An interpreter that knows all that is in the cache, for as long as the observer is kept.
 pub fn follow(cache: &Cache) -> (Arc<Interpreter>, Observer) {
     let services = cache.clone();

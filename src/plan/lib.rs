@@ -15,6 +15,7 @@ mod copy;
 pub mod fate;
 pub mod forecast;
 mod handover;
+pub mod loss;
 pub mod moves;
 pub mod overrides;
 pub mod quota;
@@ -22,6 +23,7 @@ pub mod removal;
 pub mod restore;
 pub mod rollout;
 pub mod scope;
+pub mod taints;
 #[cfg(test)]
 mod tests;
 pub mod usage;

@@ -93,9 +93,18 @@ impl World {
     }
 
     pub(crate) fn schedule_with(&self, binding: &mut ResourceBinding, copies: &dyn Copies) -> moves::Plan {
+        self.schedule_by(binding, copies, &mut |binding| Decided::of(&scheduler::schedule(binding, &self.fleet, &mut |_| None)))
+    }
+
+    /// `decide` puts each question to the scheduler.
+    pub(crate) fn schedule_by(
+        &self,
+        binding: &mut ResourceBinding,
+        copies: &dyn Copies,
+        decide: &mut dyn FnMut(&ResourceBinding) -> Decided,
+    ) -> moves::Plan {
         let Self { fleet, config, clock, suspicion, .. } = self;
         let facts = moves::Facts { binding, fleet, copies, config, suspicion: *suspicion, clock: *clock };
-        let decide = |binding: &ResourceBinding| Decided::of(&scheduler::schedule(binding, fleet, &mut |_| None));
         let (mut planner, trials) = Planner::new(facts);
         let taken = trials.into_iter().find_map(|trial| {
             let decided = decide(&trial.binding);
@@ -149,14 +158,14 @@ pub fn refusal(binding: &ResourceBinding) -> Option<&str> {
     (!scheduled.holds()).then_some(&scheduled.message)
 }
 
-struct Decided {
+pub(crate) struct Decided {
     clusters: Vec<flotilla_api::karmada::binding::TargetCluster>,
     refusal: Option<String>,
     affinity_name: String,
 }
 
 impl Decided {
-    fn of(decision: &Decision) -> Self {
+    pub(crate) fn of(decision: &Decision) -> Self {
         let refusal = (!decision.is_placed()).then(|| decision.message());
         Self { clusters: decision.clusters(), refusal, affinity_name: decision.affinity_name().into() }
     }

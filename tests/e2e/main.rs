@@ -33,6 +33,7 @@ mod operations;
 mod propagation;
 mod proxy;
 mod pull;
+mod rehearsal;
 mod removal;
 mod scheduling;
 mod search;

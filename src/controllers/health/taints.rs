@@ -1,17 +1,15 @@
 //! Keeps each Cluster's taints in step with its conditions: the two built-in `NoSchedule` ones, and those of
 //! ClusterTaintPolicies. A taint that stays keeps its time, since tolerations count from it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::{Cluster, READY};
-use flotilla_api::karmada::taint::{NO_SCHEDULE, NOT_READY, Taint, UNREACHABLE};
-use flotilla_api::karmada::taint_policy::{ClusterTaintPolicy, all_match};
-use flotilla_api::key::Collection;
-use flotilla_api::well_known::CLUSTERS;
-use flotilla_api::{condition, time};
+use flotilla_api::karmada::taint::Taint;
+use flotilla_api::karmada::taint_policy::ClusterTaintPolicy;
+use flotilla_api::well_known::{CLUSTERS, TAINT_POLICIES};
+use flotilla_api::time;
+use flotilla_plan::taints::plan;
 use flotilla_queue::Queue;
 use flotilla_store::Mirror;
 use serde_json::json;
@@ -19,16 +17,14 @@ use serde_json::json;
 use crate::events::{self, Severity};
 use crate::{Context, WORKERS, trouble};
 
-const POLICIES: Collection = Collection::built_in("clustertaintpolicies.policy.karmada.io");
-
 pub async fn run(context: Arc<Context>) {
     let (cache, queue) = (context.registry.cache(), Queue::<Arc<str>>::new("taints"));
-    let policies = Mirror::new(cache, &[POLICIES], |policy| policy.parse().ok());
+    let policies = Mirror::new(cache, &[TAINT_POLICIES], |policy| policy.parse().ok());
     let (noticed, observing) = (queue.clone(), context.clone());
     let _observer = cache.observe(move |change| {
         if change.key().collection == CLUSTERS {
             noticed.add(change.key().name.clone());
-        } else if change.key().collection == POLICIES {
+        } else if change.key().collection == TAINT_POLICIES {
             observing.clusters.all().keys().for_each(|cluster| noticed.add(cluster.name.clone()));
         }
     });
@@ -51,66 +47,4 @@ async fn reconcile(context: &Context, policies: &Mirror<ClusterTaintPolicy>, nam
     let message = format!("Its taints are now [{}]", listed.join(", "));
     events::record(registry, &object, Severity::Normal, "TaintClusterSucceed", &message).await;
     Ok(())
-}
-
-/// Where two policies disagree the newer one wins, and within one, removing wins.
-fn plan(cluster: &Cluster, mut policies: Vec<&ClusterTaintPolicy>, now: &str) -> Vec<Taint> {
-    let conditions = &cluster.status.conditions;
-    // By key and effect: the value to add a taint with, or None to remove it.
-    let mut wishes = BTreeMap::new();
-    if let Some(ready) = condition::find(conditions, READY) {
-        wishes.insert((NOT_READY, NO_SCHEDULE), (ready.status == "False").then_some(""));
-        wishes.insert((UNREACHABLE, NO_SCHEDULE), (ready.status == "Unknown").then_some(""));
-    }
-    policies.retain(|policy| policy.spec.target_clusters.as_ref().is_none_or(|targets| targets.matches(cluster)));
-    policies.sort_by_key(|policy| &policy.metadata.creation_timestamp);
-    for spec in policies.into_iter().map(|policy| &policy.spec) {
-        let removes = all_match(&spec.remove_on_conditions, conditions);
-        for taint in spec.taints.iter().filter(|_| removes || all_match(&spec.add_on_conditions, conditions)) {
-            wishes.insert((&*taint.key, &*taint.effect), (!removes).then_some(&*taint.value));
-        }
-    }
-    let kept = cluster.spec.taints.iter().filter(|taint| wishes.remove(&(&*taint.key, &*taint.effect)) != Some(None));
-    let mut taints: Vec<_> = kept.cloned().collect();
-    taints.extend(wishes.into_iter().filter_map(|((key, effect), value)| {
-        Some(Taint { key: key.into(), effect: effect.into(), value: value?.into(), time_added: Some(now.into()) })
-    }));
-    taints
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::from_value;
-
-    use super::*;
-
-    #[test]
-    fn taints_follow_the_conditions_and_planning_again_changes_nothing() {
-        let on = |operator, status| json!([{"conditionType": "Ready", "operator": operator, "statusValues": [status]}]);
-        let policy = |targets| -> ClusterTaintPolicy {
-            let spec = json!({
-                "targetClusters": {"clusterNames": [targets]}, "taints": [{"key": "down", "effect": "NoExecute"}],
-                "addOnConditions": on("In", "False"), "removeOnConditions": on("NotIn", "False"),
-            });
-            from_value(json!({"spec": spec})).unwrap()
-        };
-        let (own, down) = (("own", "NoSchedule"), ("down", "NoExecute"));
-        for (ready, before, targets, after) in [
-            (None, vec![down], "a", vec!["down"]),
-            (Some("False"), vec![own], "b", vec!["own", NOT_READY]),
-            (Some("False"), vec![], "a", vec![NOT_READY, "down"]),
-            (Some("Unknown"), vec![(NOT_READY, NO_SCHEDULE)], "b", vec![UNREACHABLE]),
-            (Some("True"), vec![(UNREACHABLE, NO_SCHEDULE), down, own], "a", vec!["own"]),
-            (Some("True"), vec![down, (NOT_READY, "NoExecute")], "b", vec!["down", NOT_READY]),
-        ] {
-            let taints: Vec<_> = before.iter().map(|(key, effect)| json!({"key": key, "effect": effect})).collect();
-            let conditions = Vec::from_iter(ready.map(|status| json!({"type": "Ready", "status": status})));
-            let cluster =
-                json!({"metadata": {"name": "a"}, "spec": {"taints": taints}, "status": {"conditions": conditions}});
-            let (mut cluster, policy): (Cluster, _) = (from_value(cluster).unwrap(), policy(targets));
-            cluster.spec.taints = plan(&cluster, vec![&policy], "first");
-            assert_eq!(cluster.spec.taints.iter().map(|taint| &*taint.key).collect::<Vec<_>>(), after, "{ready:?}");
-            assert_eq!(plan(&cluster, vec![&policy], "second"), cluster.spec.taints);
-        }
-    }
 }

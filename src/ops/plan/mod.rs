@@ -2,6 +2,7 @@
 
 mod change;
 mod input;
+pub mod loss;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
