@@ -17,6 +17,7 @@ pub const SERVICES: Collection = Collection::built_in("services");
 pub const ENDPOINT_SLICES: Collection = Collection::built_in("endpointslices.discovery.k8s.io");
 pub const SERVICE_EXPORTS: Collection = Collection::built_in("serviceexports.multicluster.x-k8s.io");
 pub const SERVICE_IMPORTS: Collection = Collection::built_in("serviceimports.multicluster.x-k8s.io");
+pub const CLUSTER_PROFILES: Collection = Collection::built_in("clusterprofiles.multicluster.x-k8s.io");
 pub const MULTI_CLUSTER_SERVICES: Collection = Collection::built_in("multiclusterservices.networking.karmada.io");
 pub const DEPLOYMENTS: Collection = Collection::built_in("deployments.apps");
 pub const REPLICA_SETS: Collection = Collection::built_in("replicasets.apps");

@@ -44,8 +44,8 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::SignOn;
-pub use self::survival::Survival;
 pub use self::audit::AuditOptions;
+pub use self::survival::Survival;
 use crate::extension::Aggregator;
 
 #[derive(Clone, Debug)]

@@ -99,8 +99,9 @@ async fn show(hub_file: &Path, member_files: [&Path; 2]) -> Result<impl Future<O
         };
         members.push(member.connect().await?.client);
         join::join(&join::Args {
-            name: name.into(),
+            name: Some(name.into()),
             member,
+            management: Default::default(),
             place: Default::default(),
             labels: Vec::new(),
             cordon: false,

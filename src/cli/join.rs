@@ -8,6 +8,7 @@ use flotilla_api::selector::{is_label_key, is_label_value};
 use flotilla_ops::join::{self, Request};
 use flotilla_ops::membership;
 
+use super::cluster_api::{self, ClusterApiFlags};
 use super::console::tell;
 use super::hub::HubFlags;
 use super::member::MemberFlags;
@@ -18,11 +19,12 @@ use super::member::MemberFlags;
 Examples:
   flotilla join east --cluster-kubeconfig ~/.kube/east --kubeconfig admin.kubeconfig
   flotilla join west --cluster-kubeconfig ~/.kube/config --cluster-context west --cluster-region us-west
-  flotilla join edge --cluster-kubeconfig ~/.kube/edge --labels env=canary --cordon")]
+  flotilla join edge --cluster-kubeconfig ~/.kube/edge --labels env=canary --cordon
+  flotilla join --cluster-api ~/.kube/management -l fleet=shops --copy-labels env")]
 pub struct Args {
     /// The name that policies will know the cluster by
-    #[arg(value_parser = membership::cluster_name)]
-    pub name: String,
+    #[arg(value_parser = membership::cluster_name, required_unless_present = "cluster_api")]
+    pub name: Option<String>,
 
     #[command(flatten)]
     pub member: MemberFlags,
@@ -41,6 +43,9 @@ pub struct Args {
     /// Check both sides and say what would happen, but change nothing
     #[arg(long)]
     pub dry_run: bool,
+
+    #[command(flatten)]
+    pub management: ClusterApiFlags,
 
     #[command(flatten)]
     pub hub: HubFlags,
@@ -62,7 +67,10 @@ pub struct Place {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let name = &args.name;
+    if let Some(kubeconfig) = &args.management.cluster_api {
+        return cluster_api::run(kubeconfig, &args.management, request(&args), &args.hub).await;
+    }
+    let name = args.name.as_deref().unwrap_or_default();
     match join(&args).await? {
         None if args.dry_run => writeln!(io::stdout(), "cluster {name} can be joined (dry run)")?,
         Some(ready) if ready.holds() => writeln!(io::stdout(), "cluster {name} is joined and ready")?,
@@ -77,8 +85,12 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Returns the cluster's Ready condition, if it has one by then.
 pub async fn join(args: &Args) -> Result<Option<Condition>> {
-    let request = Request {
-        name: &args.name,
+    join::join(&request(args), args.hub.config().await?, args.member.connect().await?, tell).await
+}
+
+fn request(args: &Args) -> Request<'_> {
+    Request {
+        name: args.name.as_deref().unwrap_or_default(),
         namespace: &args.member.cluster_namespace,
         provider: args.place.cluster_provider.as_deref(),
         region: args.place.cluster_region.as_deref(),
@@ -86,8 +98,7 @@ pub async fn join(args: &Args) -> Result<Option<Condition>> {
         labels: args.labels.iter().cloned().collect(),
         cordon: args.cordon,
         dry_run: args.dry_run,
-    };
-    join::join(&request, args.hub.config().await?, args.member.connect().await?, tell).await
+    }
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -11,6 +11,7 @@ mod apply;
 mod approve;
 mod backup;
 mod certs;
+mod cluster_api;
 mod clusters;
 mod completion;
 mod console;

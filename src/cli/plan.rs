@@ -35,7 +35,11 @@ pub async fn run(args: Args) -> Result<()> {
         let report = loss::rehearse(&args.options.client().await?, &args.lose).await?;
         // A reader that has gone hides no loss.
         let printed = args.options.print(&report);
-        ensure!(report.losses() == 0, "{} would be lost, in whole or in part", counted(report.losses(), "object", "objects"));
+        ensure!(
+            report.losses() == 0,
+            "{} would be lost, in whole or in part",
+            counted(report.losses(), "object", "objects")
+        );
         return printed;
     }
     let objects = args.input.read()?;

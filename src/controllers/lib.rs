@@ -22,6 +22,7 @@ mod karmada_agent;
 pub mod links;
 mod namespace_sync;
 mod overrides;
+mod profiles;
 mod quota;
 mod reach;
 mod rebalancer;
@@ -122,6 +123,7 @@ impl Context {
 pub async fn run(context: Arc<Context>) {
     let mut loops = JoinSet::<()>::new();
     loops.spawn(clusters::run(context.clone()));
+    loops.spawn(profiles::run(context.clone()));
     loops.spawn(health::run(context.clone()));
     loops.spawn(namespace_sync::run(context.clone()));
     loops.spawn(impersonation::run(context.clone()));

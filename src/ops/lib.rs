@@ -3,6 +3,7 @@
 pub mod account;
 pub mod adoption;
 pub mod apply;
+pub mod cluster_api;
 pub mod credentials;
 pub mod dashboard;
 pub mod diff;

@@ -93,7 +93,9 @@ impl World {
     }
 
     pub(crate) fn schedule_with(&self, binding: &mut ResourceBinding, copies: &dyn Copies) -> moves::Plan {
-        self.schedule_by(binding, copies, &mut |binding| Decided::of(&scheduler::schedule(binding, &self.fleet, &mut |_| None)))
+        self.schedule_by(binding, copies, &mut |binding| {
+            Decided::of(&scheduler::schedule(binding, &self.fleet, &mut |_| None))
+        })
     }
 
     /// `decide` puts each question to the scheduler.

@@ -113,8 +113,10 @@ impl Server {
         let claims = controllers::ClaimWarnings::new(registry.cache(), scope.clone());
 
         let stop_api = CancellationToken::new();
-        let survival = apiserver::Survival::new(config.controllers.moves.clone(), controllers::interpreters::built_in_vitals());
-        let api = ApiServer::new(registry.clone(), keyring.clone(), config.api, scope, survival, stop_api.clone()).await?;
+        let survival =
+            apiserver::Survival::new(config.controllers.moves.clone(), controllers::interpreters::built_in_vitals());
+        let api =
+            ApiServer::new(registry.clone(), keyring.clone(), config.api, scope, survival, stop_api.clone()).await?;
         // After the checks of rights, so that a refused policy tells its author nothing of what exists.
         registry.admit_with(Arc::new(claims));
         registry.admit_with(Arc::new(controllers::QuotaWarnings::new(registry.cache())));

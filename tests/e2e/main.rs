@@ -7,6 +7,7 @@ mod applications;
 mod backups;
 mod certificates;
 mod clients;
+mod cluster_inventory;
 mod cluster_proxy;
 mod command_line;
 mod copies;

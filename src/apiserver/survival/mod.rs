@@ -23,9 +23,8 @@ const LEAST_REST: Duration = Duration::from_secs(10);
 /// A rehearsal rests this many times as long as it took, so rehearsing takes at most 2% of one core.
 const REST_FACTOR: u32 = 50;
 
-static SURVIVES: LazyLock<Gauge> = LazyLock::new(|| {
-    register("flotilla_survives_cluster_loss", "1 if nothing would be lost with any one cluster")
-});
+static SURVIVES: LazyLock<Gauge> =
+    LazyLock::new(|| register("flotilla_survives_cluster_loss", "1 if nothing would be lost with any one cluster"));
 static LOSSES: LazyLock<Family<[(&str, String); 2], Gauge>> =
     LazyLock::new(|| register("flotilla_cluster_loss_objects", "What would be lost with this cluster"));
 static VALID_AT: LazyLock<Gauge> = LazyLock::new(|| {
@@ -70,7 +69,9 @@ impl Survival {
         DURATION.set(last.took.as_secs_f64());
         LOSSES.clear();
         for ((cluster, outcome), count) in &last.losses {
-            LOSSES.get_or_create(&[("member_cluster", cluster.clone()), ("outcome", format!("{outcome:?}"))]).set(*count);
+            LOSSES
+                .get_or_create(&[("member_cluster", cluster.clone()), ("outcome", format!("{outcome:?}"))])
+                .set(*count);
         }
     }
 
@@ -95,7 +96,8 @@ impl Survival {
         };
         // Not on the runtime's blocking threads, for which a hub that is stopping would wait.
         let spawned = std::thread::Builder::new().name("rehearsal".into()).spawn(rehearse);
-        state.running = spawned.inspect_err(|error| tracing::warn!("cannot rehearse the loss of a cluster: {error}")).ok();
+        state.running =
+            spawned.inspect_err(|error| tracing::warn!("cannot rehearse the loss of a cluster: {error}")).ok();
     }
 }
 

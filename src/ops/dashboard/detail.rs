@@ -123,9 +123,9 @@ fn rollout(binding: &ResourceBinding, words: Words) -> Option<Value> {
             () if status.is_under_way() && status.unapproved_stages.contains(&stage.name) => Some("needs approval"),
             () => stage.require_approval.then_some("asks before each revision"),
         };
-        let clusters = Vec::from_iter(clusters.into_iter().map(|one| {
-            json!({"name": one.name, "revision": one.revision, "state": one.state, "remark": one.remark()})
-        }));
+        let clusters = Vec::from_iter(clusters.into_iter().map(
+            |one| json!({"name": one.name, "revision": one.revision, "state": one.state, "remark": one.remark()}),
+        ));
         json!({
             "name": stage.name, "maxInFlight": stage.max_in_flight.as_ref().map_or(json!(1), |limit| json!(limit)),
             "maxFailures": stage.max_failures, "hasWindows": terms.has_windows_for(&stage.name),

@@ -57,12 +57,11 @@ pub fn why_stale(binding: &ResourceBinding, cluster: &str) -> Option<String> {
         status.conditions.iter().find(|it| it.kind == RENDERED && !it.holds() || it.kind == STALLED && it.holds());
     let rollout = status.rollout.as_ref().filter(|it| binding.spec.rollout.is_some() && !it.is_complete());
     let behind = rollout.filter(|it| it.undone || it.cluster(cluster).is_some_and(|own| own.state == State::Waiting));
-    held.map(|held| format!("changes are held back: {}", held.message))
-        .or_else(|| {
-            let rollout = behind?;
-            let own = rollout.cluster(cluster).and_then(|own| own.remark());
-            Some(format!("it lacks revision {}: {}", rollout.revision, own.as_ref().unwrap_or(&rollout.message)))
-        })
+    held.map(|held| format!("changes are held back: {}", held.message)).or_else(|| {
+        let rollout = behind?;
+        let own = rollout.cluster(cluster).and_then(|own| own.remark());
+        Some(format!("it lacks revision {}: {}", rollout.revision, own.as_ref().unwrap_or(&rollout.message)))
+    })
 }
 
 pub fn notes(binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<String> {

@@ -72,7 +72,8 @@ impl FromStr for Selector {
             is_plain.then(|| (key.to_owned(), value.to_owned()))
         };
         let terms = text.split(',').map(term).collect::<Option<_>>();
-        let terms = terms.ok_or("expected a cluster's name, or terms such as region=eu,env=prod; repeat the flag for more")?;
+        let terms =
+            terms.ok_or("expected a cluster's name, or terms such as region=eu,env=prod; repeat the flag for more")?;
         Ok(Self { text: text.into(), terms })
     }
 }
@@ -110,7 +111,7 @@ impl fmt::Display for Report {
         for (outcome, heading) in HEADINGS {
             let Some(rows) = groups.remove(&outcome) else { continue };
             writeln!(f, "{heading}:")?;
-            columns(f, "  ", rows.into_iter())?;
+            columns(f, "  ", rows)?;
             writeln!(f)?;
         }
         let verdict = if self.survives { "Nothing would be lost. " } else { "" };

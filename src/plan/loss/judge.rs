@@ -82,7 +82,9 @@ impl Scene<'_> {
         let share = |name: &String| {
             let placed = spec.clusters.iter().chain(required.clone()).find(|target| target.name == *name).cloned();
             let leaving = || spec.lingering().find(|task| task.from_cluster == *name);
-            placed.or_else(|| leaving().map(|task| TargetCluster { name: name.clone(), replicas: task.replicas.unwrap_or(0) }))
+            placed.or_else(|| {
+                leaving().map(|task| TargetCluster { name: name.clone(), replicas: task.replicas.unwrap_or(0) })
+            })
         };
         self.lost.iter().filter_map(share).collect()
     }
@@ -152,9 +154,8 @@ impl Scene<'_> {
         };
 
         let gains = gains(before, &after, own);
-        let unconfirmed = after.spec.graceful_eviction_tasks.iter().find(|task| {
-            task.is_direct() && !self.is_up(&task.from_cluster)
-        });
+        let unconfirmed =
+            after.spec.graceful_eviction_tasks.iter().find(|task| task.is_direct() && !self.is_up(&task.from_cluster));
         if let Some(task) = unconfirmed.filter(|_| !gains.is_empty()) {
             let why = format!("its purgeMode is Directly, and {} could not confirm the removal", task.from_cluster);
             return Reaction { gains: Vec::new(), failure: Some((Outcome::Stays, why)) };

@@ -38,7 +38,8 @@ impl Hub {
     /// A healthy Deployment with these shares by cluster, divided by room unless `patch` to its binding's spec differs.
     fn run(&mut self, shares: &[(usize, i32)], patch: Value) {
         let name = format!("w{}", self.bindings.len());
-        let clusters = Vec::from_iter(shares.iter().map(|(n, count)| json!({"name": format!("c{n}"), "replicas": count})));
+        let clusters =
+            Vec::from_iter(shares.iter().map(|(n, count)| json!({"name": format!("c{n}"), "replicas": count})));
         let mut spec = json!({
             "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": name},
             "replicas": shares.iter().map(|share| share.1).sum::<i32>(), "clusters": clusters,
@@ -66,7 +67,8 @@ impl Hub {
     }
 
     fn rehearse<T>(&self, play: impl FnOnce(&Rehearsal) -> T) -> T {
-        let works = |cluster: &str, name: &str| from_value(self.works.get(&(cluster.into(), name.into()))?.clone()).ok();
+        let works =
+            |cluster: &str, name: &str| from_value(self.works.get(&(cluster.into(), name.into()))?.clone()).ok();
         let facts = Facts {
             taint_policies: from_value(self.taint_policies.clone()).unwrap(),
             tenancy: Tenancy::default(),
@@ -114,10 +116,20 @@ fn a_workload_moves_only_if_the_hub_would_really_move_it() {
         (json!({}), |hub| hub.clusters[0]["spec"]["syncMode"] = "Pull".into(), Some(Stays), "no ClusterTaintPolicy"),
         (json!({"failover": {"cluster": {"purgeMode": "Directly"}}}), plain, Some(Stays), "could not confirm"),
         (json!({"suspension": {"scheduling": true}}), plain, Some(Stays), "suspended"),
-        (json!({}), |hub| hub.clusters[2]["status"]["conditions"][0]["status"] = "False".into(), Some(Stays), "look dead"),
+        (
+            json!({}),
+            |hub| hub.clusters[2]["status"]["conditions"][0]["status"] = "False".into(),
+            Some(Stays),
+            "look dead",
+        ),
         (json!({}), cramped, Some(DoesNotFit), ""),
         (evenly(), cramped, Some(DoesNotFit), "would have no room for"),
-        (json!({"replicas": 2, "clusters": [{"name": "c0", "replicas": 2}], "placement": only(json!(["c0"]))["placement"]}), plain, Some(NowhereToGo), "It stays in c0"),
+        (
+            json!({"replicas": 2, "clusters": [{"name": "c0", "replicas": 2}], "placement": only(json!(["c0"]))["placement"]}),
+            plain,
+            Some(NowhereToGo),
+            "It stays in c0",
+        ),
         (twins.clone(), plain, Some(RunsElsewhere), ""),
         (twins.clone(), sick_twin, Some(NowhereToGo), "no copy of it works elsewhere"),
         (moving.clone(), plain, Some(RunsElsewhere), ""),

@@ -15,7 +15,9 @@ mod tests_at_scale;
 
 use std::collections::HashMap;
 
-use flotilla_api::karmada::rollout::{ClusterProgress, Phase, Rollout, RolloutStatus, Setback, Stage, State, UNRECORDED};
+use flotilla_api::karmada::rollout::{
+    ClusterProgress, Phase, Rollout, RolloutStatus, Setback, Stage, State, UNRECORDED,
+};
 use flotilla_api::karmada::window::Opening;
 use flotilla_api::time;
 use jiff::{SignedDuration, Timestamp};

@@ -77,7 +77,9 @@ impl<'a> Planner<'a> {
             _ => None,
         });
         let opens = |site: &&Site| match site.window {
-            Some(Ok(Opening::ClosedUntil(start))) if !self.is_in_window(site, stage) => Some((start, site.name.clone())),
+            Some(Ok(Opening::ClosedUntil(start))) if !self.is_in_window(site, stage) => {
+                Some((start, site.name.clone()))
+            }
             _ => None,
         };
         if let (None, Some((start, cluster))) = (blocked, waiting.iter().filter_map(opens).min()) {

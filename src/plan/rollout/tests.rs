@@ -118,7 +118,19 @@ impl World {
         let Self { terms, revision, is_edit, .. } = self;
         let exposed = Vec::from_iter(terms.all_stages().into_iter().map(|it| it.name).filter(|_| self.is_for_all));
         let (revision, is_edit) = (*revision, *is_edit);
-        plan(stored, &Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, undo_obstacle: None, now, leading_since })
+        plan(
+            stored,
+            &Facts {
+                terms,
+                revision,
+                is_edit,
+                sites: &sites,
+                exposed: &exposed,
+                undo_obstacle: None,
+                now,
+                leading_since,
+            },
+        )
     }
 
     fn happen(&mut self, event: &Event) {

@@ -85,6 +85,7 @@ const ROLES: &[(&str, Option<&str>, &[Row])] = &[
         (READ, "work.karmada.io", "resourcebindings resourcebindings/status"),
         (READ, "networking.karmada.io", "multiclusteringresses multiclusteringresses/status multiclusterservices \
                                          multiclusterservices/status"),
+        (READ, "multicluster.x-k8s.io", "clusterprofiles clusterprofiles/status"),
         (READ, "multicluster.x-k8s.io", "serviceexports serviceexports/status serviceimports serviceimports/status"),
     ]),
     ("karmada-edit", Some("edit"), &[

@@ -112,7 +112,8 @@ impl Renderer {
         let undo_obstacle = survey.undo_obstacle();
         let undo_obstacle = undo_obstacle.as_deref();
         let (exposed, leading_since) = (survey.exposed(&sites).await, self.context.leading_since);
-        let facts = Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, undo_obstacle, now, leading_since };
+        let facts =
+            Facts { terms, revision, is_edit, sites: &sites, exposed: &exposed, undo_obstacle, now, leading_since };
         let Plan { mut status, wake } = flotilla_plan::rollout::plan(old.clone(), &facts);
         status.template_digest = binding.metadata.annotations.get(TEMPLATE_DIGEST).cloned().unwrap_or_default();
         status.overrides_digest = overrides_digest;
