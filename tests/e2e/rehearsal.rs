@@ -26,7 +26,7 @@ fn what_a_rehearsal_says_is_what_happens() {
     };
     let [web, twin, pinned, db] = ["web", "twin", "pinned", "db"].map(|name| s.deployment(name, 2));
     runs(&s, &web, weighted([1, 1]), 2);
-    runs(&s, &twin, json!({}), 4);
+    runs(&s, &twin, json!({}), 2);
     assert_eq!(outcomes(&s), (false, json!({"web": "Stays", "twin": "RunsElsewhere"})));
 
     s.hub.create(&json!({

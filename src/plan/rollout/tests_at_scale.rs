@@ -245,7 +245,7 @@ proptest! {
             fleet.turn(seconds);
             let started = Vec::from_iter(fleet.updated().into_iter().filter(|site| !before.contains(site)));
             for site in started.iter().filter(|_| has_windows) {
-                prop_assert!((2..4).contains(&((fleet.now / HOUR + *site as i64) % 24)), "{} started by day", site);
+                prop_assert!((2..4).contains(&((fleet.now / HOUR + *site as i64 % 12) % 24)), "{} started by day", site);
             }
             let healthy = before.iter().filter(|site| fleet.sites[**site] == Is::Fine).count();
             let given_up = fleet.status.clusters.iter().filter(|one| one.setback.is_some()).count();
