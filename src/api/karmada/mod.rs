@@ -52,6 +52,7 @@ pub mod policy;
 pub mod portion;
 pub mod quota;
 pub mod rebalancer;
+pub mod remedy;
 pub mod removal;
 pub mod resources;
 pub mod rollout;
