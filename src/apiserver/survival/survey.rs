@@ -75,8 +75,8 @@ impl Inputs {
             config,
             now,
         };
-        let rehearsal = Rehearsal::new(self.clusters.range(None, None).filter_map(|it| it.parse().ok()), facts);
-        let (by_cluster, wide) = self.index();
+        let mut rehearsal = Rehearsal::new(self.clusters.range(None, None).filter_map(|it| it.parse().ok()), facts);
+        let (by_cluster, wide) = self.index(&mut rehearsal);
         let mut losses = Losses::new();
         for (cluster, entries) in by_cluster {
             let read = |entry: Entry| match entry {
@@ -93,11 +93,12 @@ impl Inputs {
     }
 
     /// The bindings that have a copy in each joined cluster.
-    fn index(&self) -> (BTreeMap<String, Vec<Entry<'_>>>, Vec<ResourceBinding>) {
+    fn index(&self, rehearsal: &mut Rehearsal) -> (BTreeMap<String, Vec<Entry<'_>>>, Vec<ResourceBinding>) {
         let names = self.clusters.range(None, None).map(|cluster| (cluster.key.name.to_string(), Vec::new()));
         let (mut by_cluster, mut wide) = (BTreeMap::from_iter(names), Vec::new());
         for object in self.bindings.iter().flat_map(|all| all.range(None, None)).filter(|it| !it.is_deleting()) {
             let Some(binding) = parse(object) else { continue };
+            rehearsal.note(&binding);
             let mut holders = binding.spec.targets();
             holders.extend(binding.spec.lingering().map(|task| &*task.from_cluster));
             let is_wide = holders.len() > WIDE;

@@ -58,7 +58,11 @@ pub async fn rehearse(hub: &Client, selectors: &[Selector]) -> Result<Report> {
         config: world.config.clone(),
         now: world.clock.now,
     };
-    let findings = Rehearsal::new(clusters, facts).lose(&lost, &bindings);
+    let mut rehearsal = Rehearsal::new(clusters, facts);
+    for binding in &bindings {
+        rehearsal.note(binding);
+    }
+    let findings = rehearsal.lose(&lost, &bindings);
     Ok(Report { lost, survives: findings.iter().all(|finding| !finding.outcome.is_a_loss()), findings })
 }
 

@@ -153,6 +153,7 @@ impl Scene<'_> {
             }
         };
 
+        self.world.fleet.groups.note_binding(&after);
         let gains = gains(before, &after, own);
         let unconfirmed =
             after.spec.graceful_eviction_tasks.iter().find(|task| task.is_direct() && !self.is_up(&task.from_cluster));

@@ -111,6 +111,11 @@ impl<'a> Rehearsal<'a> {
         Self { clusters: kept, free, fleet, hub }
     }
 
+    /// Call it for every binding before a rehearsal: one that no loss touches may still attract or repel another.
+    pub fn note(&mut self, binding: &ResourceBinding) {
+        self.fleet.groups.note_binding(binding);
+    }
+
     /// Of `bindings`, only those with a copy in a lost cluster matter. What runs nothing and holds no data has no finding.
     pub fn lose<'b>(
         &self,

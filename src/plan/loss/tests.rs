@@ -77,7 +77,11 @@ impl Hub {
             config: Config::default(),
             now: "2026-01-01T00:00:00Z".parse().unwrap(),
         };
-        play(&Rehearsal::new(self.clusters.iter().map(|it| from_value(it.clone()).unwrap()), facts))
+        let mut rehearsal = Rehearsal::new(self.clusters.iter().map(|it| from_value(it.clone()).unwrap()), facts);
+        for binding in &self.bindings {
+            rehearsal.note(binding);
+        }
+        play(&rehearsal)
     }
 
     fn lose(&self, lost: &[usize]) -> Vec<Finding> {
@@ -159,6 +163,17 @@ fn the_first_to_be_evicted_takes_the_room() {
     let found = Vec::from_iter(hub.lose(&[0]).into_iter().map(|it| (it.name, it.outcome, it.after_seconds.unwrap())));
     let expected = [("w1", Outcome::Moves, 60), ("w0", Outcome::DoesNotFit, 300), ("w2", Outcome::Moves, 600)];
     assert_eq!(found, expected.map(|(name, outcome, after)| (name.to_owned(), outcome, after)));
+}
+
+#[test]
+fn workloads_that_avoid_each_other_are_not_promised_the_same_cluster() {
+    let mut hub = Hub::new(&[9, 9, 9, 9]);
+    for cluster in [0, 1, 2] {
+        hub.run(&[(cluster, 1)], json!({"workloadAffinityGroups": {"antiAffinityGroup": "app=db"}}));
+    }
+    let found = hub.lose(&[0, 1]);
+    assert_eq!((found[0].outcome, &*found[0].to[0].name), (Outcome::Moves, "c3"));
+    assert_eq!(found[1].outcome, Outcome::NowhereToGo);
 }
 
 proptest! {
