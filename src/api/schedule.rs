@@ -3,7 +3,7 @@
 use croner::Cron;
 use croner::parser::{CronParser, Year};
 use jiff::Timestamp;
-use jiff::tz::{TimeZone, TimeZoneDatabase};
+use jiff::tz::TimeZone;
 
 pub struct Schedule {
     cron: Cron,
@@ -25,11 +25,7 @@ impl Schedule {
         let cron = parser.parse(pattern).map_err(|error| BadSchedule::Pattern(error.to_string()))?;
         let zone = match zone {
             "" => TimeZone::UTC,
-            // A host's zones may be newer than the program's, or only some of them.
-            name => jiff::tz::db()
-                .get(name)
-                .or_else(|_| TimeZoneDatabase::bundled().get(name))
-                .or(Err(BadSchedule::Zone))?,
+            name => crate::time::zone(name).ok_or(BadSchedule::Zone)?,
         };
         Ok(Self { cron, zone })
     }

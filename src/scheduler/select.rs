@@ -36,7 +36,9 @@ impl<'a> Spread<'a> {
             }
         }
         // As in Karmada, each group that must be used gets a cluster, even where that is more clusters than were allowed.
-        let groups = spread.dimensions.iter().map(|(_, limits)| limits.min);
+        // A cluster can be in several zones.
+        let exclusive = spread.dimensions.iter().filter(|(constraint, _)| constraint.spread_by_field != "zone");
+        let groups = exclusive.map(|(_, limits)| limits.min);
         spread.clusters.max = groups.fold(spread.clusters.max, usize::max);
         spread
     }

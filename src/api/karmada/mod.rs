@@ -50,6 +50,7 @@ pub mod overrides;
 pub mod placement;
 pub mod pod;
 pub mod policy;
+pub mod portion;
 pub mod quota;
 pub mod rebalancer;
 pub mod remedy;
@@ -61,6 +62,7 @@ pub mod service;
 pub mod taint;
 pub mod taint_policy;
 pub mod variables;
+pub mod window;
 pub mod work;
 
 #[cfg(test)]

@@ -115,7 +115,7 @@ pub(super) fn cron_job(cron_job: Field) {
     if schedule.require() && !is_schedule(schedule.text()) {
         schedule.invalid("must be five fields (minute, hour, day of month, month, day of week) or a name such as @hourly; a zone goes in `timeZone`");
     }
-    if let Some(zone) = spec.get("timeZone").present().filter(|zone| !is_time_zone(zone.text())) {
+    if let Some(zone) = spec.get("timeZone").present().filter(|zone| crate::time::zone(zone.text()).is_none()) {
         zone.invalid("must be an IANA time zone, such as Europe/Paris");
     }
     spec.get("concurrencyPolicy").one_of(&["Allow", "Forbid", "Replace"]);
@@ -125,14 +125,6 @@ pub(super) fn cron_job(cron_job: Field) {
     let job = spec.get("jobTemplate").get("spec");
     job_spec(job);
     job.get("selector").forbid_if_set("`selector` will be auto-generated");
-}
-
-/// On a host without a zone database, the members are left to judge.
-fn is_time_zone(name: &str) -> bool {
-    let zones = jiff::tz::db();
-    !name.is_empty()
-        && !name.eq_ignore_ascii_case("local")
-        && (zones.is_definitively_empty() || zones.get(name).is_ok())
 }
 
 fn is_schedule(schedule: &str) -> bool {

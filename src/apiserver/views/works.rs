@@ -25,11 +25,11 @@ pub(super) fn as_karmada_names_it(cache: &Cache, key: &ObjectKey) -> Option<Arc<
     found.next().filter(|_| found.next().is_none()).cloned()
 }
 
-/// 32-bit FNV-1a of the template's names as Go prints a string with its type, in decimal, with a letter for each digit.
+/// 32-bit FNV-1a of the template's names, in decimal, with a letter for each digit.
 fn karmadas_name(Identity { kind, namespace, name, .. }: Identity) -> String {
     let name = name.replace(':', ".").to_lowercase();
     let parts = Vec::from_iter([namespace, &name, kind].into_iter().filter(|part| !part.is_empty()));
-    let hashed = format!("(string){}", parts.join("-").to_lowercase());
+    let hashed = parts.join("-").to_lowercase();
     let hash = hashed.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     let letter = |digit: u8| char::from(b"456789bcdf"[usize::from(digit - b'0')]);
     format!("{name}-{}", String::from_iter(hash.to_string().bytes().map(letter)))

@@ -11,13 +11,15 @@ use flotilla_store::{Cache, Observer};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
+type ByWork = HashMap<ObjectKey, Charge>;
+
 /// Observers registered after it find each change already in it.
 pub struct Ledger {
     cache: Cache,
     /// By namespace. Each is opened when it is first needed.
     accounts: Arc<Mutex<HashMap<Arc<str>, Account>>>,
     /// What overrides add, by namespace and Work. Few Works have any, so all are kept.
-    added: Arc<Mutex<BTreeMap<Arc<str>, HashMap<ObjectKey, Charge>>>>,
+    added: Arc<Mutex<BTreeMap<Arc<str>, ByWork>>>,
     _observer: Observer,
 }
 

@@ -90,9 +90,10 @@ fn job(status: &mut Value, template: &Value, items: Items) {
         }
     }
     // Helm 3 reads no condition. It compares these two with the spec of one copy.
-    if let Some(completions) = template["spec"]["completions"].as_i64() {
-        let most = completions - i64::from(!conditions::holds(status, "Complete"));
-        status.set(&["succeeded"], number(&status["succeeded"]).min(most).max(0));
+    if let Some(completions) =
+        template["spec"]["completions"].as_i64().filter(|_| !conditions::holds(status, "Complete"))
+    {
+        status.set(&["succeeded"], number(&status["succeeded"]).min(completions - 1).max(0));
     }
     if let Some(limit) = template["spec"]["backoffLimit"].as_i64().filter(|_| !conditions::holds(status, "Failed")) {
         status.set(&["failed"], number(&status["failed"]).min(limit));

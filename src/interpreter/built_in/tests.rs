@@ -153,7 +153,7 @@ fn a_job_has_its_completions_only_when_every_member_is_complete() {
     let [done, running] =
         [ended, json!({"failed": 1})].map(|status| object("batch/v1", "Job", json!({"status": status})));
     let failed = object("batch/v1", "Job", json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}}));
-    for (other, succeeded) in [(running, 0), (failed, 0), (done.clone(), 1)] {
+    for (other, succeeded) in [(running, 0), (failed, 0), (done.clone(), 2)] {
         let status = aggregate(&template, &items(&[done.clone(), other]), None).unwrap();
         assert_eq!([&status["succeeded"], &status["failed"]], [succeeded, 1]);
     }

@@ -56,6 +56,10 @@ pub async fn changes(
     is_autoscaled: bool,
 ) -> Result<Vec<String>> {
     let mut live = neat::clean(live.clone());
+    // It tells the agent what to send, and is not itself sent.
+    for object in [&mut manifest, &mut live] {
+        object.unset(&["metadata", "annotations", defaults::written::WRITTEN]);
+    }
     schema::normalize(resource.schema(), &mut manifest)?;
     // A newer member's fields, which the hub does not know and so would take away.
     let mut paths = schema::normalize(resource.schema(), &mut live)?;

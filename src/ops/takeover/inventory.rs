@@ -45,6 +45,8 @@ pub struct Inventory {
     pub(super) bindings: Vec<Value>,
     /// The templates that the user leaves out.
     pub(super) excluded: BTreeSet<Name>,
+    /// What is not copied as it is.
+    changes: Vec<String>,
 }
 
 /// Group, kind, namespace and name.
@@ -103,7 +105,8 @@ impl Inventory {
             unserved.is_empty(),
             "Karmada has {unserved}, which the hub does not serve: `--exclude {unserved}` goes without"
         );
-        Ok(Self { clusters, objects, bindings, excluded })
+        let changes = super::bounds::widen(objects.iter_mut().map(|(_, object)| object).collect(), &bindings);
+        Ok(Self { clusters, objects, bindings, excluded, changes })
     }
 }
 
@@ -157,7 +160,8 @@ impl fmt::Display for Inventory {
             "Karmada has {}, and these to move:\n{}",
             counted(self.clusters, "cluster", "clusters"),
             table(["KIND", "COUNT"], rows)
-        )
+        )?;
+        self.changes.iter().try_for_each(|change| writeln!(f, "{change}"))
     }
 }
 

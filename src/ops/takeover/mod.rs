@@ -5,6 +5,7 @@
 //! come, so a second run goes on from there, and none copies Karmada's objects over later ones.
 
 mod adopt;
+mod bounds;
 mod compare;
 mod copy;
 mod inventory;

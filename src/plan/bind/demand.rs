@@ -19,7 +19,7 @@ pub struct Dependent {
     pub snapshot: BindingSnapshot,
     pub needs: Vec<Need>,
     pub overwrites: bool,
-    pub preserves: bool,
+    pub preserves: Option<bool>,
     pub rollout: Option<Rollout>,
     pub drift_policy: DriftPolicy,
     pub adopts: bool,
@@ -38,7 +38,7 @@ pub struct Tally {
 #[derive(Clone, Copy, PartialEq)]
 struct Terms {
     overwrites: bool,
-    preserves: bool,
+    preserves: Option<bool>,
     adopts: bool,
     drift_policy: DriftPolicy,
 }
@@ -47,7 +47,7 @@ struct Terms {
 pub struct Demand {
     pub required_by: Vec<BindingSnapshot>,
     pub overwrites: bool,
-    pub preserves: bool,
+    pub preserves: Option<bool>,
     pub adopts: bool,
     pub rollout: Option<Rollout>,
     pub drift_policy: DriftPolicy,
@@ -64,7 +64,7 @@ impl Dependent {
             snapshot: BindingSnapshot { namespace: metadata.namespace, name: metadata.name, clusters },
             needs,
             overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,
-            preserves: spec.preserve_resources_on_deletion == Some(true),
+            preserves: spec.preserve_resources_on_deletion,
             rollout: spec.rollout,
             drift_policy: spec.drift_policy,
             adopts: spec.adopt_if_identical,
@@ -124,7 +124,7 @@ impl Demand {
         Self {
             required_by,
             overwrites: terms.iter().any(|one| one.overwrites),
-            preserves: terms.iter().any(|one| one.preserves),
+            preserves: terms.iter().filter_map(|one| one.preserves).max(),
             adopts: terms.iter().any(|one| one.adopts),
             rollout: staged.min_by_key(|(key, _)| *key).and_then(|(_, user)| user.rollout.clone()),
             drift_policy: terms.first().map(|first| first.drift_policy).filter(is_shared).unwrap_or_default(),

@@ -167,9 +167,7 @@ fn inherit_terms(binding: &mut ResourceBinding, demand: &Demand) {
     binding.spec.rollout.clone_from(&demand.rollout);
     binding.spec.drift_policy = demand.drift_policy;
     // Never taken back: a workload that has gone from the hub may have been preserved, and still be using this.
-    if demand.preserves {
-        binding.spec.preserve_resources_on_deletion = Some(true);
-    }
+    binding.spec.preserve_resources_on_deletion = binding.spec.preserve_resources_on_deletion.max(demand.preserves);
 }
 
 fn point_at(binding: &mut ResourceBinding, template: &Value, digest: &str) {

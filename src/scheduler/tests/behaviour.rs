@@ -49,7 +49,7 @@ fn every_sort_of_spread_constraint_holds() {
         (json!([by("cluster", 1, 1), by("zone", 2, 0)]), "c=1"),
         (json!([by("cluster", 2, 2), by("zone", 1, 1)]), "a=1 d=1"),
         (json!([by("cluster", 2, 2), by("provider", 2, 2), by("region", 2, 2)]), "b=1 c=1"),
-        (json!([by("cluster", 1, 1), by("region", 2, 2)]), ""),
+        (json!([by("cluster", 1, 1), by("region", 2, 2)]), "a=1 b=1"),
         (json!([by("cluster", 1, 2), {"spreadByLabel": "rack", "minGroups": 2}]), "a=1 d=1"),
         (json!([{"spreadByLabel": "rack", "maxGroups": 1}]), "a=1 b=1"),
     ] {

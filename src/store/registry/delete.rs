@@ -149,7 +149,7 @@ impl Registry {
         if object.is_protected() {
             return Err(ApiError::refused(
                 key,
-                format!("it is protected from deletion: first remove the label {PROTECTED_LABEL}"),
+                format!("This resource is protected from deletion: first remove the label {PROTECTED_LABEL}"),
             ));
         }
         if key.collection != NAMESPACES {

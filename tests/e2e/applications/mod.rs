@@ -8,6 +8,7 @@ mod known_kinds;
 mod member_fields;
 mod overrides;
 mod rollouts;
+mod rollouts_at_scale;
 mod safety;
 mod status;
 mod tools;
