@@ -67,6 +67,6 @@ mod tests {
 
     #[test]
     fn the_program_brings_its_own_zones() {
-        assert!(TimeZoneDatabase::bundled().get("Asia/Shanghai").is_ok());
+        assert!(crate::time::zone("Asia/Shanghai").is_some());
     }
 }
