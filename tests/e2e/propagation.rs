@@ -312,7 +312,7 @@ fn a_work_is_found_under_the_name_that_karmada_would_give_it_and_tells_its_steps
         let selector = format!("--field-selector=involvedObject.name={name}");
         hub.kubectl(&["get", "events", "-n", namespace, &selector]).ok()
     };
-    eventually("it is applied", || reasons("karmada-es-east", "nginx-687f7fb96f").contains("SyncWorkloadSucceed"));
+    eventually("it is applied", || reasons("karmada-es-east", "nginx-687f7fb96f").contains("SyncSucceed"));
 
     policy["metadata"]["name"] = "rival".into();
     hub.create(&merged(policy, json!({"spec": {"priority": 5, "preemption": "Always"}})));

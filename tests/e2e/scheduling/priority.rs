@@ -82,6 +82,8 @@ fn only_what_is_preemptible_makes_way_and_only_as_much_as_lets_the_other_fit() {
     // Other tests count these nodes' room.
     s.kubectl(&["delete", "deployments", "--all"]).ok();
     for member in s.members.iter() {
-        eventually("the pods have gone", || member.kubectl(&["get", "pods", "-n", &s.ns, "-o", "name"]).ok().is_empty());
+        eventually("the pods have gone", || {
+            member.kubectl(&["get", "pods", "-n", &s.ns, "-o", "name"]).ok().is_empty()
+        });
     }
 }

@@ -72,12 +72,12 @@ fn of_quota(cache: &Cache, quota: &FederatedResourceQuota, status: &serde_json::
     let reported = status.items(&["aggregatedStatus"]).iter().map(|item| item.text(&["clusterName"]));
     let mut steps = Vec::new();
     for (reason, words, clusters) in [
-        ("SyncFederatedResourceQuotaSucceed", "its shares are sent to", Vec::from_iter(sent)),
-        ("CollectFederatedResourceQuotaStatusSucceed", "its use is reported by", Vec::from_iter(reported)),
+        ("SyncWorkSucceed", "its shares are sent to", Vec::from_iter(sent)),
+        ("AggregateStatusSucceed", "its use is reported by", Vec::from_iter(reported)),
     ] {
         steps.extend((!clusters.is_empty()).then(|| Step::new(reason, format!("{words} {}", listed(clusters)))));
     }
-    let counted = Step::new("CollectFederatedResourceQuotaOverallStatusSucceed", "its use is counted over the fleet");
+    let counted = Step::new("CollectOverallStatusSucceed", "its use is counted over the fleet");
     steps.extend(status["overall"].is_object().then_some(counted));
     steps
 }

@@ -56,7 +56,7 @@ pub(super) fn of_work(Work { spec, status, .. }: &Work) -> Vec<Step> {
         },
     )];
     if let Some(applied) = condition::find(&status.conditions, APPLIED).filter(|applied| applied.holds()) {
-        steps.push(Step::new("SyncWorkloadSucceed", "the member has taken it").since(applied));
+        steps.push(Step::new("SyncSucceed", "the member has taken it").since(applied));
         for reported in status.manifest_statuses.iter().take(1) {
             let told = reported.status.as_ref().map(|_| Step::new("ReflectStatusSucceed", "its status is on the hub"));
             let judged = reported.health.map(|it| Step::new("InterpretHealthSucceed", format!("its health is {it:?}")));
