@@ -51,7 +51,7 @@ make_root() {
 # SUITE PACKAGE DIRECTORY: a repository of that one package, unpacked in `files` too. This machine's apt is left alone.
 make_repository() (
     mirror=$(apt-get indextargets --no-release-info --format "\$(REPO_URI)" | grep '/debian/$' | sed -n 1p)
-    cd "$3"
+    cd "$3" || exit
     mkdir -p lists/partial
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >sources
     apt=(apt-get -qq -o "Dir::Etc::sourcelist=$PWD/sources" -o Dir::Etc::sourceparts=- -o "Dir::State::lists=$PWD/lists"
