@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::scene::{CLUSTERS, Scene, arrives, condition, merged, on, weighted};
-use crate::harness::{Backend, JSON, eventually, path_of};
+use crate::harness::{JSON, eventually, path_of};
 
 fn outcomes(s: &Scene) -> (bool, Value) {
     let output = s.hub.flotilla(&["plan", "--lose", "region=eu", "-o", "json"]);
@@ -18,7 +18,7 @@ fn shows(s: &Scene, series: &str) {
 
 #[test]
 fn what_a_rehearsal_says_is_what_happens() {
-    let mut s = Scene::with_flags(Backend::Embedded, &["--cluster-failure-threshold=1s"]);
+    let mut s = Scene::on_empty_nodes(&["--cluster-failure-threshold=1s"]);
     s.hub.patch(&format!("{CLUSTERS}/cluster-1"), &json!({"spec": {"region": "eu"}}));
     let runs = |s: &Scene, workload: &Value, terms: Value, ready: i64| {
         s.propagate(&[workload], terms);

@@ -64,10 +64,13 @@ pub(super) async fn serve(
 ) {
     let Ok(local) = stream.local_addr() else { return };
     let _ = stream.set_nodelay(true);
-    if server.balancers.iter().any(|network| network.contains(&address.ip().to_canonical())) {
+    if !server.balancers.is_empty() {
         let header = timeout(HANDSHAKE_TIMEOUT, super::proxied::client(&mut stream, address));
         let Some(Ok(Some(client))) = server.stopping.run_until_cancelled(header).await else { return };
-        address = client;
+        // A balancer may well connect from another of its addresses. That must cost only the client's name in the log.
+        if server.balancers.iter().any(|network| network.contains(&address.ip().to_canonical())) {
+            address = client;
+        }
     }
     let tls = server.tls.get();
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(stream));

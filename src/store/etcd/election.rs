@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Link;
 use super::client::Client;
@@ -146,9 +146,12 @@ async fn keep(link: Arc<Link>, lease: Lease, fence: Fence) {
 async fn renew(link: &Link, lease: &Mutex<Lease>, fence: &Fence) {
     let id = lease.lock().id;
     let note = |change: &dyn Fn(&mut Lease)| {
-        let mut lease = lease.lock();
-        change(&mut lease);
-        *fence.expires.lock() = Some(lease.expires());
+        // A term that has run out stays so, whatever answer comes late.
+        if !fence.is_lost() {
+            let mut lease = lease.lock();
+            change(&mut lease);
+            *fence.expires.lock() = Some(lease.expires());
+        }
     };
     let renewing = async {
         loop {
@@ -166,7 +169,7 @@ async fn renew(link: &Link, lease: &Mutex<Lease>, fence: &Fence) {
         }
     };
     let touching = async {
-        while !fence.is_lost() {
+        loop {
             sleep(LOOK_INTERVAL).await;
             let (asked, is_late) = (Instant::now(), lease.lock().renewed.elapsed() > 2 * RENEW_INTERVAL);
             if is_late && link.ensure_usable().is_ok() && timeout(PROMPT, link.client.has_quorum()).await == Ok(true) {
@@ -174,8 +177,15 @@ async fn renew(link: &Link, lease: &Mutex<Lease>, fence: &Fence) {
             }
         }
     };
+    let running_out = async {
+        while !fence.is_lost() {
+            let expires = lease.lock().expires();
+            sleep_until(expires).await;
+        }
+    };
     tokio::select! {
         biased;
+        () = running_out => {}
         () = touching => {}
         () = renewing => {}
     }

@@ -172,6 +172,21 @@ impl Members {
         members.iter_mut().for_each(Member::start);
         members
     }
+
+    /// For a test that counts room: without the pods that earlier holders have left on the nodes.
+    pub fn lease_empty() -> Self {
+        let members = Self::lease();
+        for member in members.iter() {
+            let kinds = "cronjobs,deployments,statefulsets,daemonsets,jobs,replicasets,replicationcontrollers,pods";
+            super::eventually("no pod is left", || {
+                member.kubectl(&["delete", kinds, "--all", "--all-namespaces", "--wait=false"]);
+                let running = "--field-selector=status.phase!=Succeeded,status.phase!=Failed";
+                let left = member.kubectl(&["get", "pods", "--all-namespaces", running, "-o", "name"]).ok();
+                if left.is_empty() { Ok(()) } else { Err(left) }
+            });
+        }
+        members
+    }
 }
 
 impl Drop for Members {

@@ -18,7 +18,20 @@ impl Scene {
     }
 
     pub fn with_flags(backend: Backend, flags: &[&str]) -> Self {
-        let members = Members::lease();
+        Self::of(Members::lease(), backend, flags)
+    }
+
+    /// Its members have reported their room, and all of it is free.
+    pub fn on_empty_nodes(flags: &[&str]) -> Self {
+        let scene = Self::of(Members::lease_empty(), Backend::Embedded, flags);
+        for member in scene.members.iter() {
+            let nodes = || Some(scene.hub.get(&format!("{CLUSTERS}/{}", member.name))?["status"]["nodeSummary"].take());
+            eventually("the cluster reports its nodes", || nodes() == Some(json!({"totalNum": 2, "readyNum": 2})));
+        }
+        scene
+    }
+
+    fn of(members: Members, backend: Backend, flags: &[&str]) -> Self {
         let scene = Self { hub: Hub::start_with(backend, flags), members, ns: unique("shop") };
         let namespace = scene.hub.create(&namespace(&scene.ns));
         for member in scene.members.iter() {

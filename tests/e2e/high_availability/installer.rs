@@ -26,7 +26,10 @@ fn the_units_verify_and_a_second_run_changes_nothing() {
     assert_eq!(inventory(&trio.path("")), before);
     let secrets =
         Vec::from_iter(before.lines().filter(|line| line.ends_with(".key") || line.ends_with("encryption.yaml")));
-    assert!(secrets.len() > 20 && secrets.iter().all(|line| line.starts_with("600 ")), "{before}");
+    // etcd has a user of its own, which reads that one key through the group.
+    let is_private =
+        |line: &&str| line.starts_with("600 ") || line.starts_with("640 ") && line.ends_with("/etcd/member.key");
+    assert!(secrets.len() > 20 && secrets.iter().all(is_private), "{before}");
     assert!(fs::read_to_string(trio.path("out/admin.kubeconfig")).unwrap().contains("https://hub.example:"));
 
     let units = ["flotilla", "flotilla-etcd", "flotilla-proxy"]

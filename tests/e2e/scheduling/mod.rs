@@ -8,7 +8,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::harness::scene::{CLUSTERS, Scene, condition, namespace};
-use crate::harness::{Backend, Hub, eventually, path_of, scratch};
+use crate::harness::{Hub, eventually, path_of, scratch};
 
 #[test]
 fn kubectl_warns_of_a_cluster_that_is_not_joined_and_of_a_placement_that_matches_none() {
@@ -37,13 +37,7 @@ fn kubectl_warns_of_a_cluster_that_is_not_joined_and_of_a_placement_that_matches
 
 #[test]
 fn the_built_in_estimator_sees_nodes_and_counts_a_burst() {
-    let Scene { hub, members, ns: namespace } = Scene::new(Backend::Embedded);
-    for member in members.iter() {
-        let summary = || {
-            hub.get(&format!("{CLUSTERS}/{}", member.name)).map(|mut cluster| cluster["status"]["nodeSummary"].take())
-        };
-        eventually("the cluster reports its nodes", || summary() == Some(json!({"totalNum": 2, "readyNum": 2})));
-    }
+    let Scene { hub, members: _held, ns: namespace } = Scene::on_empty_nodes(&[]);
     let mut all = policy(&namespace, "all", aggregated());
     all["spec"]["resourceSelectors"][0]["name"].take();
     // Nothing reaches a member, so only the hub's own count can keep the workloads apart.

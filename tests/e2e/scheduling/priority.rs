@@ -31,7 +31,7 @@ fn runs(s: &Scene, workload: &Value, member: usize) {
 
 #[test]
 fn only_what_is_preemptible_makes_way_and_only_as_much_as_lets_the_other_fit() {
-    let s = Scene { members: Members::lease(), hub: Hub::start(), ns: unique("shop") };
+    let s = Scene { members: Members::lease_empty(), hub: Hub::start(), ns: unique("shop") };
     s.hub.create(&namespace(&s.ns));
     s.hub.join(&s.members[0]);
     let _agent = PullAgent::start(&s.hub, "cluster-2", &s.members[1]);
@@ -78,12 +78,4 @@ fn only_what_is_preemptible_makes_way_and_only_as_much_as_lets_the_other_fit() {
     leaves(&s.members[1], &small);
     assert_eq!(s.members[0].get(&path_of(&small)).unwrap()["status"]["readyReplicas"], 1);
     runs(&s, &api, 1);
-
-    // Other tests count these nodes' room.
-    s.kubectl(&["delete", "deployments", "--all"]).ok();
-    for member in s.members.iter() {
-        eventually("the pods have gone", || {
-            member.kubectl(&["get", "pods", "-n", &s.ns, "-o", "name"]).ok().is_empty()
-        });
-    }
 }

@@ -16,8 +16,8 @@ pub struct State(BTreeMap<String, String>);
 
 impl State {
     pub fn add(&mut self, server: &str, mut object: Value) {
-        // An event is a courtesy, which a crash may cost.
-        if object["kind"] == "Event" {
+        // An event is a courtesy, which a crash may cost. That Lease holds only a revision.
+        if object["kind"] == "Event" || object["metadata"]["name"] == "flotilla-settled" {
             return;
         }
         // How many generations it took may differ. Whether the status is about the last one may not.
