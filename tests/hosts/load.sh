@@ -3,7 +3,8 @@
 
 start_writes() {
     local number=0
-    while :; do
+    touch "$WORK/writing"
+    while [ -e "$WORK/writing" ]; do
         number=$((number + 1))
         kubectl --request-timeout=5s create configmap "write-$number" -o name >>"$WORK/acknowledged" 2>/dev/null || :
         sleep 0.5
@@ -11,7 +12,8 @@ start_writes() {
     WRITER=$!
 }
 
-stop_writes() { kill "$WRITER" && { wait "$WRITER" || :; }; }
+# Waits for the write that is under way, which could otherwise land after a backup.
+stop_writes() { rm "$WORK/writing" && wait "$WRITER"; }
 
 has_new_write() { [ "$(wc -l <"$WORK/acknowledged")" -gt "$1" ]; }
 
