@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use flotilla_api::karmada::binding::{ResourceBinding, TargetCluster};
+use flotilla_api::karmada::binding::{PREEMPTS, ResourceBinding, TargetCluster};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::Hold;
 use flotilla_api::karmada::work::Work;
@@ -45,12 +45,12 @@ impl Scheduling {
         let reader = Reader::new(self, key, capped.as_ref().unwrap_or(binding));
         let (mut planner, trials) = reader.planner(fleet);
         let (mut turn, mut taken, mut lacks_room) = (None, None, false);
-        let mut wish = None;
+        let (may_preempt, mut wish) = (binding.metadata.annotations.contains_key(PREEMPTS), None);
         for trial in trials {
             let (outcome, is_move) =
                 (self.decide(&trial.binding, fleet, &mut turn).await, trial.purpose != Purpose::Stay);
             lacks_room |= outcome.waits_for_room;
-            if outcome.waits_for_room && matches!(trial.purpose, Purpose::Evict(_)) {
+            if may_preempt && outcome.waits_for_room && matches!(trial.purpose, Purpose::Evict(_)) {
                 wish.get_or_insert_with(|| trial.binding.clone());
             }
             if planner.offer(trial, outcome.answer()) {
@@ -62,7 +62,8 @@ impl Scheduling {
             Some(outcome) => outcome,
             None => {
                 let mut outcome = self.decide(binding, fleet, &mut turn).await;
-                outcome.wish = wish.or_else(|| outcome.waits_for_room.then(|| binding.clone())).map(Box::new);
+                let as_it_is = || (may_preempt && outcome.waits_for_room).then(|| binding.clone());
+                outcome.wish = wish.or_else(as_it_is).map(Box::new);
                 match budget.as_ref().and_then(|budget| budget.refuses(binding, &outcome.clusters)) {
                     Some(why) => {
                         let mut kept = quota::kept(binding, &outcome.clusters);

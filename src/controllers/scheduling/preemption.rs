@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use flotilla_api::error::ApiError;
-use flotilla_api::karmada::binding::{PREEMPTS, ResourceBinding};
+use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::demand::Workload;
 use flotilla_api::karmada::eviction::PREEMPTED;
 use flotilla_api::key::ObjectKey;
@@ -38,9 +38,6 @@ impl Scheduling {
         wish: ResourceBinding,
         fleet: &Fleet,
     ) -> Result<(), ApiError> {
-        if !binding.metadata.annotations.contains_key(PREEMPTS) {
-            return Ok(());
-        }
         let losers = self.below(binding.spec.priority());
         if losers.is_empty() {
             return Ok(());

@@ -17,7 +17,7 @@ pub(super) struct Outcome {
     pub is_placed: bool,
     pub clusters: Vec<TargetCluster>,
     pub waits_for_room: bool,
-    /// The binding as it found no room, if making some would let it be placed or fail over.
+    /// The binding as it found no room, if it may preempt, and room would let it be placed or fail over.
     pub wish: Option<Box<ResourceBinding>>,
     pub affinity_name: String,
     /// None leaves the eviction tasks as they are.
