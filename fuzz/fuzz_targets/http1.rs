@@ -4,13 +4,13 @@
 
 use std::net::Ipv4Addr;
 
-use flotilla_traffic::ingress::message::{Body, Client, Request, Response, slots};
+use flotilla_traffic::ingress::message::{Body, Changes, Client, Outbound, Request, Response, slots};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(Some((request, length))) = Request::parse(bytes, &mut slots()) {
         let _routed_by = (request.host(), request.path());
         let mut sent = Vec::new();
-        request.encode(&Client::new(Ipv4Addr::LOCALHOST.into(), false, &[]), &mut sent);
+        request.encode(&Client::new(Ipv4Addr::LOCALHOST.into(), false, &[]), &Outbound::default(), &mut sent);
         // The headers that it adds may take it over its own limit.
         match Request::parse(&sent, &mut slots()) {
             Ok(Some((again, length))) => {
@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     if let Ok(Some((response, length))) = Response::parse(bytes, &mut slots()) {
         let mut sent = Vec::new();
-        response.encode(false, None, &mut sent);
+        response.encode(&Changes::default(), false, None, &mut sent);
         match Response::parse(&sent, &mut slots()) {
             Ok(Some((again, length))) => assert_eq!((length, again.code), (sent.len(), response.code)),
             Ok(None) => panic!("it passed on half a response"),

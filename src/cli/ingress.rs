@@ -57,6 +57,10 @@ pub struct Args {
     #[arg(long, value_name = "CIDR")]
     trusted_proxy: Vec<IpNet>,
 
+    /// Expect the PROXY protocol's header, version 1 or 2, on each connection from a --trusted-proxy
+    #[arg(long, requires = "trusted_proxy")]
+    proxy_protocol: bool,
+
     /// File to append a line to for each request; `-` is standard output, and `off` is none
     #[arg(long, value_name = "FILE", default_value = "-")]
     access_log: PathBuf,
@@ -104,6 +108,7 @@ pub async fn run(mut args: Args) -> Result<()> {
         threads: args.threads.map_or(cores, usize::from),
         publish_addresses: args.publish_address,
         trusted_proxies: args.trusted_proxy,
+        proxy_protocol: args.proxy_protocol,
         access_log: Some(args.access_log).filter(|path| path != "off"),
         connect_timeout: args.connect_timeout,
         timeout: args.timeout,

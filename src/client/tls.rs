@@ -12,6 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_parser::extensions::GeneralName;
 
 #[derive(Clone, Copy)]
 pub enum Trust<'a> {
@@ -26,10 +27,17 @@ struct Verifier {
     /// `None` trusts anyone.
     roots: Option<RootCertStore>,
     pinned: Vec<Vec<u8>>,
+    /// If there are any, the server must have one of these in place of the name that it was asked for.
+    names: Vec<String>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 pub fn client_config(trust: Trust, identity: Option<CertifiedKey>) -> Result<ClientConfig> {
+    client_config_for(trust, identity, Vec::new())
+}
+
+/// For a server that must have one of these host names or URIs.
+pub fn client_config_for(trust: Trust, identity: Option<CertifiedKey>, names: Vec<String>) -> Result<ClientConfig> {
     let (provider, mut roots) = (aws_lc_rs::default_provider(), RootCertStore::empty());
     let mut pinned = Vec::new();
     match trust {
@@ -41,7 +49,7 @@ pub fn client_config(trust: Trust, identity: Option<CertifiedKey>) -> Result<Cli
         Trust::Anyone => {}
     }
     let roots = Some(roots).filter(|_| !matches!(trust, Trust::Anyone));
-    let verifier = Verifier { roots, pinned, algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier { roots, pinned, names, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     Ok(match identity {
@@ -84,7 +92,16 @@ impl ServerCertVerifier for Verifier {
         } else {
             verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)?;
         }
-        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
+        let has = |name: &String| match ServerName::try_from(&**name) {
+            Ok(host) => verify_server_name(&parsed, &host).is_ok(),
+            Err(_) => has_uri(leaf, name),
+        };
+        match &self.names[..] {
+            [] => verify_server_name(&parsed, name)?,
+            names if names.iter().any(has) => {}
+            _ => return Err(CertificateError::NotValidForName.into()),
+        }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -114,6 +131,12 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+fn has_uri(der: &[u8], uri: &str) -> bool {
+    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { return false };
+    let names = certificate.subject_alternative_name().ok().flatten();
+    names.is_some_and(|names| names.value.general_names.contains(&GeneralName::URI(uri)))
 }
 
 fn check_dates(der: &[u8], now: UnixTime) -> Result<(), CertificateError> {

@@ -19,7 +19,7 @@ pub const SINCE: &str = "flotilla.io/hosts-since";
 pub const SHARED_WITH: &str = "flotilla.io/share-hosts-with";
 
 /// A MultiClusterIngress. The empty host stands for all that nobody names.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Claimant {
     pub namespace: String,
     pub hosts: BTreeSet<String>,

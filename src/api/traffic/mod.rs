@@ -2,6 +2,8 @@
 
 pub mod annotations;
 pub mod hosts;
+pub mod rules;
+pub mod template;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +19,8 @@ pub const VIA: &str = "flotilla.io/via";
 pub const INGRESS_ADDRESS: &str = "flotilla.io/ingress-address";
 /// Beside it: the hosts for which that may be asked, with commas. It may serve others that are not for the public.
 pub const INGRESS_HOSTS: &str = "flotilla.io/ingress-hosts";
+/// On a Service: the other namespaces whose routes may ask it about their visitors, with commas, or `*`.
+pub const AUTH_FOR: &str = "flotilla.io/auth-for";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -94,7 +98,7 @@ fn cluster_name(text: &str) -> Option<String> {
     is_name.then(|| text.to_owned())
 }
 
-fn list(text: &str) -> impl Iterator<Item = &str> {
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

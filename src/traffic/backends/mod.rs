@@ -5,10 +5,11 @@
 
 mod names;
 mod resolve;
+mod seen;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use flotilla_api::json::Json;
@@ -22,7 +23,8 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use self::names::Names;
-use self::resolve::{ServicePorts, Slice};
+use self::resolve::{Service, Slice};
+use self::seen::Seen;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -63,18 +65,41 @@ struct Member {
     hosts: String,
 }
 
+/// A mistake that a user must mend.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    /// For visitors, so it names nothing.
+    pub cause: &'static str,
+    pub detail: String,
+}
+
+/// A Service's namespace and name.
+pub type ServiceKey = (String, String);
+
+/// Whose answers may be other than before.
+pub enum Changes {
+    All,
+    Services(HashSet<ServiceKey>),
+}
+
 pub struct Follower {
-    services: Mirror<ServicePorts>,
-    slices: Mirror<Slice>,
+    services: Mirror<Arc<Service>>,
+    slices: Mirror<Arc<Slice>>,
     clusters: Mirror<Member>,
     names: Names,
-    changed: Arc<Notify>,
+    /// Hears of Services and slices.
+    some_changed: Arc<Notify>,
+    /// Hears of clusters and addresses.
+    all_changed: Arc<Notify>,
+    seen: (Seen<Service>, Seen<Slice>),
+    slices_of: HashMap<ServiceKey, Vec<Arc<Slice>>>,
+    is_synced: bool,
 }
 
 impl Follower {
     /// The credential must list and watch Services, EndpointSlices and Clusters.
     pub fn start(client: Client) -> Self {
-        let changed = Arc::new(Notify::new());
+        let (some_changed, all_changed) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
         let slices = collection_path("discovery.k8s.io/v1", "endpointslices", "");
         let slices = format!("{slices}?labelSelector={}", escape(VIA_LABEL));
         let clusters = collection_path("cluster.karmada.io/v1alpha1", "clusters", "");
@@ -83,27 +108,97 @@ impl Follower {
             addresses: cluster.annotation(INGRESS_ADDRESS).and_then(traffic::ingress_addresses).unwrap_or_default(),
             hosts: cluster.annotation(INGRESS_HOSTS).unwrap_or_default().into(),
         };
+        let services = collection_path("v1", "services", "");
         Self {
-            services: Mirror::start(&client, collection_path("v1", "services", ""), &changed, ServicePorts::read),
-            slices: Mirror::start(&client, slices, &changed, Slice::read),
-            clusters: Mirror::start(&client, clusters, &changed, member),
-            names: Names::new(changed.clone()),
-            changed,
+            services: Mirror::start(&client, services, &some_changed, |service| Service::read(service).into()),
+            slices: Mirror::start(&client, slices, &some_changed, |slice| Slice::read(slice).into()),
+            clusters: Mirror::start(&client, clusters, &all_changed, member),
+            names: Names::new(all_changed.clone()),
+            some_changed,
+            all_changed,
+            seen: Default::default(),
+            slices_of: HashMap::new(),
+            is_synced: false,
         }
     }
 
-    /// Returns once everything is listed, and then whenever an answer may have changed. Resolve every target again
+    /// Returns once everything is listed, and then whenever an answer may have changed. Resolve those targets again
     /// after it. Cancel-safe.
-    pub async fn changed(&mut self) {
-        self.changed.notified().await;
-        while !self.is_synced() {
-            self.changed.notified().await;
+    pub async fn changed(&mut self) -> Changes {
+        loop {
+            let concerns_all = tokio::select! {
+                () = self.some_changed.notified() => !self.is_synced,
+                () = self.all_changed.notified() => true,
+            };
+            if !(self.services.lock().is_synced && self.slices.lock().is_synced && self.clusters.lock().is_synced) {
+                continue;
+            }
+            self.is_synced = true;
+            let services = self.catch_up();
+            if !concerns_all {
+                return Changes::Services(services);
+            }
+            self.names.forget_unused();
+            return Changes::All;
         }
-        self.names.forget_unused();
+    }
+
+    fn catch_up(&mut self) -> HashSet<ServiceKey> {
+        let mut changed = HashSet::new();
+        let services = self.seen.0.update(self.services.lock().objects.values());
+        for (namespace, name) in services.gone.iter().chain(&services.new).map(|service| &service.key) {
+            changed.extend(name.strip_prefix(DERIVED_PREFIX).map(|name| (namespace.clone(), name.into())));
+            changed.insert((namespace.clone(), name.clone()));
+        }
+        let slices = self.seen.1.update(self.slices.lock().objects.values());
+        for slice in slices.new {
+            self.slices_of.entry(slice.service.clone()).or_default().push(slice.clone());
+            changed.insert(slice.service.clone());
+        }
+        for slice in slices.gone {
+            let own = self.slices_of.entry(slice.service.clone()).or_default();
+            own.retain(|other| !Arc::ptr_eq(other, &slice));
+            if own.is_empty() {
+                self.slices_of.remove(&slice.service);
+            }
+            changed.insert(slice.service.clone());
+        }
+        changed
     }
 
     pub fn is_synced(&self) -> bool {
-        self.services.lock().is_synced && self.slices.lock().is_synced && self.clusters.lock().is_synced
+        self.is_synced
+    }
+
+    /// Those of a host outside the fleet. A name that is new has none yet.
+    pub fn outside_addresses(&self, host: &str) -> Vec<IpAddr> {
+        self.names.addresses(host).into_iter().filter(names::is_elsewhere).collect()
+    }
+
+    /// Whether any cluster reports endpoints for it, ready or not.
+    pub fn is_exported(&self, target: &Target) -> bool {
+        self.slices_of.contains_key(&target.key())
+    }
+
+    /// Whether its port has the `appProtocol` of HTTP/2.
+    pub fn wants_http2(&self, target: &Target) -> bool {
+        self.service(target).is_some_and(|service| service.ports.find(&target.port).is_some_and(|port| port.is_http2))
+    }
+
+    /// Whether a namespace's routes may ask it about their visitors.
+    pub fn authenticates_for(&self, target: &Target, namespace: &str) -> bool {
+        let is_guest = |service: Arc<Service>| traffic::list(&service.auth_for).any(|it| it == "*" || it == namespace);
+        target.namespace == namespace || self.service(target).is_some_and(is_guest)
+    }
+
+    fn service(&self, Target { namespace, service, .. }: &Target) -> Option<Arc<Service>> {
+        let services = self.services.lock();
+        let find = |name: String| services.objects.get(&(namespace.clone(), name));
+        find(service.clone()).or_else(|| find(format!("{DERIVED_PREFIX}{service}"))).cloned()
+    }
+
+    pub fn cluster_names(&self) -> HashSet<String> {
+        self.clusters.lock().objects.keys().map(|(_, name)| name.clone()).collect()
     }
 
     /// The names in a policy that no Cluster has: misspelt, or not joined yet.
@@ -113,18 +208,19 @@ impl Follower {
         named.filter(|name| !clusters.objects.contains_key(&(String::new(), name.clone()))).collect()
     }
 
-    /// The groups in the order of their clusters' names. An error is a mistake that the user must mend.
-    pub fn resolve(&self, target: &Target) -> Result<Vec<Group>, String> {
+    /// The groups in the order of their clusters' names.
+    pub fn resolve(&self, target: &Target) -> Result<Vec<Group>, Fault> {
         let Target { namespace, service, port, policy, host } = target;
-        let (services, slices, clusters) = (self.services.lock(), self.slices.lock(), self.clusters.lock());
-        let find = |name: String| services.objects.get(&(namespace.clone(), name));
-        let ports = find(service.clone()).or_else(|| find(format!("{DERIVED_PREFIX}{service}")));
-        let ports = ports.ok_or_else(|| format!("the hub has no Service {namespace}/{service}"))?;
-        let name =
-            ports.name_of(port).ok_or_else(|| format!("Service {namespace}/{service} has no TCP port {port}"))?;
-        let nearby =
-            slices.objects.range((namespace.clone(), String::new())..).take_while(|(key, _)| key.0 == *namespace);
-        let own: Vec<_> = nearby.map(|(_, slice)| slice).filter(|slice| slice.service == *service).collect();
+        let found = self.service(target).ok_or_else(|| Fault {
+            cause: "this route's Service does not exist",
+            detail: format!("the hub has no Service {namespace}/{service}"),
+        })?;
+        let name = found.ports.find(port).map(|port| &*port.name).ok_or_else(|| Fault {
+            cause: "this route names a port that its Service does not have",
+            detail: format!("Service {namespace}/{service} has no TCP port {port}"),
+        })?;
+        let own = Vec::from_iter(self.slices_of.get(&target.key()).into_iter().flatten().map(|slice| &**slice));
+        let clusters = self.clusters.lock();
         let ingress = |cluster: &str| {
             let own = clusters.objects.get(&(String::new(), cluster.into()));
             let open = own.filter(|own| host.as_ref().is_none_or(|host| traffic::lists_host(&own.hosts, host)));
@@ -136,11 +232,18 @@ impl Follower {
         let groups = |slices: &[&Slice]| resolve::groups(slices, name, policy, ingress, |it| self.names.addresses(it));
         // A cluster in trouble is better than none.
         let sound = Vec::from_iter(own.iter().copied().filter(|slice| !is_shunned(slice)));
-        match groups(&sound) {
+        let found = match groups(&sound) {
             Ok(found) if !found.is_empty() => Ok(found),
             found if sound.len() == own.len() => found,
             _ => groups(&own),
-        }
+        };
+        found.map_err(|detail| Fault { cause: "no cluster offers the way in that this route asks for", detail })
+    }
+}
+
+impl Target {
+    pub fn key(&self) -> ServiceKey {
+        (self.namespace.clone(), self.service.clone())
     }
 }
 

@@ -65,7 +65,7 @@ async fn refresh(host: String, addresses: Arc<Mutex<Vec<IpAddr>>>, changed: Arc<
 }
 
 /// A member chooses its balancer's name. That must not lead to this machine, or to a cloud's metadata service.
-fn is_elsewhere(address: &IpAddr) -> bool {
+pub(super) fn is_elsewhere(address: &IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => !(address.is_loopback() || address.is_unspecified() || address.is_link_local()),
         IpAddr::V6(address) => !(address.is_loopback() || address.is_unspecified() || address.is_unicast_link_local()),

@@ -5,24 +5,38 @@ use std::net::{IpAddr, SocketAddr};
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::service::{CLUSTER_LABEL, SERVICE_LABEL, VIA_LABEL};
-use flotilla_api::traffic::{INGRESS_ADDRESS, INGRESS_HOSTS};
+use flotilla_api::traffic::{AUTH_FOR, INGRESS_ADDRESS, INGRESS_HOSTS};
 use serde_json::Value;
 
-use super::{Group, Policy, Port, Via};
+use super::{Group, Policy, Port, ServiceKey, Via};
 
-/// The names and numbers of TCP ports.
 #[derive(PartialEq)]
-pub(super) struct ServicePorts(Vec<(String, u16)>);
+pub(super) struct Service {
+    pub key: ServiceKey,
+    pub ports: Ports,
+    pub auth_for: Box<str>,
+}
+
+/// Those of TCP.
+#[derive(PartialEq)]
+pub(super) struct Ports(Box<[NamedPort]>);
+
+#[derive(PartialEq)]
+pub(super) struct NamedPort {
+    pub name: Box<str>,
+    number: u16,
+    pub is_http2: bool,
+}
 
 #[derive(PartialEq)]
 pub(super) struct Slice {
-    pub service: String,
+    pub service: ServiceKey,
     pub cluster: String,
     via: Option<Via>,
-    ports: ServicePorts,
+    ports: Ports,
     is_ipv6: bool,
     /// Those that can serve, and whether each is ready. The others among them are shutting down.
-    hosts: Vec<(String, bool)>,
+    hosts: Box<[(String, bool)]>,
 }
 
 /// `ingress` gives the addresses of a cluster's own ingress, and `look_up` those of a host.
@@ -84,30 +98,39 @@ pub(super) fn groups(
 fn hosts(slices: &[&Slice], cluster: &str, via: Via, port: &str, must_be_ready: bool) -> Vec<(String, u16)> {
     let mut families = [BTreeSet::new(), BTreeSet::new()];
     for slice in slices.iter().filter(|slice| slice.cluster == cluster && slice.via == Some(via)) {
-        let Some((_, number)) = slice.ports.0.iter().find(|(name, _)| name == port) else { continue };
+        let Some(NamedPort { number, .. }) = slice.ports.0.iter().find(|own| *own.name == *port) else { continue };
         let usable = slice.hosts.iter().filter(|(_, is_ready)| *is_ready || !must_be_ready);
         families[usize::from(slice.is_ipv6)].extend(usable.map(|(host, _)| (host.clone(), *number)));
     }
     families.into_iter().find(|family| !family.is_empty()).into_iter().flatten().collect()
 }
 
-impl ServicePorts {
+impl Service {
     pub fn read(service: &Value) -> Self {
-        Self::of(service.items(&["spec", "ports"]))
+        Self {
+            key: (service.namespace().into(), service.name().into()),
+            ports: Ports::of(service.items(&["spec", "ports"])),
+            auth_for: service.annotation(AUTH_FOR).unwrap_or_default().into(),
+        }
     }
+}
 
+impl Ports {
     fn of(ports: &[Value]) -> Self {
         let tcp = ports.iter().filter(|port| matches!(port.text(&["protocol"]), "" | "TCP"));
-        let named = |port: &Value| Some((port.text(&["name"]).to_owned(), u16::try_from(port["port"].as_u64()?).ok()?));
+        let named = |port: &Value| {
+            let number = u16::try_from(port["port"].as_u64()?).ok()?;
+            let is_http2 = port["appProtocol"] == "kubernetes.io/h2c";
+            Some(NamedPort { name: port.text(&["name"]).into(), number, is_http2 })
+        };
         Self(tcp.filter_map(named).collect())
     }
 
-    pub fn name_of(&self, port: &Port) -> Option<&str> {
-        let found = self.0.iter().find(|(name, number)| match port {
-            Port::Number(wanted) => wanted == number,
-            Port::Name(wanted) => wanted == name,
-        });
-        found.map(|(name, _)| name.as_str())
+    pub fn find(&self, port: &Port) -> Option<&NamedPort> {
+        self.0.iter().find(|own| match port {
+            Port::Number(wanted) => *wanted == own.number,
+            Port::Name(wanted) => **wanted == *own.name,
+        })
     }
 }
 
@@ -119,10 +142,10 @@ impl Slice {
             (is_ready || endpoint["conditions"]["serving"] == true).then_some((host, is_ready))
         };
         Self {
-            service: slice.label(SERVICE_LABEL).unwrap_or_default().into(),
+            service: (slice.namespace().into(), slice.label(SERVICE_LABEL).unwrap_or_default().into()),
             cluster: slice.label(CLUSTER_LABEL).unwrap_or_default().into(),
             via: slice.label(VIA_LABEL).and_then(Via::named),
-            ports: ServicePorts::of(slice.items(&["ports"])),
+            ports: Ports::of(slice.items(&["ports"])),
             is_ipv6: slice["addressType"] == "IPv6",
             hosts: slice.items(&["endpoints"]).iter().filter_map(host).collect(),
         }

@@ -1,83 +1,162 @@
-//! Follows the hub, and publishes a new table whenever something that it is made of changes.
+//! Follows the hub, and publishes a new snapshot whenever something that it is made of changes.
 //!
-//! The first table waits until everything is listed. After that, a hub that is away changes nothing.
+//! The first waits until everything is listed. After that, a hub that is away changes nothing. An object's old routes
+//! stay until the Secrets of its new ones have been read, so that a change never leaves a gap.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flotilla_api::json::Json;
+use flotilla_api::traffic::hosts::Owners;
 use flotilla_client::{Client, Mirror, collection_path, within};
 use prometheus_client::metrics::gauge::Gauge;
-use rustls::sign::CertifiedKey;
-use serde_json::Value;
 use tokio::sync::{Notify, watch};
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-use super::certificates::Certificates;
-use super::metrics::Counts;
-use super::routes::{self, Report, Route, Sources, Table};
-use super::{API_VERSION, PLURAL, Settings};
-use crate::backends::{Follower, Group, Policy, Target};
+use super::routes::{self, Compiled, Ingress, Spec, Stock};
+use super::{API_VERSION, PLURAL, Snapshot};
+use crate::backends::Follower;
 
 const CONTACT: Duration = Duration::from_secs(5);
-const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
-/// The least time between two tables. Changes within it go into one.
-const PAUSE: Duration = Duration::from_millis(10);
+const SWEEP: Duration = Duration::from_secs(2);
 
-struct Controller {
-    settings: Arc<Settings>,
-    backends: Follower,
-    certificates: Certificates,
-    counts: HashMap<Arc<str>, Arc<Counts>>,
+pub struct Controller {
+    hub: Client,
+    stock: Stock,
+    /// Hears of all that routes are made of.
+    changed: Arc<Notify>,
+    pub ingresses: Arc<Mirror<Ingress>>,
+    /// Whether each is the default.
+    classes: Mirror<bool>,
+    /// By namespace and name, as the mirror has them.
+    known: BTreeMap<(String, String), Known>,
 }
 
-/// Cancels `serving` with the first table.
-pub async fn run(
-    hub: Client,
-    settings: Arc<Settings>,
-    tables: watch::Sender<Arc<Table>>,
-    reports: watch::Sender<Vec<Report>>,
-    serving: CancellationToken,
-) {
-    let changed = Arc::new(Notify::new());
-    let ingresses = Mirror::start(&hub, collection_path(API_VERSION, PLURAL, ""), &changed, |ingress| {
-        let mut ingress = ingress.clone();
-        ingress.unset(&["metadata", "managedFields"]);
-        Arc::new(ingress)
-    });
-    let classes = collection_path("networking.k8s.io/v1", "ingressclasses", "");
-    let classes = Mirror::start(&hub, classes, &changed, |class| class.annotation(DEFAULT_CLASS) == Some("true"));
-    let backends = Follower::start(hub.clone());
-    let mut controller =
-        Controller { settings, backends, certificates: Certificates::default(), counts: HashMap::new() };
-    loop {
-        tokio::select! {
-            () = controller.backends.changed() => {}
-            () = changed.notified() => {}
+struct Known {
+    spec: Arc<Spec>,
+    /// `None` if it is another class's, or new and waiting for its Secrets.
+    compiled: Option<Arc<Compiled>>,
+    is_mentioned: bool,
+}
+
+impl Controller {
+    pub fn start(hub: Client, stock: Stock) -> Self {
+        let changed = Arc::new(Notify::new());
+        let ingresses = Mirror::start(&hub, collection_path(API_VERSION, PLURAL, ""), &changed, Ingress::read).into();
+        let classes = collection_path("networking.k8s.io/v1", "ingressclasses", "");
+        let classes = Mirror::start(&hub, classes, &changed, |class| class.annotation(DEFAULT_CLASS) == Some("true"));
+        Self { hub, stock, changed, ingresses, classes, known: BTreeMap::new() }
+    }
+
+    /// Cancels `serving` with the first snapshot.
+    pub async fn run(mut self, snapshots: watch::Sender<Arc<Snapshot>>, serving: CancellationToken) {
+        let (mut follower, mut sweeps) = (Follower::start(self.hub.clone()), tokio::time::interval(SWEEP));
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let (mut changes, mut has_new_routes, mut has_shrunk) = (None, !serving.is_cancelled(), false);
+            tokio::select! {
+                found = follower.changed() => changes = Some(found),
+                () = self.changed.notified() => has_new_routes = true,
+                _ = sweeps.tick() => has_shrunk = self.stock.forget_unused(),
+            }
+            if !(self.ingresses.lock().is_synced && self.classes.lock().is_synced && follower.is_synced()) {
+                continue;
+            }
+            let began = Instant::now();
+            has_new_routes = has_new_routes && self.compile();
+            let has_new_endpoints = self.stock.backends.resolve(&follower, changes.as_ref());
+            let is_first = !serving.is_cancelled();
+            if is_first && self.waits_for_secrets() {
+                continue;
+            }
+            if is_first || has_new_routes || has_new_endpoints || has_shrunk || changes.is_some() {
+                let last = snapshots.borrow().clone();
+                let (table, reports) = match is_first || has_new_routes {
+                    true => self.assemble(),
+                    false => (last.table.clone(), last.reports.clone()),
+                };
+                let (directory, clusters) = (self.stock.backends.directory(), follower.cluster_names());
+                snapshots.send_replace(Arc::new(Snapshot { table, directory, reports, clusters }));
+                serving.cancel();
+            }
+            // However large the fleet and however busy, this takes at most half a core from the workers.
+            tokio::time::sleep(began.elapsed()).await;
         }
-        if !(ingresses.lock().is_synced && classes.lock().is_synced && controller.backends.is_synced()) {
-            continue;
+    }
+
+    /// Says whether any routes have changed.
+    fn compile(&mut self) -> bool {
+        let mut has_changed = self.take_in();
+        let is_ours = self.class_test();
+        let ours = self.known.values().filter(|known| is_ours(&known.spec));
+        let specs = ours.flat_map(|known| known.compiled.iter().map(|it| &it.spec).chain([&known.spec]));
+        self.stock.secrets.follow(BTreeSet::from_iter(specs.flat_map(|spec| &spec.secrets)), &self.hub, &self.changed);
+        for Known { spec, compiled, is_mentioned } in self.known.values_mut() {
+            if !is_ours(spec) {
+                has_changed |= compiled.take().is_some();
+                if !std::mem::replace(is_mentioned, true) {
+                    mention(spec, &self.stock.settings.class);
+                }
+                continue;
+            }
+            *is_mentioned = false;
+            let version = self.stock.secrets.version(&spec.secrets);
+            let is_current =
+                compiled.as_ref().is_some_and(|it| Arc::ptr_eq(&it.spec, spec) && it.secrets_version == version);
+            if !is_current && spec.secrets.iter().all(|key| self.stock.secrets.is_settled(key)) {
+                *compiled = Some(Compiled::new(spec.clone(), &mut self.stock).into());
+                has_changed = true;
+            }
         }
-        let (began, class) = (Instant::now(), controller.settings.class.clone());
-        let is_default = classes.lock().objects.get(&(String::new(), class.clone())) == Some(&true);
-        let is_ours = |ingress: &&Arc<Value>| {
-            let named = ingress["spec"]["ingressClassName"].as_str().or(ingress.annotation(CLASS_ANNOTATION));
-            named.map_or(is_default, |named| named == class)
-        };
-        let ours: Vec<_> = ingresses.lock().objects.values().filter(is_ours).cloned().collect();
-        let secrets = ours.iter().flat_map(|ingress| routes::secrets_of(ingress)).collect();
-        if !controller.certificates.update(secrets, &hub, &changed) && !serving.is_cancelled() {
-            continue;
+        has_changed
+    }
+
+    /// Brings `known` up to the mirror, which is in the same order. Says whether any with routes has gone.
+    fn take_in(&mut self) -> bool {
+        let objects = &mut self.ingresses.lock().objects;
+        let (mut known, mut new, mut gone) = (self.known.iter_mut().peekable(), Vec::new(), Vec::new());
+        for (key, Ingress { spec, .. }) in objects {
+            gone.extend(std::iter::from_fn(|| known.next_if(|(own, _)| *own < key)).map(|(own, _)| own.clone()));
+            match known.next_if(|(own, _)| *own == key) {
+                Some((_, known)) if Arc::ptr_eq(&known.spec, spec) => {}
+                // Only its status has changed, and one copy is enough.
+                Some((_, known)) if known.spec == *spec => *spec = known.spec.clone(),
+                Some((_, known)) => known.spec = spec.clone(),
+                None => new.push((key.clone(), Known { spec: spec.clone(), compiled: None, is_mentioned: false })),
+            }
         }
-        let (table, found) = routes::build(ours, &mut controller);
-        tables.send_replace(Arc::new(table));
-        reports.send_replace(found);
-        serving.cancel();
-        controller.counts.retain(|_, counts| Arc::strong_count(counts) > 1);
-        // However large the fleet and however busy, this takes at most a fifth of a core from the workers.
-        tokio::time::sleep(PAUSE.max(4 * began.elapsed())).await;
+        gone.extend(known.map(|(own, _)| own.clone()));
+        self.known.extend(new);
+        gone.iter().filter_map(|key| self.known.remove(key)?.compiled).count() > 0
+    }
+
+    fn class_test(&self) -> impl Fn(&Spec) -> bool + use<> {
+        let class = self.stock.settings.class.clone();
+        let is_default = self.classes.lock().objects.get(&(String::new(), class.clone())) == Some(&true);
+        move |spec| spec.class.as_deref().map_or(is_default, |named| named == class)
+    }
+
+    fn waits_for_secrets(&self) -> bool {
+        let is_ours = self.class_test();
+        self.known.values().any(|known| known.compiled.is_none() && is_ours(&known.spec))
+    }
+
+    fn assemble(&self) -> (Arc<routes::Table>, Arc<[routes::Report]>) {
+        let ours = Vec::from_iter(self.known.values().flat_map(|known| &known.compiled));
+        let owners = Owners::among(ours.iter().map(|compiled| &compiled.spec.claimant));
+        let (table, reports) = routes::assemble(ours, &owners);
+        (table.into(), reports.into())
+    }
+}
+
+fn mention(spec: &Spec, own: &str) {
+    let (namespace, ingress) = (spec.namespace(), &*spec.name);
+    match &spec.class {
+        Some(class) => tracing::info!(namespace, ingress, "not served: its class is {class:?}, and --class is {own}"),
+        None => tracing::info!(namespace, ingress, "not served: it has no class, and {own} is not the hub's default"),
     }
 }
 
@@ -89,24 +168,5 @@ pub async fn keep_in_touch(hub: Client) {
     loop {
         is_up.set(within(CONTACT, hub.get(&path)).await.is_ok().into());
         tokio::time::sleep(CONTACT).await;
-    }
-}
-
-impl Sources for Controller {
-    fn groups(&self, target: &Target) -> Result<Vec<Group>, String> {
-        self.backends.resolve(target)
-    }
-
-    fn unknown_clusters(&self, policy: &Policy) -> BTreeSet<String> {
-        self.backends.unknown_clusters(policy)
-    }
-
-    fn certificate(&self, namespace: &str, name: &str) -> (Option<Arc<CertifiedKey>>, Option<String>) {
-        self.certificates.get(namespace, name)
-    }
-
-    fn route(&mut self, ingress: &str) -> Route {
-        let counts = self.counts.entry(ingress.into()).or_insert_with(|| Arc::new(Counts::new(self.settings.threads)));
-        Route::new(ingress.into(), counts.clone(), &self.settings)
     }
 }

@@ -1,12 +1,10 @@
 //! Counters for each ingress, and the page with `/metrics`, `/healthz` and `/readyz`.
 //!
-//! Each worker counts in its own cache lines, and only a scrape adds them up. No label comes from a request.
+//! No label comes from a request.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
@@ -19,8 +17,11 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::Snapshot;
 use super::access_log::Outcome;
-use super::routes::Table;
+use super::meters::{BUCKETS, bucket};
+use super::routes::Owner;
+use super::shards::{Shards, Tally};
 use crate::monitor;
 
 pub static OPEN_CONNECTIONS: LazyLock<Gauge> =
@@ -28,26 +29,21 @@ pub static OPEN_CONNECTIONS: LazyLock<Gauge> =
 pub static DROPPED_LINES: LazyLock<Counter> =
     LazyLock::new(|| register("flotilla_ingress_access_log_dropped_lines", "Lines that could not be written in time"));
 
-/// In microseconds.
-const BUCKETS: [u64; 12] =
-    [500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 5_000_000, 30_000_000];
-
-pub struct Counts(Box<[Shard]>);
+pub struct Counts(Shards<Shard>);
 
 #[derive(Default)]
-#[repr(align(128))]
 struct Shard {
     /// From 1xx to 5xx.
-    classes: [AtomicU64; 5],
-    buckets: [AtomicU64; BUCKETS.len() + 1],
-    micros: AtomicU64,
-    bytes: AtomicU64,
-    retries: AtomicU64,
+    classes: [Tally; 5],
+    buckets: [Tally; BUCKETS.len() + 1],
+    micros: Tally,
+    bytes: Tally,
+    retries: Tally,
 }
 
 pub struct Page {
-    pub tables: watch::Receiver<Arc<Table>>,
-    pub unrouted: Arc<Counts>,
+    pub snapshots: watch::Receiver<Arc<Snapshot>>,
+    pub unrouted: Arc<Owner>,
     pub serving: CancellationToken,
     pub draining: CancellationToken,
     pub token_file: Option<PathBuf>,
@@ -55,22 +51,16 @@ pub struct Page {
 
 impl Counts {
     pub fn new(workers: usize) -> Self {
-        Self((0..workers).map(|_| Shard::default()).collect())
+        Self(Shards::new(workers))
     }
 
     pub fn add(&self, worker: usize, outcome: &Outcome) {
-        // With one writer, a counter needs no atomic addition.
-        let add = |counter: &AtomicU64, amount: u64| counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
-        let (shard, micros) = (&self.0[worker], outcome.took.as_micros() as u64);
-        add(&shard.classes[usize::from(outcome.status / 100).clamp(1, 5) - 1], 1);
-        add(&shard.buckets[BUCKETS.partition_point(|bound| *bound < micros)], 1);
-        add(&shard.micros, micros);
-        add(&shard.bytes, outcome.bytes);
-        add(&shard.retries, outcome.retries.into());
-    }
-
-    fn sum(&self, counter: impl Fn(&Shard) -> &AtomicU64) -> u64 {
-        self.0.iter().map(|shard| counter(shard).load(Relaxed)).sum()
+        let shard = self.0.of(worker);
+        shard.classes[usize::from(outcome.status / 100).clamp(1, 5) - 1].add(1);
+        shard.buckets[bucket(outcome.took)].add(1);
+        shard.micros.add(outcome.took.as_micros() as u64);
+        shard.bytes.add(outcome.bytes);
+        shard.retries.add(outcome.retries.into());
     }
 }
 
@@ -103,9 +93,9 @@ impl Page {
 
     /// Written here because the library's histogram takes a lock. The labels are object names, which need no escaping.
     fn text(&self) -> Result<String, fmt::Error> {
-        let (table, mut out) = (self.tables.borrow().clone(), String::new());
-        let routed = table.routes.iter().map(|route| (&*route.ingress, &route.counts));
-        let all: BTreeMap<_, _> = routed.chain([("", &self.unrouted)]).collect();
+        let (snapshot, mut out) = (self.snapshots.borrow().clone(), String::new());
+        let owners = snapshot.table.routes.iter().map(|route| &route.owner).chain([&self.unrouted]);
+        let all = BTreeMap::from_iter(owners.map(|owner| (&*owner.name, &owner.counts.0)));
         let family = |out: &mut String, name: &str, kind: &str, help: &str| {
             let name = format!("flotilla_ingress_{name}");
             writeln!(out, "# HELP {name} {help}.\n# TYPE {name} {kind}").map(|()| name)
@@ -139,12 +129,20 @@ impl Page {
             writeln!(out, "{name}_total{{ingress=\"{ingress}\"}} {}", counts.sum(|shard| &shard.retries))?;
         }
         let name = family(&mut out, "endpoints", "gauge", "Addresses that a back end has in a cluster")?;
-        for ((ingress, target), backend) in &table.backends {
-            for group in &backend.groups {
-                let labels = format!("ingress=\"{ingress}\",backend=\"{target}\",cluster=\"{}\"", group.cluster);
-                writeln!(out, "{name}{{{labels}}} {}", group.addresses.len())?;
+        let mut sizes = BTreeMap::new();
+        for (route, backend) in snapshot.table.routes.iter().flat_map(|it| it.backends().map(move |to| (it, to))) {
+            let Some((target, endpoints)) = backend.destination.target().zip(snapshot.directory.of(backend)) else {
+                continue;
+            };
+            for group in &endpoints.groups {
+                let (ingress, cluster) = (&route.owner.name, &group.cluster);
+                sizes.insert(
+                    format!("ingress=\"{ingress}\",backend=\"{target}\",cluster=\"{cluster}\""),
+                    group.addresses.len(),
+                );
             }
         }
+        sizes.iter().try_for_each(|(labels, size)| writeln!(out, "{name}{{{labels}}} {size}"))?;
         Ok(out)
     }
 }

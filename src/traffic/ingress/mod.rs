@@ -1,18 +1,26 @@
 //! `flotilla ingress`: the HTTP data plane for MultiClusterIngresses.
 //!
-//! The controller follows the hub and publishes tables of routes. Worker threads serve from the latest table, and a
-//! request keeps the route that it began with. So no change needs a reload, and no request waits for the hub.
+//! The controller follows the hub and publishes snapshots of routes and endpoints. Worker threads serve from the latest,
+//! and a request keeps the route that it began with. So no change needs a reload, and no request waits for the hub.
 
 mod access_log;
-mod certificates;
+mod backends;
 mod controller;
+mod filters;
+mod health;
+mod limiter;
 pub mod message;
+mod meters;
 mod metrics;
 mod routes;
+mod secrets;
+mod shards;
 mod status;
+mod tls;
 mod worker;
 
-use std::net::{SocketAddr, TcpListener};
+use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,12 +31,17 @@ use futures::future::LocalBoxFuture;
 use ipnet::IpNet;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::metrics::{Counts, Page};
-use self::routes::Route;
-use self::worker::Parts;
+use self::backends::Directory;
+use self::controller::Controller;
+use self::health::Health;
+use self::message::Refusal;
+use self::meters::Meters;
+use self::metrics::Page;
+use self::routes::{Owner, Report, Route, Stock, Table};
+use self::tls::Acceptor;
+use self::worker::{Door, Parts};
 use crate::proxy::sockets;
 
 const API_VERSION: &str = "networking.karmada.io/v1alpha1";
@@ -45,6 +58,8 @@ pub struct Settings {
     pub threads: usize,
     pub publish_addresses: Vec<String>,
     pub trusted_proxies: Vec<IpNet>,
+    /// Whether their connections start with a PROXY header.
+    pub proxy_protocol: bool,
     pub access_log: Option<PathBuf>,
     pub connect_timeout: Duration,
     pub timeout: Duration,
@@ -53,14 +68,24 @@ pub struct Settings {
     pub drain_timeout: Duration,
 }
 
+/// What the ingress knows, at one moment. Hold one only briefly: until the last is dropped, its clusters count as in use.
+#[derive(Default)]
+struct Snapshot {
+    table: Arc<Table>,
+    directory: Directory,
+    reports: Arc<[Report]>,
+    /// The names of those that have joined.
+    clusters: HashSet<String>,
+}
+
 /// Serves from the moment that the hub has answered until `stop`, and then lets the requests in flight finish.
 pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> LocalBoxFuture<'_, Result<()>> {
     Box::pin(async move {
         let (settings, mut stop) = (Arc::new(settings), std::pin::pin!(stop));
-        let ((publish, tables), (report, reports)) = (watch::channel(Arc::default()), watch::channel(Vec::new()));
+        let (publish, snapshots) = watch::channel(Arc::default());
         let (serving, draining) = (CancellationToken::new(), CancellationToken::new());
-        let unrouted = Arc::new(Counts::new(settings.threads));
-        let listeners = listen(&settings, certificates::acceptor(tables.clone())?)?;
+        let unrouted = Arc::new(Owner::new("".into(), settings.threads));
+        let listeners = listen(&settings, &snapshots)?;
         let log = settings.access_log.as_ref().map(|path| access_log::open(path, settings.threads)).transpose()?;
         let (mut buffers, log_writer) = log.map_or((Vec::new(), None), |(buffers, writer)| (buffers, Some(writer)));
 
@@ -69,13 +94,16 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
             let listener =
                 tokio::net::TcpListener::bind(address).await.with_context(|| cannot_listen(address, "metrics"))?;
             let (serving, draining) = (serving.clone(), draining.clone());
-            let (tables, unrouted, token_file) =
-                (tables.clone(), unrouted.clone(), settings.metrics_token_file.clone());
-            tasks.spawn(Page { tables, unrouted, serving, draining, token_file }.serve(listener));
+            let (snapshots, unrouted, token_file) =
+                (snapshots.clone(), unrouted.clone(), settings.metrics_token_file.clone());
+            tasks.spawn(Page { snapshots, unrouted, serving, draining, token_file }.serve(listener));
         }
-        tasks.spawn(controller::run(hub.clone(), settings.clone(), publish, report, serving.clone()));
-        tasks.spawn(controller::keep_in_touch(hub.clone()));
-        tasks.spawn(status::run(hub, settings.publish_addresses.clone(), reports));
+        let meters = Meters::new(settings.threads);
+        let controller = Controller::start(hub.clone(), Stock::new(settings.clone(), meters.clone()));
+        let ingresses = controller.ingresses.clone();
+        tasks.spawn(status::Writer::new(hub.clone(), &settings.publish_addresses, ingresses, snapshots.clone()).run());
+        tasks.spawn(controller.run(publish, serving.clone()));
+        tasks.spawn(controller::keep_in_touch(hub));
         tokio::select! {
             () = serving.cancelled() => {}
             () = &mut stop => return Ok(()),
@@ -84,10 +112,19 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
         // Two files for each connection, and a fifth of them all for idle connections to endpoints, and to the hub.
         let max_connections = sockets::file_limit() / 5 * 2 / settings.threads;
         let (mut workers, _stops_workers) = (JoinSet::new(), draining.clone().drop_guard());
+        let health = Health::new(snapshots.clone());
         for (index, listeners) in listeners.into_iter().enumerate() {
-            let no_route = Route::new("".into(), unrouted.clone(), &settings);
-            let (settings, tables, draining, log) = (settings.clone(), tables.clone(), draining.clone(), buffers.pop());
-            let parts = Parts { index, settings, tables, listeners, max_connections, log, no_route, draining };
+            let parts = Parts {
+                index,
+                settings: settings.clone(),
+                snapshots: snapshots.clone(),
+                health: health.clone(),
+                listeners,
+                max_connections,
+                log: buffers.pop(),
+                no_route: Route::new(unrouted.clone(), Err(Refusal::NO_ROUTE), &settings),
+                draining: draining.clone(),
+            };
             workers.spawn_blocking(|| worker::run(parts));
         }
         tracing::info!(class = settings.class, http = ?settings.http, https = ?settings.https, threads = settings.threads, "serving");
@@ -110,15 +147,17 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
     })
 }
 
-type Listeners = Vec<(TcpListener, Option<TlsAcceptor>)>;
+type Listeners = Vec<(std::net::TcpListener, Door)>;
 
 /// Each worker's.
-fn listen(settings: &Settings, acceptor: TlsAcceptor) -> Result<Vec<Listeners>> {
+fn listen(settings: &Settings, snapshots: &watch::Receiver<Arc<Snapshot>>) -> Result<Vec<Listeners>> {
     let mut all: Vec<Listeners> = (0..settings.threads).map(|_| Vec::new()).collect();
-    for (addresses, flag, tls) in [(&settings.http, "http", None), (&settings.https, "https", Some(acceptor))] {
+    for (addresses, flag) in [(&settings.http, "http"), (&settings.https, "https")] {
         for &address in addresses {
+            let tls = (flag == "https").then(|| Acceptor::new(snapshots.clone(), address.port())).transpose()?;
+            let door = Door { port: address.port(), tls };
             let bound = sockets::listen(address, settings.threads).with_context(|| cannot_listen(address, flag))?;
-            all.iter_mut().zip(bound).for_each(|(own, listener)| own.push((listener.into(), tls.clone())));
+            all.iter_mut().zip(bound).for_each(|(own, listener)| own.push((listener.into(), door.clone())));
         }
     }
     Ok(all)

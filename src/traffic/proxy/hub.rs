@@ -85,7 +85,7 @@ impl Hub {
     pub async fn changed(&mut self) {
         let Some(follower) = &mut self.follower else { return pending().await };
         tokio::select! {
-            () = follower.changed() => {}
+            _ = follower.changed() => {}
             Some(Ok(successor)) = self.successor.join_next() => *follower = successor,
         }
     }
@@ -93,7 +93,7 @@ impl Hub {
     pub fn answers(&self, config: &Config) -> Answers {
         let Some(follower) = self.follower.as_ref().filter(|_| self.is_synced()) else { return Answers::new() };
         let targets = config.pools.iter().filter_map(|pool| Some((pool.name.value.clone(), pool.target()?)));
-        targets.map(|(name, target)| (name, follower.resolve(&target))).collect()
+        targets.map(|(name, target)| (name, follower.resolve(&target).map_err(|fault| fault.detail))).collect()
     }
 }
 

@@ -11,7 +11,7 @@ mod health;
 pub mod hello;
 mod hub;
 mod metrics;
-mod pipe;
+pub(crate) mod pipe;
 mod plan;
 mod pool;
 mod relay;

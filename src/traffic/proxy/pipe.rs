@@ -6,8 +6,6 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
-use mio::net::TcpStream;
-
 pub const PER_THREAD: usize = 16;
 const CAPACITY: usize = 1 << 20;
 
@@ -43,11 +41,15 @@ impl Pipes {
 }
 
 impl Pipe {
-    pub fn fill(&mut self, from: &TcpStream) -> io::Result<usize> {
-        system::splice(from.as_fd(), self.input.as_fd(), CAPACITY).inspect(|count| self.held += count)
+    pub fn fill(&mut self, from: &impl AsFd) -> io::Result<usize> {
+        self.fill_up_to(from, CAPACITY)
     }
 
-    pub fn drain(&mut self, to: &TcpStream) -> io::Result<usize> {
+    pub fn fill_up_to(&mut self, from: &impl AsFd, limit: usize) -> io::Result<usize> {
+        system::splice(from.as_fd(), self.input.as_fd(), limit.min(CAPACITY)).inspect(|count| self.held += count)
+    }
+
+    pub fn drain(&mut self, to: &impl AsFd) -> io::Result<usize> {
         system::splice(self.output.as_fd(), to.as_fd(), self.held).inspect(|count| self.held -= count)
     }
 }

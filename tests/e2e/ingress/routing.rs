@@ -112,7 +112,7 @@ fn it_serves_its_class_and_reports_back() {
     let class = |name: &str, class: Value| {
         merged(route(name, &format!("{name}.test/"), "web"), json!({"spec": {"ingressClassName": class}}))
     };
-    let ours = annotated(class("ours", "nginx".into()), json!({"nginx.ingress.kubernetes.io/enable-cors": "true"}));
+    let ours = annotated(class("ours", "nginx".into()), json!({"nginx.ingress.kubernetes.io/proxy-buffering": "on"}));
     let guarded =
         annotated(class("guarded", "nginx".into()), json!({"nginx.ingress.kubernetes.io/auth-type": "basic"}));
     let legacy = annotated(class("legacy", Value::Null), json!({"kubernetes.io/ingress.class": "nginx"}));
@@ -127,8 +127,11 @@ fn it_serves_its_class_and_reports_back() {
     let default = json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": "nginx"}, "spec": {"controller": "flotilla.io/ingress"}});
     hub.create(&annotated(default, json!({"ingressclass.kubernetes.io/is-default-class": "true"})));
     ingress.answers("none.test/", "ok");
-    warns(&hub, "UnsupportedAnnotation", "enable-cors is not supported, and is ignored");
+    warns(&hub, "UnsupportedAnnotation", "proxy-buffering is not supported, and is ignored");
     warns(&hub, "UnsupportedAnnotation", "auth-type is not supported, so every route answers 503");
+
+    let mentions = |name: &str| ingress.process.log().matches(&format!("its class is \"{name}\"")).count();
+    assert_eq!(mentions("haproxy"), 1);
 
     let addresses = |it: &Value| it["status"]["loadBalancer"]["ingress"].as_array().map_or(0, Vec::len);
     let settled = arrives(&hub, &ours, |it| addresses(it) == 2);

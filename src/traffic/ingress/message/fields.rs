@@ -84,7 +84,11 @@ impl<'a> Fields<'a> {
     }
 
     pub fn get(&self, name: &str) -> Option<&'a [u8]> {
-        self.all.iter().find(|header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value)
+        self.get_all(name).next()
+    }
+
+    pub fn get_all(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.all.iter().filter(move |header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value)
     }
 
     /// The headers that are meant for the other end.

@@ -1,6 +1,6 @@
 //! What a back end is told about the client. Only a trusted proxy's own word on that is passed on.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
@@ -14,6 +14,7 @@ const PROTO: &str = "X-Forwarded-Proto";
 /// The other end of a connection.
 pub struct Client {
     pub address: String,
+    ip: IpAddr,
     is_tls: bool,
     is_trusted: bool,
     /// Empty unless it is one of them.
@@ -25,6 +26,7 @@ impl Client {
         let is_trusted = trusted.iter().any(|network| network.contains(&address));
         Self {
             address: address.to_string(),
+            ip: address,
             is_tls,
             is_trusted,
             proxies: if is_trusted { trusted.into() } else { Vec::new() },
@@ -35,6 +37,22 @@ impl Client {
     pub fn is_secure(&self, request: &Request) -> bool {
         let claim = if self.is_trusted { request.header(PROTO) } else { None };
         claim.map_or(self.is_tls, |scheme| scheme.eq_ignore_ascii_case(b"https"))
+    }
+
+    /// Each proxy adds whom it heard from, so the first that is not ours is the last that can be believed.
+    pub fn user(&self, request: &Request) -> IpAddr {
+        let mut user = self.ip;
+        if self.is_trusted {
+            let lines = Vec::from_iter(request.headers(FOR));
+            for hop in lines.iter().flat_map(|line| line.split(|byte| *byte == b',')).rev() {
+                let Some(address) = str::from_utf8(hop).ok().and_then(address_in) else { break };
+                user = address;
+                if !self.proxies.iter().any(|network| network.contains(&address)) {
+                    break;
+                }
+            }
+        }
+        user
     }
 
     /// Gives `emit` every header for the back end, other than the host and the framing.
@@ -51,18 +69,10 @@ impl Client {
                 emit(header.name, header.value);
             }
         }
-        // Each proxy adds whom it heard from, so the first that is not ours is the last that can be believed.
-        let hops = chain.iter().flat_map(|line| line.split(|byte| *byte == b',')).rev();
-        let mut user = self.address.as_bytes();
-        for hop in hops.map(<[u8]>::trim_ascii) {
-            let Some(address) = str::from_utf8(hop).ok().and_then(|text| text.parse::<IpAddr>().ok()) else { break };
-            user = hop;
-            if !self.proxies.iter().any(|network| network.contains(&address)) {
-                break;
-            }
-        }
+        let other = Some(self.user(request)).filter(|user| *user != self.ip).map(|user| user.to_string());
+        let user = other.as_ref().unwrap_or(&self.address).as_bytes();
         if chain.is_empty() {
-            emit(FOR, user);
+            emit(FOR, self.address.as_bytes());
         } else {
             chain.push(self.address.as_bytes());
             emit(FOR, &chain.join(&b", "[..]));
@@ -81,15 +91,29 @@ impl Client {
     }
 }
 
-/// The clouds' balancers do not write these, so what arrives is the client's own.
-fn is_passed_on_unchecked(name: &str) -> bool {
-    name.eq_ignore_ascii_case(REAL_IP) || name.eq_ignore_ascii_case("forwarded")
+/// Azure's balancers add the port.
+fn address_in(hop: &str) -> Option<IpAddr> {
+    let address = hop.trim().parse().or_else(|_| hop.trim().parse::<SocketAddr>().map(|it| it.ip()));
+    address.ok().map(|address| address.to_canonical())
 }
 
+/// The clouds' balancers do not write these, so what arrives is the client's own.
+fn is_passed_on_unchecked(name: &str) -> bool {
+    let is = |known: &str| name.eq_ignore_ascii_case(known);
+    is(REAL_IP)
+        || is("forwarded")
+        || is("x-scheme")
+        || is("x-original-forwarded-for")
+        || starts_with(name, "ssl-client-")
+}
+
+/// Back ends that have stood behind ingress-nginx believe its headers too.
 fn is_claim(name: &str) -> bool {
-    name.get(..12).is_some_and(|start| start.eq_ignore_ascii_case("x-forwarded-"))
-        || name.eq_ignore_ascii_case("x-real-ip")
-        || name.eq_ignore_ascii_case("forwarded")
+    starts_with(name, "x-forwarded-") || is_passed_on_unchecked(name)
+}
+
+fn starts_with(name: &str, start: &str) -> bool {
+    name.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start))
 }
 
 /// Many frameworks read `_` as `-`.

@@ -4,6 +4,7 @@
 //! two ways is refused, so a back end cannot take one request for two.
 
 mod body;
+mod changes;
 mod fields;
 mod forwarded;
 mod refusal;
@@ -15,9 +16,10 @@ use std::mem::MaybeUninit;
 use httparse::Header;
 
 pub use self::body::Body;
+pub use self::changes::{Changes, Outbound, is_editable};
 pub use self::forwarded::Client;
 pub use self::refusal::Refusal;
-pub use self::request::Request;
+pub use self::request::{Request, refuse_dots};
 pub use self::response::Response;
 
 /// Of a request or status line together with its headers.

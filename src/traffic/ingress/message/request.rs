@@ -7,7 +7,7 @@ use httparse::{Header, Status};
 use percent_encoding::percent_decode_str;
 
 use super::fields::{Fields, put};
-use super::{Body, Client, MAX_HEAD_BYTES, Refusal, Slots};
+use super::{Body, Client, MAX_HEAD_BYTES, Outbound, Refusal, Slots};
 
 pub struct Request<'a> {
     pub method: &'a str,
@@ -78,7 +78,7 @@ impl<'a> Request<'a> {
         if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
     }
 
-    pub(super) fn host_and_port(&self) -> (&'a str, Option<&'a str>) {
+    pub fn host_and_port(&self) -> (&'a str, Option<&'a str>) {
         match self.authority.bytes().rposition(|byte| !byte.is_ascii_digit()).map(|at| self.authority.split_at(at)) {
             Some((host, port)) if port.starts_with(':') => (host, Some(&port[1..]).filter(|port| !port.is_empty())),
             _ => (self.authority, None),
@@ -98,9 +98,7 @@ impl<'a> Request<'a> {
             return Ok(path.into());
         }
         let decoded = percent_decode_str(path).decode_utf8_lossy();
-        if decoded.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | ".."))) {
-            return Err(Refusal::bad("the path has a . or .. segment"));
-        }
+        refuse_dots(&decoded)?;
         let mut chars: Vec<_> = decoded.chars().collect();
         chars.dedup_by(|next, last| (*last, *next) == ('/', '/'));
         Ok(String::from_iter(chars).into())
@@ -108,6 +106,20 @@ impl<'a> Request<'a> {
 
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
         self.fields.get(name)
+    }
+
+    pub fn headers(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.fields.get_all(name)
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&'a [u8]> {
+        let mut crumbs = self.headers("cookie").flat_map(|line| line.split(|byte| *byte == b';'));
+        crumbs.find_map(|crumb| crumb.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+
+    /// Without its `?`.
+    pub fn query(&self) -> Option<&'a str> {
+        self.target.split_once('?').map(|(_, query)| query)
     }
 
     pub fn body(&self) -> Body {
@@ -131,16 +143,46 @@ impl<'a> Request<'a> {
         matches!(self.method, "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE")
     }
 
-    pub fn encode(&self, client: &Client, out: &mut Vec<u8>) {
-        for part in [self.method, " ", self.target, " HTTP/1.1\r\n"] {
+    /// Its head for a back end, with no word of its body.
+    pub fn to_http(&self, client: &Client, outbound: &Outbound) -> Result<http::Request<()>, Refusal> {
+        let (authority, target) = self.destination(outbound);
+        let mut head = http::Request::builder().method(self.method).uri(format!("http://{authority}{target}"));
+        self.forward(client, outbound, |name, value| head = std::mem::take(&mut head).header(name, value));
+        head.body(()).map_err(|_| Refusal::bad("the URL is malformed"))
+    }
+
+    fn destination<'b>(&'b self, outbound: &'b Outbound) -> (&'b str, &'b str) {
+        (outbound.authority.as_deref().unwrap_or(self.authority), outbound.target.as_deref().unwrap_or(self.target))
+    }
+
+    fn forward(&self, client: &Client, outbound: &Outbound, mut emit: impl FnMut(&str, &[u8])) {
+        client.forward(self, |name, value| {
+            if outbound.headers.keeps(name) {
+                emit(name, value);
+            }
+        });
+        outbound.headers.added().for_each(|(name, value)| emit(name, value));
+    }
+
+    pub fn encode(&self, client: &Client, outbound: &Outbound, out: &mut Vec<u8>) {
+        let (authority, target) = self.destination(outbound);
+        for part in [self.method, " ", target, " HTTP/1.1\r\n"] {
             out.extend_from_slice(part.as_bytes());
         }
-        put(out, "Host", self.authority.as_bytes());
-        client.forward(self, |name, value| put(out, name, value));
+        put(out, "Host", authority.as_bytes());
+        self.forward(client, outbound, |name, value| put(out, name, value));
         self.fields.put_framing(self.fields.is_chunked, out);
         if self.is_websocket() {
             out.extend_from_slice(b"Connection: Upgrade\r\nUpgrade: websocket\r\n");
         }
         out.extend_from_slice(b"\r\n");
+    }
+}
+
+/// For a path that is decoded.
+pub fn refuse_dots(path: &str) -> Result<(), Refusal> {
+    match path.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | ".."))) {
+        true => Err(Refusal::bad("the path has a . or .. segment")),
+        false => Ok(()),
     }
 }

@@ -3,7 +3,7 @@
 use httparse::{Header, ParserConfig, Status};
 
 use super::fields::{Fields, put};
-use super::{Body, MAX_HEAD_BYTES, Refusal, Slots};
+use super::{Body, Changes, MAX_HEAD_BYTES, Refusal, Slots};
 
 pub struct Response<'a> {
     pub code: u16,
@@ -19,7 +19,8 @@ impl<'a> Response<'a> {
         let size = match ParserConfig::default().parse_response_with_uninit_headers(&mut head, start, slots) {
             Ok(Status::Complete(size)) => size,
             Ok(Status::Partial) if input.len() < MAX_HEAD_BYTES => return Ok(None),
-            _ => return Err(Refusal::BAD_ANSWER),
+            Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => return Err(Refusal::LARGE_ANSWER),
+            Err(_) => return Err(Refusal::BAD_ANSWER),
         };
         let code = head.code.filter(|code| *code >= 100).ok_or(Refusal::BAD_ANSWER)?;
         let (reason, is_http10) = (head.reason.unwrap_or_default(), head.version == Some(0));
@@ -53,12 +54,21 @@ impl<'a> Response<'a> {
         self.fields.end_to_end()
     }
 
+    /// `None` for one that only HTTP/1.1 can carry.
+    pub fn to_http(&self) -> Option<http::Response<()>> {
+        let head = http::Response::builder().status(self.code);
+        let head = self.end_to_end().fold(head, |head, header| head.header(header.name, header.value));
+        let head = self.length().into_iter().fold(head, |head, length| head.header("content-length", length));
+        head.body(()).ok().filter(|_| self.code != 101)
+    }
+
     /// `connection` is the value of that header, if it needs one.
-    pub fn encode(&self, chunks: bool, connection: Option<&str>, out: &mut Vec<u8>) {
+    pub fn encode(&self, changes: &Changes, chunks: bool, connection: Option<&str>, out: &mut Vec<u8>) {
         for part in ["HTTP/1.1 ", itoa::Buffer::new().format(self.code), " ", self.reason, "\r\n"] {
             out.extend_from_slice(part.as_bytes());
         }
-        self.end_to_end().for_each(|header| put(out, header.name, header.value));
+        self.end_to_end().filter(|it| changes.keeps(it.name)).for_each(|header| put(out, header.name, header.value));
+        changes.added().for_each(|(name, value)| put(out, name, value));
         if self.code == 101 {
             return out.extend_from_slice(b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
         }

@@ -14,6 +14,7 @@ fn forwarded(head: &str, is_trusted: bool) -> Result<String, u16> {
             false,
             &Vec::from_iter(is_trusted.then(|| "192.0.2.0/24".parse().unwrap())),
         ),
+        &Outbound::default(),
         &mut out,
     );
     Ok(String::from_utf8(out).unwrap())

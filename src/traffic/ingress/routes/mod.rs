@@ -1,76 +1,115 @@
 //! The table of routes, which the workers read and nobody changes: a change makes a new table. No I/O.
 //!
+//! An object is read once into a `Spec`, and compiled into routes when it or a Secret of its changes. Only the sorting of
+//! those into a table is done anew for all.
+//!
 //! A request belongs to one site: its host's, else its wildcard's, else that of the rules with no host. There the longest
 //! path wins, and an Exact one beats a Prefix.
 
-mod backend;
-mod build;
+mod assemble;
+mod compile;
+mod route;
+mod spec;
+mod stock;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::sign::CertifiedKey;
 
-pub use self::backend::{Backend, BackendId};
-pub use self::build::{Report, Sources, build, secrets_of};
-use super::Settings;
-use super::metrics::Counts;
+pub use self::assemble::{Report, assemble};
+pub use self::compile::Compiled;
+pub use self::route::{Asides, Choice, Hop, Matched, Mirror, Owner, Protocol, Route};
+pub use self::spec::{Ingress, Spec};
+pub use self::stock::Stock;
+use super::message::{Refusal, Request};
+use super::tls::ClientCheck;
 
 #[derive(Default)]
 pub struct Table {
-    pub routes: Vec<Route>,
-    pub backends: HashMap<BackendId, Arc<Backend>>,
+    /// Every route, for the metrics.
+    pub routes: Vec<Arc<Route>>,
     sites: Hosts<Site>,
     /// For a host that has no site.
-    default: Option<usize>,
+    default: Option<Arc<Route>>,
     /// `None` keeps another namespace's wider certificate from a host.
     certificates: Hosts<Option<Arc<CertifiedKey>>>,
+    has_client_checks: bool,
 }
 
-#[derive(Clone)]
-pub struct Route {
-    /// `NAMESPACE/NAME`.
-    pub ingress: Arc<str>,
-    pub backend: Arc<Backend>,
-    pub counts: Arc<Counts>,
-    pub needs_tls: bool,
-    pub max_body: u64,
-    pub connect_timeout: Duration,
-    /// The longest time with no progress.
-    pub timeout: Duration,
+/// What a route is found by.
+pub struct Asked<'a> {
+    /// The one that the process listens on.
+    pub port: u16,
+    /// `None` without TLS, and empty without SNI.
+    pub server_name: Option<&'a str>,
+    /// These two as [`Request::host`] and [`Request::path`] give them.
+    pub host: &'a str,
+    pub path: &'a str,
+    pub request: &'a Request<'a>,
 }
 
 /// A wildcard is kept without its `*`, and `""` stands for any host.
-type Hosts<T> = HashMap<String, T>;
+type Hosts<T> = HashMap<Arc<str>, T>;
 
 #[derive(Default)]
 struct Site {
-    /// In the order in which they are tried.
+    /// Sorted by their texts, and then by their kinds.
     paths: Vec<Path>,
-    default: Option<usize>,
+    /// How many at the end of `paths` are patterns. Those are sorted by length, the longest first.
+    patterns: usize,
+    default: Option<Arc<Route>>,
+    client_check: Option<Arc<ClientCheck>>,
 }
 
+#[derive(Clone)]
 struct Path {
     /// A prefix has no slash at its end.
-    text: String,
-    is_exact: bool,
-    route: usize,
+    text: Arc<str>,
+    kind: PathKind,
+    route: Arc<Route>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum PathKind {
+    Exact,
+    Prefix,
+    Pattern,
 }
 
 impl Table {
-    /// The index of the route.
-    pub fn find(&self, host: &str, path: &str) -> Option<usize> {
-        let Some(site) = for_host(&self.sites, host) else { return self.default };
-        let fits = |known: &&Path| {
-            path.strip_prefix(&known.text)
-                .is_some_and(|rest| rest.is_empty() || (!known.is_exact && rest.starts_with('/')))
+    pub fn find(&self, asked: &Asked) -> Result<&Arc<Route>, Refusal> {
+        let found = match for_host(&self.sites, asked.host) {
+            Some(site) => site.find(asked.path).or(site.default.as_ref()),
+            None => self.default.as_ref(),
         };
-        site.paths.iter().find(fits).map(|path| path.route).or(site.default)
+        found.ok_or(Refusal::NO_ROUTE)
     }
 
-    pub fn certificate(&self, host: &str) -> Option<Arc<CertifiedKey>> {
+    pub fn certificate(&self, _port: u16, host: &str) -> Option<Arc<CertifiedKey>> {
         for_host(&self.certificates, host)?.clone()
+    }
+
+    /// For the name in a handshake, and again for the host of each request.
+    pub fn client_check(&self, _port: u16, host: &str) -> Option<&Arc<ClientCheck>> {
+        self.has_client_checks.then(|| for_host(&self.sites, host)?.client_check.as_ref())?
+    }
+}
+
+impl Site {
+    fn find(&self, path: &str) -> Option<&Arc<Route>> {
+        let (plain, patterns) = self.paths.split_at(self.paths.len() - self.patterns);
+        let look_up = |text: &str, kind| {
+            plain.binary_search_by(|known| (&*known.text, known.kind).cmp(&(text, kind))).ok().map(|at| &plain[at])
+        };
+        if let Some(exact) = look_up(path, PathKind::Exact) {
+            return Some(&exact.route);
+        }
+        let mut ends = std::iter::once(path.len()).chain(path.rmatch_indices('/').map(|(at, _)| at));
+        let prefix = ends.find_map(|end| look_up(&path[..end], PathKind::Prefix));
+        let mut longer = patterns.iter().take_while(|it| prefix.is_none_or(|prefix| it.text.len() > prefix.text.len()));
+        let fits = |known: &&Path| matches!(&known.route.matched, Matched::Pattern(pattern) if pattern.is_match(path));
+        longer.find(fits).or(prefix).map(|found| &found.route)
     }
 }
 
@@ -79,19 +118,8 @@ fn for_host<'a, T>(hosts: &'a Hosts<T>, host: &str) -> Option<&'a T> {
     hosts.get(host).or_else(|| hosts.get(&host[host.find('.')?..])).or_else(|| hosts.get(""))
 }
 
-impl Route {
-    /// With no endpoints.
-    pub fn new(ingress: Arc<str>, counts: Arc<Counts>, settings: &Settings) -> Self {
-        Self {
-            ingress,
-            backend: Arc::default(),
-            counts,
-            needs_tls: false,
-            max_body: u64::MAX,
-            connect_timeout: settings.connect_timeout,
-            timeout: settings.timeout,
-        }
-    }
+fn host_key(host: &str) -> &str {
+    host.trim_start_matches('*')
 }
 
 #[cfg(test)]

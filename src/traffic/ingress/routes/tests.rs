@@ -1,31 +1,19 @@
-use std::collections::BTreeSet;
+use std::time::Duration;
 
+use flotilla_api::traffic::hosts::Owners;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::backends::{Group, Policy, Target};
+use crate::ingress::meters::Meters;
+use crate::ingress::status::Findings;
+use crate::ingress::{Settings, Snapshot};
 
-struct Everywhere;
-
-impl Sources for Everywhere {
-    fn groups(&self, target: &Target) -> Result<Vec<Group>, String> {
-        let group = |cluster: &str| Group { cluster: cluster.into(), weight: 1, standby: false, addresses: Vec::new() };
-        if target.service == "missing" { Err("no such Service".into()) } else { Ok(vec![group("a"), group("b")]) }
-    }
-
-    fn unknown_clusters(&self, policy: &Policy) -> BTreeSet<String> {
-        policy.standby.iter().filter(|name| !["a", "b"].contains(&name.as_str())).cloned().collect()
-    }
-
-    fn certificate(&self, _: &str, _: &str) -> (Option<Arc<CertifiedKey>>, Option<String>) {
-        (None, None)
-    }
-
-    fn route(&mut self, ingress: &str) -> Route {
-        let second = Duration::from_secs(1);
-        let settings = Settings { timeout: second, connect_timeout: second, ..Settings::default() };
-        Route::new(ingress.into(), Arc::new(Counts::new(1)), &settings)
-    }
+fn build(ingresses: Vec<Arc<Value>>) -> (Table, Vec<Report>) {
+    let second = Duration::from_secs(1);
+    let settings = Settings { timeout: second, connect_timeout: second, threads: 1, ..Settings::default() };
+    let mut stock = Stock::new(settings.into(), Meters::new(1));
+    let all = Vec::from_iter(ingresses.iter().map(|it| Arc::new(Compiled::new(Spec::read(it).into(), &mut stock))));
+    assemble(all.iter().collect(), &Owners::among(all.iter().map(|it| &it.spec.claimant)))
 }
 
 fn backend(service: &str) -> Value {
@@ -45,12 +33,19 @@ fn ingress(name: &str, rules: &[&str], more: Value) -> Arc<Value> {
 
 fn service<'a>(table: &'a Table, url: &str) -> &'a str {
     let (host, path) = url.split_at(url.find('/').unwrap());
-    let Some(route) = table.find(host, path) else { return "404" };
-    table.routes[route].backend.id.as_ref().map_or("503", |(_, target)| &target.service)
+    let request = &Request::new("GET", "http://a/", false, &[]).unwrap();
+    let Ok(route) = table.find(&Asked { port: 80, server_name: None, host, path, request }) else { return "404" };
+    route.hop(0).map_or("503", |hop| &hop.backend.destination.target().unwrap().service)
 }
 
-fn reasons(report: &Report) -> Vec<&str> {
-    report.warnings.iter().map(|(reason, _)| *reason).collect()
+fn reasons(report: &Report) -> Vec<&'static str> {
+    let snapshot = Snapshot { clusters: ["a".into(), "b".into()].into(), ..Snapshot::default() };
+    Findings::of(report, &snapshot).warnings.iter().map(|(reason, _)| *reason).collect()
+}
+
+fn nginx(annotations: &[(&str, &str)]) -> Value {
+    let named = annotations.iter().map(|(name, value)| (format!("nginx.ingress.kubernetes.io/{name}"), *value));
+    json!({"metadata": {"namespace": "shop", "annotations": Value::from_iter(named)}})
 }
 
 #[test]
@@ -60,13 +55,12 @@ fn hosts_and_paths_match_as_kubernetes_says() {
         "a.test Exact /web exact",
         "a.test Prefix /web/api api",
         "a.test Exact /dir/ dir",
-        "a.test Prefix /gone missing",
         "*.test Prefix / wild",
         " ImplementationSpecific /any any",
     ];
     let older = ingress("1", &rules, json!({}));
     let newer = ingress("2", &["a.test Prefix /web thief", "a.test Prefix /own own"], json!({}));
-    let (table, reports) = build(vec![newer, older], &mut Everywhere);
+    let (table, reports) = build(vec![newer, older]);
     for (url, wanted) in [
         ("a.test/web", "exact"),
         ("a.test/web/", "web"),
@@ -75,7 +69,6 @@ fn hosts_and_paths_match_as_kubernetes_says() {
         ("a.test/website", "404"),
         ("a.test/dir", "404"),
         ("a.test/dir/", "dir"),
-        ("a.test/gone", "503"),
         ("a.test/own", "own"),
         ("b.test/web", "wild"),
         ("c.b.test/web", "404"),
@@ -83,15 +76,14 @@ fn hosts_and_paths_match_as_kubernetes_says() {
     ] {
         assert_eq!(service(&table, url), wanted, "{url}");
     }
-    assert_eq!((reasons(&reports[0]), reasons(&reports[1])), (vec!["BackendUnusable"], vec!["Conflict"]));
+    assert_eq!((reasons(&reports[0]), reasons(&reports[1])), (vec![], vec!["Conflict"]));
 }
 
 #[test]
 fn a_default_back_end_serves_its_own_hosts_first() {
     let with_rules = ingress("1", &["a.test Prefix /web web"], json!({"spec": {"defaultBackend": backend("own")}}));
     let without = ingress("2", &[], json!({"spec": {"defaultBackend": backend("all")}}));
-    let (alone, both) =
-        (build(vec![with_rules.clone()], &mut Everywhere).0, build(vec![with_rules, without], &mut Everywhere).0);
+    let (alone, both) = (build(vec![with_rules.clone()]).0, build(vec![with_rules, without]).0);
     assert_eq!(
         [service(&alone, "b.test/"), service(&both, "a.test/"), service(&both, "b.test/")],
         ["own", "own", "all"]
@@ -102,40 +94,90 @@ fn a_default_back_end_serves_its_own_hosts_first() {
 fn a_cluster_that_has_not_joined_is_reported() {
     for (standby, expected) in [("a", ""), ("a,nroth", "UnknownCluster")] {
         let more = json!({"metadata": {"annotations": {"flotilla.io/standby-clusters": standby}}});
-        let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web"], more)], &mut Everywhere);
+        let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web"], more)]);
         assert_eq!((service(&table, "a.test/"), reasons(&reports[0]).concat().as_str()), ("web", expected));
     }
 }
 
 #[test]
+fn the_longest_pattern_or_prefix_wins_and_others_paths_keep_their_meaning() {
+    let patterns = [
+        "a.test ImplementationSpecific /api(/|$)(.*) api",
+        "a.test Prefix /v[0-9]+ versions",
+        "a.test Prefix /plain plain",
+    ];
+    let others = [
+        "a.test Prefix / root",
+        "a.test Prefix /api/v1/internal internal",
+        "a.test Exact /v1 exact",
+        "a.test Prefix /a.* dots",
+    ];
+    let broken = ["a.test ImplementationSpecific /admin/(?!open) admin"];
+    let (table, reports) = build(vec![
+        ingress("1", &patterns, nginx(&[("use-regex", "true")])),
+        ingress("2", &others, nginx(&[])),
+        ingress("3", &broken, nginx(&[("use-regex", "true")])),
+    ]);
+    for (path, wanted) in [
+        ("/API/x", "api"),
+        ("/apiary", "root"),
+        ("/api/v1/internal/x", "internal"),
+        ("/v1", "exact"),
+        ("/v12x", "versions"),
+        ("/plainer", "root"),
+        ("/abc", "root"),
+        ("/admin/x", "503"),
+    ] {
+        assert_eq!(service(&table, &format!("a.test{path}")), wanted, "{path}");
+    }
+    assert_eq!(Vec::from_iter(reports.iter().flat_map(reasons)), ["InvalidPath"]);
+}
+
+#[test]
 fn each_annotation_is_obeyed_or_reported() {
-    let built = |name: &str, value: &str| {
-        let more = json!({
-            "metadata": {"annotations": {format!("nginx.ingress.kubernetes.io/{name}"): value, "team": "shop"}},
-            "spec": {"tls": [{"hosts": ["*.test"]}]}, "status": {"trafficBlockClusters": ["a"]},
-        });
-        let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web"], more)], &mut Everywhere);
+    let built = |annotations: &[(&str, &str)]| {
+        let mut more = nginx(annotations);
+        more["spec"] = json!({"tls": [{"hosts": ["*.test"]}]});
+        let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web"], more)]);
         (table.routes[0].clone(), reasons(&reports[0]).concat())
     };
-    assert_eq!(built("proxy-body-size", "8M").0.max_body, 8 << 20);
-    assert_eq!(built("proxy-body-size", "0").0.max_body, u64::MAX);
-    assert_eq!(built("proxy-read-timeout", "90").0.timeout.as_secs(), 90);
-    assert_eq!(["true", "false"].map(|value| built("ssl-redirect", value).0.needs_tls), [true, false]);
-    for (name, value, reason, clusters) in [
-        ("backend-protocol", "GRPC", "", 1),
-        ("backend-protocol", "HTTPS", "InvalidAnnotation", 0),
-        ("proxy-read-timeout", "99999999999999999", "InvalidAnnotation", 1),
-        ("proxy-buffer-size", "8k", "UnsupportedAnnotation", 1),
-        ("use-regex", "false", "UnsupportedAnnotation", 1),
-        ("rewrite-target", "/", "UnsupportedAnnotation", 0),
-        ("configuration-snippet", "deny all;", "UnsupportedAnnotation", 0),
-        ("force-ssl-redirect", "yes", "InvalidAnnotation", 0),
-        ("invented-tomorrow", "true", "UnsupportedAnnotation", 0),
-        ("auth-url", "http://auth", "UnsupportedAnnotation", 0),
-        ("whitelist-source-range", "10.0.0.0/8", "UnsupportedAnnotation", 0),
-    ] {
-        let (route, found) = built(name, value);
-        assert_eq!((found.as_str(), route.backend.groups.len()), (reason, clusters), "{name}");
+    assert_eq!(built(&[("proxy-body-size", "8M")]).0.max_body, 8 << 20);
+    assert_eq!(built(&[("proxy-body-size", "0")]).0.max_body, u64::MAX);
+    assert_eq!(built(&[("proxy-read-timeout", "90")]).0.timeout.as_secs(), 90);
+    assert_eq!(["true", "false"].map(|value| built(&[("ssl-redirect", value)]).0.needs_tls), [true, false]);
+    assert!(built(&[("rewrite-target", "/")]).0.rules.as_ref().unwrap().edits.path.is_none());
+    assert!(built(&[("enable-cors", "true"), ("cors-allow-origin", "a.test")]).0.rules.is_none());
+    let (invalid, unsupported, https) = ("InvalidAnnotation", "UnsupportedAnnotation", ("backend-protocol", "HTTPS"));
+    let cases: [(&[_], _, _); 25] = [
+        (&[("backend-protocol", "GRPC")], "", true),
+        (&[("backend-protocol", "FCGI")], invalid, false),
+        (&[https, ("proxy-ssl-verify", "off")], "", true),
+        (&[https, ("proxy-ssl-secret", "other/ca"), ("proxy-ssl-verify", "off")], invalid, false),
+        (&[https, ("proxy-ssl-secret", "shop/missing")], "CertificateUnusable", false),
+        (&[("proxy-ssl-secret", "shop/ca")], unsupported, false),
+        (&[("proxy-read-timeout", "99999999999999999")], invalid, true),
+        (&[("proxy-buffer-size", "8k")], unsupported, true),
+        (&[("canary", "false")], unsupported, true),
+        (&[("rewrite-target", "/$host")], invalid, false),
+        (&[("rewrite-target", "https://b.test/")], invalid, false),
+        (&[("configuration-snippet", "deny all;")], unsupported, false),
+        (&[("force-ssl-redirect", "yes")], invalid, false),
+        (&[("invented-tomorrow", "true")], unsupported, false),
+        (&[("auth-url", "http://auth.shop.svc.cluster.local:4180/check")], "", true),
+        (&[("auth-url", "http://192.0.2.1/check")], invalid, false),
+        (&[("auth-url", "https://$http_x_host/check")], invalid, false),
+        (&[("auth-signin", "https://a.test/start")], unsupported, false),
+        (&[("whitelist-source-range", "10.0.0.0/8, ::1")], "", true),
+        (&[("whitelist-source-range", "10.0.0.0/33")], invalid, false),
+        (&[("whitelist-source-range", "")], invalid, false),
+        (&[("whitelist-source-range", "10.0.0.0/8"), ("allowlist-source-range", "0.0.0.0/0")], invalid, false),
+        (&[("limit-rps", "many")], invalid, false),
+        (&[("upstream-vhost", "a\r\nB: c")], invalid, false),
+        (&[("session-cookie-name", "route")], unsupported, true),
+    ];
+    for (annotations, reason, is_open) in cases {
+        let (route, found) = built(annotations);
+        assert_eq!((found.as_str(), route.hop(0).is_ok()), (reason, is_open), "{annotations:?}");
     }
 }
 
@@ -155,7 +197,7 @@ fn another_controllers_access_control_closes_the_routes_too() {
         ("haproxy.org/check", "web"),
     ] {
         let guarded = ingress("1", &["a.test Prefix / web"], json!({"metadata": {"annotations": {key: "x"}}}));
-        assert_eq!(service(&build(vec![guarded], &mut Everywhere).0, "a.test/"), wanted, "{key}");
+        assert_eq!(service(&build(vec![guarded]).0, "a.test/"), wanted, "{key}");
     }
 }
 
@@ -187,21 +229,16 @@ fn a_host_is_for_the_namespace_that_had_it_first_and_for_its_guests() {
             &format!("{theirs} Prefix /web/login late"),
             json!({"flotilla.io/hosts-since": since(theirs, year)}),
         );
-        assert_eq!(
-            service(&build(vec![owner, other], &mut Everywhere).0, url),
-            wanted,
-            "{own} {guests} {theirs} {year} {url}"
-        );
+        assert_eq!(service(&build(vec![owner, other]).0, url), wanted, "{own} {guests} {theirs} {year} {url}");
     }
     let refused = of("1", "late", "a.test Prefix / late", json!({"flotilla.io/hosts-since": "{}"}));
-    assert_eq!(reasons(&build(vec![refused], &mut Everywhere).1[0]), ["Conflict"]);
+    assert_eq!(reasons(&build(vec![refused]).1[0]), ["Conflict"]);
 }
 
 #[test]
 fn a_members_ingress_gets_only_hosts_that_were_named() {
     let more = json!({"metadata": {"annotations": {"flotilla.io/via": "Ingress"}}, "spec": {"defaultBackend": backend("web")}});
-    let (table, reports) =
-        build(vec![ingress("1", &["a.test Prefix / web", "*.test Prefix / web"], more)], &mut Everywhere);
+    let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web", "*.test Prefix / web"], more)]);
     assert_eq!(["a.test/", "b.test/", "c.example/"].map(|url| service(&table, url)), ["web", "503", "404"]);
     assert_eq!(reasons(&reports[0]), ["HostNotNamed"]);
 }

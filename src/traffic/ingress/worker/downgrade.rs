@@ -6,15 +6,17 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::stream::try_unfold;
-use http::header::CONTENT_LENGTH;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Worker;
+use super::attempts::Stall;
 use super::call::Call;
-use super::http2::{Error, Pulse, Streamed, whole};
+use super::http2::{Error, Streamed, whole};
+use super::mirror::Tap;
 use super::pool::{Upstream, read_head};
+use super::pulse::Pulse;
 use super::relay::{Broken, Relay};
 use super::socket::Socket;
 use crate::ingress::message::{Body, Client, Refusal, Request, Response};
@@ -41,17 +43,23 @@ pub async fn forward(
     pulse: Rc<Pulse>,
 ) -> Result<http::Response<Streamed>, Refusal> {
     let mut head = Vec::with_capacity(1024);
-    request.encode(client, &mut head);
+    request.encode(client, &call.outbound, &mut head);
     let (framing, is_head) = (request.body(), call.is_head);
+    // The endpoint would wait for it, and take the next request for it.
+    if framing != Body::DONE && body.is_none() {
+        return Err(CUT_SHORT);
+    }
+    let mut tap = call.tap.take();
     loop {
         let mut upstream = call.upstream().await?;
-        pulse.beat();
+        pulse.begin(call);
         let (mut upload, mut is_sent) = (None, false);
         let send = async {
             is_sent = upstream.socket.write(&head).await.is_ok();
             let Some(body) = body.take_if(|_| framing != Body::DONE) else { return pending().await };
             // A task of its own, since it may go on after the response has begun.
-            let task = send_body(body, framing, call.route.max_body, upstream.socket.clone(), pulse.clone());
+            let task =
+                send_body(body, framing, call.route.max_body, tap.take(), upstream.socket.clone(), pulse.clone());
             let outcome = upload.insert(AbortOnDropHandle::new(tokio::task::spawn_local(task))).await;
             (upload, is_sent) = (None, matches!(outcome, Ok(Ok(()))));
             match outcome {
@@ -59,7 +67,7 @@ pub async fn forward(
                 _ => pending().await,
             }
         };
-        let read = |response: &Response| (translate(response), response.body(is_head), response.keeps_alive());
+        let read = |response: &Response| (response.to_http(), response.body(is_head), response.keeps_alive());
         let both = async {
             tokio::select! {
                 biased;
@@ -67,14 +75,20 @@ pub async fn forward(
                 head = read_head(&upstream.socket, &mut upstream.input, read) => head,
             }
         };
-        match pulse.timer.guard(both).await.ok_or(Refusal::SLOW_ENDPOINT)?? {
+        let head = match call.attend(&pulse.timer, both, || true, framing == Body::DONE).await {
+            Ok(head) => head?,
+            Err(Stall::Silent) => None,
+            Err(Stall::Slow) => return Err(Refusal::SLOW_ENDPOINT),
+        };
+        match head {
             Some((Some(response), body, keeps_alive)) => {
                 let is_reusable = keeps_alive && is_sent && body != Body::UntilClose;
                 let download = Download { worker: call.worker.clone(), pulse, body, upstream, is_reusable, upload };
                 return Ok(response.map(|()| download.into_body()));
             }
             None if framing == Body::DONE && call.may_replay(&upstream) => {}
-            _ => return Err(Refusal::BAD_ANSWER),
+            None => return Err(Refusal::NO_ANSWER),
+            Some((None, ..)) => return Err(Refusal::BAD_ANSWER),
         }
     }
 }
@@ -83,12 +97,13 @@ async fn send_body(
     mut body: Incoming,
     framing: Body,
     limit: u64,
+    tap: Option<Box<Tap>>,
     to: Rc<Socket>,
     pulse: Rc<Pulse>,
 ) -> Result<(), Broken> {
     let length = if let Body::Length(length) = framing { Some(length) } else { None };
     let (mut relay, mut out, mut size) =
-        (Relay::new(framing, length.is_none(), length.unwrap_or(limit)), Vec::new(), 0);
+        (Relay::new(framing, length.is_none(), length.unwrap_or(limit)).tapped(tap), Vec::new(), 0);
     while let Some(frame) = body.frame().await {
         let data = frame.map_err(|_| Broken::Refused(CUT_SHORT))?.into_data().unwrap_or_default();
         size += data.len() as u64;
@@ -106,13 +121,6 @@ async fn send_body(
     }
     relay.end(&mut out);
     to.write(&out).await.map_err(|_| Broken::Sink)
-}
-
-fn translate(response: &Response) -> Option<http::Response<()>> {
-    let head = http::Response::builder().status(response.code);
-    let head = response.end_to_end().fold(head, |head, header| head.header(header.name, header.value));
-    let head = response.length().into_iter().fold(head, |head, length| head.header(CONTENT_LENGTH, length));
-    head.body(()).ok().filter(|_| response.code != 101)
 }
 
 impl Download {

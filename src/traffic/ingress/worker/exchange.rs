@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::future::pending;
 
+use super::attempts::Stall;
 use super::call::Call;
 use super::http1::Connection;
 use super::pool::{Upstream, read_head};
@@ -15,8 +16,8 @@ pub struct Plan {
     pub body: Body,
     pub keeps_alive: bool,
     is_http10: bool,
-    is_websocket: bool,
-    expects_continue: bool,
+    pub is_websocket: bool,
+    pub expects_continue: bool,
 }
 
 /// What becomes of the client's connection.
@@ -31,10 +32,10 @@ pub enum Ending {
 }
 
 /// How a response is passed on.
-struct Reply {
+pub struct Reply {
     code: u16,
-    relay: Relay,
-    ending: Ending,
+    pub relay: Relay,
+    pub ending: Ending,
     is_reusable: bool,
 }
 
@@ -52,7 +53,7 @@ impl Plan {
         }
     }
 
-    fn reply(&self, call: &Call, response: &Response, is_request_read: bool, out: &mut Vec<u8>) -> Reply {
+    pub fn reply(&self, call: &Call, response: &Response, is_request_read: bool, out: &mut Vec<u8>) -> Reply {
         let body = response.body(call.is_head);
         let has_length = matches!(body, Body::Length(_));
         let chunks = !has_length && !self.is_http10 && response.code != 101;
@@ -61,7 +62,7 @@ impl Plan {
             true => (Ending::KeepAlive, self.is_http10.then_some("keep-alive")),
             false => (Ending::Close, Some("close")),
         };
-        response.encode(chunks, connection, out);
+        response.encode(&call.reply, chunks, connection, out);
         let is_reusable = response.keeps_alive() && body != Body::UntilClose;
         Reply { code: response.code, relay: Relay::new(body, chunks, u64::MAX), ending, is_reusable }
     }
@@ -70,15 +71,16 @@ impl Plan {
 impl Connection {
     /// An error is for the client, which has had no part of an answer yet.
     pub async fn forward(&mut self, call: &mut Call, plan: &Plan) -> Result<Ending, Refusal> {
-        let mut upload = Relay::new(plan.body, plan.body == Body::ChunkSize, call.route.max_body);
+        let mut upload =
+            Relay::new(plan.body, plan.body == Body::ChunkSize, call.route.max_body).tapped(call.tap.take());
         upload.take(&mut self.input, &mut self.request)?;
         let is_whole = upload.is_done();
         loop {
             let mut upstream = call.upstream().await?;
             self.timer.allow(call.route.timeout);
-            if plan.expects_continue && !is_whole {
-                let invitation = self.timer.guard(self.socket.write(b"HTTP/1.1 100 Continue\r\n\r\n"));
-                let Some(Ok(())) = invitation.await else { return Ok(Ending::Cut) };
+            self.timer.end_by(call.deadline());
+            if plan.expects_continue && !is_whole && !self.invite().await {
+                return Ok(Ending::Cut);
             }
             match self.exchange(call, plan, &mut upload, &mut upstream).await {
                 Ok(Some(reply)) if reply.code == 101 => return Ok(Box::pin(self.tunnel(call, upstream)).await),
@@ -89,11 +91,16 @@ impl Connection {
                     return Ok(reply.ending);
                 }
                 Ok(None) if is_whole && call.may_replay(&upstream) => {}
-                Ok(None) => return Err(Refusal::BAD_ANSWER),
+                Ok(None) => return Err(Refusal::NO_ANSWER),
                 Err(Broken::Refused(refusal)) => return Err(refusal),
                 Err(Broken::Source | Broken::Sink) => return Ok(Ending::Cut),
             }
         }
+    }
+
+    /// Says whether the client is still there.
+    pub async fn invite(&self) -> bool {
+        matches!(self.timer.guard(self.socket.write(b"HTTP/1.1 100 Continue\r\n\r\n")).await, Some(Ok(())))
     }
 
     /// `None` if the endpoint hung up without a word. A request that was whole from the start is then still in its buffer.
@@ -129,8 +136,10 @@ impl Connection {
                 return if plan.is_websocket { Ok(Some(reply)) } else { Err(Broken::Refused(Refusal::BAD_ANSWER)) };
             }
             is_answering.set(true);
-            call.status.set(reply.code);
-            reply.relay.run((endpoint, &mut upstream.input), (client, out), &call.sent, progress).await?;
+            call.answered(reply.code);
+            let relayed = reply.relay.run((endpoint, &mut upstream.input), (client, out), &call.sent, progress).await;
+            call.has_failed.set(matches!(relayed, Err(Broken::Source | Broken::Refused(_))));
+            relayed?;
             reply.is_reusable &= is_delivered.get();
             Ok(Some(reply))
         };
@@ -141,11 +150,12 @@ impl Connection {
                 outcome = receive => outcome,
             }
         };
-        match timer.guard(both).await {
-            None | Some(Err(_)) if is_answering.get() => Err(Broken::Sink),
-            None if is_whole || is_delivered.get() => Err(Broken::Refused(Refusal::SLOW_ENDPOINT)),
-            None => Err(Broken::Refused(Refusal::SLOW_CLIENT)),
-            Some(outcome) => outcome,
+        match call.attend(timer, both, || !is_answering.get(), is_whole).await {
+            Err(_) | Ok(Err(_)) if is_answering.get() => Err(Broken::Sink),
+            Err(Stall::Silent) => Ok(None),
+            Err(Stall::Slow) if is_whole || is_delivered.get() => Err(Broken::Refused(Refusal::SLOW_ENDPOINT)),
+            Err(Stall::Slow) => Err(Broken::Refused(Refusal::SLOW_CLIENT)),
+            Ok(outcome) => outcome,
         }
     }
 
@@ -157,7 +167,8 @@ impl Connection {
             sink.finish_writing().await;
             Ok::<_, Broken>(())
         };
-        call.status.set(101);
+        call.answered(101);
+        timer.end_by(None);
         self.request.clear();
         let received = Cell::new(0);
         let up = carry((client, &mut self.input), (endpoint, &mut self.request), &received);
@@ -168,6 +179,6 @@ impl Connection {
 }
 
 /// Ends if the client hangs up while it waits. One that has sent its next request already is not watched.
-async fn departure(client: &Socket, input: &mut Input) -> Broken {
+pub async fn departure(client: &Socket, input: &mut Input) -> Broken {
     if input.is_empty() && !client.read(input).await.unwrap_or(false) { Broken::Source } else { pending().await }
 }

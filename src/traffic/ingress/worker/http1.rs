@@ -6,18 +6,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Worker;
+use super::accept::Caller;
 use super::call::Call;
 use super::exchange::{Ending, Plan};
 use super::socket::{Input, Socket, trim};
 use super::timer::Timer;
-use crate::ingress::message::{Body, Client, Refusal, Request, slots};
+use crate::ingress::message::{Body, Refusal, Request, slots};
 
 /// How long a client that is still sending gets to notice its answer. To close at once could reset that away.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Connection {
     pub worker: Rc<Worker>,
-    pub client: Client,
+    pub caller: Caller,
     pub socket: Socket,
     pub timer: Timer,
     pub input: Input,
@@ -26,15 +27,24 @@ pub struct Connection {
     pub response: Vec<u8>,
 }
 
-type Arrival = (Call, Plan, Result<(), Refusal>);
+type Arrival = (Call, Plan, Result<Way, Refusal>);
+
+enum Way {
+    /// The head for the endpoint is in `request`.
+    Straight,
+    /// The head as it came is.
+    Roundabout,
+}
 
 impl Connection {
     pub async fn serve(&mut self) {
         while let Some((mut call, plan, verdict)) = self.next_request().await {
             let outcome = match verdict {
-                Ok(()) => self.forward(&mut call, &plan).await,
+                Ok(Way::Straight) => self.forward(&mut call, &plan).await,
+                Ok(Way::Roundabout) => Box::pin(self.go_round(&mut call, &plan)).await,
                 Err(refusal) => Err(refusal),
             };
+            self.timer.end_by(None);
             let ending = match outcome {
                 Ok(ending) => ending,
                 Err(refusal) => Box::pin(self.refuse(&call, &plan, refusal)).await,
@@ -77,23 +87,42 @@ impl Connection {
     fn admit(&mut self) -> Result<Option<Arrival>, Refusal> {
         let mut slots = slots();
         let Some((request, size)) = Request::parse(self.input.unread(), &mut slots)? else { return Ok(None) };
-        let (call, verdict) = Call::admit(&self.worker, &self.client, &request);
+        let (call, verdict) = Call::admit(&self.worker, &self.caller, &request);
         let plan = Plan::of(&request);
-        request.encode(&self.client, &mut self.request);
+        let way = verdict.map(|()| {
+            if call.needs_preparing() || call.wants_http2() {
+                self.request.extend_from_slice(&self.input.unread()[..size]);
+                return Way::Roundabout;
+            }
+            request.encode(&self.caller.client, &call.outbound, &mut self.request);
+            Way::Straight
+        });
         drop(request);
         self.input.consume(size);
-        Ok(Some((call, plan, verdict)))
+        Ok(Some((call, plan, way)))
+    }
+
+    async fn go_round(&mut self, call: &mut Call, plan: &Plan) -> Result<Ending, Refusal> {
+        let (head, mut slots) = (std::mem::take(&mut self.request), slots());
+        let (request, _) = Request::parse(&head, &mut slots)?.ok_or(Refusal::LARGE_HEAD)?;
+        call.prepare(&self.caller, &request).await?;
+        if call.wants_http2() && !plan.is_websocket {
+            let head = request.to_http(&self.caller.client, &call.outbound)?;
+            return self.upgrade(call, plan, head).await;
+        }
+        request.encode(&self.caller.client, &call.outbound, &mut self.request);
+        self.forward(call, plan).await
     }
 
     fn unreadable(&self, refusal: Refusal) -> Arrival {
-        (Call::unreadable(&self.worker, &self.client), Plan::UNREADABLE, Err(refusal))
+        (Call::new(&self.worker, &self.caller.client, None), Plan::UNREADABLE, Err(refusal))
     }
 
     async fn refuse(&mut self, call: &Call, plan: &Plan, refusal: Refusal) -> Ending {
         let keeps_alive = plan.keeps_alive && plan.body == Body::DONE && !self.worker.is_draining();
         call.refuse(&refusal);
         self.response.clear();
-        refusal.encode(!call.is_head, keeps_alive, &mut self.response);
+        refusal.encode(&call.reply, !call.is_head, keeps_alive, &mut self.response);
         self.timer.allow(self.worker.settings.header_timeout);
         match self.timer.guard(self.socket.write(&self.response)).await {
             Some(Ok(())) if keeps_alive => Ending::KeepAlive,

@@ -1,5 +1,5 @@
 //! A client's HTTP/2 connection. hyper does the framing. Requests then follow the rules of HTTP/1.1 ones, and go out on
-//! the same connections, except gRPC.
+//! the same connections, unless the back end speaks HTTP/2.
 
 use std::convert::Infallible;
 use std::io::Cursor;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, COOKIE, HOST};
 use http::request::Parts;
-use http::{Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use httparse::Header;
 use hyper::body::{Body as _, Incoming};
@@ -19,13 +19,17 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncReadExt;
 
+use super::accept::Caller;
 use super::call::Call;
 use super::http1::Connection;
+use super::pulse::Pulse;
 use super::timer::Timer;
-use super::{Worker, downgrade, grpc};
-use crate::ingress::message::{Client, MAX_HEAD_BYTES, MAX_HEADERS, Refusal, Request};
+use super::{Worker, downgrade, multiplex};
+use crate::ingress::message::{Changes, MAX_HEAD_BYTES, MAX_HEADERS, Refusal, Request};
 
 const MAX_STREAMS: u32 = 250;
+/// The connection's window has room for all of these, so an upload that is not read holds up no other.
+const STREAM_WINDOW: u32 = 512 * 1024;
 /// How long a client that has gone quiet gets to see the GOAWAY.
 const FAREWELL: Duration = Duration::from_secs(2);
 /// How long a refused request may go on sending its body.
@@ -38,29 +42,23 @@ pub type Streamed = Pin<Box<dyn hyper::body::Body<Data = Bytes, Error = Error>>>
 #[derive(Clone, Copy)]
 pub struct Local;
 
-/// One stream's deadline. Progress on any stream also keeps its connection from being idle.
-pub struct Pulse {
-    pub timer: Timer,
-    limit: Duration,
-    session: Rc<Session>,
-}
-
 struct Session {
     worker: Rc<Worker>,
-    client: Client,
-    timer: Timer,
+    caller: Caller,
+    timer: Rc<Timer>,
 }
 
-pub async fn serve(Connection { worker, client, socket, timer, input, .. }: Connection) {
+pub async fn serve(Connection { worker, caller, socket, timer, input, .. }: Connection) {
     let (reader, writer) = tokio::io::split(socket.into_stream());
     let stream = tokio::io::join(Cursor::new(input.unread().to_vec()).chain(reader), writer);
     drop(input);
     timer.allow(worker.settings.idle_timeout);
-    let session = Rc::new(Session { worker, client, timer });
+    let session = Rc::new(Session { worker, caller, timer: timer.into() });
     let shared = session.clone();
     let service = service_fn(move |request| answer(shared.clone(), request));
     let mut builder = http2::Builder::new(Local);
     builder.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     match session.worker.draining.run_until_cancelled(session.timer.guard(connection.as_mut())).await {
         Some(Some(_)) => return,
@@ -98,24 +96,50 @@ async fn respond(session: Rc<Session>, head: Parts, body: &mut Option<Incoming>)
     };
     let request = match request {
         Ok(request) => request,
-        Err(refusal) => return refuse(&Call::unreadable(&session.worker, &session.client), &refusal),
+        Err(refusal) => return refuse(&Call::new(&session.worker, &session.caller.client, None), &refusal),
     };
-    let (mut call, verdict) = Call::admit(&session.worker, &session.client, &request);
-    let pulse =
-        Rc::new(Pulse { timer: Timer::new(call.route.timeout), limit: call.route.timeout, session: session.clone() });
-    pulse.beat();
-    let client = &session.client;
+    let (mut call, verdict) = Call::admit(&session.worker, &session.caller, &request);
     let answered = match verdict {
+        Ok(()) => forward(&session, &mut call, &request, body).await,
         Err(refusal) => Err(refusal),
-        Ok(()) if grpc::is_grpc(&request) => Box::pin(grpc::forward(&mut call, client, &request, body, pulse)).await,
-        Ok(()) => downgrade::forward(&mut call, client, &request, body, pulse).await,
     };
     match answered {
-        Ok(response) => {
-            call.status.set(response.status().as_u16());
+        Ok(mut response) => {
+            call.answered(response.status().as_u16());
+            call.has_failed.set(multiplex::is_server_error(response.headers()));
+            change(response.headers_mut(), &call.reply);
             response.map(|body| counted(body, call))
         }
         Err(refusal) => refuse(&call, &refusal),
+    }
+}
+
+async fn forward(
+    session: &Session,
+    call: &mut Call,
+    request: &Request<'_>,
+    body: &mut Option<Incoming>,
+) -> Result<Response<Streamed>, Refusal> {
+    let (pulse, client) = (Pulse::new(call, Some(session.timer.clone())), &session.caller.client);
+    if call.needs_preparing() {
+        Box::pin(call.prepare(&session.caller, request)).await?;
+    }
+    if !(multiplex::is_grpc(request.header("content-type")) || call.wants_http2()) {
+        return downgrade::forward(call, client, request, body, pulse).await;
+    }
+    let head = request.to_http(client, &call.outbound)?;
+    let body = body.take().map(|body| multiplex::watched(body, call, pulse.clone()));
+    Box::pin(multiplex::forward(call, head, request.body(), body, pulse)).await
+}
+
+fn change(headers: &mut HeaderMap, changes: &Changes) {
+    for name in Vec::from_iter(headers.keys().filter(|name| !changes.keeps(name.as_str())).cloned()) {
+        headers.remove(name);
+    }
+    let typed =
+        |(name, value): (&str, &[u8])| Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?));
+    for (name, value) in changes.added().filter_map(typed) {
+        headers.append(name, value);
     }
 }
 
@@ -134,16 +158,23 @@ fn as_http1<'a>(head: &'a Parts, cookies: &'a [u8], has_body: bool) -> Vec<Heade
 
 /// The call ends with the body.
 fn counted(body: Streamed, call: Call) -> Streamed {
-    Box::pin(body.map_frame(move |frame| {
-        let call = &call;
-        call.sent.set(call.sent.get() + frame.data_ref().map_or(0, |data| data.len() as u64));
+    let call = Rc::new(call);
+    let seen = call.clone();
+    let body = body.map_frame(move |frame| {
+        seen.sent.set(seen.sent.get() + frame.data_ref().map_or(0, |data| data.len() as u64));
+        seen.has_failed.set(seen.has_failed.get() || frame.trailers_ref().is_some_and(multiplex::is_server_error));
         frame
+    });
+    Box::pin(body.map_err(move |error| {
+        call.has_failed.set(true);
+        error
     }))
 }
 
 fn refuse(call: &Call, refusal: &Refusal) -> Response<Streamed> {
     call.refuse(refusal);
     let head = refusal.headers().fold(Response::builder(), |head, (name, value)| head.header(name, value));
+    let head = call.reply.added().fold(head, |head, (name, value)| head.header(name, value));
     let body = whole(if call.is_head { Bytes::new() } else { refusal.body().into() });
     head.status(refusal.status).body(body).unwrap_or_else(|_| {
         let mut response = Response::new(whole(Bytes::new()));
@@ -154,13 +185,6 @@ fn refuse(call: &Call, refusal: &Refusal) -> Response<Streamed> {
 
 pub fn whole(data: Bytes) -> Streamed {
     Box::pin(Full::new(data).map_err(|never| -> Error { match never {} }))
-}
-
-impl Pulse {
-    pub fn beat(&self) {
-        self.timer.allow(self.limit);
-        self.session.timer.allow_at_least(self.limit + self.session.worker.settings.idle_timeout);
-    }
 }
 
 impl<F: Future + 'static> hyper::rt::Executor<F> for Local {

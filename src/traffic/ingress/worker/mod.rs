@@ -1,17 +1,24 @@
 //! A thread that serves requests. It has its own runtime, listening sockets, connections to endpoints, counters and log
-//! buffer, so a request takes no lock and never changes threads.
+//! buffer, so a request never changes threads, and an ordinary one takes no lock.
 
 mod accept;
+mod admit;
+mod aside;
+mod attempts;
+mod auth;
 mod call;
 mod downgrade;
 mod exchange;
-mod grpc;
 mod http1;
 mod http2;
+mod mirror;
+mod multiplex;
 mod pool;
+mod pulse;
 mod relay;
 mod socket;
 mod timer;
+mod upgrade;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -25,13 +32,15 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::MissedTickBehavior;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+pub use self::accept::Door;
 use self::pool::Pool;
-use super::Settings;
 use super::access_log::Buffer;
-use super::routes::{Backend, BackendId, Route, Table};
+use super::backends::Backend;
+use super::health::{Health, Shunned};
+use super::routes::Route;
+use super::{Settings, Snapshot};
 
 const TICK: Duration = Duration::from_millis(250);
 /// When draining, a connection that is in use at all gets this long to send one more request and hear that it is the last.
@@ -43,9 +52,9 @@ const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 pub struct Parts {
     pub index: usize,
     pub settings: Arc<Settings>,
-    pub tables: watch::Receiver<Arc<Table>>,
-    /// Each with its acceptor, if it speaks TLS.
-    pub listeners: Vec<(TcpListener, Option<TlsAcceptor>)>,
+    pub snapshots: watch::Receiver<Arc<Snapshot>>,
+    pub health: Arc<Health>,
+    pub listeners: Vec<(TcpListener, Door)>,
     pub max_connections: usize,
     pub log: Option<Buffer>,
     pub no_route: Route,
@@ -55,16 +64,19 @@ pub struct Parts {
 struct Worker {
     index: usize,
     settings: Arc<Settings>,
-    /// With this thread's own copies of the routes, whose reference counts no other core touches.
-    table: RefCell<(Arc<Table>, Vec<Rc<Route>>)>,
-    no_route: Rc<Route>,
+    snapshot: RefCell<Arc<Snapshot>>,
+    health: Arc<Health>,
+    shunned: RefCell<Shunned>,
+    no_route: Arc<Route>,
     pool: Pool,
     log: Option<RefCell<Buffer>>,
     turn: Cell<u64>,
-    /// When requests first and last found no endpoint.
-    outages: RefCell<HashMap<BackendId, (Instant, Instant)>>,
+    /// When requests first and last found no endpoint, by where the back end is in memory.
+    outages: RefCell<HashMap<*const Backend, (Instant, Instant)>>,
     /// Requests in flight.
     busy: Cell<usize>,
+    /// Those of them that are for mirrors.
+    mirrored: Cell<usize>,
     has_warned: Cell<bool>,
     draining: CancellationToken,
     /// The same, without the token's lock.
@@ -77,24 +89,26 @@ pub fn run(mut parts: Parts) -> Result<()> {
     let worker = Rc::new(Worker {
         index: parts.index,
         settings: parts.settings,
-        table: RefCell::default(),
-        no_route: Rc::new(parts.no_route),
+        snapshot: RefCell::new(parts.snapshots.borrow_and_update().clone()),
+        health: parts.health,
+        shunned: RefCell::default(),
+        no_route: Arc::new(parts.no_route),
         pool: Pool::default(),
         log: parts.log.map(RefCell::new),
         turn: Cell::new(rand::random()),
         outages: RefCell::default(),
         busy: Cell::new(0),
+        mirrored: Cell::new(0),
         has_warned: Cell::new(false),
         draining: parts.draining.child_token(),
         is_draining: Cell::new(false),
     });
-    worker.adopt(parts.tables.borrow_and_update().clone());
     runtime.block_on(async {
         let room = parts.max_connections / parts.listeners.len().max(1);
-        for (listener, tls) in parts.listeners {
-            spawn_local(accept::run(worker.clone(), tokio::net::TcpListener::from_std(listener)?, tls, room));
+        for (listener, door) in parts.listeners {
+            spawn_local(accept::run(worker.clone(), tokio::net::TcpListener::from_std(listener)?, door, room));
         }
-        spawn_local(keep_house(worker.clone(), parts.tables));
+        spawn_local(keep_house(worker.clone(), parts.snapshots));
         worker.draining.cancelled().await;
         worker.is_draining.set(true);
         let began = Instant::now();
@@ -108,21 +122,24 @@ pub fn run(mut parts: Parts) -> Result<()> {
     })
 }
 
-async fn keep_house(worker: Rc<Worker>, mut tables: watch::Receiver<Arc<Table>>) {
+async fn keep_house(worker: Rc<Worker>, mut snapshots: watch::Receiver<Arc<Snapshot>>) {
+    let mut shunned = worker.health.subscribe();
+    shunned.mark_changed();
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for count in 0u64.. {
         tokio::select! {
-            Ok(()) = tables.changed() => worker.adopt(tables.borrow_and_update().clone()),
+            Ok(()) = snapshots.changed() => drop(worker.snapshot.replace(snapshots.borrow_and_update().clone())),
+            Ok(()) = shunned.changed() => worker.shun(shunned.borrow_and_update().clone()),
             _ = ticks.tick() => worker.tick(count % 8 == 0),
         }
     }
 }
 
 impl Worker {
-    fn adopt(&self, table: Arc<Table>) {
-        let routes = table.routes.iter().cloned().map(Rc::new).collect();
-        self.table.replace((table, routes));
+    fn shun(&self, shunned: Shunned) {
+        self.pool.forget(|address| shunned.endpoints.contains_key(&address));
+        self.shunned.replace(shunned);
     }
 
     fn tick(&self, sweeps: bool) {
@@ -136,13 +153,9 @@ impl Worker {
         }
     }
 
-    fn route(&self, host: &str, path: &str) -> Option<Rc<Route>> {
-        let (table, routes) = &*self.table.borrow();
-        routes.get(table.find(host, path)?).cloned()
-    }
-
-    fn backend(&self, id: &BackendId) -> Option<Arc<Backend>> {
-        self.table.borrow().0.backends.get(id).cloned()
+    /// At random, since a second run of even turns would fall in step with that for the endpoints.
+    fn choose(&self, route: &Route) -> Option<usize> {
+        route.choose(if route.choices.len() > 1 { rand::random() } else { 0 })
     }
 
     /// Steps by the golden ratio, which spreads any run of turns evenly over the range.
@@ -150,9 +163,9 @@ impl Worker {
         self.turn.replace(self.turn.get().wrapping_add(0x9E37_79B9_7F4A_7C15))
     }
 
-    fn outage_began(&self, id: &BackendId) -> Instant {
+    fn outage_began(&self, backend: &Backend) -> Instant {
         let (now, mut outages) = (Instant::now(), self.outages.borrow_mut());
-        let (first, last) = outages.entry(id.clone()).or_insert((now, now));
+        let (first, last) = outages.entry(backend).or_insert((now, now));
         *last = now;
         *first
     }

@@ -1,78 +1,59 @@
-//! One thread's connections to endpoints, and its memory of those that failed.
+//! One thread's connections to endpoints.
 //!
 //! A connection comes back only after a whole exchange with nothing left over, so no client can get another's answer.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::net::TcpStream;
-use tokio_util::either::Either;
+use http::StatusCode;
 
-use super::grpc::Channel;
-use super::socket::{Input, Socket};
+use super::attempts::tls_cause;
+use super::multiplex::Channel;
+use super::socket::{Input, Socket, Stream};
 use crate::ingress::message::{Refusal, Response, slots};
 
 const MAX_IDLE: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long an endpoint that failed is passed over. Then one request tries it.
-const SUSPENSION: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Pool(RefCell<HashMap<SocketAddr, Peer>>);
+pub struct Pool(RefCell<HashMap<Line, Peer>>);
 
+/// What makes connections alike.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub address: SocketAddr,
+    /// The `id` of its terms, or 0 without TLS.
+    pub tls: u64,
+}
+
+/// Each with the time of its last use.
 #[derive(Default)]
 struct Peer {
-    /// With the time of their last use, the latest last.
+    /// The latest last.
     idle: Vec<(Upstream, Instant)>,
-    channel: Option<(Channel, Instant)>,
-    suspended_until: Option<Instant>,
+    channels: Vec<(Channel, Instant)>,
 }
 
 pub struct Upstream {
-    pub address: SocketAddr,
+    pub line: Line,
     pub socket: Rc<Socket>,
     pub input: Input,
     pub is_reused: bool,
 }
 
 impl Pool {
-    pub fn is_suspended(&self, address: SocketAddr) -> bool {
-        let until = self.0.borrow().get(&address).and_then(|peer| peer.suspended_until);
-        until.is_some_and(|until| Instant::now() < until)
-    }
-
-    pub fn suspend(&self, address: SocketAddr) {
-        let suspended = Peer { suspended_until: Some(Instant::now() + SUSPENSION), ..Peer::default() };
-        self.0.borrow_mut().insert(address, suspended);
-    }
-
-    pub async fn connect(&self, address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {
-        let suspension = |change: &dyn Fn(Instant) -> Option<Instant>| {
-            if let Some(peer) = self.0.borrow_mut().get_mut(&address) {
-                peer.suspended_until = peer.suspended_until.and_then(change);
-            }
-        };
-        // The others need not all wait to learn what this one will.
-        suspension(&|_| Some(Instant::now() + limit));
-        let stream = tokio::time::timeout(limit, TcpStream::connect(address)).await??;
-        suspension(&|_| None);
-        stream.set_nodelay(true)?;
-        Ok(stream)
-    }
-
-    pub fn take(&self, address: SocketAddr) -> Option<Upstream> {
+    pub fn take(&self, line: Line) -> Option<Upstream> {
         let mut peers = self.0.borrow_mut();
-        let idle = &mut peers.get_mut(&address)?.idle;
+        let idle = &mut peers.get_mut(&line)?.idle;
         std::iter::from_fn(|| idle.pop()).map(|(upstream, _)| upstream).find(|upstream| upstream.socket.is_quiet())
     }
 
     pub fn put(&self, mut upstream: Upstream) {
         let mut peers = self.0.borrow_mut();
-        let idle = &mut peers.entry(upstream.address).or_default().idle;
+        let idle = &mut peers.entry(upstream.line).or_default().idle;
         if upstream.input.is_empty() && idle.len() < MAX_IDLE {
             upstream.input.trim();
             upstream.is_reused = true;
@@ -81,19 +62,29 @@ impl Pool {
     }
 
     /// For when one of them turns out to be dead: the others are older.
-    pub fn close_idle(&self, address: SocketAddr) {
-        self.0.borrow_mut().entry(address).or_default().idle.clear();
+    pub fn close_idle(&self, line: Line) {
+        self.0.borrow_mut().entry(line).or_default().idle.clear();
     }
 
-    pub fn channel(&self, address: SocketAddr) -> Option<Channel> {
+    /// Requests in flight keep theirs.
+    pub fn forget(&self, is_gone: impl Fn(SocketAddr) -> bool) {
+        self.0.borrow_mut().retain(|line, _| !is_gone(line.address));
+    }
+
+    /// The first with room, so that those which a burst has opened fall idle again.
+    pub fn channel(&self, line: Line) -> Option<Channel> {
         let mut peers = self.0.borrow_mut();
-        let (channel, used) = peers.get_mut(&address)?.channel.as_mut().filter(|(channel, _)| !channel.is_closed())?;
+        let (channel, used) = peers.get_mut(&line)?.channels.iter_mut().find(|(channel, _)| channel.has_room())?;
         *used = Instant::now();
         Some(channel.clone())
     }
 
-    pub fn set_channel(&self, address: SocketAddr, channel: Option<Channel>) {
-        self.0.borrow_mut().entry(address).or_default().channel = channel.map(|channel| (channel, Instant::now()));
+    pub fn add_channel(&self, line: Line, channel: Channel) {
+        self.0.borrow_mut().entry(line).or_default().channels.push((channel, Instant::now()));
+    }
+
+    pub fn remove_channel(&self, line: Line, channel: &Channel) {
+        self.0.borrow_mut().entry(line).or_default().channels.retain(|(other, _)| !other.is(channel));
     }
 
     pub fn sweep(&self) {
@@ -101,15 +92,15 @@ impl Pool {
         let is_recent = |time: &Instant| now.saturating_duration_since(*time) < IDLE_TIMEOUT;
         self.0.borrow_mut().retain(|_, peer| {
             peer.idle.retain(|(upstream, used)| is_recent(used) && upstream.socket.is_quiet());
-            peer.channel.take_if(|(_, used)| !is_recent(used));
-            !peer.idle.is_empty() || peer.channel.is_some() || peer.suspended_until.as_ref().is_some_and(is_recent)
+            peer.channels.retain(|(channel, used)| is_recent(used) && !channel.is_closed());
+            !peer.idle.is_empty() || !peer.channels.is_empty()
         });
     }
 }
 
 impl Upstream {
-    pub fn new(address: SocketAddr, stream: TcpStream) -> Self {
-        Self { address, socket: Rc::new(Socket::new(Either::Left(stream))), input: Input::default(), is_reused: false }
+    pub fn new(line: Line, stream: Stream) -> Self {
+        Self { line, socket: Rc::new(Socket::new(stream)), input: Input::default(), is_reused: false }
     }
 }
 
@@ -132,7 +123,10 @@ pub async fn read_head<T>(
         }
     };
     let mut has_answered = false;
-    while socket.read(input).await.unwrap_or(false) {
+    // In TLS 1.3, a server's verdict on our certificate comes after the handshake.
+    let refused =
+        |error| tls_cause(&error).map_or(Ok(false), |cause| Err(Refusal::new(StatusCode::BAD_GATEWAY, cause)));
+    while socket.read(input).await.or_else(refused)? {
         has_answered = true;
         if let Some(found) = parse(input)? {
             return Ok(Some(found));

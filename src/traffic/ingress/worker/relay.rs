@@ -3,8 +3,12 @@
 use std::cell::Cell;
 use std::io::Write;
 
-use super::socket::{Input, Socket};
+use super::mirror::Tap;
+use super::socket::{End, Input, Socket};
 use crate::ingress::message::{Body, Refusal};
+
+/// From this size on, the rest of a body is spliced.
+const BULK: u64 = 32 * 1024;
 
 pub struct Relay {
     body: Body,
@@ -12,6 +16,7 @@ pub struct Relay {
     chunks: bool,
     /// How many more bytes it may have.
     room: u64,
+    tap: Option<Box<Tap>>,
 }
 
 pub enum Broken {
@@ -23,7 +28,11 @@ pub enum Broken {
 
 impl Relay {
     pub fn new(body: Body, chunks: bool, limit: u64) -> Self {
-        Self { body, chunks, room: limit }
+        Self { body, chunks, room: limit, tap: None }
+    }
+
+    pub fn tapped(self, tap: Option<Box<Tap>>) -> Self {
+        Self { tap, ..self }
     }
 
     pub fn is_done(&self) -> bool {
@@ -54,10 +63,26 @@ impl Relay {
                 out.clear();
             }
             moved.set(moved.get() + (room - self.room));
+            if !self.is_done() {
+                progress();
+            }
+            while let Body::Length(left) = self.body
+                && is_plain
+                && self.tap.is_none()
+                && (BULK..=self.room).contains(&left)
+                && let Some(spliced) = from.splice(to, left.try_into().unwrap_or(usize::MAX)).await
+            {
+                let size = spliced
+                    .map_err(|end| if matches!(end, End::Source) { Broken::Source } else { Broken::Sink })?
+                    as u64;
+                self.body = Body::Length(left - size);
+                self.room -= size;
+                moved.set(moved.get() + size);
+                progress();
+            }
             if self.is_done() {
                 return Ok(());
             }
-            progress();
             match from.read(input).await {
                 Ok(true) => {}
                 Ok(false) if self.body == Body::UntilClose => self.end(out),
@@ -92,6 +117,9 @@ impl Relay {
 
     pub fn end(&mut self, out: &mut Vec<u8>) {
         self.body = Body::DONE;
+        if let Some(tap) = &mut self.tap {
+            tap.finish();
+        }
         if self.chunks {
             out.extend_from_slice(b"0\r\n\r\n");
         }
@@ -99,6 +127,9 @@ impl Relay {
 
     fn count(&mut self, data: &[u8]) -> Result<(), Refusal> {
         self.room = self.room.checked_sub(data.len() as u64).ok_or(Refusal::LARGE_BODY)?;
+        if let Some(tap) = &mut self.tap {
+            tap.put(data);
+        }
         Ok(())
     }
 }

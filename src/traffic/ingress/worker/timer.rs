@@ -12,13 +12,15 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 pub struct Timer {
     deadline: Cell<Instant>,
+    /// The deadline never moves past this.
+    end: Cell<Option<Instant>>,
     /// Made when something first has to wait.
     alarm: RefCell<Option<Pin<Box<Sleep>>>>,
 }
 
 impl Timer {
     pub fn new(limit: Duration) -> Self {
-        Self { deadline: Cell::new(Instant::now() + limit), alarm: RefCell::new(None) }
+        Self { deadline: Cell::new(Instant::now() + limit), end: Cell::new(None), alarm: RefCell::new(None) }
     }
 
     pub fn allow(&self, limit: Duration) {
@@ -29,18 +31,35 @@ impl Timer {
         self.deadline.set(self.deadline.get().max(Instant::now() + limit));
     }
 
+    pub fn end_by(&self, end: Option<std::time::Instant>) {
+        self.end.set(end.map(Instant::from_std));
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.deadline(None) <= Instant::now()
+    }
+
     /// `None` if the deadline passes first.
-    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut work = pin!(work);
+    pub fn guard<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+        self.guard_until(None, work)
+    }
+
+    /// `None` at `sooner` too.
+    pub async fn guard_until<T>(&self, sooner: Option<std::time::Instant>, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, sooner) = (pin!(work), sooner.map(Instant::from_std));
         poll_fn(|cx| match work.as_mut().poll(cx) {
             Poll::Ready(value) => Poll::Ready(Some(value)),
-            Poll::Pending => self.poll_passed(cx).map(|()| None),
+            Poll::Pending => self.poll_passed(self.deadline(sooner), cx).map(|()| None),
         })
         .await
     }
 
-    fn poll_passed(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let (deadline, mut alarm) = (self.deadline.get(), self.alarm.borrow_mut());
+    fn deadline(&self, sooner: Option<Instant>) -> Instant {
+        self.end.get().into_iter().chain(sooner).fold(self.deadline.get(), Instant::min)
+    }
+
+    fn poll_passed(&self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        let mut alarm = self.alarm.borrow_mut();
         let alarm = alarm.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         if deadline < alarm.deadline() {
             alarm.as_mut().reset(deadline);

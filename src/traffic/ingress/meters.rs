@@ -1,0 +1,149 @@
+//! What the ingress sees of each Service in each cluster: requests in flight, failures and latency.
+//!
+//! A request begins only under a listing. So a meter that is not listed and has nothing in flight stays quiet.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::shards::{Shards, Tally};
+
+/// Upper bounds, in microseconds. One more bucket has the rest.
+pub const BUCKETS: [u64; 12] =
+    [500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 5_000_000, 30_000_000];
+
+#[derive(Clone)]
+pub struct Meters {
+    workers: usize,
+    /// By `NAMESPACE/SERVICE/CLUSTER`.
+    all: Arc<Mutex<BTreeMap<Box<str>, Arc<Meter>>>>,
+}
+
+/// The counts start again from 0 when a meter comes back after a time with no listing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    pub namespace: String,
+    pub service: String,
+    pub cluster: String,
+    /// Whether some worker can still choose it.
+    pub is_listed: bool,
+    pub in_flight: u64,
+    pub requests: u64,
+    /// Answers from 500 up, gRPC's server errors, and answers that broke off or never came.
+    pub failures: u64,
+    /// How many had the head of their answer within each of [`BUCKETS`], and not within the one before.
+    pub buckets: [u64; BUCKETS.len() + 1],
+}
+
+/// Held by every set of endpoints that has the cluster.
+pub struct Listing(Arc<Meter>);
+
+/// One request, for as long as it uses the cluster.
+pub struct Flight {
+    meter: Arc<Meter>,
+    worker: usize,
+}
+
+struct Meter {
+    listings: AtomicUsize,
+    shards: Shards<Shard>,
+}
+
+#[derive(Default)]
+struct Shard {
+    in_flight: Tally,
+    failures: Tally,
+    buckets: [Tally; BUCKETS.len() + 1],
+}
+
+impl Meters {
+    pub fn new(workers: usize) -> Self {
+        Self { workers, all: Arc::default() }
+    }
+
+    pub fn list(&self, namespace: &str, service: &str, cluster: &str) -> Listing {
+        let new = || Arc::new(Meter { listings: 0.into(), shards: Shards::new(self.workers) });
+        let meter =
+            self.all.lock().entry(format!("{namespace}/{service}/{cluster}").into()).or_insert_with(new).clone();
+        meter.listings.fetch_add(1, Relaxed);
+        Listing(meter)
+    }
+
+    /// One that has no reading is not listed, and has nothing in flight.
+    pub fn read(&self) -> Vec<Reading> {
+        self.all.lock().iter().map(|(name, meter)| meter.read(name)).collect()
+    }
+
+    pub fn forget_unused(&self) {
+        self.all.lock().retain(|_, meter| Arc::strong_count(meter) > 1);
+    }
+}
+
+impl Meter {
+    fn read(&self, name: &str) -> Reading {
+        // First, so that all that began under a listing that has ended is counted below.
+        let is_listed = self.listings.load(Acquire) > 0;
+        let mut names = name.splitn(3, '/').map(String::from);
+        let [namespace, service, cluster] = [(); 3].map(|()| names.next().unwrap_or_default());
+        let failures = self.shards.sum(|shard| &shard.failures);
+        let buckets = std::array::from_fn(|at| self.shards.sum(|shard| &shard.buckets[at]));
+        let in_flight = self.shards.sum(|shard| &shard.in_flight);
+        Reading { namespace, service, cluster, is_listed, in_flight, requests: buckets.iter().sum(), failures, buckets }
+    }
+}
+
+impl Listing {
+    pub fn begin(&self, worker: usize) -> Flight {
+        self.0.shards.of(worker).in_flight.add(1);
+        Flight { meter: self.0.clone(), worker }
+    }
+}
+
+impl Flight {
+    pub fn count(&self, took: Duration, has_failed: bool) {
+        let shard = self.meter.shards.of(self.worker);
+        shard.buckets[bucket(took)].add(1);
+        shard.failures.add(has_failed.into());
+    }
+}
+
+pub fn bucket(took: Duration) -> usize {
+    BUCKETS.partition_point(|bound| u128::from(*bound) < took.as_micros())
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.0.listings.fetch_sub(1, Release);
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.meter.shards.of(self.worker).in_flight.take_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_meter_outlasts_its_listings_for_as_long_as_a_request_is_in_flight() {
+        let meters = Meters::new(2);
+        let state = || meters.read().pop().map(|it| (it.is_listed, it.in_flight, it.requests, it.failures));
+        let listings = [(); 2].map(|()| meters.list("shop", "web", "east"));
+        let flight = listings[1].begin(1);
+        listings[0].begin(0).count(Duration::from_millis(3), true);
+        assert_eq!(state(), Some((true, 1, 1, 1)));
+        drop(listings);
+        meters.forget_unused();
+        assert_eq!(state(), Some((false, 1, 1, 1)));
+        drop(flight);
+        meters.forget_unused();
+        assert_eq!(state(), None);
+    }
+}
