@@ -36,3 +36,29 @@ metadata: {name: flotilla-ingress, namespace: karmada-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: flotilla-ingress}
 subjects:
 - {kind: ServiceAccount, namespace: karmada-system, name: ingress}
+---
+# Each replica reports here where it sends, so that a removal can wait for its requests, and a rollout can count them.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: flotilla-traffic
+  labels: {karmada.io/system: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: flotilla-front-door
+  namespace: flotilla-traffic
+  labels: {karmada.io/system: "true"}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: flotilla-ingress
+  namespace: flotilla-traffic
+  labels: {karmada.io/system: "true"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: flotilla-front-door}
+subjects:
+- {kind: ServiceAccount, namespace: karmada-system, name: ingress}

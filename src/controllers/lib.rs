@@ -13,6 +13,7 @@ mod definitions;
 mod dependents;
 mod event_expiry;
 pub mod events;
+mod front_door;
 mod garbage;
 pub mod health;
 mod hosts;
@@ -79,6 +80,7 @@ pub struct Context {
     quotas: quota::Ledger,
     pipeline: settling::Pipeline,
     door: removal::Door,
+    front_doors: front_door::FrontDoors,
     overrides: overrides::Overrides,
     dependents: dependents::Dependents,
     labelled: reach::Labelled,
@@ -97,6 +99,7 @@ impl Context {
             quotas: quota::Ledger::new(registry.cache()),
             dependents: dependents::Dependents::new(registry.cache()),
             labelled: reach::Labelled::new(registry.cache()),
+            front_doors: front_door::FrontDoors::new(registry.cache()),
             registry,
             config,
             clusters,
@@ -139,6 +142,7 @@ pub async fn run(context: Arc<Context>) {
     loops.spawn(removal::run(context.clone()));
     loops.spawn(status::run(context.clone()));
     loops.spawn(services::run(context.clone()));
+    loops.spawn(front_door::run(context.clone()));
     loops.spawn(definitions::run(context.clone()));
     loops.spawn(scheduling::run(context.clone()));
     loops.spawn(rebalancer::run(context.clone()));

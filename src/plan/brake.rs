@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use flotilla_api::karmada::removal::{Hold, Reason, Standing};
+use flotilla_api::karmada::removal::{Hold, Kept, Reason, Standing};
 use flotilla_api::time;
 use jiff::Timestamp;
 
@@ -119,7 +119,8 @@ impl Brake {
             tally.engaged.get_or_insert(Engaged { relieved: None });
         }
         match case.verdict {
-            Verdict::Remove(_) if tally.engaged.is_some() => {
+            // A copy that the brake holds keeps its traffic too.
+            Verdict::Remove(_) | Verdict::Keep(Kept { hold: Hold::Traffic, .. }) if tally.engaged.is_some() => {
                 let message = format!("too much would leave {cluster} at once");
                 Some(Verdict::Keep(kept(copy, reason, Hold::Brake, message, now)))
             }
@@ -254,7 +255,7 @@ fn unasked(Case { copy, standing, verdict, .. }: &Case) -> Option<Reason> {
 
 #[cfg(test)]
 mod tests {
-    use flotilla_api::karmada::removal::{Fate, Kept, Removal};
+    use flotilla_api::karmada::removal::{Fate, Removal};
 
     use super::*;
 

@@ -28,6 +28,7 @@ pub mod taints;
 #[cfg(test)]
 mod tests;
 pub mod usage;
+pub mod withdrawal;
 pub mod world;
 
 use std::time::Duration;
@@ -47,6 +48,8 @@ pub struct Config {
     /// Workloads a second, over the whole fleet.
     pub eviction_rate: f64,
     pub brake: brake::Limits,
+    /// How long a copy that may go waits for its requests to end.
+    pub traffic_timeout: Duration,
 }
 
 impl Default for Config {
@@ -57,6 +60,7 @@ impl Default for Config {
             unhealthy_threshold: 0.5,
             eviction_rate: 50.0,
             brake: brake::Limits::default(),
+            traffic_timeout: Duration::from_secs(60),
         }
     }
 }

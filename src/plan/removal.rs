@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::karmada::binding::{GracefulEvictionTask, PREEMPTIBLE, ResourceBinding, ResourceBindingSpec};
 use flotilla_api::karmada::eviction::{FAILBACK, LEFT_RUNNING, PREEMPTED, REBALANCED, RESCHEDULED, SCALED_DOWN};
-use flotilla_api::karmada::removal::{Fate, Hold, Kept, PRUNE, Reason, Removal, Standing, Unjoin, named};
+use flotilla_api::karmada::removal::{Fate, Hold, Kept, PRUNE, Reason, Removal, Standing, Unjoin, Withdrawal, named};
 use flotilla_api::time;
 use flotilla_scheduler::why_skipped;
 use jiff::{SignedDuration, Timestamp};
@@ -14,6 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::handover::{Handover, Successors};
 use crate::moves::Memo;
 use crate::usage::Cause;
+use crate::withdrawal::{self, Lanes, Wait};
 use crate::{Clock, Config, MemberCopy, Role};
 
 /// How long the copies of a deleted binding wait for their policy to make another.
@@ -26,6 +27,11 @@ pub trait Surroundings: Sync {
 
     /// The copy there that this one must stay beside, in words.
     fn user(&self, cluster: &str, cause: Cause) -> Option<String>;
+
+    /// How requests reach the copy there, and how far its `withdrawal` has come. A forecast takes them to end at once.
+    fn lanes(&self, _cluster: &str, _withdrawal: Option<&Withdrawal>) -> Lanes {
+        Lanes::default()
+    }
 }
 
 pub struct Facts<'a> {
@@ -57,6 +63,8 @@ pub enum Verdict {
 #[derive(Debug, Default)]
 pub struct Plan {
     pub verdicts: BTreeMap<String, Verdict>,
+    /// The copies that go although they may still have requests, and why they may.
+    pub cut_short: BTreeMap<String, String>,
     pub wake: Option<Timestamp>,
 }
 
@@ -130,19 +138,21 @@ fn asked_for(binding: &ResourceBinding) -> Option<Fate> {
 
 pub fn plan(facts: Facts) -> Plan {
     let wanted = facts.binding.filter(|_| facts.ending.is_none()).map(|it| it.spec.targets()).unwrap_or_default();
-    let mut planner = Planner { clock: facts.clock, facts: &facts, wanted, successors: None };
+    let mut planner =
+        Planner { clock: facts.clock, facts: &facts, wanted, successors: None, cut_short: BTreeMap::new() };
     let mut verdicts = BTreeMap::new();
     for (cluster, copy) in facts.copies.iter().filter(|(_, copy)| copy.is_living()) {
         let site = Site { cluster, copy, standing: facts.around.standing(cluster).unwrap_or_default() };
         verdicts.extend(planner.verdict(&site).map(|verdict| (cluster.clone(), verdict)));
     }
-    Plan { verdicts, wake: planner.clock.wake }
+    Plan { verdicts, cut_short: planner.cut_short, wake: planner.clock.wake }
 }
 
 struct Planner<'a> {
     facts: &'a Facts<'a>,
     wanted: BTreeSet<&'a str>,
     successors: Option<Successors>,
+    cut_short: BTreeMap<String, String>,
     clock: Clock,
 }
 
@@ -166,10 +176,31 @@ impl Planner<'_> {
             (_, _, Some(reason)) => self.end(site, reason),
             (_, None, None) => self.end(site, site.copy.kept.as_ref()?.reason),
         };
-        Some(match verdict {
-            Verdict::Remove(removal) => wait_for_approval(removal, &site.standing, site.copy, self.clock.now),
-            other => other,
+        let Verdict::Remove(removal) = verdict else { return Some(verdict) };
+        Some(match wait_for_approval(removal, &site.standing, site.copy, self.clock.now) {
+            Verdict::Remove(removal) => self.wait_for_requests(site, removal),
+            held => held,
         })
+    }
+
+    /// Only a move waits. Whoever deletes or prunes wants the copy gone, and a member that is down gets no requests.
+    fn wait_for_requests(&mut self, site: &Site, removal: Removal) -> Verdict {
+        let Facts { binding, ending, around, config, .. } = *self.facts;
+        let is_a_move = ending.is_none() && site.copy.prune.is_none() && removal.fate != Fate::Release;
+        let may_wait = is_a_move && !site.standing.is_down && !config.traffic_timeout.is_zero();
+        let Some(binding) = binding.filter(|_| may_wait) else { return Verdict::Remove(removal) };
+        let earlier = site.copy.kept.as_ref().and_then(|kept| kept.withdrawal.as_ref());
+        let has_successor = removal.fate == Fate::Delete && !binding.spec.clusters.is_empty();
+        let lanes = around.lanes(site.cluster, earlier);
+        match withdrawal::wait(lanes, earlier, has_successor, config.traffic_timeout, &mut self.clock) {
+            Wait::Over => {}
+            Wait::CutShort(why) => drop(self.cut_short.insert(site.cluster.into(), why)),
+            Wait::For(withdrawal, why) => {
+                let kept = kept(site.copy, removal.reason, Hold::Traffic, why, self.clock.now);
+                return Verdict::Keep(Kept { withdrawal: Some(withdrawal), ..kept });
+            }
+        }
+        Verdict::Remove(removal)
     }
 
     /// A person has named this very copy.
@@ -382,7 +413,8 @@ fn reason_for(binding: &ResourceBinding, task: Option<&GracefulEvictionTask>, si
 pub(crate) fn kept(copy: &MemberCopy, reason: Reason, hold: Hold, message: String, now: Timestamp) -> Kept {
     let earlier = copy.kept.as_ref().filter(|it| (it.reason == Reason::Unbound) == (reason == Reason::Unbound));
     let since = earlier.map_or_else(|| time::format(now), |earlier| earlier.since.clone());
-    Kept { reason, hold, message, since, worked: copy.works() || earlier.is_some_and(|earlier| earlier.worked) }
+    let worked = copy.works() || earlier.is_some_and(|earlier| earlier.worked);
+    Kept { reason, hold, message, since, worked, withdrawal: None }
 }
 
 /// Nothing leaves a cluster that the hub knows only from a backup, whoever asks. One that is abandoned is not touched.

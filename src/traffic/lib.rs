@@ -6,3 +6,4 @@ pub mod backends;
 pub mod ingress;
 pub mod monitor;
 pub mod proxy;
+mod report;

@@ -20,7 +20,7 @@ pub struct Proxy {
     process: Process,
     file: PathBuf,
     head: String,
-    port: u16,
+    pub port: u16,
     metrics: u16,
     systemd: UnixDatagram,
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
+use super::front_door::{Question, Topic};
 use super::taint::DRAIN;
 use super::work::Work;
 use crate::condition;
@@ -14,6 +15,9 @@ pub const REASON: &str = "flotilla.io/removal-reason";
 pub const KEPT: &str = "flotilla.io/kept";
 /// Beside it: a [`Kept`], as JSON.
 pub const KEPT_BECAUSE: &str = "flotilla.io/kept-because";
+/// On a Work whose copy the front door is to stop sending to: `true` as a label, and a [`Withdrawal`] as an annotation.
+/// Both stay when the Work is deleted, since its pods outlive that.
+pub const WITHDRAWN: &str = "flotilla.io/traffic-withdrawn";
 /// On a Work that is kept, or on a binding that is being deleted: a [`Fate`] that a person has asked for.
 pub const PRUNE: &str = "flotilla.io/prune";
 /// On a Work: a copy that the hub has let go of, and that may still use this one.
@@ -93,6 +97,8 @@ pub enum Hold {
     /// The time for that is up, and too little else works.
     ReplacementUnhealthy,
     Suppressed,
+    /// Only requests keep it: the front door still sends to it, or they have yet to end.
+    Traffic,
     InUse,
     Orphaned,
     Rebinding,
@@ -121,6 +127,17 @@ pub struct Kept {
     /// Whether it has been seen to work since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub worked: bool,
+    /// With [`Hold::Traffic`]. It has a mark of its own.
+    #[serde(skip)]
+    pub withdrawal: Option<Withdrawal>,
+}
+
+/// The traffic that is being taken away from a copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Withdrawal {
+    pub namespace: String,
+    pub services: Vec<String>,
+    pub since: String,
 }
 
 /// What a person has asked of a cluster that is being unjoined.
@@ -181,9 +198,18 @@ impl Hold {
     }
 }
 
+impl Withdrawal {
+    pub fn question(&self, service: &str, cluster: &str) -> Question {
+        let (namespace, round) = (self.namespace.clone(), self.since.clone());
+        Question { namespace, service: service.into(), cluster: cluster.into(), round, topic: Topic::Flow }
+    }
+}
+
 impl Work {
     pub fn kept(&self) -> Option<Kept> {
-        serde_json::from_str(self.metadata.annotations.get(KEPT_BECAUSE)?).ok()
+        let marks = &self.metadata.annotations;
+        let withdrawal = marks.get(WITHDRAWN).and_then(|text| serde_json::from_str(text).ok());
+        Some(Kept { withdrawal, ..serde_json::from_str(marks.get(KEPT_BECAUSE)?).ok()? })
     }
 
     pub fn removal_reason(&self) -> Option<Reason> {

@@ -5,8 +5,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
+use super::front_door::Question;
 use super::placement::ClusterAffinity;
 use super::portion::Portion;
+use super::traffic_gate::{TrafficGate, TrafficProgress};
 use super::window::{TIME_ZONE, Window};
 
 /// The last stage, of the clusters that no listed stage selects.
@@ -38,6 +40,7 @@ wire_structs! {
             soak_seconds: i32,
             require_approval: bool,
             ignore_windows: bool,
+            traffic: Option<TrafficGate>,
         }
     }
 
@@ -93,6 +96,8 @@ wire_structs! {
             setback: Option<Setback>,
             /// While it waits and its window is closed.
             window_opens_at: Option<String>,
+            /// If its stage has a gate on that.
+            traffic: Option<TrafficProgress>,
         }
     }
 }
@@ -131,6 +136,16 @@ pub enum Setback {
     /// It answered until the deadline, and did not become healthy.
     Unhealthy,
     Unreachable,
+    /// Its requests were beyond a limit of its stage.
+    BadTraffic,
+    /// It got too few requests to tell.
+    TooLittleTraffic,
+}
+
+impl Setback {
+    pub fn speaks_against_the_revision(self) -> bool {
+        matches!(self, Self::Unhealthy | Self::BadTraffic)
+    }
 }
 
 impl Stage {
@@ -155,7 +170,12 @@ impl ClusterProgress {
         match self.setback {
             Some(Setback::Unhealthy) => Some("was not healthy in time".into()),
             Some(Setback::Unreachable) => Some("was not reachable in time".into()),
-            None => self.window_opens_at.as_ref().map(|time| format!("its window opens at {time}")),
+            Some(Setback::BadTraffic) => Some("its requests failed or were slow".into()),
+            Some(Setback::TooLittleTraffic) => Some("got too few requests to tell".into()),
+            None => match self.traffic.as_ref().map(|traffic| traffic.counts) {
+                Some(it) => Some(format!("{} requests, {} failed, {} slow", it.requests, it.failures, it.slow)),
+                None => self.window_opens_at.as_ref().map(|time| format!("its window opens at {time}")),
+            },
         }
     }
 
@@ -164,6 +184,7 @@ impl ClusterProgress {
         self.since = None;
         self.was_down = false;
         self.setback = None;
+        self.traffic = None;
     }
 }
 
@@ -191,6 +212,16 @@ impl Rollout {
             _ => self.stages.iter().position(|listed| listed.name == stage)? + 1,
         };
         self.stages[..end].iter().rfind(|stage| stage.require_approval).map(|stage| &*stage.name)
+    }
+
+    pub fn traffic_gate_of(&self, stage: &str) -> Option<&TrafficGate> {
+        self.stages.iter().find(|listed| listed.name == stage)?.traffic.as_ref()
+    }
+
+    /// What the hub asks the ingress about the clusters of a binding in `namespace`.
+    pub fn questions(&self, namespace: &str, status: &RolloutStatus) -> Vec<Question> {
+        let clusters = status.clusters.iter().filter(|_| status.is_under_way());
+        clusters.filter_map(|cluster| self.traffic_gate_of(&cluster.stage)?.question(namespace, cluster)).collect()
     }
 
     /// In order, with [`OTHERS`] at the end.
@@ -226,7 +257,8 @@ impl RolloutStatus {
         if !std::mem::take(&mut self.paused) {
             (self.undone, self.failure) = (false, String::new());
             self.departed.clear();
-            self.clusters.iter_mut().filter(|one| one.state != State::Healthy).for_each(ClusterProgress::wait_anew);
+            let is_unproven = |one: &&mut ClusterProgress| one.state != State::Healthy || one.setback.is_some();
+            self.clusters.iter_mut().filter(is_unproven).for_each(ClusterProgress::wait_anew);
         }
         if self.is_under_way() {
             self.phase = Phase::Progressing;

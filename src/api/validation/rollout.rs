@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use super::field::Field;
 use super::policy::affinity;
-use super::syntax::DNS_LABEL;
+use super::syntax::{DNS_LABEL, SERVICE_NAME};
 use crate::karmada::portion::percent;
 use crate::karmada::rollout::OTHERS;
+use crate::karmada::traffic_gate::{LATENCIES, per_million};
 use crate::karmada::window::{DAYS, MINUTES_A_DAY, TIME_ZONE, minutes};
 use crate::time::zone;
 
@@ -31,6 +32,7 @@ pub(super) fn terms(spec: Field) {
         portion(stage.get("maxInFlight"), 1, 100);
         // A stage in which every cluster may fail would prove nothing.
         portion(stage.get("maxFailures"), 0, 99);
+        traffic_gate(stage.get("traffic"));
         if stage.get("ignoreWindows").is_true() && rollout.get("windows").is_empty() {
             stage.get("ignoreWindows").forbidden("the rollout has no windows to ignore");
         }
@@ -58,6 +60,23 @@ fn portion(field: Field, least: u8, most_percent: usize) {
         field.at_least(least.into());
     } else if !percent(field.text()).is_some_and(|percent| (least.into()..=most_percent).contains(&percent)) {
         field.invalid(format_args!("must be a number, or a whole percentage from {least}% to {most_percent}%"));
+    }
+}
+
+fn traffic_gate(gate: Field) {
+    let Some(gate) = gate.present() else { return };
+    let (rate, latency) = (gate.get("maxErrorRate"), gate.get("maxLatencyMilliseconds"));
+    gate.get("service").required(SERVICE_NAME);
+    if !rate.is_set() && !latency.is_set() {
+        gate.missing("give maxErrorRate, maxLatencyMilliseconds or both");
+    }
+    if rate.is_set() && per_million(rate.text()).is_none() {
+        rate.invalid("must be a percentage below 100%, with at most four decimals, such as 0.5%");
+    }
+    if !latency.is_set() {
+        gate.get("latencyPercentile").forbid_if_set("only takes effect with maxLatencyMilliseconds");
+    } else if LATENCIES.iter().all(|counted| i64::from(*counted) != latency.number()) {
+        latency.invalid(format_args!("must be one of the latencies that the ingress counts: {LATENCIES:?}"));
     }
 }
 

@@ -27,6 +27,10 @@ pub struct Failover {
     #[arg(long, value_name = "DURATION", value_parser = crate::cli::duration)]
     graceful_eviction_timeout: Option<Duration>,
 
+    /// How long a copy that is to leave waits for the front door's requests to end. 0s never waits [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = crate::cli::duration)]
+    traffic_drain_timeout: Option<Duration>,
+
     /// The purge mode of policies that name none [default: Gracefully]
     #[arg(long, value_name = "MODE", value_parser = purge_mode())]
     no_execute_taint_eviction_purge_mode: Option<PurgeMode>,
@@ -62,6 +66,7 @@ impl Failover {
         let defaults = plan::Config::default();
         plan::Config {
             timeout: self.graceful_eviction_timeout.unwrap_or(defaults.timeout),
+            traffic_timeout: self.traffic_drain_timeout.unwrap_or(defaults.traffic_timeout),
             purge_mode: self.no_execute_taint_eviction_purge_mode.unwrap_or(defaults.purge_mode),
             unhealthy_threshold: self.unhealthy_cluster_threshold.unwrap_or(defaults.unhealthy_threshold),
             eviction_rate: self.resource_eviction_rate.unwrap_or(defaults.eviction_rate),

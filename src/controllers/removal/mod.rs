@@ -11,7 +11,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::{
-    Fate, KEPT, KEPT_BECAUSE, Kept, PRUNE, REASON, Removal, Standing, USED_BY_RELEASED, Unjoin,
+    Fate, KEPT, KEPT_BECAUSE, Kept, PRUNE, REASON, Removal, Standing, USED_BY_RELEASED, Unjoin, WITHDRAWN,
 };
 use flotilla_api::karmada::work::Work;
 use flotilla_api::key::ObjectKey;
@@ -30,8 +30,8 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub use self::usages::Keepers;
 use self::usages::Usages;
+pub use self::usages::{Keepers, selected};
 pub use self::watchman::run;
 use super::events::{self, Severity};
 use super::{Context, karmada_agent};
@@ -130,6 +130,9 @@ pub async fn pass(
 pub fn mark_kept(work: &mut Value, kept: Option<&Kept>) {
     work.set(&["metadata", "labels", KEPT], kept.map(|kept| kept.hold.state().to_string()));
     work.set(&["metadata", "annotations", KEPT_BECAUSE], kept.map(|kept| json!(kept).to_string()));
+    let withdrawal = kept.and_then(|kept| kept.withdrawal.as_ref());
+    work.set(&["metadata", "labels", WITHDRAWN], withdrawal.map(|_| "true"));
+    work.set(&["metadata", "annotations", WITHDRAWN], withdrawal.map(|it| json!(it).to_string()));
     if kept.is_none() {
         work.unset(&["metadata", "annotations", PRUNE]);
     }

@@ -9,7 +9,8 @@ use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::work::Work;
 use flotilla_api::key::{ObjectKey, Revision};
-use flotilla_api::well_known::{NAMESPACES, TEMPLATE_GENERATION, WORKS};
+use flotilla_api::selector::LabelSelector;
+use flotilla_api::well_known::{NAMESPACES, TEMPLATE_GENERATION, WORKS, execution_namespace};
 use flotilla_plan::usage::{Cause, Lag, Profile, Usage};
 use flotilla_store::{Cache, Observer};
 use parking_lot::Mutex;
@@ -101,6 +102,13 @@ fn with_graph<T>(context: &Context, namespace: &Arc<str>, read: impl FnOnce(&Gra
 pub(super) fn needed_by(context: &Context, work: &ObjectKey) -> Vec<String> {
     with_graph(context, &work.namespace, |graph| {
         graph.usage.needed_by(&work.name).into_iter().map(String::from).collect()
+    })
+}
+
+/// The names of the Works whose pods in a cluster's `namespace` a selector matches.
+pub fn selected(context: &Context, cluster: &str, namespace: &str, selector: &LabelSelector) -> Vec<String> {
+    with_graph(context, &execution_namespace(cluster).into(), |graph| {
+        graph.usage.selected(namespace, selector).map(String::from).collect()
     })
 }
 

@@ -8,14 +8,15 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::ResourceBinding;
 use flotilla_api::karmada::identity::Identity;
-use flotilla_api::karmada::removal::{KEPT, Reason, Standing};
+use flotilla_api::karmada::removal::{KEPT, Reason, Standing, Withdrawal};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::selector::Labels;
-use flotilla_api::well_known::{CLUSTERS, NAMESPACES, WORKS, execution_namespace};
+use flotilla_api::well_known::{CLUSTERS, NAMESPACES};
 use flotilla_plan::bind::claim;
 use flotilla_plan::removal::{self as planner, Facts, Surroundings, Template};
 use flotilla_plan::usage::Cause;
+use flotilla_plan::withdrawal::Lanes;
 use flotilla_plan::{Clock, MemberCopy, brake};
 use flotilla_store::registry::Propagation;
 use futures::future::join_all;
@@ -23,8 +24,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Renderer;
+use crate::events::{self, Severity};
 use crate::removal::{self, Keepers};
-use crate::{Context, works};
+use crate::{Context, front_door, works};
 
 /// By cluster.
 pub(super) type Works = BTreeMap<String, Arc<Object>>;
@@ -33,7 +35,7 @@ pub(super) type Works = BTreeMap<String, Arc<Object>>;
 struct Around<'a> {
     renderer: &'a Renderer,
     binding: &'a ObjectKey,
-    work: &'a str,
+    works: &'a Works,
 }
 
 impl Renderer {
@@ -81,7 +83,9 @@ impl Renderer {
         is_sent: bool,
     ) -> Result<(), ApiError> {
         let context = &*self.context;
-        let Some(any) = works.values().next() else { return Ok(()) };
+        if works.is_empty() {
+            return Ok(());
+        }
         // A wish to preserve counts from when it is stored. The binder may not have had its turn since.
         let policy = binding.and_then(claim::policy_of).and_then(|policy| context.registry.cache().get(&policy));
         let policy_preserves =
@@ -95,7 +99,7 @@ impl Renderer {
             is_preserved,
             is_sent,
             copies: &copies,
-            around: &Around { renderer: self, binding: key, work: &any.key.name },
+            around: &Around { renderer: self, binding: key, works },
             config: &context.config.moves,
             clock: Clock::new(now, context.leading_since),
         });
@@ -110,11 +114,22 @@ impl Renderer {
             };
             if !removal::pass(context, (&works[&cluster], &copies[&cluster]), verdict, terms).await? {
                 self.queue.add_after(key.clone(), brake::SETTLE);
+            } else if let Some((binding, why)) = binding.zip(plan.cut_short.get(&cluster)) {
+                warn_of_cut(context, binding, &cluster, why).await;
             }
             Ok(())
         };
         // Each is tried, also after one has failed, so that one cluster's trouble is not another's.
         join_all(plan.verdicts.into_iter().map(pass)).await.into_iter().collect()
+    }
+}
+
+async fn warn_of_cut(context: &Context, binding: &ResourceBinding, cluster: &str, why: &str) {
+    let (registry, limit) = (&context.registry, context.config.moves.traffic_timeout);
+    let template = Identity::of(&binding.spec.resource).key(&registry.catalog());
+    if let Some(template) = template.and_then(|key| registry.cache().get(&key)) {
+        let message = format!("Its copy in {cluster} has waited {limit:?}, and waits no longer, though {why}");
+        events::record(registry, &template, Severity::Warning, "TrafficNotDrained", &message).await;
     }
 }
 
@@ -139,7 +154,7 @@ impl Surroundings for Around<'_> {
 
     fn user(&self, cluster: &str, cause: Cause) -> Option<String> {
         let Renderer { context, watches, queue, .. } = self.renderer;
-        let keepers = Keepers::of(context, &WORKS.key(&execution_namespace(cluster), self.work), cause)?;
+        let keepers = Keepers::of(context, &self.works.get(cluster)?.key, cause)?;
         for (key, seen) in &keepers.works {
             watches.watch(key, self.binding);
             if context.registry.cache().get(key).is_none_or(|now| now.revision != *seen) {
@@ -147,5 +162,10 @@ impl Surroundings for Around<'_> {
             }
         }
         Some(keepers.user)
+    }
+
+    fn lanes(&self, cluster: &str, withdrawal: Option<&Withdrawal>) -> Lanes {
+        let Renderer { context, watches, .. } = self.renderer;
+        front_door::lanes(context, (cluster, &self.works[cluster]), withdrawal, |key| watches.watch(key, self.binding))
     }
 }

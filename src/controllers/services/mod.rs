@@ -31,11 +31,12 @@ use serde_json::{Value, json};
 use self::exposure::Exposure;
 use self::notice::Written;
 use self::plan::Plan;
-use super::{Context, WORKERS, removal, trouble, works};
+use super::{Context, WORKERS, front_door, removal, trouble, works};
 
 pub async fn run(context: Arc<Context>) {
     // Both hold the keys of Services, whether or not the hub has them.
     let (services, imports) = (Queue::new("services"), Queue::new("imports"));
+    context.front_doors.withdrawals.tell(&services);
     let written = Arc::new(Written::default());
     let _observer = notice::observe(&context, written.clone(), services.clone(), imports.clone());
     tokio::join!(
@@ -54,8 +55,9 @@ async fn reconcile(context: &Context, written: &Written, service: ObjectKey) -> 
         Some((cluster.clone(), work.parse::<Work>().ok()?.status))
     };
     let answers: BTreeMap<String, WorkStatus> = exposure.live_sources().filter_map(answer).collect();
-    let reports =
+    let mut reports =
         answers.iter().filter_map(|(cluster, status)| Some((cluster.clone(), Report::read(status)?))).collect();
+    front_door::withdraw(context, &service, &mut reports);
     let plan = Plan::new(&service, &exposure, &reports);
 
     // What is new comes before what is old goes, so that a Service is never without endpoints in between.

@@ -68,7 +68,10 @@ pub async fn answer(dashboard: &Dashboard, namespace: &str, name: &str) -> Resul
             policies(client, &binding, fleet.is_none() && !namespace.is_empty()).await
         }
     };
-    let overrides = async { Ok(json!(copies::overrides(client, &binding).await?)) };
+    let overrides = async {
+        let notes = copies::notes(client, &binding).await?;
+        Ok(Value::from_iter(notes.into_iter().map(|(cluster, notes)| (cluster, notes.overrides))))
+    };
     let (policies, overrides, events) = tokio::join!(policies, overrides, events(client, &binding, words));
     let (spec, conditions) = (&binding.spec, &binding.status.conditions);
     let is_problem = |one: &&Condition| one.holds() == (one.kind == DRIFTED) && one.kind != FULLY_APPLIED;

@@ -13,7 +13,7 @@ use flotilla_scheduler::Fleet;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::forecast::copies;
+use crate::forecast::copies::{self, Notes};
 
 #[derive(Serialize)]
 pub struct CopyReport {
@@ -25,17 +25,21 @@ pub struct CopyReport {
 }
 
 pub async fn of(hub: &Client, binding: &ResourceBinding, fleet: Option<&Fleet>) -> Vec<CopyReport> {
-    let mut overrides = copies::overrides(hub, binding).await.unwrap_or_default();
+    let mut notes = copies::notes(hub, binding).await.unwrap_or_default();
     let report = |item: &AggregatedStatusItem| {
         let (spec, name) = (&binding.spec, &item.cluster_name);
         let is_down = fleet.and_then(|fleet| fleet.get(name)).is_some_and(|member| member.is_down());
         let leaving = spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == *name);
         let status = item.status.as_ref().unwrap_or_default();
         let stale = why_stale(binding, name);
+        let Notes { overrides, kept_because } = notes.remove(name).unwrap_or_default();
         let (state, message) = match (is_down, leaving, item.health) {
             (true, ..) => ("unknown", "the cluster does not answer: see `flotilla status`".into()),
             _ if !item.applied_message.is_empty() => ("refused", item.applied_message.clone()),
-            (_, Some(task), _) => ("leaving", format!("until its replacement is healthy ({})", task.reason)),
+            (_, Some(task), _) => {
+                let why = kept_because.unwrap_or_else(|| "until its replacement is healthy".into());
+                ("leaving", format!("{why} ({})", task.reason))
+            }
             _ if stale.is_some() => ("stale", Vec::from_iter(pods(status).into_iter().chain(stale)).join(", but ")),
             _ if spec.is_suspended(name) => ("suspended", "the policy suspends dispatching".into()),
             _ if !item.applied => ("pending", "the member has not taken the latest version".into()),
@@ -45,7 +49,7 @@ pub async fn of(hub: &Client, binding: &ResourceBinding, fleet: Option<&Fleet>) 
             }
             _ => ("unknown", "the cluster does not answer, or has not reported".into()),
         };
-        CopyReport { cluster: name.clone(), state, message, overrides: overrides.remove(name).unwrap_or_default() }
+        CopyReport { cluster: name.clone(), state, message, overrides }
     };
     binding.status.aggregated_status.iter().map(report).collect()
 }

@@ -147,6 +147,7 @@ impl Entry {
         let released_by = match kept.hold {
             Hold::Replacement => "a healthy replacement".into(),
             Hold::ReplacementUnhealthy => format!("a healthy replacement, or {}", entry.prune_command()),
+            Hold::Traffic => format!("the end of its requests, the hub's time limit, or {}", entry.prune_command()),
             Hold::InUse if object.is_volume() => "its user's leaving".into(),
             Hold::InUse => format!("its user's leaving, or {}", entry.prune_command()),
             Hold::Orphaned => format!("a policy, or {}", entry.prune_command()),

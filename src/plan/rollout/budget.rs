@@ -1,6 +1,6 @@
 //! How many clusters of a stage may fail, and what follows when more do.
 //!
-//! Only clusters that answered and were unhealthy speak against a revision. An outage or a drain can stop a rollout,
+//! Only clusters that answered and were unhealthy, or served badly, speak against a revision. An outage or a drain can stop a rollout,
 //! but never undoes one.
 
 use flotilla_api::karmada::rollout::{ClusterProgress, Setback, Stage, State};
@@ -40,12 +40,12 @@ impl Planner<'_> {
             // One that is placed again is on the roll as well.
             tally.size += usize::from(!self.sites.contains_key(&*gone.name));
             tally.failed += 1;
-            tally.refuting += usize::from(gone.setback == Some(Setback::Unhealthy));
+            tally.refuting += usize::from(gone.setback.is_some_and(Setback::speaks_against_the_revision));
         }
         for cluster in self.clusters_of(stage) {
             tally.size += 1;
             tally.failed += usize::from(cluster.setback.is_some());
-            tally.refuting += usize::from(cluster.setback == Some(Setback::Unhealthy));
+            tally.refuting += usize::from(cluster.setback.is_some_and(Setback::speaks_against_the_revision));
             tally.sick += usize::from(cluster.state == State::Unhealthy && cluster.setback.is_none());
             tally.away += usize::from(cluster.state == State::Waiting && self.site(&cluster.name).is_down);
         }
@@ -57,9 +57,7 @@ impl Planner<'_> {
         self.stages.iter().find_map(|stage| {
             let Tally { failed, budget, .. } = Some(self.tally(stage)).filter(|it| it.failed > it.budget)?;
             let example = match self.clusters_of(stage).find(|one| one.setback.is_some()) {
-                Some(ClusterProgress { name, .. }) => {
-                    format!("{name} was not healthy within {} s: {}", self.deadline(), self.site(name).trouble())
-                }
+                Some(cluster) => self.why_failed(cluster, stage),
                 None => roll::left(self.status.departed.iter().find(|gone| gone.stage == stage.name)?),
             };
             Some(match budget {
@@ -67,6 +65,15 @@ impl Planner<'_> {
                 _ => format!("{failed} clusters of stage {} have failed, and {budget} may; {example}", stage.name),
             })
         })
+    }
+
+    fn why_failed(&self, cluster: &ClusterProgress, stage: &Stage) -> String {
+        let name = &cluster.name;
+        match self.traffic_trouble(cluster) {
+            Some(why) if cluster.setback == Some(Setback::BadTraffic) => format!("in {name}, {why}"),
+            Some(why) => format!("{name} did not prove the revision within {} s: {why}", self.patience(stage)),
+            None => format!("{name} was not healthy within {} s: {}", self.deadline(), self.site(name).trouble()),
+        }
     }
 
     /// A cluster that would overdraw its stage's budget if it did not recover.
@@ -83,7 +90,11 @@ impl Planner<'_> {
             return None;
         }
         if self.stages.iter().map(|stage| self.tally(stage)).all(|tally| tally.refuting <= tally.budget) {
-            return Some("a cluster that is down or has left says nothing against the revision");
+            let is_idle = |one: &ClusterProgress| one.setback == Some(Setback::TooLittleTraffic);
+            return Some(match self.status.clusters.iter().any(is_idle) {
+                true => "a lack of requests says nothing against the revision",
+                false => "a cluster that is down or has left says nothing against the revision",
+            });
         }
         if self.status.paused {
             return Some("it is paused");

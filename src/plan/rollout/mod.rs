@@ -12,6 +12,7 @@ mod stage;
 mod tests;
 #[cfg(test)]
 mod tests_at_scale;
+mod traffic;
 
 use std::collections::HashMap;
 
@@ -23,6 +24,7 @@ use flotilla_api::time;
 use jiff::{SignedDuration, Timestamp};
 
 use self::gates::note_gates;
+pub use self::traffic::Observed;
 
 const DEFAULT_DEADLINE: i32 = 600;
 /// How long a new leader listens to the members before it trusts what they last said to the old one.
@@ -56,6 +58,7 @@ pub struct Site {
     pub window: Option<Result<Opening, String>>,
     /// About the new revision.
     pub report: Report,
+    pub traffic: Observed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -151,6 +154,7 @@ impl<'a> Planner<'a> {
                 return verdict;
             }
             self.status.passed_stages.push(stage.name.clone());
+            self.close_gate(stage);
         }
         // That of a stage which the policy no longer lists.
         match self.status.unapproved_stages.first().cloned() {

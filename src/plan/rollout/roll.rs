@@ -78,6 +78,10 @@ impl Planner<'_> {
         }
         // It has come back and been started again, so it counts as what it is now.
         self.status.departed.retain(|gone| gone.name != cluster.name);
+        // Its pods are as healthy as they were when its requests failed.
+        if cluster.setback == Some(Setback::BadTraffic) {
+            return;
+        }
         let was_healthy = cluster.state == State::Healthy;
         cluster.state = match (&site.report, cluster.state) {
             (Report::Healthy, _) => State::Healthy,
@@ -89,7 +93,9 @@ impl Planner<'_> {
             cluster.wait_anew();
         }
         cluster.since.get_or_insert_with(|| time::format(self.facts.now));
-        if cluster.state != State::Healthy && cluster.setback.is_none() {
+        if cluster.state == State::Healthy {
+            self.judge_traffic(cluster);
+        } else if cluster.setback.is_none() {
             cluster.was_down |= site.is_down;
             let due = self.due(cluster, self.deadline());
             if self.has_come(due) {

@@ -6,6 +6,7 @@ use flotilla_api::karmada::rollout::{ClusterProgress, Phase, Stage, State};
 use flotilla_api::karmada::window::Opening;
 use flotilla_api::time;
 
+use super::traffic::awaits_requests;
 use super::{Planner, Site, Verdict};
 
 impl<'a> Planner<'a> {
@@ -41,9 +42,13 @@ impl<'a> Planner<'a> {
         if self.awaits_approval(stage) {
             return Some(self.await_approval(name.clone()));
         }
-        let is_in_flight =
-            |one: &&ClusterProgress| matches!(one.state, State::Updating | State::Unhealthy) && one.setback.is_none();
-        let in_flight = Vec::from_iter(self.clusters_of(stage).filter(is_in_flight).map(|one| self.site(&one.name)));
+        let is_unproven =
+            |one: &ClusterProgress| matches!(one.state, State::Updating | State::Unhealthy) || awaits_requests(one);
+        let in_flight = Vec::from_iter(self.clusters_of(stage).filter(|one| is_unproven(one) && one.setback.is_none()));
+        let awaited = in_flight.first().map(|one| {
+            let why = self.traffic_trouble(one).unwrap_or_else(|| self.site(&one.name).trouble().into());
+            format!("stage {name} waits for {}: {why}", one.name)
+        });
         let (waiting, barred): (Vec<_>, Vec<_>) =
             self.waiting_in(stage).into_iter().partition(|site| self.gate_before(site).is_none());
         let room = stage.in_flight_limit(self.tally(stage).size).saturating_sub(in_flight.len());
@@ -52,8 +57,8 @@ impl<'a> Planner<'a> {
         for cluster in self.status.clusters.iter_mut().filter(|one| starting.contains(&one.name)) {
             (cluster.revision, cluster.state) = (self.facts.revision, State::Updating);
         }
-        if let Some(site) = in_flight.first() {
-            return Some((Phase::Progressing, format!("stage {name} waits for {}: {}", site.name, site.trouble())));
+        if let Some(awaited) = awaited {
+            return Some((Phase::Progressing, awaited));
         }
         if let Some(verdict) = self.why_none_starts(name, &waiting) {
             return Some(verdict);

@@ -63,6 +63,7 @@ impl Fleet {
         };
         let openings = Vec::from_iter((0..12).filter(|_| !self.terms.windows.is_empty()).map(opening));
         let site = |(n, is): (usize, &Is)| Site {
+            traffic: Default::default(),
             name: format!("{n:04}"),
             stage: if n < self.canaries { "canary" } else { "prod" }.into(),
             is_affected: self.revision > 1,

@@ -10,8 +10,10 @@ mod tests;
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
+use flotilla_api::selector::LabelSelector;
+
 pub use self::profile::Profile;
-use self::profile::{Link, Tie};
+use self::profile::{Link, Tie, pods_key};
 use crate::Role;
 
 /// Why a copy is to go, which decides who may keep it.
@@ -99,6 +101,12 @@ impl Usage {
         }
         found.retain(|used| **used != **name && !self.profiles[*used].is_container);
         found
+    }
+
+    /// The Works whose pods in `namespace` a selector matches.
+    pub fn selected(&self, namespace: &str, selector: &LabelSelector) -> impl Iterator<Item = &str> {
+        let candidates = self.wanted_by.get(&pods_key(namespace, selector)).into_iter().flatten();
+        candidates.map(|name| &**name).filter(|name| selector.matches(&self.profiles[*name].pod_labels))
     }
 
     fn named_by_a_peer<'a>(&'a self, name: &'a str) -> Option<Vec<&'a str>> {

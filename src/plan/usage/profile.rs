@@ -59,7 +59,7 @@ pub struct Profile {
     pub(super) is_protected: bool,
     pub(super) is_container: bool,
     labels: Value,
-    pod_labels: Value,
+    pub(super) pod_labels: Value,
 }
 
 impl Profile {
@@ -238,10 +238,7 @@ impl Profile {
     }
 
     fn select_pods(&mut self, namespace: &str, selector: LabelSelector) {
-        let key = match selector.match_labels.first_key_value() {
-            Some((key, value)) => format!("pods {namespace} {key}={value}"),
-            None => format!("pods {namespace}"),
-        };
+        let key = pods_key(namespace, &selector);
         self.offers.push(Link { key, tie: Tie::Reaches, selector: Some(selector) });
     }
 
@@ -264,6 +261,14 @@ impl Profile {
 
 fn object(group: &str, kind: &str, namespace: &str, name: &str) -> String {
     Identity { group, kind, namespace, name }.work_name()
+}
+
+/// A key that every pod which the selector matches wants.
+pub(super) fn pods_key(namespace: &str, selector: &LabelSelector) -> String {
+    match selector.match_labels.first_key_value() {
+        Some((key, value)) => format!("pods {namespace} {key}={value}"),
+        None => format!("pods {namespace}"),
+    }
 }
 
 /// The key of whatever names an object in order to serve it.

@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use super::shards::{Shards, Tally};
 
 /// Upper bounds, in microseconds. One more bucket has the rest.
-pub const BUCKETS: [u64; 12] =
-    [500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 5_000_000, 30_000_000];
+pub const BUCKETS: [u64; 15] = [
+    500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 5_000_000,
+    10_000_000, 30_000_000,
+];
 
 #[derive(Clone)]
 pub struct Meters {

@@ -15,6 +15,7 @@ mod metrics;
 mod routes;
 mod secrets;
 mod shards;
+mod sightings;
 mod status;
 mod tls;
 mod worker;
@@ -43,6 +44,7 @@ use self::routes::{Owner, Report, Route, Stock, Table};
 use self::tls::Acceptor;
 use self::worker::{Door, Parts};
 use crate::proxy::sockets;
+use crate::report::Reporter;
 
 const API_VERSION: &str = "networking.karmada.io/v1alpha1";
 const PLURAL: &str = "multiclusteringresses";
@@ -103,11 +105,13 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
         let ingresses = controller.ingresses.clone();
         tasks.spawn(status::Writer::new(hub.clone(), &settings.publish_addresses, ingresses, snapshots.clone()).run());
         tasks.spawn(controller.run(publish, serving.clone()));
-        tasks.spawn(controller::keep_in_touch(hub));
+        tasks.spawn(controller::keep_in_touch(hub.clone()));
         tokio::select! {
             () = serving.cancelled() => {}
             () = &mut stop => return Ok(()),
         }
+
+        let reporter = Reporter::start(hub, "ingress", move || meters.read());
 
         // Two files for each connection, and a fifth of them all for idle connections to endpoints, and to the hub.
         let max_connections = sockets::file_limit() / 5 * 2 / settings.threads;
@@ -137,6 +141,7 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
         tracing::info!("no longer listening; requests in flight have {:?} to finish", settings.drain_timeout);
         draining.cancel();
         workers.join_all().await.into_iter().collect::<Result<()>>()?;
+        reporter.resign().await;
         let flushed = async {
             while log_writer.as_ref().is_some_and(|writer| !writer.is_finished()) {
                 tokio::time::sleep(LOG_FLUSH_TIMEOUT / 100).await;

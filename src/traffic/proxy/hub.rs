@@ -43,8 +43,8 @@ pub fn client(config: &Config) -> Result<Option<Client>> {
 
 impl Hub {
     /// Starts to follow the hub of a new config. Unless `self` can answer in its place, it waits a little for it.
-    pub async fn prepare(&self, config: &Config) -> Result<Self> {
-        let mut follower = client(config)?.map(Follower::start);
+    pub async fn prepare(&self, client: Option<Client>, config: &Config) -> Self {
+        let mut follower = client.map(Follower::start);
         if let Some(follower) = follower.as_mut().filter(|_| !self.is_synced())
             && tokio::time::timeout(FIRST_ANSWER, follower.changed()).await.is_err()
         {
@@ -57,7 +57,7 @@ impl Hub {
                 }
             }
         }
-        Ok(Self { follower, successor: JoinSet::new() })
+        Self { follower, successor: JoinSet::new() }
     }
 
     /// Moves on to a hub from [`Self::prepare`], as soon as that knows as much as this one.

@@ -16,6 +16,7 @@ mod plan;
 mod pool;
 mod relay;
 mod session;
+mod sightings;
 pub(crate) mod sockets;
 mod worker;
 
@@ -32,7 +33,9 @@ use self::config::Config;
 use self::hub::{Answers, Hub};
 use self::metrics::Metrics;
 use self::plan::Plan;
+use self::sightings::Sightings;
 use self::worker::{Command, Workers};
+use crate::report::Reporter;
 
 /// Serves until SIGTERM or SIGINT, and reads `path` again on SIGHUP.
 pub async fn run(path: &Path) -> Result<()> {
@@ -49,6 +52,8 @@ pub async fn run(path: &Path) -> Result<()> {
         metrics: Metrics::default(),
         hub: Hub::default(),
         answers: Answers::new(),
+        sightings: Sightings::default(),
+        reporter: None,
     };
     proxy.apply(&config).await?;
     notify(&[NotifyState::Ready]);
@@ -67,6 +72,9 @@ pub async fn run(path: &Path) -> Result<()> {
     tokio::select! {
         _ = tokio::time::timeout(config.drain_timeout.0, running.join_all()) => {}
         () = stop() => {}
+    }
+    if let Some(reporter) = proxy.reporter {
+        reporter.resign().await;
     }
     Ok(())
 }
@@ -90,6 +98,8 @@ struct Proxy {
     hub: Hub,
     /// Those that `plan` was made from.
     answers: Answers,
+    sightings: Sightings,
+    reporter: Option<Reporter>,
 }
 
 impl Proxy {
@@ -123,7 +133,8 @@ impl Proxy {
             "{}: the proxy runs {threads} threads, and only a restart can change that",
             config.place(config.threads.as_ref().map_or(1, |threads| threads.referenced.line()))
         );
-        let hub = self.hub.prepare(config).await?;
+        let client = hub::client(config)?;
+        let hub = self.hub.prepare(client.clone(), config).await;
         let answers = if self.hub.is_synced() { &self.hub } else { &hub }.answers(config);
         let plan = Plan::new(config, &answers, &self.plan);
         let mut sockets = Vec::new();
@@ -142,6 +153,8 @@ impl Proxy {
             tracing::info!("{} listens on {}, for up to {room} connections", listener.name, listener.address);
         }
         self.hub.hand_over(hub, config);
+        let sightings = self.sightings.clone();
+        self.reporter = client.map(|client| Reporter::start(client, "proxy", move || sightings.read()));
         Ok(())
     }
 
@@ -161,6 +174,7 @@ impl Proxy {
             capacity,
         });
         self.checks.follow(&plan, &self.workers);
+        self.sightings.follow(&plan, &answers);
         hub::log_changes(&self.answers, &answers);
         (self.plan, self.answers) = (Arc::new(plan), answers);
         self.metrics.report_on(self.plan.clone());

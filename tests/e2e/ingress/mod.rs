@@ -8,6 +8,7 @@ mod hosts;
 mod origin;
 mod protocols;
 mod routing;
+mod steering;
 
 use std::net::SocketAddr;
 use std::process::Command;

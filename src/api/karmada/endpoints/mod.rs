@@ -3,7 +3,7 @@
 //!
 //! A [`Report`] is made only by [`Report::new`], on both sides, so it holds nothing that an API server would refuse.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
@@ -182,6 +182,24 @@ impl Report {
             ..ResourceIdentifier::default()
         };
         status.manifest_statuses = vec![ManifestStatus { identifier, status: Some(json!(self)), health: None }];
+    }
+
+    /// How many pods take new requests. A dual-stack Service lists each twice.
+    pub fn ready_pods(&self) -> usize {
+        let of_family = |family: &str| {
+            let groups = self.groups.iter().filter(|group| group.via == Via::Pods && group.address_type == family);
+            let ready = groups.flat_map(|group| &group.endpoints).filter(|endpoint| endpoint.is_ready());
+            BTreeSet::from_iter(ready.map(|endpoint| &endpoint.addresses)).len()
+        };
+        of_family("IPv4").max(of_family("IPv6"))
+    }
+
+    /// Shows the ready pods as Kubernetes shows those that are shutting down: only a last resort.
+    pub fn wind_down(&mut self) {
+        let pods = self.groups.iter_mut().filter(|group| group.via == Via::Pods).flat_map(|group| &mut group.endpoints);
+        for pod in pods.filter(|pod| pod.is_ready()) {
+            pod.conditions = Conditions { ready: Some(false), serving: Some(true), terminating: Some(true) };
+        }
     }
 
     pub fn groups(&self) -> &[Group] {

@@ -30,6 +30,7 @@ pub(super) async fn of(server: &ApiServer, request: &Request, target: &ResourceT
     let work: Work = cache.get(&key).ok_or_else(absent)?.parse().map_err(ApiError::internal)?;
 
     let mut copy = json!({"overrides": flotilla_plan::overrides::names_in(&work.metadata.annotations)});
+    copy.set(&["keptBecause"], work.kept().map(|kept| kept.message));
     if request.query.flag("live") == Some(true) {
         copy["manifest"] = work.manifest().clone();
         let place = resource.collection.key(template.namespace, template.name);

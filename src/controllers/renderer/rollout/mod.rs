@@ -6,6 +6,7 @@
 pub mod revisions;
 mod setting;
 mod sites;
+mod traffic;
 pub mod undo;
 mod windows;
 
@@ -32,9 +33,9 @@ use self::sites::Survey;
 use super::Renderer;
 use super::manifest::{self, Source};
 use super::stop::{HoldReason, Stop};
-use crate::Context;
 use crate::events::{self, Severity};
 use crate::works::Wanted;
+use crate::{Context, front_door};
 
 /// On a Work: the number of the revision that it carries.
 const REVISION: &str = "flotilla.io/revision";
@@ -75,6 +76,7 @@ impl Renderer {
             let forget = |new: &mut serde_json::Value| {
                 new.unset(&["status", "rollout"]);
                 new.unset(&["metadata", "annotations", ROLLOUT_DEPENDENCIES]);
+                new.unset(&["metadata", "labels", front_door::ASKS]);
             };
             object = registry.edit(&object, forget).await?;
         }
@@ -109,6 +111,7 @@ impl Renderer {
         let survey = Survey { renderer: self, key, binding, terms, status: &old, current: &current, stable };
         let (mut sites, now) = (survey.sites().await, Timestamp::now());
         survey.read_clocks(&mut sites, now);
+        survey.read_traffic(&mut sites);
         let undo_obstacle = survey.undo_obstacle();
         let undo_obstacle = undo_obstacle.as_deref();
         let (exposed, leading_since) = (survey.exposed(&sites).await, self.context.leading_since);
@@ -133,6 +136,8 @@ impl Renderer {
             new.set(&["status", "rollout"], json!(status));
             let needs = (!needs.is_empty()).then(|| json!(needs).to_string());
             new.set(&["metadata", "annotations", ROLLOUT_DEPENDENCIES], needs);
+            let asks = !terms.questions(&key.namespace, &status).is_empty();
+            new.set(&["metadata", "labels", front_door::ASKS], asks.then_some("true"));
         };
         let object = registry.edit(object, record).await?;
         kept.insert(status.previous_revision);
@@ -199,8 +204,10 @@ impl Renderer {
                 && change.is_only_status()
                 && is_ready(&change.old) == is_ready(&change.new)
         };
-        if self.watches.is_watched(change.key()) && !is_routine() {
-            self.watches.released_by(change.key()).into_iter().for_each(|binding| self.queue.add(binding));
+        let doors = front_door::is_lease(change.key()).then(front_door::key);
+        let key = doors.as_ref().unwrap_or(change.key());
+        if self.watches.is_watched(key) && !is_routine() {
+            self.watches.released_by(key).into_iter().for_each(|binding| self.queue.add(binding));
         }
     }
 }
