@@ -10,15 +10,18 @@ use flotilla_api::compare::covers;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::karmada::removal::{ADOPTING, FROM_KARMADA, KARMADAS_MARK};
+use flotilla_api::mcs;
 use serde_json::{Map, Value, json};
 
 use super::apply::{Outcome, Turn};
 use super::difference::{differences, summary};
 use super::mark::{self, FIELD_MANAGER};
-use super::{Agent, Hub};
+use super::{Agent, Hub, clusterset};
 
 /// An object that is not ours is not watched, so only asking shows when it has gone.
 pub const RECHECK_FOREIGN: Duration = Duration::from_secs(10);
+/// An automatic import gives way to any other Work, and its clients have no Service in between.
+const RECHECK_AUTOMATIC: Duration = Duration::from_millis(500);
 const RECHECK_MEMBERS_NAMESPACE: Duration = Duration::from_secs(60);
 
 impl<H: Hub> Agent<H> {
@@ -27,6 +30,9 @@ impl<H: Hub> Agent<H> {
         let is_taking_over =
             || self.hub.cluster().is_some_and(|it| it.annotation(FROM_KARMADA).as_deref() == Some(ADOPTING));
         if turn.overwrites() || live.label(KARMADAS_MARK).is_some() && is_taking_over() {
+            return Ok(None);
+        }
+        if clusterset::is_left_for(turn, live) {
             return Ok(None);
         }
         // Another hub would take its copy back.
@@ -49,7 +55,8 @@ impl<H: Hub> Agent<H> {
             live.text(&["kind"]),
             turn.address.name,
         );
-        outcome.refused(why, RECHECK_FOREIGN)
+        let is_leaving = mark::is_marked_by(live, self.hub.id()) && live.label(mcs::MAKER_LABEL) == Some(mcs::MAKER);
+        outcome.refused(why, if is_leaving { RECHECK_AUTOMATIC } else { RECHECK_FOREIGN })
     }
 }
 

@@ -146,6 +146,7 @@ impl<H: Hub> Agent<H> {
         };
         condition::set(&mut status.conditions, ready());
         condition::set(&mut status.conditions, complete);
+        self.own_exports.announce(&mut status.conditions);
         (status.kubernetes_version, status.api_enablements) = (version, apis.enablements());
         let Some((nodes, resources)) = self.inventory.summary() else { return false };
         (status.node_summary, status.resource_summary) = (Some(nodes), Some(resources));

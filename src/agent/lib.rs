@@ -5,6 +5,7 @@
 
 mod adopt;
 mod apply;
+mod clusterset;
 mod copies;
 mod difference;
 mod discovery;
@@ -88,6 +89,7 @@ pub struct Agent<H> {
     copies: Copies,
     endings: Endings,
     exports: exports::Watches,
+    own_exports: clusterset::OwnExports,
     apis: RwLock<Arc<Apis>>,
     /// Works wait while this is false, rather than fail one by one.
     ready: watch::Sender<bool>,
@@ -122,6 +124,7 @@ impl<H: Hub> Agent<H> {
             copies,
             endings: Endings::default(),
             exports,
+            own_exports: clusterset::OwnExports::default(),
             apis: RwLock::default(),
             ready,
             check_soon,
@@ -145,6 +148,6 @@ impl<H: Hub> Agent<H> {
         let namespace_of = |name: &Arc<str>| self.hub.work(name).and_then(|work| turns::namespace_of(&work));
         let working =
             self.queue.run_by(|name| namespace_of(name).unwrap_or_default(), WORKERS, |name| self.reconcile(name));
-        tokio::join!(reinterpreted, self.check_health(), working);
+        tokio::join!(reinterpreted, self.check_health(), working, self.define_exports(), self.follow_exports());
     }
 }

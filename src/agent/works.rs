@@ -10,7 +10,7 @@ use flotilla_api::karmada::work::{
     APPLIED, DISPATCHED, ENDED, Health, ManifestStatus, ResourceIdentifier, SUSPENDED, WARNED, Work, WorkStatus,
 };
 use flotilla_api::resource::group_and_version;
-use flotilla_api::time;
+use flotilla_api::{mcs, time};
 use flotilla_client as client;
 use flotilla_queue::Next;
 use serde_json::Value;
@@ -33,6 +33,7 @@ impl<H: Hub> Agent<H> {
         };
         let work: Work = object.parse().map_err(ApiError::internal)?;
         let outcome = match (exports::asked_for(&object), object.is_deleting()) {
+            (None, false) if *name == *mcs::INVENTORY => self.list_exports(&object, &work).await.map_err(Stop::Failed),
             (None, false) => self.deliver(&object, &work).await,
             (None, true) => self.withdraw(&object, &work).await,
             (Some(service), false) => self.collect(&object, &work, service).await.map_err(Stop::Failed),
@@ -71,7 +72,8 @@ impl<H: Hub> Agent<H> {
                     reported: reported.and_then(|one| one.status.as_ref()),
                 };
                 let Some(mut outcome) = self.apply(turn).await? else { return Ok(None) };
-                if let Err(error) = self.observe(&mut status, ordinal, turn, &outcome).await {
+                let observed = self.observe(&mut status, ordinal, turn, &outcome).await;
+                if let Err(error) = observed.and(self.complete_import(turn, &outcome.seen).await) {
                     // The copy is applied all the same. This makes the next try look at it again.
                     outcome.settled.manifest_digest.clear();
                     unread = Some(error);

@@ -15,6 +15,7 @@ pub mod json;
 pub mod json_path;
 pub mod karmada;
 pub mod key;
+pub mod mcs;
 pub mod object;
 pub mod openapi;
 pub mod patch;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use flotilla_api::enrolment::REGISTRATION;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::SyncMode;
+use flotilla_api::karmada::cluster::{Cluster, SyncMode};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::well_known::{CLUSTERS, MANAGED_LABEL, WORK_NAME, WORK_NAMESPACE, WORKS, cluster_of_namespace};
 use flotilla_queue::Queue;
@@ -59,6 +59,11 @@ pub fn serves(cache: &Cache, work: &ObjectKey) -> bool {
         cluster.parse_without_status::<Head>().is_ok_and(|head| head.spec.sync_mode == SyncMode::Pull)
             && !cluster.annotations().contains_key(REGISTRATION)
     })
+}
+
+/// As [`serves`], for a Cluster that is at hand.
+pub fn runs_in(cluster: &Cluster) -> bool {
+    cluster.spec.sync_mode == SyncMode::Pull && !cluster.metadata.annotations.contains_key(REGISTRATION)
 }
 
 pub fn prepared(mut manifest: Value, work: &ObjectKey) -> Value {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flotilla_api::error::ApiError;
-use flotilla_api::karmada::endpoints::NAMESPACE_LABEL;
+use flotilla_api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::{Fate, Reason, Removal};
 use flotilla_api::karmada::work::CARRIES_NAMESPACE;
@@ -110,7 +110,7 @@ fn selects_namespaces(reach: &Reach) -> bool {
     reach.namespace.is_empty() && ["Namespace", ANY_KIND].contains(&&*reach.kind)
 }
 
-fn work_name(namespace: &str) -> String {
+pub fn work_name(namespace: &str) -> String {
     Identity { group: "", kind: "Namespace", namespace: "", name: namespace }.work_name()
 }
 
@@ -183,5 +183,7 @@ fn has_contents(context: &Context, work: &Object, namespace: &str) -> bool {
     let works = context.registry.cache().snapshot(&WORKS);
     works
         .range(Some(&work.key.namespace), None)
+        // A member may go on exporting from a namespace that it has lost, and is then still told so.
+        .filter(|other| other.meta.labels.value_of(COLLECT_LABEL).is_none())
         .any(|other| other.meta.labels.value_of(NAMESPACE_LABEL) == Some(namespace))
 }

@@ -3,6 +3,7 @@
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::binding::{AggregatedStatusItem, ReplicaRequirements};
+use flotilla_api::mcs;
 use flotilla_api::object::Object;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -95,6 +96,10 @@ impl Definition {
     pub fn aggregate(&self, template: &Value, items: &[AggregatedStatusItem]) -> Option<Value> {
         // Without the subresource a new status would be a new generation, and so be sent to the members.
         self.subresources.status.as_ref()?;
+        // The hub works out the status of an export or an import itself.
+        if mcs::is_export_or_import(template) {
+            return None;
+        }
         let mut status = template["status"].clone();
         let reported = |path: &[&str]| -> Vec<&Value> {
             items

@@ -99,6 +99,7 @@ async fn why_unsent(hub: &Client, binding: &ResourceBinding, path: &str) -> Opti
 pub async fn of_works(hub: &Client, cluster: &Cluster, works: &[Work]) -> Result<Report> {
     let (interpreter, name) = (&interpreter(hub, hub.default_namespace()).await?, &cluster.metadata.name);
     let staying = works.iter().filter(|work| work.metadata.deletion_timestamp.is_none() && work.kept().is_none());
+    let staying = staying.filter(|work| !work.is_a_question());
     let compared =
         futures::stream::iter(staying.flat_map(|work| &work.spec.workload.manifests)).map(async |manifest| {
             let (api_version, object) = (manifest.text(&["apiVersion"]), Identity::of_manifest(manifest));

@@ -6,6 +6,7 @@ use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::{Fate, Kept, PRUNE, Reason, USED_BY_RELEASED, named};
 use flotilla_api::karmada::service::GROUP as MULTI_CLUSTER;
 use flotilla_api::karmada::work::{AT_LEAST, ENDED, FLOOR, Health, NEEDS, SHARE, Vitals, Work};
+use flotilla_api::mcs;
 use flotilla_api::references::{self, CLAIM};
 use serde_json::Value;
 
@@ -53,7 +54,7 @@ impl Role {
         let is_kubernetes = !group.contains('.') || group.ends_with(".k8s.io") && !group.starts_with("gateway.");
         if work.metadata.annotations.contains_key(SHARE) || references::pod_template(work.manifest()).is_some() {
             Self::Pods
-        } else if is_kubernetes || group == MULTI_CLUSTER {
+        } else if is_kubernetes || group == MULTI_CLUSTER || group == mcs::QUERY_GROUP {
             Self::Support
         } else {
             Self::Custom

@@ -22,6 +22,7 @@ coordination.k8s.io/v1 Lease
 discovery.k8s.io/v1 EndpointSlice
 events.k8s.io/v1 Event
 flowcontrol.apiserver.k8s.io/v1 FlowSchema* PriorityLevelConfiguration*
+multicluster.x-k8s.io/v1beta1 ServiceExport ServiceImport
 networking.k8s.io/v1 IngressClass* Ingress IPAddress* NetworkPolicy ServiceCIDR*
 node.k8s.io/v1 RuntimeClass*
 policy/v1 PodDisruptionBudget

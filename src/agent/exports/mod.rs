@@ -43,8 +43,10 @@ impl<H: Hub> Agent<H> {
         let mut status = work.status.clone();
         let read = self.read_endpoints(&object.key.name, namespace, name, Report::read(&status)).await;
         let applied = match &read {
-            Ok(report) => {
+            Ok((report, service)) => {
+                let offer = self.offer(&status, (namespace, name), service);
                 report.write(&mut status, namespace, name);
+                offer.write(&mut status);
                 Condition::new(APPLIED, true, "AppliedSuccessful", "The Service's endpoints are being collected")
             }
             Err(error) if is_about_the_member(error) => return read.map(drop),
@@ -54,19 +56,22 @@ impl<H: Hub> Agent<H> {
         condition::set(&mut status.conditions, applied);
         if status != work.status {
             self.hub.report_work(object, status).await?;
-            let endpoints: usize = read.iter().flat_map(Report::groups).map(|group| group.endpoints.len()).sum();
+            let groups = read.iter().flat_map(|(report, _)| report.groups());
+            let endpoints: usize = groups.map(|group| group.endpoints.len()).sum();
             tokio::time::sleep(PACE * endpoints as u32).await;
         }
-        read.map(drop)
+        let (_, service) = read?;
+        self.pass_on_verdict(work, (namespace, name), &service).await
     }
 
+    /// With the Service, or null.
     async fn read_endpoints(
         &self,
         work: &Arc<str>,
         namespace: &str,
         name: &str,
         last: Option<Report>,
-    ) -> Result<Report, ApiError> {
+    ) -> Result<(Report, Value), ApiError> {
         // Endpoints that came from other clusters are not this one's to export.
         let selector = format!("{BACKS_LABEL}={name},{MANAGER_LABEL} notin ({COLLECTOR},{DISPATCHER})");
         let slices = collection_path("discovery.k8s.io/v1", "endpointslices", namespace);
@@ -82,6 +87,6 @@ impl<H: Hub> Agent<H> {
             // Until the nodes are listed, what was said of them stands.
             None => groups.extend(last.iter().flat_map(Report::groups).filter(|old| old.via == Via::NodePort).cloned()),
         }
-        Ok(Report::of_slices(name, slices, groups))
+        Ok((Report::of_slices(name, slices, groups), service))
     }
 }

@@ -11,6 +11,7 @@ use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::{Standing, Unjoin};
 use flotilla_api::karmada::work::Work;
+use flotilla_api::mcs;
 use flotilla_api::object::Object;
 use flotilla_client::{JSON, MERGE_PATCH};
 use flotilla_plan::fate::{self, Otherwise, Step};
@@ -68,7 +69,8 @@ impl<H: Hub> Agent<H> {
         // With no Cluster there is no telling what was wished.
         let cluster = self.hub.cluster().and_then(|cluster| cluster.parse_without_status().ok());
         let unjoin = cluster.map_or(Some(Unjoin::Abandon), |cluster| Standing::of(&cluster).unjoin);
-        let step = match fate::decide(work, Identity::of_manifest(&live), unjoin, live.annotation(KEEP).is_some()) {
+        let is_shared = live.annotation(KEEP).is_some() || mcs::is_definition(&live);
+        let step = match fate::decide(work, Identity::of_manifest(&live), unjoin, is_shared) {
             Step::DeleteIfEmpty { otherwise } => match (self.contents(object, &live).await?, otherwise) {
                 (Contents::Leaving, _) => return Ok(Progress::Waiting),
                 (Contents::Nothing, _) => Step::DeleteIfEmpty { otherwise },

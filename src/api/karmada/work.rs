@@ -8,6 +8,7 @@ use super::binding::binding_key;
 use super::endpoints::{CARRIES_LABEL, COLLECT_LABEL};
 use super::policy::DriftPolicy;
 use crate::condition::{self, Condition};
+use crate::json::Json;
 use crate::key::ObjectKey;
 use crate::object::ObjectMeta;
 use crate::selector::Labels;
@@ -142,6 +143,11 @@ impl Work {
     /// The first, which is the only one of a Work that the hub made. Null if it has none.
     pub fn manifest(&self) -> &Value {
         self.spec.workload.manifests.first().unwrap_or(&Value::Null)
+    }
+
+    /// Whether it only asks its agent something. Such a manifest has no name, so it is never taken for a copy.
+    pub fn is_a_question(&self) -> bool {
+        self.manifest().name().is_empty()
     }
 
     pub fn is_applied(&self) -> bool {

@@ -82,9 +82,9 @@ impl Context {
 pub async fn remove(context: &Context, work: &Arc<Object>, removal: Removal) -> Result<(), ApiError> {
     let parsed: Work = work.parse().map_err(ApiError::internal)?;
     let (copy, standing) = (context.copy_of(&parsed), context.standing_of(&work.key));
-    let verdict = match parsed.manifest() {
-        Value::Null => Verdict::Remove(removal),
-        _ => wait_for_approval(removal, &standing, &copy, Timestamp::now()),
+    let verdict = match parsed.is_a_question() {
+        true => Verdict::Remove(removal),
+        false => wait_for_approval(removal, &standing, &copy, Timestamp::now()),
     };
     pass(context, (work, &copy), verdict, |_| {}).await.map(drop)
 }

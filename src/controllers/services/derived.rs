@@ -7,8 +7,8 @@ use flotilla_api::json::Json;
 use flotilla_api::karmada::service::DERIVED_PREFIX;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
-use flotilla_api::well_known::{SERVICE_IMPORTS, SERVICES};
-use flotilla_api::{defaults, validation};
+use flotilla_api::well_known::{SERVICE_IMPORTS, SERVICES, SYSTEM_LABEL};
+use flotilla_api::{defaults, mcs, validation};
 use flotilla_store::Cache;
 use flotilla_store::registry::Registry;
 use serde_json::{Value, json};
@@ -25,7 +25,13 @@ pub fn of(cache: &Cache, service: &ObjectKey) -> Option<Arc<Object>> {
     is_owned.then_some(derived)
 }
 
-fn key_of(service: &ObjectKey) -> ObjectKey {
+/// Whether the hub has a Service of the derived name that no import has made.
+pub fn is_taken(cache: &Cache, service: &ObjectKey) -> bool {
+    let is_derived = |it: &Object| it.meta.owner_references.iter().any(|owner| owner.kind == "ServiceImport");
+    cache.get(&key_of(service)).is_some_and(|it| !is_derived(&it))
+}
+
+pub fn key_of(service: &ObjectKey) -> ObjectKey {
     SERVICES.key(&service.namespace, &format!("{DERIVED_PREFIX}{}", service.name))
 }
 
@@ -39,6 +45,9 @@ pub async fn reconcile(registry: &Registry, service: ObjectKey) -> Result<(), Ap
     };
     let resource = registry.catalog().stored(&SERVICES).cloned().ok_or_else(|| ApiError::not_found(&key))?;
     let mut wanted = derive(&import.value(), &key);
+    // The Service of an automatic import is not for policies to send.
+    let is_automatic = mcs::is_automatic(&import);
+    wanted.set(&["metadata", "labels", SYSTEM_LABEL], is_automatic.then_some("true"));
     defaults::apply(&resource, &mut wanted);
     if let Err(error) = validation::validate(&resource, "", &wanted, None) {
         return refuse(error.message).await;
@@ -53,7 +62,7 @@ pub async fn reconcile(registry: &Registry, service: ObjectKey) -> Result<(), Ap
     let is_foreign = new.text(&["spec", "type"]) != "ClusterIP"
         || new["spec"]["selector"].as_object().is_some_and(|selector| !selector.is_empty())
         || old.meta.owner_references.iter().any(|owner| owner.kind != "ServiceImport")
-        || old.meta.owner_references.is_empty() && !is_karmadas(&new, &wanted);
+        || old.meta.owner_references.is_empty() && (is_automatic || !is_karmadas(&new, &wanted));
     if is_foreign && of(cache, &service).is_none() {
         return refuse(format!("the Service {} exists and is not this import's: delete or rename it", key.name)).await;
     }
@@ -62,6 +71,8 @@ pub async fn reconcile(registry: &Registry, service: ObjectKey) -> Result<(), Ap
         return registry.remove(&old).await;
     }
     new.set(&["metadata", "ownerReferences"], wanted["metadata"]["ownerReferences"].take());
+    new.set(&["metadata", "labels", SYSTEM_LABEL], wanted.label(SYSTEM_LABEL));
+    new.unset_if_empty(&["metadata", "labels"]);
     for field in ["ports", "sessionAffinity", "sessionAffinityConfig"] {
         new.set(&["spec", field], wanted["spec"][field].take());
     }

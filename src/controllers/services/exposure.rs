@@ -26,6 +26,8 @@ use crate::{Context, links};
 pub struct Exposure {
     /// By way of a ServiceExport.
     pub exporters: BTreeSet<String>,
+    /// By way of an export that was made in the member. Their endpoints are only for the import.
+    pub volunteers: BTreeSet<String>,
     /// Those that have the derived Service.
     pub importers: BTreeSet<String>,
     /// By way of a MultiClusterService, as are `consumers` and `ports`.
@@ -34,6 +36,8 @@ pub struct Exposure {
     /// The names of the ports that are exposed. `None` is all of them.
     pub ports: Option<BTreeSet<String>>,
     pub live: BTreeSet<String>,
+    /// Those that the namespace may use.
+    pub usable: BTreeSet<String>,
     pub export: Option<Arc<Object>>,
     pub multi: Option<Multi>,
 }
@@ -49,13 +53,15 @@ pub struct Multi {
 }
 
 impl Exposure {
-    pub fn read(context: &Context, service: &ObjectKey) -> Self {
+    /// `is_announced` says that a member has an export of its own.
+    pub fn read(context: &Context, service: &ObjectKey, is_announced: bool) -> Self {
         let (cache, ObjectKey { namespace, name, .. }) = (context.registry.cache(), service);
         let living =
             |collection: Collection| cache.get(&collection.key(namespace, name)).filter(|it| !it.is_deleting());
         let (export, multi) = (living(SERVICE_EXPORTS), living(MULTI_CLUSTER_SERVICES));
+        let is_offered = export.is_some() || multi.is_some() || is_announced;
         // No Service has any other name.
-        if export.is_none() && multi.is_none() || !is_dns_label(name) || !context.config.scope.exports_from(namespace) {
+        if !is_offered || !is_dns_label(name) || !context.config.scope.exports_from(namespace) {
             return Self::default();
         }
         let clusters = context.clusters.all();
@@ -75,14 +81,14 @@ impl Exposure {
 
         if let Some(export) = &export {
             exposure.exporters = &reach(binding(cache, GROUP, "ServiceExport", export)) & &joined;
-            let derived = derived::of(cache, service).and_then(|derived| binding(cache, "", "Service", &derived));
-            exposure.importers = &reach(derived) & &joined;
         }
+        let derived = derived::of(cache, service).and_then(|derived| binding(cache, "", "Service", &derived));
+        exposure.importers = &reach(derived) & &joined;
         exposure.export = export;
         if let Some((parsed, object)) = multi.and_then(|it| Some((it.parse::<MultiClusterService>().ok()?, it))) {
             exposure.add(object, parsed, (cache, living(SERVICES)), &joined);
         }
-        exposure
+        Self { usable: joined, ..exposure }
     }
 
     fn add(
@@ -113,7 +119,8 @@ impl Exposure {
 
     /// The clusters that are asked for their endpoints.
     pub fn sources(&self) -> impl Iterator<Item = &String> {
-        self.exporters.union(&self.providers)
+        let is_new = |cluster: &&String| !self.exporters.contains(*cluster) && !self.providers.contains(*cluster);
+        self.exporters.union(&self.providers).chain(self.volunteers.iter().filter(is_new))
     }
 
     /// Those whose answers count.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flotilla_api::karmada::endpoints::{COLLECT_LABEL, NAMESPACE_LABEL};
 use flotilla_api::karmada::service::{COLLECTOR, DERIVED_PREFIX, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL};
 use flotilla_api::key::ObjectKey;
+use flotilla_api::mcs;
 use flotilla_api::object::Object;
 use flotilla_api::selector::Labels;
 use flotilla_api::well_known::{
@@ -17,6 +18,7 @@ use flotilla_store::{Change, Observer};
 use parking_lot::Mutex;
 
 use super::CARRIES_LABEL;
+use super::clusterset::{self, Inventories};
 use super::exposure::{is_joined, is_live};
 use crate::Context;
 
@@ -27,19 +29,28 @@ pub struct Written(Mutex<HashMap<ObjectKey, BTreeSet<ObjectKey>>>);
 struct Noticer {
     context: Arc<Context>,
     written: Arc<Written>,
+    inventories: Arc<Inventories>,
     services: Queue<ObjectKey>,
     imports: Queue<ObjectKey>,
-    /// Whether each Cluster was live when last seen.
-    live: Mutex<HashMap<Arc<str>, bool>>,
+    /// Each Cluster as it was last seen.
+    clusters: Mutex<HashMap<Arc<str>, Seen>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Seen {
+    is_live: bool,
+    takes_part: bool,
+    imports_in: Option<&'static str>,
 }
 
 pub fn observe(
     context: &Arc<Context>,
-    written: Arc<Written>,
+    (written, inventories): (Arc<Written>, Arc<Inventories>),
     services: Queue<ObjectKey>,
     imports: Queue<ObjectKey>,
 ) -> Observer {
-    let noticer = Noticer { context: context.clone(), written, services, imports, live: Mutex::default() };
+    let noticer =
+        Noticer { context: context.clone(), written, inventories, services, imports, clusters: Mutex::default() };
     context.registry.cache().observe(move |change| noticer.notice(change))
 }
 
@@ -50,14 +61,21 @@ impl Noticer {
         let is_relabelled =
             || crate::overrides::cluster_looks_different(change) && !self.context.tenants.now().is_empty();
         if self.context.tenants.concerned(change).is_some() || is_relabelled() {
-            self.revisit_all();
+            self.revisit(None);
         }
-        if *collection == WORKS || *collection == ENDPOINT_SLICES {
+        if *collection == WORKS && **name == *mcs::INVENTORY {
+            self.inventories.notice(change).into_iter().for_each(|service| self.services.add(service));
+        } else if *collection == WORKS || *collection == ENDPOINT_SLICES {
             self.notice_written(change);
+            if let Some(namespace) = clusterset::namespace_moved_by(change) {
+                self.revisit(Some(&namespace));
+            }
         } else if *collection == CLUSTERS {
             self.notice_cluster(name);
         } else if let Some(cluster) = cluster_of_namespace(name).filter(|_| *collection == NAMESPACES) {
             self.notice_cluster(&cluster.into());
+        } else if *collection == NAMESPACES {
+            self.revisit(Some(name));
         } else if *collection == BINDINGS {
             self.notice_binding(change);
         } else if *collection == SERVICES {
@@ -81,9 +99,10 @@ impl Noticer {
         if old != new {
             self.written.note(change.key(), old.as_ref(), new.as_ref());
         }
-        let is_delivery = change.new.as_ref().is_some_and(|new| new.meta.labels.value_of(CARRIES_LABEL).is_some());
+        let has = |label| change.new.as_ref().is_some_and(|new| new.meta.labels.value_of(label).is_some());
+        let is_delivery = has(CARRIES_LABEL) && !has(mcs::IMPORT_LABEL);
         for service in old.into_iter().chain(new) {
-            // How a delivery went shows only in a MultiClusterService's status.
+            // How the delivery of a slice went shows only in a MultiClusterService's status.
             if !is_delivery || self.is_multi_cluster(&service.namespace, &service.name) || !change.is_only_status() {
                 self.services.add(service);
             }
@@ -93,20 +112,27 @@ impl Noticer {
     fn notice_cluster(&self, name: &Arc<str>) {
         let is_unchanged = match self.context.clusters.get(&CLUSTERS.key("", name)) {
             Some(cluster) if is_joined(self.context.registry.cache(), &cluster) => {
-                let now = is_live(&cluster);
-                self.live.lock().insert(name.clone(), now).is_some_and(|before| before == now)
+                let now = Seen {
+                    is_live: is_live(&cluster),
+                    takes_part: clusterset::takes_part(&cluster),
+                    imports_in: clusterset::import_version(&cluster),
+                };
+                self.clusters.lock().insert(name.clone(), now).is_some_and(|before| before == now)
             }
-            _ => self.live.lock().remove(name).is_none(),
+            _ => self.clusters.lock().remove(name).is_none(),
         };
         if !is_unchanged {
-            self.revisit_all();
+            self.revisit(None);
         }
     }
 
-    fn revisit_all(&self) {
+    /// The Services of one namespace, or of all.
+    fn revisit(&self, namespace: Option<&str>) {
+        self.inventories.services(namespace).into_iter().for_each(|service| self.services.add(service));
         for collection in [SERVICE_EXPORTS, MULTI_CLUSTER_SERVICES] {
             let all = self.context.registry.cache().snapshot(&collection);
-            all.range(None, None).for_each(|one| self.services.add(SERVICES.key(&one.key.namespace, &one.key.name)));
+            all.range(namespace, None)
+                .for_each(|one| self.services.add(SERVICES.key(&one.key.namespace, &one.key.name)));
         }
     }
 

@@ -70,7 +70,7 @@ fn delivery_problem((cluster, work): (&str, &Object)) -> Option<String> {
     refusal(cluster, &work.parse::<Reported>().ok()?.status)
 }
 
-fn refusal(cluster: &str, status: &WorkStatus) -> Option<String> {
+pub fn refusal(cluster: &str, status: &WorkStatus) -> Option<String> {
     let applied = condition::find(&status.conditions, APPLIED).filter(|applied| !applied.holds())?;
     Some(format!("cluster {cluster}: {}", applied.message))
 }

@@ -4,6 +4,7 @@ use flotilla_api::codec::yaml_documents;
 use flotilla_api::error::ApiError;
 use flotilla_api::extension::crd::{Names, Status, next_status};
 use flotilla_api::json::Json;
+use flotilla_api::mcs;
 use flotilla_api::well_known::{CLUSTER_NAMESPACE, CRDS, NAMESPACES, SERVICES, SYSTEM_NAMESPACE};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -27,9 +28,26 @@ impl Registry {
                 "ports": [{"name": "https", "port": 443, "targetPort": 32443}],
             },
         });
-        let definitions = yaml_documents(include_bytes!("definitions.yaml")).map_err(ApiError::internal)?;
+        let mut definitions = yaml_documents(include_bytes!("definitions.yaml")).map_err(ApiError::internal)?;
+        for crd in mcs::definitions()? {
+            self.add_versions(&crd).await;
+            definitions.push(crd);
+        }
         let defined = futures::future::try_join_all(definitions.into_iter().map(|crd| self.define(crd)));
         futures::try_join!(self.ensure(SERVICES.key("default", "kubernetes"), service), defined).map(drop)
+    }
+
+    /// Brings a stored definition that lacks one of the versions of `crd` up to it. A full disk must not stop a start.
+    async fn add_versions(&self, crd: &Value) {
+        let Some(old) = self.cache().get(&CRDS.key("", crd.name())) else { return };
+        let (stored, path) = (old.value(), ["spec", "versions"]);
+        let is_known = |version: &Value| stored.items(&path).iter().any(|known| known["name"] == version["name"]);
+        if !crd.items(&path).iter().all(is_known)
+            && let Err(error) = self.edit(&old, |new| new.set(&path, crd.at(&path).clone())).await
+            && !error.is_conflict()
+        {
+            tracing::warn!(definition = crd.name(), %error, "its new versions are not served until the next start");
+        }
     }
 
     /// Established from the start, so that its kind is served by the time that the hub is ready.

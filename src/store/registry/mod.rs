@@ -7,6 +7,7 @@ mod admission;
 mod bootstrap;
 mod catalog;
 mod delete;
+mod imports;
 mod internal;
 mod metadata;
 mod pace;

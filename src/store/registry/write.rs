@@ -135,6 +135,7 @@ impl Registry {
             }
             None => metadata::stamp_new(resource, &mut new),
         }
+        let ousted = self.take_over_import(target, stored, &mut new, request);
         defaults::prepare(resource, &mut new, old);
         let _reserved = self.shared.services.allocate(&key, &mut new, old)?;
         if let Some(old) = old {
@@ -152,14 +153,14 @@ impl Registry {
         let new = target.compute(is_costly, validated).await?;
         attempt.validate(Some(&new)).await?;
 
-        if request.dry_run && old.is_none() {
+        if request.dry_run && old.is_none() && ousted.is_none() {
             self.sync().await?;
             if self.cache().get(&key).is_some() {
                 return Ok(None);
             }
         }
         let new = self.to_stored(resource, new).await?;
-        match self.commit(&key, stored, new, request.dry_run).await? {
+        match self.commit(&key, stored.or(ousted.as_ref()), new, request.dry_run).await? {
             Some(object) => self.present_one(target, object).await.map(Some),
             None => Ok(None),
         }

@@ -100,6 +100,8 @@ fn only_the_word_of_a_live_exporter_counts() {
     // cluster-2 has pods of that Service too, and a copy of cluster-1's question has it report them.
     let works = "/apis/work.karmada.io/v1alpha1/works?labelSelector=flotilla.io/collect";
     let asked = s.hub.get(works).unwrap()["items"][0].clone();
+    // Karmada's tools take every Work to have a manifest.
+    assert_eq!(asked["spec"]["workload"]["manifests"][0]["metadata"], json!({}));
     let metadata =
         json!({"namespace": "karmada-es-cluster-2", "resourceVersion": null, "uid": null, "finalizers": null});
     let head = json!({"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "metadata": metadata});
@@ -118,6 +120,8 @@ fn only_the_word_of_a_live_exporter_counts() {
 
     s.hub.flotilla(&["unjoin", "cluster-1", "--keep-workloads"]).ok();
     nothing_is_left(&s);
+    // It is now the member's own, and every later hub would hear of it.
+    s.members[0].kubectl(&["-n", ns, "delete", "serviceexport", "web"]).ok();
 }
 
 #[test]

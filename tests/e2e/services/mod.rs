@@ -3,6 +3,7 @@
 mod exports;
 mod front_door;
 mod multi_cluster;
+mod standard;
 
 use std::collections::BTreeSet;
 
@@ -14,13 +15,17 @@ use crate::harness::{Api, eventually};
 const MCS_API: &str = "multicluster.x-k8s.io/v1alpha1";
 const QUICK: &[&str] = &["--cluster-failure-threshold=1s", "--cluster-success-threshold=1s"];
 
-/// Sends the hub's own two CRDs to the members, where an earlier test may have left them.
-pub fn send_definitions(s: &Scene) {
+fn definitions() -> [Value; 2] {
     let crd = |plural| {
         let name = format!("{plural}.multicluster.x-k8s.io");
         json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}})
     };
-    let crds = ["serviceexports", "serviceimports"].map(crd);
+    ["serviceexports", "serviceimports"].map(crd)
+}
+
+/// Sends the hub's own two CRDs to the members, where an earlier test may have left them.
+pub fn send_definitions(s: &Scene) {
+    let crds = definitions();
     let policy = s.policy("definitions", &[&crds[0], &crds[1]], json!({"conflictResolution": "Overwrite"}));
     s.hub.create(&merged(policy, json!({"kind": "ClusterPropagationPolicy", "metadata": {"namespace": null}})));
     s.members.iter().for_each(|member| crds.iter().for_each(|crd| drop(arrives(member, crd, |_| true))));

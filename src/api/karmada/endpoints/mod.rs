@@ -1,5 +1,5 @@
-//! How a member's endpoints reach the hub: the hub asks with a Work that has no manifests, and the agent answers in
-//! that Work's status. So an agent needs no further rights, and cannot speak of a Service that it was not asked about.
+//! How a member's endpoints reach the hub: the hub asks with a Work that carries no copy, and the agent answers in
+//! that Work's status. So an agent needs no further rights, and its word on a Service counts only if it was asked.
 //!
 //! A [`Report`] is made only by [`Report::new`], on both sides, so it holds nothing that an API server would refuse.
 
@@ -24,7 +24,7 @@ pub const NAMESPACE_LABEL: &str = "flotilla.io/template-namespace";
 pub const MAX_ENDPOINTS: usize = 5000;
 const MAX_GROUPS: usize = 32;
 const MAX_SOURCES: usize = 100;
-const MAX_PORTS: usize = 100;
+pub const MAX_PORTS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
@@ -217,7 +217,7 @@ impl Port {
         Some(Self { port: port[number].as_i64()?, ..Self::deserialize(port).ok()? })
     }
 
-    fn is_valid(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         (self.name.is_empty() || is_dns_label(&self.name))
             && (1..=65535).contains(&self.port)
             && ["TCP", "UDP", "SCTP"].contains(&&*self.protocol)

@@ -7,9 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flotilla_api::digest;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::endpoints::{COLLECT_LABEL, Endpoint, Group, Report, Source, Via};
+use flotilla_api::karmada::endpoints::{Endpoint, Group, Report, Source, Via};
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::service::{
     BACKS_LABEL, CLUSTER_LABEL, COLLECTOR, DERIVED_PREFIX, DISPATCHER, MANAGER_LABEL, SERVICE_LABEL, VIA_LABEL,
@@ -17,6 +16,7 @@ use flotilla_api::karmada::service::{
 use flotilla_api::key::ObjectKey;
 use flotilla_api::selector::is_label_value;
 use flotilla_api::well_known::{CONFLICT_RESOLUTION, ENDPOINT_SLICES, SYSTEM_LABEL, WORKS, execution_namespace};
+use flotilla_api::{digest, mcs};
 use serde_json::{Value, json};
 
 use super::exposure::Exposure;
@@ -42,9 +42,13 @@ pub struct Manifest {
 
 /// The Work that asks `cluster` for a Service's endpoints.
 pub fn question(service: &ObjectKey, cluster: &str) -> ObjectKey {
-    let name =
-        digest::name(&format!("endpoints-{}", service.name), &(COLLECT_LABEL, &service.namespace, &service.name));
-    WORKS.key(&execution_namespace(cluster), &name)
+    WORKS.key(&execution_namespace(cluster), &mcs::question_name(&service.namespace, &service.name))
+}
+
+impl Manifest {
+    pub fn new(value: Value) -> Arc<Self> {
+        Arc::new(Self { text: value.to_string(), value })
+    }
 }
 
 impl Plan {
@@ -59,7 +63,11 @@ impl Plan {
             for group in exported.or(provided.as_ref()).into_iter().flat_map(Report::groups) {
                 plan.keep(slices(service, cluster, group, (&derived, COLLECTOR)), group.via);
             }
-            for group in pods(exported) {
+            let volunteered = Some(whole).filter(|_| exported.is_none() && exposure.volunteers.contains(cluster));
+            for group in volunteered.into_iter().flat_map(Report::groups) {
+                plan.keep_for_import(slices(service, cluster, group, (&derived, COLLECTOR)), group.via);
+            }
+            for group in pods(exported.or(volunteered)) {
                 plan.deliver(slices(service, cluster, group, (&derived, COLLECTOR)), exposure.importers.iter());
             }
             if let Some(provided) = &provided {
@@ -87,13 +95,26 @@ impl Plan {
         }
     }
 
+    /// With a way in that only a route to the import knows, so that no ingress or proxy of any version takes them for
+    /// the hub's Service of that name.
+    fn keep_for_import(&mut self, slices: Vec<Value>, via: Via) {
+        for mut slice in slices {
+            let key = ENDPOINT_SLICES.key(slice.namespace(), &format!("{}-own", slice.name()));
+            slice.set(&["metadata", "name"], &*key.name);
+            self.keep(vec![slice], via);
+            if let Some(kept) = self.slices.get_mut(&key) {
+                kept.set(&["metadata", "labels", VIA_LABEL], format!("{}{via:?}", mcs::IMPORT_ONLY));
+            }
+        }
+    }
+
     fn deliver<'a>(&mut self, slices: Vec<Value>, clusters: impl Iterator<Item = &'a String> + Clone) {
         for mut value in slices {
             // One that was left behind by an unjoin is taken up again.
             value.set(&["metadata", "annotations", CONFLICT_RESOLUTION], "overwrite");
             let (namespace, name) = (value.namespace(), value.name());
             let work = Identity { group: "discovery.k8s.io", kind: "EndpointSlice", namespace, name }.work_name();
-            let manifest = Arc::new(Manifest { text: value.to_string(), value });
+            let manifest = Manifest::new(value);
             let works = clusters.clone().map(|cluster| WORKS.key(&execution_namespace(cluster), &work));
             self.deliveries.extend(works.map(|key| (key, manifest.clone())));
         }

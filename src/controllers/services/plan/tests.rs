@@ -65,6 +65,24 @@ fn a_consumer_gets_each_of_a_providers_slices_under_its_name_unless_a_person_cho
     assert!(plan.deliveries.values().all(|slice| !slice.text.contains("\"source\"")));
 }
 
+#[test]
+fn a_members_own_export_reaches_the_importers_and_never_passes_for_the_hubs_service() {
+    let (volunteers, live) = (names(0b0111), names(15));
+    let exposure = Exposure {
+        exporters: names(1),
+        providers: names(2),
+        importers: names(8),
+        volunteers,
+        live,
+        ..Exposure::default()
+    };
+    let reports = names(15).into_iter().map(|name| (name, Report::new([report(1, &[("", 80)])]))).collect();
+    let plan = Plan::new(&SERVICES.key("shop", "web"), &exposure, &reports);
+    let ways = plan.slices.values().map(|it| [CLUSTER_LABEL, VIA_LABEL].map(|key| it.label(key).unwrap()));
+    assert_eq!(Vec::from_iter(ways), [["c0", "Pods"], ["c1", "Pods"], ["c1", "Import.Pods"], ["c2", "Import.Pods"]]);
+    assert_eq!(sizes(&plan), [1, 1, 1]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 

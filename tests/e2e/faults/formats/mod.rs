@@ -98,6 +98,8 @@ fn opens_and_serves(form: &str, fixture: &Path, data_dir: PathBuf, etcd: Option<
             assert_eq!(served.pointer(field), old.pointer(field), "{field} of {path}");
         }
     }
+    // Its stored definitions have gained the later version.
+    assert!(hub.get("/apis/multicluster.x-k8s.io/v1beta1/serviceimports").is_some());
     if form == "backup" {
         hub.flotilla(&["approve", "--credentials", "--yes"]).ok();
     }
