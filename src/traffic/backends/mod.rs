@@ -151,6 +151,8 @@ impl Follower {
             changed.insert((namespace.clone(), name.clone()));
         }
         let slices = self.seen.1.update(self.slices.lock().objects.values());
+        let imports = slices.new.iter().chain(&slices.gone).map(|slice| &slice.service);
+        changed.extend(imports.map(|(namespace, name)| (namespace.clone(), format!("{DERIVED_PREFIX}{name}"))));
         for slice in slices.new {
             self.slices_of.entry(slice.service.clone()).or_default().push(slice.clone());
             changed.insert(slice.service.clone());
@@ -177,7 +179,19 @@ impl Follower {
 
     /// Whether any cluster reports endpoints for it, ready or not.
     pub fn is_exported(&self, target: &Target) -> bool {
-        self.slices_of.contains_key(&target.key())
+        !self.slices_behind(target).is_empty()
+    }
+
+    /// What members export by themselves is only for a target that asks for the import, by naming its derived Service.
+    fn slices_behind(&self, target: &Target) -> Vec<&Slice> {
+        let is_import = self.services.lock().objects.get(&target.key()).is_some_and(|service| service.is_derived);
+        let import = target.service.strip_prefix(DERIVED_PREFIX).filter(|_| is_import);
+        let all = self.slices_of.get(&(target.namespace.clone(), import.unwrap_or(&target.service).to_owned()));
+        all.into_iter()
+            .flatten()
+            .map(|slice| &**slice)
+            .filter(|slice| import.is_some() || !slice.is_import_only)
+            .collect()
     }
 
     /// Whether its port has the `appProtocol` of HTTP/2.
@@ -219,7 +233,7 @@ impl Follower {
             cause: "this route names a port that its Service does not have",
             detail: format!("Service {namespace}/{service} has no TCP port {port}"),
         })?;
-        let own = Vec::from_iter(self.slices_of.get(&target.key()).into_iter().flatten().map(|slice| &**slice));
+        let own = self.slices_behind(target);
         let clusters = self.clusters.lock();
         let ingress = |cluster: &str| {
             let own = clusters.objects.get(&(String::new(), cluster.into()));

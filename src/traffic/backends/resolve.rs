@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::service::{CLUSTER_LABEL, SERVICE_LABEL, VIA_LABEL};
+use flotilla_api::mcs::IMPORT_ONLY;
 use flotilla_api::traffic::{AUTH_FOR, INGRESS_ADDRESS, INGRESS_HOSTS};
 use serde_json::Value;
 
@@ -15,6 +16,8 @@ pub(super) struct Service {
     pub key: ServiceKey,
     pub ports: Ports,
     pub auth_for: Box<str>,
+    /// Whether a ServiceImport has made it.
+    pub is_derived: bool,
 }
 
 /// Those of TCP.
@@ -32,6 +35,8 @@ pub(super) struct NamedPort {
 pub(super) struct Slice {
     pub service: ServiceKey,
     pub cluster: String,
+    /// Whether it is from an export that was made in the member.
+    pub is_import_only: bool,
     via: Option<Via>,
     ports: Ports,
     is_ipv6: bool,
@@ -111,6 +116,7 @@ impl Service {
             key: (service.namespace().into(), service.name().into()),
             ports: Ports::of(service.items(&["spec", "ports"])),
             auth_for: service.annotation(AUTH_FOR).unwrap_or_default().into(),
+            is_derived: service.items(&["metadata", "ownerReferences"]).iter().any(|it| it["kind"] == "ServiceImport"),
         }
     }
 }
@@ -141,10 +147,12 @@ impl Slice {
             let host = endpoint["addresses"][0].as_str()?.to_owned();
             (is_ready || endpoint["conditions"]["serving"] == true).then_some((host, is_ready))
         };
+        let via = slice.label(VIA_LABEL).unwrap_or_default();
         Self {
             service: (slice.namespace().into(), slice.label(SERVICE_LABEL).unwrap_or_default().into()),
             cluster: slice.label(CLUSTER_LABEL).unwrap_or_default().into(),
-            via: slice.label(VIA_LABEL).and_then(Via::named),
+            is_import_only: via.starts_with(IMPORT_ONLY),
+            via: Via::named(via.trim_start_matches(IMPORT_ONLY)),
             ports: Ports::of(slice.items(&["ports"])),
             is_ipv6: slice["addressType"] == "IPv6",
             hosts: slice.items(&["endpoints"]).iter().filter_map(host).collect(),

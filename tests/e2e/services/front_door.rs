@@ -10,7 +10,7 @@ use crate::harness::{Backend, Hub, eventually, flotilla, lasts, path_of, scratch
 use crate::proxy::{Proxy, assert_echoes, echo};
 
 /// The servers of a pool, in order.
-fn servers(proxy: &Proxy, pool: &str) -> Vec<String> {
+pub fn servers(proxy: &Proxy, pool: &str) -> Vec<String> {
     let (page, series) = (proxy.metrics(), format!("flotilla_proxy_server_weight{{pool=\"{pool}\",server=\""));
     page.lines().filter_map(|line| Some(line.strip_prefix(&series)?.split('"').next()?.to_owned())).collect()
 }

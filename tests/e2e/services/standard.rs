@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::front_door::servers;
 use super::{QUICK, backs_become, definitions, nothing_is_left, slices};
 use crate::harness::scene::{CLUSTERS, Scene, arrives, condition, leaves, merged, namespace, on};
 use crate::harness::{Api, Backend, Hub, Members, PullAgent, eventually, path_of, unique};
+use crate::proxy::Proxy;
 
 const BETA: &str = "multicluster.x-k8s.io/v1beta1";
 
@@ -56,6 +58,7 @@ fn members_export_and_import_by_themselves_and_touch_nothing_of_anybody_elses() 
 
     an_export_is_imported_everywhere(&s);
     the_oldest_wins_a_conflict(&s);
+    only_a_route_to_the_import_gets_their_endpoints(&s);
     a_policy_may_still_send_the_definitions(&s);
     what_cannot_be_exported_says_why(&s);
     let foreign = names_that_are_taken_stay_so(&s);
@@ -128,6 +131,17 @@ fn the_oldest_wins_a_conflict(s: &Scene) {
         assert_eq!((ports, &found["spec"]["type"]), (vec![&json!(80), &json!(9000)], &json!("ClusterSetIP")));
         backs_become(member, &s.ns, "derived-web", [1, 2]);
     }
+}
+
+fn only_a_route_to_the_import_gets_their_endpoints(s: &Scene) {
+    s.hub.create(&merged(s.service("web"), json!({"spec": {"ports": [{"name": "http", "port": 80}]}})));
+    // Nothing is sent through it. Its pools are read from the metrics.
+    let pool =
+        |name: &str, service| format!("{{name: {name}, service: {{namespace: {}, name: {service}, port: 80}}}}", s.ns);
+    let head = format!("kubeconfig: {}\n", s.hub.kubeconfig.display());
+    let proxy = Proxy::start_with(&head, "", &[pool("main", "web"), pool("import", "derived-web")].join(", "));
+    eventually("the import has all pods", || servers(&proxy, "import").len() == 3);
+    assert_eq!(servers(&proxy, "main"), [""; 0]);
 }
 
 fn a_policy_may_still_send_the_definitions(s: &Scene) {
