@@ -23,7 +23,7 @@ fn main() -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum: Some(files) })?;
     let most = WANTED_CONNECTIONS.min(files.saturating_sub(300) / 2);
     let dir = scratch()?;
-    let _origin = origin(dir.path(), most)?;
+    let _origin = origin(dir.path(), most, "")?;
     let start = || anyhow::Ok([flotilla(dir.path())?, haproxy(dir.path(), most)?, nginx(dir.path(), most)?]);
 
     let proxies = start()?;

@@ -64,13 +64,14 @@ pub fn scratch() -> Result<tempfile::TempDir> {
     Ok(dir)
 }
 
-pub fn origin(dir: &Path, most: u64) -> Result<Server> {
+/// `more` goes into its `server` block.
+pub fn origin(dir: &Path, most: u64, more: &str) -> Result<Server> {
     fs::write(dir.join("large"), vec![7; 1 << 20])?;
     let listens = HOSTS.map(|host| format!("listen {host}:{ORIGIN_PORT} backlog=4096;")).concat();
     let config = format!(
         "events {{ worker_connections {}; }}
         http {{ access_log off; sendfile on; keepalive_requests 100000000; keepalive_timeout 600;
-            server {{ {listens} root {}; location = / {{ return 200 ok; }} }} }}",
+            server {{ {listens} {more} root {}; location = / {{ return 200 ok; }} }} }}",
         2 * most,
         dir.display()
     );

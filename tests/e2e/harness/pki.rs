@@ -24,6 +24,10 @@ pub struct Pki {
 
 impl Pki {
     pub fn generate() -> Self {
+        Self::generate_for("127.0.0.1")
+    }
+
+    pub fn generate_for(address: &str) -> Self {
         let directory = scratch("pki");
         let save = |name: &str, pem: String| {
             fs::write(directory.join(name), pem).unwrap();
@@ -34,7 +38,7 @@ impl Pki {
         ca.distinguished_name.push(DnType::CommonName, unique("test-ca"));
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let mut leaf = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()]).unwrap();
+        let mut leaf = CertificateParams::new([address.to_owned(), "localhost".to_owned()]).unwrap();
         leaf.distinguished_name.push(DnType::CommonName, "admin");
         leaf.distinguished_name.push(DnType::OrganizationName, "system:masters");
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];

@@ -14,7 +14,7 @@ use crate::harness::scene::{Scene, arrives, merged, on};
 use crate::harness::{Api, Backend, JSON, KubeApiserver, Process, eventually, eventually_within, path_of};
 
 const MCS_API: &str = "multicluster.x-k8s.io/v1alpha1";
-const ISOLATED: &str = "FLOTILLA_TEST_ISOLATED";
+pub const ISOLATED: &str = "FLOTILLA_TEST_ISOLATED";
 
 #[test]
 fn a_workload_moves_between_members_under_load_and_no_request_fails() {
@@ -67,7 +67,7 @@ fn a_member_accepts_the_manifest() {
 }
 
 /// Kubernetes refuses loopback for a pod. So the test runs again where all of 10.0.0.0/8 is local, and nothing leads out.
-fn run_in_a_network_of_its_own() {
+pub fn run_in_a_network_of_its_own() {
     let script =
         format!(r#"ip link set lo up && ip address add 10.0.0.1/8 dev lo && {ISOLATED}=1 exec "$0" --exact "$1""#);
     let (binary, test) = (env::current_exe().unwrap(), thread::current().name().unwrap().to_owned());

@@ -3,11 +3,14 @@
 //! `fleet` has real members. The others write the hub's EndpointSlices themselves, for servers on loopback.
 
 mod credential;
+mod faults;
 mod fleet;
 mod hosts;
 mod origin;
 mod protocols;
 mod routing;
+mod rules;
+mod secured;
 mod steering;
 
 use std::net::SocketAddr;
@@ -19,6 +22,8 @@ use self::origin::Wire;
 use crate::harness::scene::merged;
 use crate::harness::{APPLY, Hub, Output, Process, eventually, free_port, path_of, run, scratch};
 
+const VERSIONS: [&str; 2] = ["--http1.1", "--http2-prior-knowledge"];
+
 struct Ingress {
     process: Process,
     http: u16,
@@ -29,6 +34,10 @@ struct Ingress {
 
 impl Ingress {
     fn start(hub: &Hub, flags: &[&str]) -> Self {
+        Self::start_with(hub, flags, &[])
+    }
+
+    fn start_with(hub: &Hub, flags: &[&str], variables: &[(&str, &str)]) -> Self {
         hub.apply(include_str!("../../../deploy/ingress/hub.yaml"));
         let kubeconfig = scratch("ingress").join("kubeconfig").display().to_string();
         let issue = ["kubeconfig", "--user=ingress", "--namespace=karmada-system", "--role=flotilla-ingress", "--out"];
@@ -38,7 +47,9 @@ impl Ingress {
         let ports = ports.map(|(flag, port)| format!("--{flag}=127.0.0.1:{port}"));
         let own =
             ["ingress", "--threads=2", "--kubeconfig", &kubeconfig].into_iter().chain(ports.iter().map(String::as_str));
-        let mut process = Process::start(env!("CARGO_BIN_EXE_flotilla"), own.chain(flags.iter().copied()));
+        let variables = Vec::from_iter(variables.iter().map(|(name, value)| format!("{name}={value}")));
+        let start = variables.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_flotilla")]);
+        let mut process = Process::start("env", start.chain(own).chain(flags.iter().copied()));
         process.wait_until(|process| process.log().contains("serving"));
         Self { process, http, https, metrics, kubeconfig }
     }
@@ -78,6 +89,11 @@ fn route(name: &str, url: &str, service: &str) -> Value {
 
 fn annotated(object: Value, annotations: Value) -> Value {
     merged(object, json!({"metadata": {"annotations": annotations}}))
+}
+
+fn nginx(object: Value, annotations: &[(&str, &str)]) -> Value {
+    let named = annotations.iter().map(|(name, value)| (format!("nginx.ingress.kubernetes.io/{name}"), *value));
+    annotated(object, named.collect())
 }
 
 fn put(hub: &Hub, object: &Value) {

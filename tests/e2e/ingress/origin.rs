@@ -16,6 +16,8 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::harness::{block_on, eventually};
@@ -34,6 +36,10 @@ impl Origin {
     }
 
     pub fn start_at(address: SocketAddr, greeting: &str) -> Self {
+        Self::start_with(address, greeting, None)
+    }
+
+    pub fn start_with(address: SocketAddr, greeting: &str, tls: Option<TlsAcceptor>) -> Self {
         let (stop, hits, greeting) = (CancellationToken::new(), Arc::<AtomicUsize>::default(), greeting.to_owned());
         let this = Self { address, hits: hits.clone(), _stop: stop.clone().drop_guard() };
         let service =
@@ -44,9 +50,20 @@ impl Origin {
                 while let Some(Ok((stream, _))) = stop.run_until_cancelled(listener.accept()).await {
                     let (stop, builder) = (stop.clone(), hyper::server::conn::http1::Builder::new());
                     stream.set_nodelay(true).unwrap();
-                    let mut connection =
-                        Box::pin(builder.serve_connection(TokioIo::new(stream), service.clone()).with_upgrades());
+                    let (tls, service) = (tls.clone(), service.clone());
                     tokio::spawn(async move {
+                        let stream = match tls {
+                            None => Either::Left(stream),
+                            Some(tls) => match tls.accept(stream).into_fallible().await {
+                                Ok(stream) => Either::Right(stream),
+                                // To close at once could reset its alert away.
+                                Err((_, mut stream)) => {
+                                    return drop(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await);
+                                }
+                            },
+                        };
+                        let mut connection =
+                            Box::pin(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
                         if stop.run_until_cancelled(&mut connection).await.is_none() {
                             connection.as_mut().graceful_shutdown();
                             connection.await.ok();
@@ -68,6 +85,15 @@ async fn answer(
     Ok(match request.uri().path() {
         "/headers" => whole(request.headers().iter().map(|(name, value)| format!("{name}={value:?}\n")).collect()),
         "/echo" => Response::new(request.into_body().map_err(io::Error::other).boxed_unsync()),
+        path if path.starts_with("/where") => whole(request.uri().to_string()),
+        // An authentication service, which answers the status that it is shown.
+        "/check" => {
+            let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap());
+            let asked = ["x-original-method", "x-original-url"].map(|name| header(name).unwrap_or_default()).join(" ");
+            let head = Response::builder().status(header("authorization").unwrap_or("401")).header("x-user", asked);
+            let head = head.header("www-authenticate", "Bearer").header("set-cookie", "session=fresh");
+            head.body(whole("private".into()).into_body()).unwrap()
+        }
         "/hang" => std::future::pending().await,
         "/crash-every-other" if hit.is_multiple_of(2) => return Err(io::Error::other("crashed")),
         "/break-off" => {
@@ -99,7 +125,14 @@ pub struct Wire(BufReader<TcpStream>);
 
 impl Wire {
     pub fn open(port: u16) -> Self {
-        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        Self::open_from([127, 0, 0, 1], port)
+    }
+
+    pub fn open_from(source: [u8; 4], port: u16) -> Self {
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from((source, 0)).into()).unwrap();
+        socket.connect(&SocketAddr::from(([127, 0, 0, 1], port)).into()).unwrap();
+        let stream = TcpStream::from(socket);
         stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
         Self(BufReader::new(stream))
     }

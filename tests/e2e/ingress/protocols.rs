@@ -7,12 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::json;
 
 use super::origin::{Origin, Wire};
-use super::{Ingress, annotated, dead_end, expose, put, route, warns};
+use super::{Ingress, VERSIONS, annotated, dead_end, expose, put, route, warns};
 use crate::harness::scene::merged;
 use crate::harness::{Hub, Pki, block_on, eventually, run, scratch};
 
 const CHUNKED: &str = "POST /echo HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n";
-const VERSIONS: [&str; 2] = ["--http1.1", "--http2-prior-knowledge"];
 
 /// `a.test` leads to the origin.
 fn stage(flags: &[&str]) -> (Hub, Origin, Ingress) {

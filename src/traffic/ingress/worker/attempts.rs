@@ -229,12 +229,16 @@ impl Call {
     /// After a connection ended with no answer: whether the request goes out again. The endpoint may have acted on it.
     pub fn may_replay(&mut self, upstream: &Upstream) -> bool {
         self.worker.pool.close_idle(upstream.line);
+        // A server may close an idle connection at any moment, so that is no reason to shun it.
+        self.spend_replay(upstream.line.address, !upstream.is_reused)
+    }
+
+    pub fn spend_replay(&mut self, address: SocketAddr, is_to_blame: bool) -> bool {
         let attempts = &mut self.attempts;
         let Some(left) = attempts.replays_left.checked_sub(1) else { return false };
         attempts.replays_left = left;
-        // A server may close an idle connection at any moment, so that is no reason to shun it.
-        if !upstream.is_reused {
-            attempts.failed.push(upstream.line.address);
+        if is_to_blame {
+            attempts.failed.push(address);
             attempts.cause = Some((Refusal::NO_ANSWER, true));
             if let Some(flight) = attempts.flight.take() {
                 flight.count(attempts.began.elapsed(), true);

@@ -16,6 +16,7 @@ mod multiplex;
 mod pool;
 mod pulse;
 mod relay;
+mod replay;
 mod socket;
 mod timer;
 mod upgrade;

@@ -18,10 +18,12 @@ use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http2::{Builder, Connection, SendRequest};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
+use super::attempts::Stall;
 use super::call::Call;
 use super::http2::{Error, Local, Streamed, whole};
 use super::pool::Line;
 use super::pulse::Pulse;
+use super::replay::Replay;
 use super::socket::Stream;
 use crate::ingress::message::{Body, MAX_HEAD_BYTES, Refusal};
 
@@ -30,6 +32,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(300);
 const MAX_SENDS: usize = 4;
 const MAX_STREAMS: usize = 100;
 const STREAM_WINDOW: u32 = 1 << 20;
+const BROKEN_BODY: Refusal = Refusal::bad("the body broke off, or is larger than this route allows");
 const NO_HTTP2: &str = "the endpoint does not speak HTTP/2";
 
 /// Each clone besides the pool's stands for one stream.
@@ -58,22 +61,39 @@ pub async fn forward(
     body: Option<Streamed>,
     pulse: Rc<Pulse>,
 ) -> Result<Response<Streamed>, Refusal> {
-    let mut unsent =
-        complete(head, framing, call.hop()?.tls.is_some()).map(|()| body.unwrap_or_else(|| whole(Default::default())));
+    let (head, replay) = (complete(head, framing, call.hop()?.tls.is_some()), Replay::new(body));
     for _ in 0..MAX_SENDS {
         let (line, mut channel) = channel(call).await?;
+        let body = replay.next_attempt().ok_or(Refusal::NO_ANSWER)?;
         pulse.begin(call);
-        let outcome = call.attend(&pulse.timer, channel.sender.try_send_request(unsent), || true, false).await;
-        if !matches!(outcome, Ok(Ok(_))) {
-            // The peer may be gone without a word, and then every call on this connection would wait in vain.
-            call.worker.pool.remove_channel(line, &channel);
-        }
-        match outcome.map_err(|_| Refusal::SLOW_ENDPOINT)? {
-            Ok(response) => return Ok(response.map(|body| paced(body, pulse, channel))),
-            Err(mut error) => unsent = error.take_message().ok_or(Refusal::NO_ANSWER)?,
+        let sending = channel.sender.try_send_request(head.clone().map(|()| body));
+        let is_unprocessed = match call.attend(&pulse.timer, sending, || true, framing == Body::DONE).await {
+            Ok(Ok(response)) => return Ok(response.map(|body| paced(body, pulse, channel))),
+            Ok(Err(error)) if error.message().is_some() => true,
+            Ok(Err(error)) if error.error().is_user() => return Err(BROKEN_BODY),
+            Ok(Err(error)) => is_turned_away(error.error()),
+            Err(Stall::Silent) => false,
+            Err(Stall::Slow) => {
+                // The peer may be gone without a word, and then every call on this connection would wait in vain.
+                call.worker.pool.remove_channel(line, &channel);
+                return Err(Refusal::SLOW_ENDPOINT);
+            }
+        };
+        call.worker.pool.remove_channel(line, &channel);
+        if !replay.is_whole() || !(is_unprocessed || call.spend_replay(line.address, true)) {
+            break;
         }
     }
     Err(Refusal::NO_ANSWER)
+}
+
+/// RFC 9113, 8.7: the server has promised that it did nothing with the request.
+fn is_turned_away(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|it| {
+        it.is_remote()
+            && it.reason() == Some(if it.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM })
+    })
 }
 
 fn complete(head: Request<()>, framing: Body, has_tls: bool) -> Request<()> {
