@@ -51,4 +51,22 @@ check_no_request_failed() {
     [ "$FAILED" = 0 ] || fail "requests failed: $(sort "$WORK/answers" | uniq -c)"
 }
 
+# [CURL ARGUMENT...]: a request that lasts until `finish_long_request`. Sets LONG_POD to the pod that has it.
+start_long_request() {
+    : >"$WORK/long"
+    curl --silent --show-error --no-buffer --max-time 180 "$@" "$SHOP/cgi-bin/long" >"$WORK/long" &
+    LONG_REQUESTER=$!
+    within 20 grep -q '^web-' "$WORK/long"
+    LONG_POD=$(head -1 "$WORK/long")
+}
+
+# MEMBER: the one with that pod.
+finish_long_request() {
+    kill -0 "$LONG_REQUESTER" || fail "the long request has ended early: $(cat "$WORK/long")"
+    inside "$1" -n shop exec "$LONG_POD" -- sh -c 'echo now >/tmp/finish'
+    wait "$LONG_REQUESTER" || fail "the long request has failed"
+    [ "$(tail -1 "$WORK/long")" = finished ] || fail "the long request was cut off: $(cat "$WORK/long")"
+    echo "    a long request has finished"
+}
+
 is_served_from() { says "10.78.${OCTET[$1]}." curl --silent --max-time 10 "$SHOP"; }

@@ -1,4 +1,4 @@
-# A web server that prefers west, behind a MultiClusterIngress. It answers with its pod's address.
+# A web server that prefers west, behind a MultiClusterIngress. shop.sh is what its pods run.
 apiVersion: v1
 kind: Namespace
 metadata: {name: shop}
@@ -18,12 +18,16 @@ spec:
   resourceSelectors: [{apiVersion: apps/v1, kind: Deployment, name: web}]
   placement:
     clusterAffinities: [{affinityName: first, clusterNames: [west]}, {affinityName: second, clusterNames: [east]}]
+  rollout:
+    autoUndo: true
+    stages: [{name: all, traffic: {service: web, maxErrorRate: 5%, minRequests: 40}}]
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: shop}
 spec:
   replicas: 2
+  strategy: {rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}}
   selector: {matchLabels: {app: web}}
   template:
     metadata: {labels: {app: web}}
@@ -31,9 +35,9 @@ spec:
       containers:
       - name: web
         image: shell:1
-        # Slow to start, so that a move which does not wait shows. It serves for a moment after SIGTERM, as any must.
-        command: [sh, -c, 'trap "sleep 3; exit" TERM; sleep 6; hostname -i >/tmp/index.html; httpd -f -p 8080 -h /tmp & wait']
-        readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 5}
+        command: [sh, /bin/shop]
+        env: [{name: RELEASE, value: first}]
+        readinessProbe: {httpGet: {port: 8080, path: /ready}, periodSeconds: 1, timeoutSeconds: 5}
 ---
 apiVersion: v1
 kind: Service

@@ -251,11 +251,65 @@ rotate_every_key() {
 
 has_no_pods() { [ -z "$(inside "$1" -n shop get pods -o name)" ]; }
 
-drain() {
+is_stopping() { [ -n "$(inside "$1" -n shop get pod "$LONG_POD" -o 'jsonpath={.metadata.deletionTimestamp}')" ]; }
+
+# OLD NEW: the members. New requests go to the new one, and the old one's pods are left alone until the long one has ended.
+check_the_move_waits() {
+    within 120 says "to Service web have yet to end" flotilla explain -n shop deployment/web
+    for _ in 1 2 3 4 5 6 7 8; do is_served_from "$2"; done
+    ! is_stopping "$1" || fail "a pod was told to stop with a request in flight"
+    finish_long_request "$1"
+    within 30 has_no_pods "$1"
+    [ -z "$(kubectl -n shop get events --field-selector reason=TrafficNotDrained -o name)" ] || fail "the wait ran out"
+}
+
+# The long request's own route goes.
+change_routes() {
     start_requests
-    flotilla drain west --timeout 120s >>members.log
-    within 60 has_no_pods west
-    is_served_from east
+    start_long_request --header 'Host: closed.test'
+    kubectl -n shop patch mci web --type json >/dev/null --patch '[{"op": "add", "path": "/spec/rules/-", "value": {
+        "host": "closed.test",
+        "http": {"paths": [{"path": "/ready", "pathType": "Exact", "backend": {"service": {"name": "web", "port": {"number": 80}}}}]}}}]'
+    within 30 says 404 curl --silent --output /dev/null --write-out '%{http_code}' --header 'Host: closed.test' "$SHOP"
+    finish_long_request west
+    check_no_request_failed
+}
+
+release() { kubectl -n shop set env deployment/web "RELEASE=$1" >/dev/null; }
+
+roll_out() {
+    start_requests
+    start_long_request
+    release second
+    within 60 is_stopping west
+    flotilla rollout status -n shop deployment/web --timeout 120s &>>members.log
+    finish_long_request west
+    says second curl --silent "$SHOP"
+    check_no_request_failed
+}
+
+runs_only() { [ "$(inside west -n shop get pods -o 'jsonpath={.items[*].spec.containers[0].env[0].value}')" = "$1 $1" ]; }
+
+undo_a_bad_release() {
+    start_requests
+    release bad
+    says "requests to Service web failed, and 5% may" flotilla rollout status -n shop deployment/web --timeout 120s
+    within 10 says RolloutUndone kubectl -n shop get events
+    within 60 runs_only second
+    stop_requests
+    says second curl --silent "$SHOP"
+    release second
+}
+
+drain() {
+    local drain
+    start_requests
+    start_long_request
+    flotilla drain west --timeout 120s &>drain.log &
+    drain=$!
+    within 120 grep -q "waits: requests from ingress-" drain.log
+    check_the_move_waits west east
+    wait "$drain"
     check_no_request_failed
     flotilla uncordon west >>members.log
 }
@@ -289,13 +343,16 @@ restore_onto_new_nodes() {
     on x /usr/bin/flotilla backup /root/hub.backup >>init.log
 }
 
-fail_over() {
+move_home() {
+    start_requests
+    start_long_request
     kubectl apply -f - >/dev/null <<<'{apiVersion: apps.karmada.io/v1alpha1, kind: WorkloadRebalancer, metadata: {name: home},
         spec: {workloads: [{apiVersion: apps/v1, kind: Deployment, namespace: shop, name: web}]}}'
-    start_requests
-    within 120 has_no_pods east
-    is_served_from west
+    check_the_move_waits east west
     check_no_request_failed
+}
+
+fail_over() {
     start_requests
     cut_power west
     within 180 is_served_from east
@@ -307,7 +364,7 @@ step "install the last release, on etcd 3.5"
 install_the_last_release
 : >acknowledged && start_writes
 for chapter in upgrade slow_disks power_cuts replace_a_node add_members use_pods hand_the_agent_over run_a_hub_in_a_pod \
-    rotate_every_key drain restore_onto_new_nodes fail_over; do
+    rotate_every_key change_routes roll_out undo_a_bad_release drain restore_onto_new_nodes move_home fail_over; do
     step "${chapter//_/ }"
     "$chapter"
 done

@@ -84,6 +84,7 @@ pack_this_build() {
     FLOTILLA_GZIP_LEVEL=1 scripts/package "$WORK/bin/flotilla" "$WORK/images" >/dev/null
     mv "$WORK"/images/*.deb "$WORK/flotilla.deb"
     cp "$CACHE/busybox/files/bin/busybox" "$WORK/shell/bin"
-    for program in cat hostname httpd sh sleep wc; do ln -s busybox "$WORK/shell/bin/$program"; done
+    cp tests/hosts/shop.sh "$WORK/shell/bin/shop"
+    for program in cat chmod hostname httpd mkdir sh sleep wc; do ln -s busybox "$WORK/shell/bin/$program"; done
     scripts/image shell:1 "$WORK/shell" '{"Env": ["PATH=/bin"], "Cmd": ["sleep", "2147483647"]}' "$WORK/images/shell.tar"
 }
