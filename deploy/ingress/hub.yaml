@@ -11,6 +11,15 @@ rules:
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [cluster.karmada.io], resources: [clusters], verbs: [list, watch]}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses, gateways, httproutes, grpcroutes, backendtlspolicies]
+  verbs: [get, list, watch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses/status, gateways/status, httproutes/status, grpcroutes/status, backendtlspolicies/status]
+  verbs: [patch]
+- {apiGroups: [gateway.networking.k8s.io], resources: [referencegrants], verbs: [list, watch]}
+- {apiGroups: [multicluster.x-k8s.io], resources: [serviceimports], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]} # A listener may choose routes by their labels.
 - {apiGroups: [""], resources: [events], verbs: [create]}
 # It reaches no Secret. Each namespace grants its own certificates, by name.
 ---

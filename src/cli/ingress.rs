@@ -1,4 +1,4 @@
-//! `flotilla ingress`: serves the hub's MultiClusterIngresses.
+//! `flotilla ingress`: serves the hub's MultiClusterIngresses and Gateways.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use super::{duration, termination};
 
 const MAX_THREADS: u16 = 256;
 
-/// Serve the hub's MultiClusterIngresses: HTTP, WebSockets and gRPC, to pods in any member
+/// Serve the hub's MultiClusterIngresses and Gateways: HTTP, WebSockets and gRPC, to pods in any member
 #[derive(clap::Args)]
 #[command(after_help = "\
 With neither --http nor --https, it listens on 0.0.0.0:8080 and 0.0.0.0:8443. deploy/ingress runs it in a member.
@@ -25,7 +25,7 @@ Examples:
   flotilla ingress --kubeconfig hub.kubeconfig
   flotilla ingress --class nginx --http 0.0.0.0:80 --https 0.0.0.0:443 --publish-address 203.0.113.7")]
 pub struct Args {
-    /// The ingressClassName to serve
+    /// The ingressClassName and the GatewayClass to serve
     #[arg(long, value_name = "NAME", default_value = "flotilla", value_parser = host_name)]
     class: String,
 

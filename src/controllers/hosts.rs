@@ -1,11 +1,15 @@
-//! Records since when each MultiClusterIngress has had its hosts, and tells its writer what will not be served.
+//! Records since when each MultiClusterIngress, Gateway and route has had its hosts, and tells its writer what will not
+//! be served.
+//!
+//! A Gateway or a route that is meant for members gets no record, and so keeps nobody from a host.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::key::Collection;
+use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::traffic::annotations::Options;
+use flotilla_api::traffic::gateway::{self, CLASSES, GATEWAYS, GRPC_ROUTES, HTTP_ROUTES};
 use flotilla_api::traffic::hosts::{Claimant, Owners, SINCE};
 use flotilla_queue::Queue;
 use flotilla_store::registry::{Admission, Attempt};
@@ -17,25 +21,95 @@ use serde_json::{Value, json};
 use crate::Context;
 
 const INGRESSES: Collection = Collection::built_in("multiclusteringresses.networking.karmada.io");
+const CLAIMANTS: [Collection; 4] = [INGRESSES, GATEWAYS, HTTP_ROUTES, GRPC_ROUTES];
 
-pub struct HostClaims(Mirror<Claimant>);
+pub struct HostClaims {
+    candidates: Mirror<Candidate>,
+    our_classes: Mirror<()>,
+}
+
+struct Candidate {
+    claimant: Claimant,
+    door: Door,
+    has_record: bool,
+}
+
+/// What decides whether `flotilla ingress` is asked for an object's hosts.
+#[derive(PartialEq)]
+enum Door {
+    Ingress,
+    Class(String),
+    Gateways(Vec<ObjectKey>),
+}
+
+impl Candidate {
+    fn of(collection: &Collection, object: &Value) -> Self {
+        let (claimant, door) = match collection {
+            _ if *collection == INGRESSES => (Claimant::of(object), Door::Ingress),
+            _ if *collection == GATEWAYS => {
+                (Claimant::of_gateway(object), Door::Class(gateway::class_of(object).into()))
+            }
+            _ => {
+                let parents = gateway::parents(object).map(|(namespace, name)| GATEWAYS.key(namespace, name));
+                (Claimant::of_route(object), Door::Gateways(parents.collect()))
+            }
+        };
+        Self { has_record: door == Door::Ingress || object.annotation(SINCE).is_some(), claimant, door }
+    }
+}
 
 impl HostClaims {
     pub fn new(cache: &Cache) -> Self {
-        Self(Mirror::new(cache, &[INGRESSES], |ingress| Some(Claimant::of(&ingress.value_without_managers()))))
+        Self {
+            candidates: Mirror::new(cache, &CLAIMANTS, |object| {
+                Some(Candidate::of(&object.key.collection, &object.value_without_managers()))
+            }),
+            our_classes: Mirror::new(cache, &[CLASSES], |class| gateway::is_our_class(&class.value()).then_some(())),
+        }
+    }
+
+    fn owners(&self) -> Owners {
+        Owners::among(self.candidates.all().values().map(|candidate| &candidate.claimant))
+    }
+
+    /// A route brings hosts of its own only to a listener that names none. Any other lends it the Gateway's.
+    fn is_open(&self, door: &Door) -> bool {
+        match door {
+            Door::Ingress => true,
+            Door::Class(name) => self.our_classes.get(&CLASSES.key("", name)).is_some(),
+            Door::Gateways(keys) => (keys.iter().filter_map(|key| self.candidates.get(key)))
+                .any(|gateway| gateway.claimant.hosts.contains("") && self.is_open(&gateway.door)),
+        }
     }
 
     /// Whatever the writer has put into the annotation is replaced. Returns whether that changed it.
     fn stamp(&self, Attempt { target, request, old, .. }: Attempt, new: &mut Value) -> bool {
-        let all = self.0.all();
-        let owners = Owners::among(all.values().map(|claimant| &**claimant));
-        let mut own = Claimant { namespace: target.namespace.clone(), ..Claimant::of(new) };
-        own.since = old.map(|old| Claimant::of(old).since).unwrap_or_default();
+        let collection = &target.resource.collection;
+        let Candidate { claimant, door, .. } = Candidate::of(collection, new);
+        let old = old.map(|old| Candidate::of(collection, old));
+        // Its hosts stay its own while its Gateway or its class is installed anew.
+        let has_stayed = old.as_ref().is_some_and(|old| old.has_record && old.door == door);
+        if !has_stayed && !self.is_open(&door) {
+            return new.unset(&["metadata", "annotations", SINCE]).is_some();
+        }
+        let since = old.map(|old| old.claimant.since).unwrap_or_default();
+        let mut own = Claimant { namespace: target.namespace.clone(), since, ..claimant };
+        // Most writes of a route bring no new host, and it gets no warnings.
+        let is_settled = matches!(door, Door::Gateways(_)) && own.hosts.iter().all(|host| own.since.contains_key(host));
+        let owners = if is_settled { Owners::default() } else { self.owners() };
         grant(&owners, &mut own, |_| true);
-        let refusals = own.hosts.iter().filter_map(|host| owners.refusal(&own, host));
-        refusals
-            .chain(Options::of(new).warnings.into_iter().map(|(_, message)| message))
-            .for_each(|it| request.warn(it));
+        // A route may have been lent what it is refused, and a listener for any host still serves those that routes name.
+        let matters = |host: &&String| match door {
+            Door::Ingress => true,
+            Door::Class(_) => !host.is_empty(),
+            Door::Gateways(_) => false,
+        };
+        for refusal in own.hosts.iter().filter(matters).filter_map(|host| owners.refusal(&own, host)) {
+            request.warn(refusal);
+        }
+        if door == Door::Ingress {
+            Options::of(new).warnings.into_iter().for_each(|(_, message)| request.warn(message));
+        }
         let text = json!(own.since).to_string();
         let is_changed = new.annotation(SINCE) != Some(&text);
         new.set(&["metadata", "annotations", SINCE], text);
@@ -56,8 +130,9 @@ impl Admission for HostClaims {
         attempt: Attempt<'a>,
         object: Option<&'a mut Value>,
     ) -> BoxFuture<'a, Result<bool, ApiError>> {
-        let is_ingress = attempt.target.resource.collection == INGRESSES && attempt.target.subresource.is_empty();
-        Box::pin(future::ok(object.filter(|_| is_ingress).is_some_and(|new| self.stamp(attempt, new))))
+        let may_claim =
+            CLAIMANTS.contains(&attempt.target.resource.collection) && attempt.target.subresource.is_empty();
+        Box::pin(future::ok(object.filter(|_| may_claim).is_some_and(|new| self.stamp(attempt, new))))
     }
 
     fn validate<'a>(&'a self, _: Attempt<'a>, _: Option<&'a Value>) -> BoxFuture<'a, Result<(), ApiError>> {
@@ -65,24 +140,39 @@ impl Admission for HostClaims {
     }
 }
 
-/// Gives a host to one that was refused it, once its owner shares it.
+/// Gives a host to one that was refused it, once its owner shares it, and to one that came before its Gateway or class.
 pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::<&'static str>::new("hosts"));
     let (claims, noticed) = (HostClaims::new(registry.cache()), queue.clone());
     let _observer = registry.cache().observe(move |change| {
-        if change.key().collection == INGRESSES && !change.is_only_status() {
+        let collection = &change.key().collection;
+        if (CLAIMANTS.contains(collection) || *collection == CLASSES) && !change.is_only_status() {
             noticed.add("all");
         }
     });
     let reconcile = async |_| {
-        let all = claims.0.all();
-        let owners = Owners::among(all.values().map(|claimant| &**claimant));
-        let waiting = all.iter().filter(|(_, it)| it.since.len() < it.hosts.len()).map(|(key, _)| key.clone());
-        for object in Vec::from_iter(waiting.filter_map(|key| registry.cache().get(&key))) {
-            let mut own = Claimant::of(&object.value());
+        let all = claims.candidates.all();
+        let owners = LazyLock::new(|| claims.owners());
+        // Routes that are lent their hosts lack them for good, so no object is read unless it has something to gain.
+        let has_gain = |Candidate { claimant, door, has_record }: &Candidate| {
+            let mut lacking = claimant.hosts.iter().filter(|host| !claimant.since.contains_key(*host));
+            match has_record {
+                true => {
+                    lacking.any(|host| owners.is_owned(host) && owners.obstacle(&claimant.namespace, host).is_none())
+                }
+                false => claims.is_open(door),
+            }
+        };
+        let gaining = all.iter().filter(|(_, candidate)| has_gain(candidate));
+        let mut gaining = Vec::from_iter(gaining.filter_map(|(key, _)| registry.cache().get(key)));
+        // Of those that the same Gateway lets in at once, the one that was written first has a host.
+        gaining.sort_by_key(|object| object.revision);
+        for object in gaining {
+            let Candidate { claimant: mut own, has_record, .. } =
+                Candidate::of(&object.key.collection, &object.value_without_managers());
             let had = own.since.len();
-            grant(&owners, &mut own, |host| owners.is_owned(host));
-            if own.since.len() > had {
+            grant(&owners, &mut own, |host| !has_record || owners.is_owned(host));
+            if own.since.len() > had || !has_record {
                 let text = json!(own.since).to_string();
                 registry.edit(&object, |it| it.set(&["metadata", "annotations", SINCE], text)).await?;
             }

@@ -1,8 +1,8 @@
 //! Which namespace a host belongs to: the one that had it first.
 //!
 //! An object's age cannot say that, since an old one can be given a new host. So the hub writes on each
-//! MultiClusterIngress since when it has had each of its hosts. A host that it was refused gets no entry, and so does not
-//! fall to it when the owner's object is gone for a moment.
+//! MultiClusterIngress, Gateway and route since when it has had each of its hosts. A host that it was refused gets no
+//! entry, and so does not fall to it when the owner's object is gone for a moment.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -13,71 +13,99 @@ use crate::json::Json;
 use crate::time;
 use crate::well_known::SYSTEM_NAMESPACE;
 
-/// Written by the hub alone, as JSON. One that has none has had its hosts since it was made.
+/// Written by the hub alone, as JSON. A MultiClusterIngress that has none has had its hosts since it was made.
 pub const SINCE: &str = "flotilla.io/hosts-since";
 /// The namespaces that may use this one's hosts too, or `*`.
 pub const SHARED_WITH: &str = "flotilla.io/share-hosts-with";
 
-/// A MultiClusterIngress. The empty host stands for all that nobody names.
-#[derive(Debug, Default, PartialEq)]
+/// An object that names hosts. The empty host stands for all that nobody names.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claimant {
     pub namespace: String,
     pub hosts: BTreeSet<String>,
     pub since: BTreeMap<String, Timestamp>,
     pub guests: Vec<String>,
+    /// Whether its wildcards stand for any number of labels, as in Gateway API, and not for one.
+    pub is_deep: bool,
 }
 
-#[derive(Default)]
-pub struct Owners<'a>(HashMap<&'a str, Owner<'a>>);
+/// One host that the hub has granted to a claimant.
+pub struct Claim<'a> {
+    pub host: &'a str,
+    pub namespace: &'a str,
+    pub since: Timestamp,
+    pub guests: &'a [String],
+    pub is_deep: bool,
+}
 
-struct Owner<'a> {
-    namespace: &'a str,
+/// A wildcard is kept without its `*`, so that a request's host is looked up with no copy.
+#[derive(Default)]
+pub struct Owners(HashMap<Box<str>, Owner>);
+
+pub struct Owner {
+    pub namespace: Box<str>,
+    pub is_deep: bool,
     since: Timestamp,
-    guests: Vec<&'a str>,
+    guests: Vec<String>,
 }
 
 impl Claimant {
+    /// Of a MultiClusterIngress.
     pub fn of(ingress: &Value) -> Self {
         let secured = ingress.items(&["spec", "tls"]).iter().flat_map(|tls| secured(ingress, tls));
-        let hosts = BTreeSet::from_iter(routed(ingress).chain(secured).map(String::from));
-        let born = time::parse(ingress.text(&["metadata", "creationTimestamp"])).unwrap_or_default();
-        let mut since: BTreeMap<_, _> = match ingress.annotation(SINCE) {
-            Some(text) => serde_json::from_str(text).unwrap_or_default(),
-            None => hosts.iter().map(|host| (host.clone(), born)).collect(),
-        };
+        let mut claimant = Self::naming(ingress, routed(ingress).chain(secured));
+        if ingress.annotation(SINCE).is_none() {
+            let born = time::parse(ingress.text(&["metadata", "creationTimestamp"])).unwrap_or_default();
+            claimant.since = claimant.hosts.iter().map(|host| (host.clone(), born)).collect();
+        }
+        claimant
+    }
+
+    pub(super) fn naming<'a>(object: &Value, hosts: impl Iterator<Item = &'a str>) -> Self {
+        let hosts = BTreeSet::from_iter(hosts.map(String::from));
+        let mut since: BTreeMap<_, _> =
+            object.annotation(SINCE).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         since.retain(|host, _| hosts.contains(host));
-        let guests = super::list(ingress.annotation(SHARED_WITH).unwrap_or_default()).map(String::from).collect();
-        Self { namespace: ingress.namespace().into(), hosts, since, guests }
+        let guests = super::list(object.annotation(SHARED_WITH).unwrap_or_default()).map(String::from).collect();
+        Self { namespace: object.namespace().into(), hosts, since, guests, is_deep: false }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
+        let Self { namespace, guests, is_deep, .. } = self;
+        self.since.iter().map(|(host, since)| Claim { host, namespace, since: *since, guests, is_deep: *is_deep })
     }
 }
 
-impl<'a> Owners<'a> {
-    pub fn among(claimants: impl IntoIterator<Item = &'a Claimant>) -> Self {
-        let mut claims = BTreeMap::<_, Owner>::new();
-        for Claimant { namespace, since, guests, .. } in claimants {
-            for (host, since) in since {
-                let first = Owner { namespace, since: *since, guests: Vec::new() };
-                let claim = claims.entry((&**host, &**namespace)).or_insert(first);
-                claim.since = claim.since.min(*since);
-                claim.guests.extend(guests.iter().map(String::as_str));
-            }
+impl Owners {
+    pub fn among<'a>(claimants: impl IntoIterator<Item = &'a Claimant>) -> Self {
+        Self::of(claimants.into_iter().flat_map(Claimant::claims))
+    }
+
+    pub fn of<'a>(claims: impl IntoIterator<Item = Claim<'a>>) -> Self {
+        let mut merged = BTreeMap::new();
+        for Claim { host, namespace, since, guests, is_deep } in claims {
+            let first = || Owner { namespace: namespace.into(), since, guests: Vec::new(), is_deep };
+            let claim = merged.entry((host.trim_start_matches('*'), namespace)).or_insert_with(first);
+            claim.since = claim.since.min(since);
+            claim.is_deep |= is_deep;
+            claim.guests.reserve_exact(guests.len());
+            claim.guests.extend_from_slice(guests);
         }
-        let (mut claims, mut owners) = (Vec::from_iter(claims), Self::default());
-        claims.sort_by_key(|(_, claim)| claim.since);
-        for ((host, _), claim) in claims {
-            if owners.obstacle(claim.namespace, host).is_none() {
-                owners.0.entry(host).or_insert(claim);
+        let mut merged = Vec::from_iter(merged);
+        merged.sort_by_key(|(_, claim)| claim.since);
+        let mut owners = Self(HashMap::with_capacity(merged.len()));
+        for ((host, namespace), claim) in merged {
+            if owners.obstacle(namespace, host).is_none() {
+                owners.0.entry(host.into()).or_insert(claim);
             }
         }
         owners
     }
 
     /// The namespace that keeps this one from a host.
-    pub fn obstacle(&self, namespace: &str, host: &str) -> Option<&'a str> {
-        let owner = self.owner(host)?;
-        let is_welcome = [owner.namespace, SYSTEM_NAMESPACE].contains(&namespace)
-            || owner.guests.iter().any(|guest| ["*", namespace].contains(guest));
-        (!is_welcome).then_some(owner.namespace)
+    pub fn obstacle(&self, namespace: &str, host: &str) -> Option<&str> {
+        let owner = self.owner(host).filter(|owner| namespace != SYSTEM_NAMESPACE && !owner.welcomes(namespace))?;
+        Some(&owner.namespace)
     }
 
     pub fn is_owned(&self, host: &str) -> bool {
@@ -86,25 +114,48 @@ impl<'a> Owners<'a> {
 
     /// Since when a namespace that gets a host now counts as having it.
     pub fn since(&self, namespace: &str, host: &str, now: Timestamp) -> Timestamp {
-        self.0.get(host).filter(|owner| owner.namespace == namespace).map_or(now, |owner| owner.since)
+        let owner = self.0.get(host.trim_start_matches('*'));
+        owner.filter(|owner| *owner.namespace == *namespace).map_or(now, |owner| owner.since)
     }
 
     /// Why a claimant's rules and certificate for a host are not used.
     pub fn refusal(&self, claimant: &Claimant, host: &str) -> Option<String> {
-        let name = shown(host);
-        match self.obstacle(&claimant.namespace, host) {
+        self.refusal_to(&claimant.namespace, host, claimant.since.contains_key(host))
+    }
+
+    /// The same, for one of which it is known whether the hub has granted it the host.
+    pub fn refusal_to(&self, namespace: &str, host: &str, is_granted: bool) -> Option<String> {
+        match self.obstacle(namespace, host) {
             Some(owner) => Some(format!(
-                "{name} belongs to the namespace {owner}, and is not served from here until that sets {SHARED_WITH}"
+                "{} belongs to the namespace {owner}, and is not served from here until that sets {SHARED_WITH}",
+                shown(host)
             )),
-            None if claimant.since.contains_key(host) => None,
+            None if is_granted => None,
             None => Some(format!(
-                "{name} was another namespace's when this was written: change anything in it to claim that"
+                "{} was another namespace's when this was written: change anything in it to claim that",
+                shown(host)
             )),
         }
     }
 
-    fn owner(&self, host: &str) -> Option<&Owner<'a>> {
-        self.0.get(host).or_else(|| self.0.get(&*format!("*{}", &host[host.find('.')?..])))
+    pub fn owner(&self, host: &str) -> Option<&Owner> {
+        self.find(host).map(|(_, owner)| owner)
+    }
+
+    /// With the name by which it has the host.
+    pub fn find(&self, host: &str) -> Option<(&str, &Owner)> {
+        let entry = |name| self.0.get_key_value(name).map(|(name, owner)| (&**name, owner));
+        entry(host).or_else(|| {
+            let mut domains = host.match_indices('.').map(|(at, _)| &host[at..]).enumerate();
+            domains.find_map(|(depth, domain)| entry(domain).filter(|(_, owner)| depth == 0 || owner.is_deep))
+        })
+    }
+}
+
+impl Owner {
+    /// By its own word. The system's right to every host is not that, and cannot be passed on.
+    pub fn welcomes(&self, namespace: &str) -> bool {
+        *self.namespace == *namespace || self.guests.iter().any(|guest| guest == "*" || guest == namespace)
     }
 }
 

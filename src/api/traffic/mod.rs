@@ -1,6 +1,7 @@
 //! How traffic for one Service is shared among the clusters that run it, and by which way it gets there.
 
 pub mod annotations;
+pub mod gateway;
 pub mod hosts;
 pub mod rules;
 pub mod template;

@@ -10,6 +10,7 @@ use flotilla_api::karmada::placement::ReplicaSchedulingType;
 use flotilla_api::karmada::policy::DriftPolicy;
 use flotilla_api::karmada::rollout::RolloutStatus;
 use flotilla_api::object::Object;
+use flotilla_api::traffic::gateway;
 use flotilla_interpreter::Obstacle;
 use flotilla_plan::bind;
 use flotilla_store::Change;
@@ -38,9 +39,28 @@ pub(super) async fn update(
     if let Err(error) = &folded {
         events::record(&context.registry, template, Severity::Warning, "AggregateStatusFailed", &error.message).await;
     }
-    let Some(folded) = folded?.filter(|folded| *folded != value["status"]) else { return Ok(()) };
+    let folded = folded?.and_then(|folded| beside_the_ingress(context, template, &value, folded));
+    let Some(folded) = folded.filter(|folded| *folded != value["status"]) else { return Ok(()) };
     drop(value);
     context.registry.set_status(template, folded).await.map(drop)
+}
+
+/// `flotilla ingress` writes the whole status of its GatewayClasses and Gateways, and its own entries in a route's.
+fn beside_the_ingress(context: &Context, template: &Object, value: &Value, mut folded: Value) -> Option<Value> {
+    let collection = &template.key.collection;
+    let class = match collection {
+        _ if *collection == gateway::CLASSES => Some(&*template.key.name),
+        _ if *collection == gateway::GATEWAYS => Some(gateway::class_of(value)),
+        _ => None,
+    };
+    let class = class.and_then(|name| context.registry.cache().get(&gateway::CLASSES.key("", name)));
+    if class.is_some_and(|class| gateway::is_our_class(&class.value())) {
+        return None;
+    }
+    if collection.as_str().ends_with(gateway::GROUP) {
+        gateway::keep_our_entries(&mut folded, &value["status"]);
+    }
+    Some(folded)
 }
 
 /// For a binding that is going: a template that outlives it has no copy. A failing script does not hold that up.

@@ -196,19 +196,20 @@ impl Follower {
 
     /// Whether its port has the `appProtocol` of HTTP/2.
     pub fn wants_http2(&self, target: &Target) -> bool {
-        self.service(target).is_some_and(|service| service.ports.find(&target.port).is_some_and(|port| port.is_http2))
+        self.service(&target.namespace, &target.service)
+            .is_some_and(|service| service.ports.find(&target.port).is_some_and(|port| port.is_http2))
     }
 
     /// Whether a namespace's routes may ask it about their visitors.
     pub fn authenticates_for(&self, target: &Target, namespace: &str) -> bool {
         let is_guest = |service: Arc<Service>| traffic::list(&service.auth_for).any(|it| it == "*" || it == namespace);
-        target.namespace == namespace || self.service(target).is_some_and(is_guest)
+        target.namespace == namespace || self.service(&target.namespace, &target.service).is_some_and(is_guest)
     }
 
-    fn service(&self, Target { namespace, service, .. }: &Target) -> Option<Arc<Service>> {
+    fn service(&self, namespace: &str, service: &str) -> Option<Arc<Service>> {
         let services = self.services.lock();
-        let find = |name: String| services.objects.get(&(namespace.clone(), name));
-        find(service.clone()).or_else(|| find(format!("{DERIVED_PREFIX}{service}"))).cloned()
+        let find = |name: String| services.objects.get(&(namespace.into(), name));
+        find(service.into()).or_else(|| find(format!("{DERIVED_PREFIX}{service}"))).cloned()
     }
 
     pub fn cluster_names(&self) -> HashSet<String> {
@@ -222,18 +223,34 @@ impl Follower {
         named.filter(|name| !clusters.objects.contains_key(&(String::new(), name.clone()))).collect()
     }
 
-    /// The groups in the order of their clusters' names.
-    pub fn resolve(&self, target: &Target) -> Result<Vec<Group>, Fault> {
-        let Target { namespace, service, port, policy, host } = target;
-        let found = self.service(target).ok_or_else(|| Fault {
+    pub fn name_of_port(&self, namespace: &str, service: &str, port: &Port) -> Result<Box<str>, Fault> {
+        let found = self.service(namespace, service).ok_or_else(|| Fault {
             cause: "this route's Service does not exist",
             detail: format!("the hub has no Service {namespace}/{service}"),
         })?;
-        let name = found.ports.find(port).map(|port| &*port.name).ok_or_else(|| Fault {
+        found.ports.find(port).map(|port| port.name.clone()).ok_or_else(|| Fault {
             cause: "this route names a port that its Service does not have",
             detail: format!("Service {namespace}/{service} has no TCP port {port}"),
-        })?;
-        let own = self.slices_behind(target);
+        })
+    }
+
+    /// The groups in the order of their clusters' names.
+    pub fn resolve(&self, target: &Target) -> Result<Vec<Group>, Fault> {
+        let name = self.name_of_port(&target.namespace, &target.service, &target.port)?;
+        self.groups(self.slices_behind(target), target, &name)
+    }
+
+    /// The same for a ServiceImport, which has every export behind it. The target must name its port.
+    pub fn resolve_import(&self, target: &Target) -> Result<Vec<Group>, Fault> {
+        let all = self.slices_of.get(&target.key()).into_iter().flatten().map(|slice| &**slice);
+        self.groups(all.collect(), target, &target.port.to_string())
+    }
+
+    pub fn is_imported(&self, target: &Target) -> bool {
+        self.slices_of.contains_key(&target.key())
+    }
+
+    fn groups(&self, own: Vec<&Slice>, Target { policy, host, .. }: &Target, name: &str) -> Result<Vec<Group>, Fault> {
         let clusters = self.clusters.lock();
         let ingress = |cluster: &str| {
             let own = clusters.objects.get(&(String::new(), cluster.into()));

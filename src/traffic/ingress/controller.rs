@@ -15,6 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
+use super::gateway::Gateways;
 use super::routes::{self, Compiled, Ingress, Spec, Stock};
 use super::{API_VERSION, PLURAL, Snapshot};
 use crate::backends::Follower;
@@ -33,6 +34,7 @@ pub struct Controller {
     classes: Mirror<bool>,
     /// By namespace and name, as the mirror has them.
     known: BTreeMap<(String, String), Known>,
+    gateways: Gateways,
 }
 
 struct Known {
@@ -48,7 +50,8 @@ impl Controller {
         let ingresses = Mirror::start(&hub, collection_path(API_VERSION, PLURAL, ""), &changed, Ingress::read).into();
         let classes = collection_path("networking.k8s.io/v1", "ingressclasses", "");
         let classes = Mirror::start(&hub, classes, &changed, |class| class.annotation(DEFAULT_CLASS) == Some("true"));
-        Self { hub, stock, changed, ingresses, classes, known: BTreeMap::new() }
+        let gateways = Gateways::start(hub.clone(), stock.settings.clone(), &changed);
+        Self { hub, stock, changed, ingresses, classes, known: BTreeMap::new(), gateways }
     }
 
     /// Cancels `serving` with the first snapshot.
@@ -67,17 +70,17 @@ impl Controller {
             }
             let began = Instant::now();
             has_new_routes = has_new_routes && self.compile();
-            let has_new_endpoints = self.stock.backends.resolve(&follower, changes.as_ref());
+            has_new_routes |= changes.as_ref().is_some_and(|changes| self.gateways.notice(changes, &follower));
             let is_first = !serving.is_cancelled();
-            if is_first && self.waits_for_secrets() {
+            let is_early = is_first && (self.waits_for_secrets() || !self.gateways.is_settled());
+            let assembled = (!is_early && (is_first || has_new_routes)).then(|| self.assemble(&follower));
+            let has_new_endpoints = self.stock.backends.resolve(&follower, changes.as_ref());
+            if is_early {
                 continue;
             }
-            if is_first || has_new_routes || has_new_endpoints || has_shrunk || changes.is_some() {
+            if assembled.is_some() || has_new_endpoints || has_shrunk || changes.is_some() {
                 let last = snapshots.borrow().clone();
-                let (table, reports) = match is_first || has_new_routes {
-                    true => self.assemble(),
-                    false => (last.table.clone(), last.reports.clone()),
-                };
+                let (table, reports) = assembled.unwrap_or_else(|| (last.table.clone(), last.reports.clone()));
                 let (directory, clusters) = (self.stock.backends.directory(), follower.cluster_names());
                 snapshots.send_replace(Arc::new(Snapshot { table, directory, reports, clusters }));
                 serving.cancel();
@@ -93,7 +96,10 @@ impl Controller {
         let is_ours = self.class_test();
         let ours = self.known.values().filter(|known| is_ours(&known.spec));
         let specs = ours.flat_map(|known| known.compiled.iter().map(|it| &it.spec).chain([&known.spec]));
-        self.stock.secrets.follow(BTreeSet::from_iter(specs.flat_map(|spec| &spec.secrets)), &self.hub, &self.changed);
+        self.gateways.take_in();
+        let secrets = BTreeSet::from_iter(specs.flat_map(|spec| &spec.secrets).chain(self.gateways.secrets()));
+        self.stock.secrets.follow(secrets, &self.hub, &self.changed);
+        has_changed |= self.gateways.adopt(&self.stock.secrets);
         for Known { spec, compiled, is_mentioned } in self.known.values_mut() {
             if !is_ours(spec) {
                 has_changed |= compiled.take().is_some();
@@ -144,10 +150,14 @@ impl Controller {
         self.known.values().any(|known| known.compiled.is_none() && is_ours(&known.spec))
     }
 
-    fn assemble(&self) -> (Arc<routes::Table>, Arc<[routes::Report]>) {
+    fn assemble(&mut self, follower: &Follower) -> (Arc<routes::Table>, Arc<[routes::Report]>) {
         let ours = Vec::from_iter(self.known.values().flat_map(|known| &known.compiled));
-        let owners = Owners::among(ours.iter().map(|compiled| &compiled.spec.claimant));
-        let (table, reports) = routes::assemble(ours, &owners);
+        let claims = ours.iter().flat_map(|compiled| compiled.spec.claimant.claims());
+        let owners = Owners::of(claims.chain(self.gateways.claims()));
+        let (mut table, reports) = routes::assemble(ours, &owners);
+        if let Some((doors, routes)) = self.gateways.build(owners, &mut self.stock, follower) {
+            table.add(doors, routes);
+        }
         (table.into(), reports.into())
     }
 }

@@ -1,4 +1,4 @@
-//! `flotilla ingress`: the HTTP data plane for MultiClusterIngresses.
+//! `flotilla ingress`: the HTTP data plane for MultiClusterIngresses and Gateway API.
 //!
 //! The controller follows the hub and publishes snapshots of routes and endpoints. Worker threads serve from the latest,
 //! and a request keeps the route that it began with. So no change needs a reload, and no request waits for the hub.
@@ -7,6 +7,7 @@ mod access_log;
 mod backends;
 mod controller;
 mod filters;
+mod gateway;
 mod health;
 mod limiter;
 pub mod message;

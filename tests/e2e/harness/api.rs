@@ -207,9 +207,9 @@ pub fn collection_of(object: &Value) -> String {
     let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
     let plural = match kind.strip_suffix('y') {
         _ if kind == "endpoints" => kind,
-        Some(stem) => format!("{stem}ies"),
-        None if kind.ends_with('s') => format!("{kind}es"),
-        None => format!("{kind}s"),
+        Some(stem) if !stem.ends_with('a') => format!("{stem}ies"),
+        _ if kind.ends_with('s') => format!("{kind}es"),
+        _ => format!("{kind}s"),
     };
     let root = if version == "v1" { "/api" } else { "/apis" };
     match object["metadata"]["namespace"].as_str() {

@@ -5,6 +5,7 @@
 mod credential;
 mod faults;
 mod fleet;
+mod gateway;
 mod hosts;
 mod origin;
 mod protocols;

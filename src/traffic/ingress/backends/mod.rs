@@ -25,6 +25,8 @@ pub enum Destination {
         /// For sticky sessions: what keeps a cookie from giving an address away. The same on every replica.
         salt: Option<String>,
     },
+    /// A ServiceImport, with the name of its port. The hub need not have its Service.
+    Import(Target),
     /// A Service that a namespace asks about its visitors.
     Auth {
         target: Target,
@@ -80,7 +82,7 @@ impl Destination {
 
     pub fn target(&self) -> Option<&Target> {
         match self {
-            Self::Service { target, .. } | Self::Auth { target, .. } => Some(target),
+            Self::Service { target, .. } | Self::Import(target) | Self::Auth { target, .. } => Some(target),
             Self::Outside { .. } => None,
         }
     }
@@ -157,12 +159,16 @@ impl Endpoints {
     fn of(destination: &Destination, follower: &Follower, meters: &Meters) -> Self {
         match destination {
             Destination::Service { target, blocked, salt } => {
-                let mut endpoints = Self::of_service(target, blocked, follower, meters);
+                let mut endpoints = Self::of_service(target, follower.resolve(target), blocked, follower, meters);
                 endpoints.tokens = salt.as_ref().map(|salt| Tokens::of(salt, target, &endpoints).into());
                 endpoints
             }
+            Destination::Import(target) => {
+                let endpoints = Self::of_service(target, follower.resolve_import(target), &[], follower, meters);
+                Self { is_exported: follower.is_imported(target), ..endpoints }
+            }
             Destination::Auth { target, asker } if follower.authenticates_for(target, asker) => {
-                Self::of_service(target, &[], follower, meters)
+                Self::of_service(target, follower.resolve(target), &[], follower, meters)
             }
             Destination::Auth { target, asker } => {
                 let (namespace, name) = target.key();
@@ -180,8 +186,14 @@ impl Endpoints {
         }
     }
 
-    fn of_service(target: &Target, blocked: &[String], follower: &Follower, meters: &Meters) -> Self {
-        let mut groups = match follower.resolve(target) {
+    fn of_service(
+        target: &Target,
+        groups: Result<Vec<Group>, Fault>,
+        blocked: &[String],
+        follower: &Follower,
+        meters: &Meters,
+    ) -> Self {
+        let mut groups = match groups {
             Ok(groups) => groups,
             Err(fault) => return Self::faulty(fault),
         };

@@ -24,7 +24,7 @@ type CatchAll<'a> = Option<(&'a Arc<Route>, &'a str)>;
 
 struct Assembly<'a> {
     table: Table,
-    owners: &'a Owners<'a>,
+    owners: &'a Owners,
     /// The namespace that each certificate comes from.
     certifiers: Hosts<&'a str>,
     /// One with no rules is there to be the default, and so beats those that have a default besides their rules.

@@ -4,7 +4,7 @@
 //! those into a table is done anew for all.
 //!
 //! A request belongs to one site: its host's, else its wildcard's, else that of the rules with no host. There the longest
-//! path wins, and an Exact one beats a Prefix.
+//! path wins, and an Exact one beats a Prefix. Gateways are asked first, unless they have the host by a wider name.
 
 mod assemble;
 mod compile;
@@ -15,6 +15,7 @@ mod stock;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use http::StatusCode;
 use rustls::sign::CertifiedKey;
 
 pub use self::assemble::{Report, assemble};
@@ -22,8 +23,12 @@ pub use self::compile::Compiled;
 pub use self::route::{Asides, Choice, Hop, Matched, Mirror, Owner, Protocol, Route};
 pub use self::spec::{Ingress, Spec};
 pub use self::stock::Stock;
+use super::gateway::{Door, Doors, Found};
 use super::message::{Refusal, Request};
 use super::tls::ClientCheck;
+
+const MISDIRECTED: Refusal =
+    Refusal::new(StatusCode::MISDIRECTED_REQUEST, "this connection was made for another host: connect anew");
 
 #[derive(Default)]
 pub struct Table {
@@ -35,6 +40,8 @@ pub struct Table {
     /// `None` keeps another namespace's wider certificate from a host.
     certificates: Hosts<Option<Arc<CertifiedKey>>>,
     has_client_checks: bool,
+    /// `None` if there is no Gateway.
+    doors: Option<Doors>,
 }
 
 /// What a route is found by.
@@ -78,7 +85,22 @@ enum PathKind {
 }
 
 impl Table {
+    pub fn add(&mut self, doors: Doors, routes: Vec<Arc<Route>>) {
+        self.doors = Some(doors);
+        self.routes.extend(routes);
+    }
+
     pub fn find(&self, asked: &Asked) -> Result<&Arc<Route>, Refusal> {
+        if let Some(doors) = &self.doors {
+            match doors.find(asked, |host| name_length(&self.sites, host)) {
+                Found::Route(route) => return Ok(route),
+                Found::Misdirected => return Err(MISDIRECTED),
+                // The listener's terms have taken the place of the site's check of clients.
+                Found::NoRule if self.site_check(asked.host).is_some() => return Err(Refusal::NO_ROUTE),
+                _ if doors.keeps(asked.host, name_length(&self.sites, asked.host)) => return Err(Refusal::NO_ROUTE),
+                Found::NoRule | Found::NoListener => {}
+            }
+        }
         let found = match for_host(&self.sites, asked.host) {
             Some(site) => site.find(asked.path).or(site.default.as_ref()),
             None => self.default.as_ref(),
@@ -86,12 +108,24 @@ impl Table {
         found.ok_or(Refusal::NO_ROUTE)
     }
 
-    pub fn certificate(&self, _port: u16, host: &str) -> Option<Arc<CertifiedKey>> {
-        for_host(&self.certificates, host)?.clone()
+    pub fn certificate(&self, port: u16, host: &str) -> Option<Arc<CertifiedKey>> {
+        if let Some(own) = self.door(port, host).and_then(|door| door.certificate(host)) {
+            return Some(own.clone());
+        }
+        let is_kept = self.doors.as_ref().is_some_and(|doors| doors.keeps(host, name_length(&self.sites, host)));
+        for_host(&self.certificates, host).filter(|_| !is_kept)?.clone()
     }
 
     /// For the name in a handshake, and again for the host of each request.
-    pub fn client_check(&self, _port: u16, host: &str) -> Option<&Arc<ClientCheck>> {
+    pub fn client_check(&self, port: u16, host: &str) -> Option<&Arc<ClientCheck>> {
+        self.door(port, host).map_or_else(|| self.site_check(host), |door| door.client_check.as_ref())
+    }
+
+    fn door(&self, port: u16, host: &str) -> Option<&Door> {
+        self.doors.as_ref()?.door(port, host, name_length(&self.sites, host))
+    }
+
+    fn site_check(&self, host: &str) -> Option<&Arc<ClientCheck>> {
         self.has_client_checks.then(|| for_host(&self.sites, host)?.client_check.as_ref())?
     }
 }
@@ -116,6 +150,12 @@ impl Site {
 /// A wildcard stands for one label.
 fn for_host<'a, T>(hosts: &'a Hosts<T>, host: &str) -> Option<&'a T> {
     hosts.get(host).or_else(|| hosts.get(&host[host.find('.')?..])).or_else(|| hosts.get(""))
+}
+
+/// Of the name that [`for_host`] goes by. The longer of two is the narrower.
+fn name_length<T>(hosts: &Hosts<T>, host: &str) -> usize {
+    let names = [Some(host), host.find('.').map(|at| &host[at..])];
+    names.into_iter().flatten().find(|name| hosts.contains_key(*name)).map_or(0, str::len)
 }
 
 fn host_key(host: &str) -> &str {
