@@ -15,6 +15,7 @@ use flotilla_api::object::Object;
 use flotilla_api::well_known::CONFLICT_RESOLUTION;
 use flotilla_api::{condition, digest};
 use flotilla_client::MERGE_PATCH;
+use flotilla_interpreter::node_ports;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -153,6 +154,13 @@ impl<H: Hub> Agent<H> {
         self.interpreter.prepare(&mut desired);
         written::leave_to_member(&mut desired);
         Mark { revision: turn.object.revision, digest: wanted }.write(&mut desired, self.hub.id(), &turn.object.key);
+        if let Some(offered) = turn.with_offered_ports(&desired, None) {
+            match send::send(&self.member, turn.address, offered, None, None).await {
+                // A port is taken there, or out of its range or its rules, so the member chooses.
+                Err(error) if matches!(error.code, 400 | 403 | 422) => {}
+                sent => return self.conclude(wanted, sent, None, earlier),
+            }
+        }
         self.conclude(wanted, send::send(&self.member, turn.address, desired, None, None).await, None, earlier)
     }
 
@@ -183,6 +191,8 @@ impl<H: Hub> Agent<H> {
         let mut desired = turn.manifest.clone();
         self.interpreter.retain(&mut desired, &live).await?;
         written::leave_to_member(&mut desired);
+        // An apply that left out a port which we have set would give it up.
+        desired = turn.with_offered_ports(&desired, Some(&live)).unwrap_or(desired);
         mark.write(&mut desired, hub, work);
         desired.set(&["metadata", "annotations", KEEP], keep.then_some("true"));
 
@@ -246,6 +256,10 @@ impl<H: Hub> Agent<H> {
 impl Turn<'_> {
     pub(super) fn overwrites(&self) -> bool {
         self.manifest.annotation(CONFLICT_RESOLUTION) == Some("overwrite")
+    }
+
+    fn with_offered_ports(&self, desired: &Value, live: Option<&Value>) -> Option<Value> {
+        node_ports::accept(self.work.metadata.annotations.get(node_ports::OFFERED)?, desired, live)
     }
 
     /// The items of a list lack their kind.

@@ -2,7 +2,7 @@
 //!
 //! The namespace stays for as long as any object in it does, and its conditions say what it waits for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +18,10 @@ use flotilla_api::well_known::{NAMESPACES, WORKS, cluster_of_namespace};
 use flotilla_queue::Queue;
 use flotilla_store::Cache;
 use futures::StreamExt;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Context, WORKERS, links, removal, trouble};
 
@@ -27,14 +29,40 @@ const FINALIZER: &str = "kubernetes";
 const FINALIZERS: &[&str] = &["spec", "finalizers"];
 /// Each turn reads the whole namespace, so changes to its content are gathered for this long.
 const GATHER: Duration = Duration::from_millis(50);
+/// As in Kubernetes: a client that deletes a namespace can still read and unprotect what is in it for this long.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// When the grace of each namespace that is being deleted ends.
+#[derive(Default)]
+struct Graces(Mutex<HashMap<ObjectKey, Instant>>);
+
+impl Graces {
+    /// It begins at the first call. A cluster's own namespace has none, since its unjoin has waited already.
+    fn left(&self, namespace: &Object) -> Option<Duration> {
+        if !namespace.is_deleting() || cluster_of_namespace(&namespace.key.name).is_some() {
+            return None;
+        }
+        let now = Instant::now();
+        let end = *self.0.lock().entry(namespace.key.clone()).or_insert(now + GRACE);
+        (now < end).then(|| end - now)
+    }
+
+    fn forget(&self, namespace: &ObjectKey) {
+        self.0.lock().remove(namespace);
+    }
+}
 
 pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::new("termination"));
     let (cache, keys, began) = (registry.cache().clone(), queue.clone(), registry.cache().revision());
+    let graces = Arc::new(Graces::default());
+    let ending = graces.clone();
     let _observer = registry.cache().observe(move |change| {
         let key = change.key();
         if key.collection == NAMESPACES && change.new.as_ref().is_some_and(|new| new.is_deleting()) {
             keys.add(key.clone());
+        } else if key.collection == NAMESPACES {
+            ending.forget(key);
         } else if !key.namespace.is_empty() {
             match cache.get(&namespace_of(key)) {
                 Some(namespace) if namespace.is_deleting() => keys.add_after(namespace.key.clone(), GATHER),
@@ -45,7 +73,13 @@ pub async fn run(context: Arc<Context>) {
         }
     });
     let turn = async |key: ObjectKey| match registry.cache().get(&key) {
-        Some(namespace) if key.collection == NAMESPACES => terminate(&context, &namespace).await,
+        Some(namespace) if key.collection == NAMESPACES => match graces.left(&namespace) {
+            Some(left) => {
+                queue.add_after(key, left);
+                Ok(())
+            }
+            None => terminate(&context, &namespace).await,
+        },
         Some(late) if registry.cache().get(&namespace_of(&key)).is_none() => delete(&context, &late).await,
         _ => Ok(()),
     };
@@ -177,8 +211,14 @@ mod tests {
         let namespace = hub.insert(&NAMESPACES.key("", "shop"), json!({})).await.unwrap();
         let labels = json!({"resourcetemplate.karmada.io/deletion-protected": "Always"});
         let map = hub.insert(&CONFIG_MAPS.key("shop", "keep"), json!({"metadata": {"labels": labels}})).await.unwrap();
+        let other = hub.insert(&CONFIG_MAPS.key("shop", "other"), json!({})).await.unwrap();
         hub.remove(&namespace).await.unwrap();
         hub.settle().await;
+        hub.edit(&other, |map| map.set(&["data", "a"], "1")).await.unwrap();
+        hub.settle().await;
+        assert!(hub.cache().get(&other.key).is_some(), "it was emptied during its grace");
+        tokio::time::sleep(GRACE).await;
+        assert!(hub.cache().get(&other.key).is_none());
         let waiting = hub.cache().get(&namespace.key).unwrap();
         assert!(waiting.value()["status"]["conditions"][2]["message"].as_str().unwrap().contains("protected"));
         hub.settle().await;

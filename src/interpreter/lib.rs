@@ -10,6 +10,7 @@ mod generations;
 mod hooks;
 mod lua;
 mod needs;
+pub mod node_ports;
 mod ownership;
 mod question;
 mod scalable;

@@ -17,6 +17,7 @@ use flotilla_api::karmada::removal::{Fate, Reason, Removal};
 use flotilla_api::karmada::resources::ResourceList;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
+use flotilla_api::quantity::Quantity;
 use flotilla_api::selector::Labels;
 use flotilla_api::well_known::{
     BINDINGS, CLUSTERS, FEDERATED_QUOTAS, NAMESPACES, SYSTEM_LABEL, WORKS, cluster_of_namespace, execution_namespace,
@@ -99,10 +100,11 @@ async fn reconcile(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
     }
 
     let Some((object, budget)) = object.zip(context.quotas.budget(namespace)) else { return Ok(()) };
-    // As in Karmada, the members' word counts for what they have shares of.
+    // As in Karmada, the members' word counts for what they have shares of, and the hub lists only what is in use.
     let used = spec.overall.keys().filter_map(|resource| {
         let reported = reports.values().filter_map(|report| report.used.get(resource).copied()).reduce(|a, b| a + b);
-        Some((resource.clone(), reported.or_else(|| budget.used.get(resource))?))
+        let counted = || budget.used.get(resource).filter(|used| *used != Quantity::default());
+        Some((resource.clone(), reported.or_else(counted)?))
     });
     let mut status = json!({"overall": spec.overall, "overallUsed": ResourceList::from_iter(used)});
     let each = reports.iter().map(|(cluster, it)| json!({"clusterName": cluster, "hard": it.hard, "used": it.used}));

@@ -14,6 +14,7 @@ use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
 use flotilla_api::{condition, json};
+use flotilla_interpreter::node_ports;
 use flotilla_plan::bind::claim;
 use flotilla_plan::moves::Memo;
 use futures::future::join_all;
@@ -89,13 +90,15 @@ impl Renderer {
         };
         let (object, outcomes) = match staged {
             Ok((object, sources)) => {
+                let offer = node_ports::offer(template);
+                let content = (&sources, offer.as_deref());
                 let mut outcomes = Vec::new();
                 for batch in Vec::from_iter(binding.spec.targets()).chunks((BYTES_AT_ONCE / size).max(1)) {
                     // Even if nothing has to be written, the other bindings get their turns in between.
                     if !outcomes.is_empty() {
                         tokio::task::yield_now().await;
                     }
-                    let places = batch.iter().map(|cluster| self.place(key, binding, &sources, cluster, bars_growth));
+                    let places = batch.iter().map(|cluster| self.place(key, binding, content, cluster, bars_growth));
                     outcomes.extend(join_all(places).await);
                 }
                 (object, outcomes)
@@ -139,7 +142,7 @@ impl Renderer {
         &self,
         key: &ObjectKey,
         binding: &ResourceBinding,
-        sources: &Sources,
+        (sources, offer): (&Sources, Option<&str>),
         cluster: &str,
         bars_growth: bool,
     ) -> Result<(), Stop> {
@@ -213,6 +216,7 @@ impl Renderer {
         if bars_growth && old.is_none() {
             return Ok(());
         }
+        wanted.annotations.insert(node_ports::OFFERED.into(), offer.map(String::from));
         let template = &binding.spec.resource;
         if let Some(resource) =
             registry.catalog().by_kind(&template.api_version, &template.kind).filter(|it| it.custom.is_some())

@@ -123,7 +123,7 @@ fn assign_node_ports(service: &mut Value, old: &Value, holders: &HashMap<Slot, u
     let mut fill = |place: &mut Value, field: &str, before: &Value| -> Result<(), ApiError> {
         if port_number(&place[field]).is_none() {
             let free = |port| !used.contains(&port) && !holders.contains_key(&Slot::WrittenPort(port));
-            // A large fleet has more Services than there are ports. Since chosen ones never travel, they may repeat.
+            // A large fleet has more Services than there are ports. Since members may decline them, they may repeat.
             let fresh = || {
                 pick(CHOSEN_PORTS, |port| free(port) && !holders.contains_key(&Slot::ChosenPort(port)))
                     .or_else(|| pick(CHOSEN_PORTS, free))

@@ -6,7 +6,7 @@ use super::*;
 use crate::harness::{Backend, unique};
 
 #[test]
-fn members_choose_their_own_ips_and_the_node_ports_that_nobody_wrote() {
+fn members_choose_their_own_ips_and_take_the_hubs_node_ports_where_they_are_free() {
     let s = Scene::new(Backend::Embedded);
     let ports = json!([{"name": "any", "port": 80}, {"name": "written", "port": 81, "nodePort": 30011}]);
     let web = merged(s.service("web"), json!({"spec": {"type": "NodePort", "ports": ports}}));
@@ -23,6 +23,16 @@ fn members_choose_their_own_ips_and_the_node_ports_that_nobody_wrote() {
     assert_ne!(spec["ports"][0]["nodePort"], on_hub);
     assert_eq!(spec["ports"][1]["nodePort"], 30011);
     assert_eq!(reapplied(&s, &web)["spec"], spec);
+    let port_in_two = |name: &str| {
+        let copy = arrives(&s.members[1], &web, |it| it["spec"]["ports"][0]["name"] == name);
+        copy["spec"]["ports"][0]["nodePort"].clone()
+    };
+    assert_eq!(port_in_two("any"), on_hub);
+    let renamed = json!([{"name": "http", "port": 80, "nodePort": on_hub}, ports[1]]);
+    s.hub.patch(&path_of(&web), &json!({"spec": {"ports": renamed}}));
+    assert_eq!(port_in_two("http"), on_hub);
+    let in_one = arrives(&s.members[0], &web, |it| it["spec"]["ports"][0]["name"] == "http");
+    assert_eq!(in_one["spec"]["ports"][0]["nodePort"], spec["ports"][0]["nodePort"]);
     assert_eq!(reapplied(&s, &headless)["spec"]["clusterIP"], "None");
 }
 
