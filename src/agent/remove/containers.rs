@@ -4,9 +4,11 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::object::Object;
 use flotilla_api::resource::group_and_version;
+use flotilla_api::time;
 use flotilla_api::well_known::WORK_FINALIZER;
 use flotilla_client::{self as client, MERGE_PATCH};
 use flotilla_plan::fate;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::is_absent;
@@ -21,8 +23,24 @@ pub(super) enum Contents {
     Nothing,
     /// Copies whose Works are being deleted. One of them may ask for the container to be kept.
     Leaving,
-    /// Or so it must be assumed.
+    /// The member cannot list one of its kinds, as happens for a moment when a CRD comes or goes.
+    InDoubt,
+    /// Or so it must be assumed, once a doubt has lasted.
     Something,
+}
+
+/// How long after its Work's deletion a container waits for a doubt to clear.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+
+impl Contents {
+    fn doubted(work: &Object, container: &Value, why: &str) -> Self {
+        let deleted = work.meta.deletion_timestamp.as_deref().and_then(time::parse);
+        if deleted.is_some_and(|deleted| Timestamp::now().duration_since(deleted).abs() < PATIENCE) {
+            return Self::InDoubt;
+        }
+        tracing::info!(container = container.name(), why, "it is not deleted, since what it holds is unknown");
+        Self::Something
+    }
 }
 
 impl<H: Hub> Agent<H> {
@@ -58,11 +76,17 @@ impl<H: Hub> Agent<H> {
             let api = apis.find_any(owner.text(&["apiVersion"]), owner.text(&["kind"]));
             !namespace.is_empty() && api.is_ok_and(|api| api.is_some_and(|api| api.namespaced))
         };
-        for api in if is_in_doubt { return Ok(Contents::Something) } else { kinds } {
+        if is_in_doubt {
+            return Ok(Contents::doubted(own, container, "the member does not serve all its kinds"));
+        }
+        for api in kinds {
             let found =
                 match self.list(&api, namespace, |object| fate::is_of_worth(&api.kind, object, follows), 1).await {
                     Err(error) if is_about_the_member(&error) => return Err(error),
-                    Err(error) => Some(format!("cannot be listed: {error}")),
+                    Err(error) => {
+                        let why = format!("{} cannot be listed: {error}", api.kind);
+                        return Ok(Contents::doubted(own, container, &why));
+                    }
                     Ok(objects) => objects.first().map(|object| object.name().to_owned()),
                 };
             if let Some(found) = found {

@@ -26,11 +26,12 @@ use super::{Agent, Hub};
 
 /// How often to look whether what is waited for has gone.
 const RECHECK: Duration = Duration::from_millis(250);
+/// Each look at a container lists every kind.
+const RECHECK_DOUBT: Duration = Duration::from_secs(2);
 
-#[derive(PartialEq)]
 enum Progress {
     Done,
-    Waiting,
+    Waiting(Duration),
 }
 
 impl<H: Hub> Agent<H> {
@@ -44,9 +45,9 @@ impl<H: Hub> Agent<H> {
             let Some(api) = self.apis.read().find_any(api_version, kind)? else { continue };
             let address = Address::new(api, manifest);
             if let Some(live) = self.look_up(&address).await?
-                && self.withdraw_copy(object, work, &address, live).await? == Progress::Waiting
+                && let Progress::Waiting(pause) = self.withdraw_copy(object, work, &address, live).await?
             {
-                self.queue.add_after(object.key.name.clone(), RECHECK);
+                self.queue.add_after(object.key.name.clone(), pause);
                 return Ok(());
             }
             self.copies.forget(&address, &object.key.name);
@@ -72,7 +73,8 @@ impl<H: Hub> Agent<H> {
         let is_shared = live.annotation(KEEP).is_some() || mcs::is_definition(&live);
         let step = match fate::decide(work, Identity::of_manifest(&live), unjoin, is_shared) {
             Step::DeleteIfEmpty { otherwise } => match (self.contents(object, &live).await?, otherwise) {
-                (Contents::Leaving, _) => return Ok(Progress::Waiting),
+                (Contents::Leaving, _) => return Ok(Progress::Waiting(RECHECK)),
+                (Contents::InDoubt, _) => return Ok(Progress::Waiting(RECHECK_DOUBT)),
                 (Contents::Nothing, _) => Step::DeleteIfEmpty { otherwise },
                 (Contents::Something, Otherwise::Leave) => Step::Leave,
                 (Contents::Something, Otherwise::Release) => Step::Release,
@@ -107,7 +109,7 @@ impl<H: Hub> Agent<H> {
                     self.member.call(Method::DELETE, &path, JSON, Some(&options)).await?;
                 }
                 if awaits {
-                    return Ok(Progress::Waiting);
+                    return Ok(Progress::Waiting(RECHECK));
                 }
             }
         }

@@ -11,9 +11,23 @@ fn a_namespace_goes_only_where_it_holds_nothing_of_the_members_own() {
     s.propagate(&[&web, &s.service("web")], json!({}));
     runs(&s, &web, 2);
     let theirs = one.create(&s.config_map("theirs"));
+    // For a while, the second member cannot say what the namespace holds.
+    let group = format!("{}.example.com", unique("silent"));
+    let spec = json!({
+        "group": group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100,
+        "service": {"namespace": "default", "name": "missing"}, "insecureSkipTLSVerify": true,
+    });
+    let silent = two.create(&json!({
+        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": format!("v1.{group}")}, "spec": spec,
+    }));
     s.hub.delete(&path_of(&namespace(&s.ns)));
-    leaves(two, &namespace(&s.ns));
     arrives(one, &namespace(&s.ns), is_released);
+    let is_kept = || {
+        two.get(&path_of(&namespace(&s.ns))).is_some_and(|it| it["status"]["phase"] == "Active" && !is_released(&it))
+    };
+    crate::harness::lasts("it is neither deleted nor given up", is_kept);
+    two.delete(&path_of(&silent));
+    leaves(two, &namespace(&s.ns));
     assert!(lives(one, &theirs) && !lives(one, &web));
 }
 
