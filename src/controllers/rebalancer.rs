@@ -50,10 +50,18 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
     let asked = made.unwrap_or_else(Timestamp::now);
     let observed = &mut status.observed_workloads;
     observed.retain(|one| one.result == SUCCESSFUL || !one.result.is_empty() && spec.workloads.contains(&one.workload));
+    // What succeeds is recorded even if something else fails, or the next turn would trigger it again.
+    let mut failure = None;
     for workload in spec.workloads {
         if observed.iter().all(|one| one.workload != workload) {
             let (result, reason) = match super::links::binding(registry.cache(), Identity::of(&workload)).ok() {
-                Some(binding) => trigger(registry, &binding, asked).await.map(|()| (SUCCESSFUL, ""))?,
+                Some(binding) => match trigger(registry, &binding, asked).await {
+                    Ok(()) => (SUCCESSFUL, ""),
+                    Err(error) => {
+                        failure = Some(error);
+                        continue;
+                    }
+                },
                 None => ("Failed", "ReferencedBindingNotFound"),
             };
             observed.push(ObservedWorkload { workload, result: result.into(), reason: reason.into() });
@@ -64,8 +72,9 @@ async fn turn(registry: &Registry, queue: &Queue<ObjectKey>, key: ObjectKey) -> 
         [&one.api_version, &one.kind, &one.namespace, &one.name].map(String::clone)
     });
     status.observed_generation = object.meta.generation;
-    status.finish_time.get_or_insert_with(time::now);
-    registry.set_status(&object, serde_json::json!(status)).await.map(drop)
+    status.finish_time = failure.is_none().then(|| status.finish_time.take().unwrap_or_else(time::now));
+    registry.set_status(&object, serde_json::json!(status)).await?;
+    failure.map_or(Ok(()), Err)
 }
 
 /// As in Karmada, the trigger is the time at which the rebalancer was made, unless the binding has had that one.
