@@ -1,5 +1,6 @@
-//! 5,000 MultiClusterIngresses, each with a host and a Service of its own in two clusters: memory, and how soon a change
-//! is live. That is from the hub's answer to the write until a request gets the new answer.
+//! 5,000 MultiClusterIngresses, and then as many HTTPRoutes, each with a host and a Service of its own in two clusters.
+//!
+//! A change is live when a request gets the new answer, counted from the hub's answer to the write.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use flotilla_client::collection_path;
 use futures::{StreamExt, TryStreamExt};
+use serde_json::json;
 
 use super::common::{HOSTS, ORIGIN_PORT, Server, number};
 use super::hub::{Hub, ROUTES, route};
@@ -17,40 +19,98 @@ use super::{HOST, ingress};
 
 const COUNT: usize = 5000;
 const CHANGES: usize = 100;
+const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    MultiClusterIngress,
+    HttpRoute,
+}
 
 pub fn run(dir: &Path, hub: &Hub) -> Result<()> {
-    let add = async |index: usize| {
-        let name = format!("app-{index}");
-        hub.export(&name, "east", &HOSTS[..2], ORIGIN_PORT).await?;
-        hub.report(&name, "west", &HOSTS[2..], ORIGIN_PORT).await?;
-        hub.put_route(&name, route(&host(index), &name)).await
-    };
-    hub.block_on(futures::stream::iter(0..COUNT).map(add).buffer_unordered(16).try_collect::<()>())?;
+    for kind in [Kind::MultiClusterIngress, Kind::HttpRoute] {
+        hub.block_on(kind.prepare(hub))?;
+        let add = async |index: usize| {
+            hub.export(&name(index), "east", &HOSTS[..2], ORIGIN_PORT).await?;
+            hub.report(&name(index), "west", &HOSTS[2..], ORIGIN_PORT).await?;
+            kind.put(hub, index, &host(index)).await
+        };
+        hub.block_on(futures::stream::iter(0..COUNT).map(add).buffer_unordered(16).try_collect::<()>())?;
+        serve(dir, hub, kind)?;
+    }
+    Ok(())
+}
+
+fn serve(dir: &Path, hub: &Hub, kind: Kind) -> Result<()> {
     let began = Instant::now();
     let server = ingress(dir, 2)?;
     let mut wire = BufReader::new(TcpStream::connect((HOST, server.port))?);
     ensure!(status(&mut wire, &host(0))? == 200, "the first request failed");
-    println!("{COUNT} routes: serving after {:.2} s", began.elapsed().as_secs_f64());
+    println!("{COUNT} of {kind:?}: serving after {:.2} s", began.elapsed().as_secs_f64());
     for index in 0..COUNT {
         ensure!(status(&mut wire, &host(index))? == 200, "route {index} failed");
     }
-    let all = collection_path(ROUTES.0, ROUTES.1, "default");
-    while hub.block_on(hub.client.get(&all))?["items"].to_string().matches("192.0.2.1").count() < COUNT {
+    while hub.block_on(kind.with_status(hub))? < COUNT {
         std::thread::sleep(Duration::from_secs(3));
         status(&mut wire, &host(0))?;
     }
 
     let renamed = |index| format!("new.{}", host(index));
-    let rename =
-        async |index| hub.put_route(&format!("app-{index}"), route(&renamed(index), &format!("app-{index}"))).await;
+    let rename = async |index| kind.put(hub, index, &renamed(index)).await;
     measure("a changed route", hub, rename, |index| Ok(status(&mut wire, &renamed(index))? == 200))?;
     // The origin's other port takes only TLS, and answers 400.
-    let moved =
-        async |index| hub.report(&format!("app-{index}"), "east", &HOSTS[..2], ORIGIN_PORT + super::TLS_OFFSET).await;
+    let moved = async |index| hub.report(&name(index), "east", &HOSTS[..2], ORIGIN_PORT + super::TLS_OFFSET).await;
     measure("a changed endpoint", hub, moved, |index| Ok(status(&mut wire, &renamed(index))? == 400))?;
-    let [now, most] = [memory(&server, "VmRSS:")?, memory(&server, "VmHWM:")?];
-    println!("  {now:.1} MiB resident, {:.1} of it not code; {most:.1} at most", memory(&server, "RssAnon:")?);
+    let [now, heap, most] = [memory(&server, "VmRSS:")?, memory(&server, "RssAnon:")?, memory(&server, "VmHWM:")?];
+    println!("  {now:.1} MiB resident, {heap:.1} of it not code; {most:.1} at most");
     Ok(())
+}
+
+impl Kind {
+    async fn prepare(self, hub: &Hub) -> Result<()> {
+        hub.client.delete(&collection_path(ROUTES.0, ROUTES.1, "default"), json!({})).await?;
+        let Self::HttpRoute = self else { return Ok(()) };
+        for (kind, plural) in [("GatewayClass", "gatewayclasses"), ("Gateway", "gateways"), ("HTTPRoute", "httproutes")]
+        {
+            let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+            let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+            let annotations = json!({"api-approved.kubernetes.io": "unapproved, for a benchmark"});
+            let definition = json!({
+                "metadata": {"name": format!("{plural}.gateway.networking.k8s.io"), "annotations": annotations},
+                "spec": {
+                    "group": "gateway.networking.k8s.io", "names": {"kind": kind, "plural": plural}, "versions": [version],
+                    "scope": if kind == "GatewayClass" { "Cluster" } else { "Namespaced" },
+                },
+            });
+            let all = collection_path("apiextensions.k8s.io/v1", "customresourcedefinitions", "");
+            hub.client.create(&all, &definition).await?;
+            while hub.client.get(&collection_path(GATEWAY_API, plural, "")).await.is_err() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+        let class = json!({"metadata": {"name": "flotilla"}, "spec": {"controllerName": "flotilla.io/ingress"}});
+        hub.client.create(&collection_path(GATEWAY_API, "gatewayclasses", ""), &class).await?;
+        let spec =
+            json!({"gatewayClassName": "flotilla", "listeners": [{"name": "http", "port": 80, "protocol": "HTTP"}]});
+        hub.put(GATEWAY_API, "Gateway", "gateways", "door", json!({"spec": spec})).await
+    }
+
+    async fn put(self, hub: &Hub, index: usize, host: &str) -> Result<()> {
+        let name = name(index);
+        let Self::HttpRoute = self else { return hub.put_route(&name, route(host, &name)).await };
+        let rules = json!([{"backendRefs": [{"name": name, "port": 80}]}]);
+        let spec = json!({"parentRefs": [{"name": "door"}], "hostnames": [host], "rules": rules});
+        hub.put(GATEWAY_API, "HTTPRoute", "httproutes", &name, json!({"spec": spec})).await
+    }
+
+    async fn with_status(self, hub: &Hub) -> Result<usize> {
+        let ((api_version, plural), field) = match self {
+            Self::MultiClusterIngress => (ROUTES, "serviceLocations"),
+            Self::HttpRoute => ((GATEWAY_API, "httproutes"), "parents"),
+        };
+        let all = hub.client.get(&collection_path(api_version, plural, "default")).await?;
+        Ok(all["items"].as_array().into_iter().flatten().filter(|it| it["status"][field].is_array()).count())
+    }
 }
 
 fn measure(
@@ -74,6 +134,10 @@ fn measure(
     let [median, p95, most] = [CHANGES / 2, CHANGES * 95 / 100, CHANGES - 1].map(|at| times[at]);
     println!("  {what} is live in {median:.1} ms, {p95:.1} at p95, {most:.1} at most");
     Ok(())
+}
+
+fn name(index: usize) -> String {
+    format!("app-{index}")
 }
 
 fn host(index: usize) -> String {

@@ -186,8 +186,8 @@ pub fn run() -> ExitCode {
     // An error means that a provider is there already.
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let mut runtime = match cli.command {
-        // Each thread would have a heap of its own, and an agent mostly waits.
-        Command::Agent(_) => tokio::runtime::Builder::new_current_thread(),
+        // Each thread would have a heap of its own, and an agent mostly waits. The ingress's workers have their own runtimes.
+        Command::Agent(_) | Command::Ingress(_) => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = runtime.enable_all().on_thread_park(allocator::give_back).build().context("cannot start the runtime");

@@ -17,14 +17,14 @@ use super::{Client, Event};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-pub struct Mirror<T> {
-    state: Arc<Mutex<Mirrored<T>>>,
+pub struct Mirror<T, K = (String, String)> {
+    state: Arc<Mutex<Mirrored<T, K>>>,
     _task: AbortOnDropHandle<()>,
 }
 
-pub struct Mirrored<T> {
+pub struct Mirrored<T, K = (String, String)> {
     /// By namespace and name.
-    pub objects: BTreeMap<(String, String), T>,
+    pub objects: BTreeMap<K, T>,
     /// Whether a whole list has ever arrived.
     pub is_synced: bool,
     /// Why none has.
@@ -34,26 +34,40 @@ pub struct Mirrored<T> {
 impl<T: PartialEq + Send + 'static> Mirror<T> {
     /// Keeps what `read` makes of each object at `path`, and tells `changed` when any of that changes.
     pub fn start(client: &Client, path: String, changed: &Arc<Notify>, read: fn(&Value) -> T) -> Self {
+        Self::start_keyed(client, path, changed, |namespace, name| (namespace.into(), name.into()), read)
+    }
+}
+
+impl<T: PartialEq + Send + 'static, K: Ord + Send + 'static> Mirror<T, K> {
+    /// With something smaller in place of each namespace and name.
+    pub fn start_keyed(
+        client: &Client,
+        path: String,
+        changed: &Arc<Notify>,
+        key: fn(&str, &str) -> K,
+        read: fn(&Value) -> T,
+    ) -> Self {
         let state = Arc::new(Mutex::new(Mirrored { objects: BTreeMap::new(), is_synced: false, failure: None }));
-        let task = tokio::spawn(keep(client.clone(), path, state.clone(), changed.clone(), read));
+        let task = tokio::spawn(keep(client.clone(), path, state.clone(), changed.clone(), key, read));
         Self { state, _task: AbortOnDropHandle::new(task) }
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Mirrored<T>> {
+    pub fn lock(&self) -> MutexGuard<'_, Mirrored<T, K>> {
         self.state.lock()
     }
 }
 
-async fn keep<T: PartialEq>(
+async fn keep<T: PartialEq, K: Ord>(
     client: Client,
     path: String,
-    state: Arc<Mutex<Mirrored<T>>>,
+    state: Arc<Mutex<Mirrored<T, K>>>,
     changed: Arc<Notify>,
+    key: fn(&str, &str) -> K,
     read: fn(&Value) -> T,
 ) {
     let parse = |json: &[u8]| {
         let object: Value = serde_json::from_slice(json).unwrap_or_default();
-        ((object.namespace().to_owned(), object.name().to_owned()), read(&object))
+        (key(object.namespace(), object.name()), read(&object))
     };
     let (mut follow, mut listed, mut warned) = (client.follow(&path), None, None::<Instant>);
     loop {

@@ -3,6 +3,7 @@
 //! They are a crate of their own so that a release compiles them for speed, and the rest for size.
 
 pub mod backends;
+mod compact;
 pub mod ingress;
 pub mod monitor;
 pub mod proxy;

@@ -46,7 +46,7 @@ pub struct Owner {
     pub namespace: Box<str>,
     pub is_deep: bool,
     since: Timestamp,
-    guests: Vec<String>,
+    guests: Box<[String]>,
 }
 
 impl Claimant {
@@ -82,21 +82,21 @@ impl Owners {
     }
 
     pub fn of<'a>(claims: impl IntoIterator<Item = Claim<'a>>) -> Self {
-        let mut merged = BTreeMap::new();
-        for Claim { host, namespace, since, guests, is_deep } in claims {
-            let first = || Owner { namespace: namespace.into(), since, guests: Vec::new(), is_deep };
-            let claim = merged.entry((host.trim_start_matches('*'), namespace)).or_insert_with(first);
-            claim.since = claim.since.min(since);
-            claim.is_deep |= is_deep;
-            claim.guests.reserve_exact(guests.len());
-            claim.guests.extend_from_slice(guests);
-        }
-        let mut merged = Vec::from_iter(merged);
-        merged.sort_by_key(|(_, claim)| claim.since);
+        let mut claims =
+            Vec::from_iter(claims.into_iter().map(|it| Claim { host: it.host.trim_start_matches('*'), ..it }));
+        claims.sort_unstable_by_key(|claim| (claim.host, claim.namespace, claim.since));
+        let mut merged = Vec::from_iter(claims.chunk_by(|a, b| (a.host, a.namespace) == (b.host, b.namespace)));
+        merged.sort_by_key(|same| same[0].since);
         let mut owners = Self(HashMap::with_capacity(merged.len()));
-        for ((host, namespace), claim) in merged {
+        for same in merged {
+            let Claim { host, namespace, since, .. } = same[0];
             if owners.obstacle(namespace, host).is_none() {
-                owners.0.entry(host.into()).or_insert(claim);
+                owners.0.entry(host.into()).or_insert_with(|| Owner {
+                    namespace: namespace.into(),
+                    is_deep: same.iter().any(|claim| claim.is_deep),
+                    since,
+                    guests: same.iter().flat_map(|claim| claim.guests).cloned().collect(),
+                });
             }
         }
         owners

@@ -7,7 +7,7 @@ mod names;
 mod resolve;
 mod seen;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -25,6 +25,7 @@ use tokio::sync::Notify;
 use self::names::Names;
 use self::resolve::{Service, Slice};
 use self::seen::Seen;
+use crate::compact::Id;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -73,18 +74,16 @@ pub struct Fault {
     pub detail: String,
 }
 
-/// A Service's namespace and name.
-pub type ServiceKey = (String, String);
-
 /// Whose answers may be other than before.
 pub enum Changes {
     All,
-    Services(HashSet<ServiceKey>),
+    /// By [`family`].
+    Services(HashSet<Id>),
 }
 
 pub struct Follower {
-    services: Mirror<Arc<Service>>,
-    slices: Mirror<Arc<Slice>>,
+    services: Mirror<Arc<Service>, Id>,
+    slices: Mirror<Arc<Slice>, Id>,
     clusters: Mirror<Member>,
     names: Names,
     /// Hears of Services and slices.
@@ -92,7 +91,8 @@ pub struct Follower {
     /// Hears of clusters and addresses.
     all_changed: Arc<Notify>,
     seen: (Seen<Service>, Seen<Slice>),
-    slices_of: HashMap<ServiceKey, Vec<Arc<Slice>>>,
+    /// In the order of their Services.
+    sorted: Vec<Arc<Slice>>,
     is_synced: bool,
 }
 
@@ -110,14 +110,16 @@ impl Follower {
         };
         let services = collection_path("v1", "services", "");
         Self {
-            services: Mirror::start(&client, services, &some_changed, |service| Service::read(service).into()),
-            slices: Mirror::start(&client, slices, &some_changed, |slice| Slice::read(slice).into()),
+            services: Mirror::start_keyed(&client, services, &some_changed, Id::of, |service| {
+                Service::read(service).into()
+            }),
+            slices: Mirror::start_keyed(&client, slices, &some_changed, Id::of, |slice| Slice::read(slice).into()),
             clusters: Mirror::start(&client, clusters, &all_changed, member),
             names: Names::new(all_changed.clone()),
             some_changed,
             all_changed,
             seen: Default::default(),
-            slices_of: HashMap::new(),
+            sorted: Vec::new(),
             is_synced: false,
         }
     }
@@ -143,29 +145,21 @@ impl Follower {
         }
     }
 
-    fn catch_up(&mut self) -> HashSet<ServiceKey> {
-        let mut changed = HashSet::new();
+    fn catch_up(&mut self) -> HashSet<Id> {
         let services = self.seen.0.update(self.services.lock().objects.values());
-        for (namespace, name) in services.gone.iter().chain(&services.new).map(|service| &service.key) {
-            changed.extend(name.strip_prefix(DERIVED_PREFIX).map(|name| (namespace.clone(), name.into())));
-            changed.insert((namespace.clone(), name.clone()));
-        }
         let slices = self.seen.1.update(self.slices.lock().objects.values());
-        let imports = slices.new.iter().chain(&slices.gone).map(|slice| &slice.service);
-        changed.extend(imports.map(|(namespace, name)| (namespace.clone(), format!("{DERIVED_PREFIX}{name}"))));
-        for slice in slices.new {
-            self.slices_of.entry(slice.service.clone()).or_default().push(slice.clone());
-            changed.insert(slice.service.clone());
-        }
-        for slice in slices.gone {
-            let own = self.slices_of.entry(slice.service.clone()).or_default();
-            own.retain(|other| !Arc::ptr_eq(other, &slice));
-            if own.is_empty() {
-                self.slices_of.remove(&slice.service);
-            }
-            changed.insert(slice.service.clone());
-        }
+        let mut changed = HashSet::from_iter(services.gone.iter().chain(&services.new).map(|service| service.family));
+        changed.extend(slices.gone.iter().chain(&slices.new).map(|slice| slice.family));
+        self.sorted.retain(|slice| slices.gone.binary_search_by_key(&Arc::as_ptr(slice), Arc::as_ptr).is_err());
+        self.sorted.extend(slices.new);
+        self.sorted.sort_by_key(|slice| slice.service);
         changed
+    }
+
+    fn slices_of(&self, namespace: &str, service: &str) -> impl Iterator<Item = &Slice> {
+        let id = Id::of(namespace, service);
+        let from = &self.sorted[self.sorted.partition_point(|slice| slice.service < id)..];
+        from.iter().map(|slice| &**slice).take_while(move |slice| slice.service == id)
     }
 
     pub fn is_synced(&self) -> bool {
@@ -184,14 +178,15 @@ impl Follower {
 
     /// What members export by themselves is only for a target that asks for the import, by naming its derived Service.
     fn slices_behind(&self, target: &Target) -> Vec<&Slice> {
-        let is_import = self.services.lock().objects.get(&target.key()).is_some_and(|service| service.is_derived);
-        let import = target.service.strip_prefix(DERIVED_PREFIX).filter(|_| is_import);
-        let all = self.slices_of.get(&(target.namespace.clone(), import.unwrap_or(&target.service).to_owned()));
-        all.into_iter()
-            .flatten()
-            .map(|slice| &**slice)
-            .filter(|slice| import.is_some() || !slice.is_import_only)
-            .collect()
+        let exported = self.exported_name(target);
+        let all = self.slices_of(&target.namespace, exported);
+        all.filter(|slice| exported != target.service || !slice.is_import_only).collect()
+    }
+
+    /// That of the Service in the members. A derived Service stands for the one that it imports.
+    pub fn exported_name<'a>(&self, Target { namespace, service, .. }: &'a Target) -> &'a str {
+        let is_import = self.services.lock().objects.get(&Id::of(namespace, service)).is_some_and(|it| it.is_derived);
+        service.strip_prefix(DERIVED_PREFIX).filter(|_| is_import).unwrap_or(service)
     }
 
     /// Whether its port has the `appProtocol` of HTTP/2.
@@ -208,8 +203,8 @@ impl Follower {
 
     fn service(&self, namespace: &str, service: &str) -> Option<Arc<Service>> {
         let services = self.services.lock();
-        let find = |name: String| services.objects.get(&(namespace.into(), name));
-        find(service.into()).or_else(|| find(format!("{DERIVED_PREFIX}{service}"))).cloned()
+        let find = |name: &str| services.objects.get(&Id::of(namespace, name));
+        find(service).or_else(|| find(&format!("{DERIVED_PREFIX}{service}"))).cloned()
     }
 
     pub fn cluster_names(&self) -> HashSet<String> {
@@ -242,12 +237,12 @@ impl Follower {
 
     /// The same for a ServiceImport, which has every export behind it. The target must name its port.
     pub fn resolve_import(&self, target: &Target) -> Result<Vec<Group>, Fault> {
-        let all = self.slices_of.get(&target.key()).into_iter().flatten().map(|slice| &**slice);
+        let all = self.slices_of(&target.namespace, &target.service);
         self.groups(all.collect(), target, &target.port.to_string())
     }
 
     pub fn is_imported(&self, target: &Target) -> bool {
-        self.slices_of.contains_key(&target.key())
+        self.slices_of(&target.namespace, &target.service).next().is_some()
     }
 
     fn groups(&self, own: Vec<&Slice>, Target { policy, host, .. }: &Target, name: &str) -> Result<Vec<Group>, Fault> {
@@ -258,7 +253,7 @@ impl Follower {
             open.map(|own| own.addresses.clone()).unwrap_or_default()
         };
         let is_shunned = |slice: &&Slice| {
-            clusters.objects.get(&(String::new(), slice.cluster.clone())).is_some_and(|member| member.is_shunned)
+            clusters.objects.get(&(String::new(), slice.cluster.to_string())).is_some_and(|member| member.is_shunned)
         };
         let groups = |slices: &[&Slice]| resolve::groups(slices, name, policy, ingress, |it| self.names.addresses(it));
         // A cluster in trouble is better than none.
@@ -272,10 +267,18 @@ impl Follower {
     }
 }
 
-impl Target {
-    pub fn key(&self) -> ServiceKey {
-        (self.namespace.clone(), self.service.clone())
+impl Changes {
+    pub fn concern(&self, namespace: &str, service: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Services(changed) => changed.contains(&family(namespace, service)),
+        }
     }
+}
+
+/// The same for a Service and for the one that its import derives, since either may stand in for the other.
+fn family(namespace: &str, service: &str) -> Id {
+    Id::of(namespace, service.trim_start_matches(DERIVED_PREFIX))
 }
 
 impl fmt::Display for Port {

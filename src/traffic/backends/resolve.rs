@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::service::{CLUSTER_LABEL, SERVICE_LABEL, VIA_LABEL};
@@ -9,22 +10,23 @@ use flotilla_api::mcs::IMPORT_ONLY;
 use flotilla_api::traffic::{AUTH_FOR, INGRESS_ADDRESS, INGRESS_HOSTS};
 use serde_json::Value;
 
-use super::{Group, Policy, Port, ServiceKey, Via};
+use super::{Group, Policy, Port, Via, family};
+use crate::compact::{Id, Shared, exactly, shared};
 
 #[derive(PartialEq)]
 pub(super) struct Service {
-    pub key: ServiceKey,
-    pub ports: Ports,
+    pub family: Id,
+    pub ports: Arc<Ports>,
     pub auth_for: Box<str>,
     /// Whether a ServiceImport has made it.
     pub is_derived: bool,
 }
 
 /// Those of TCP.
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct Ports(Box<[NamedPort]>);
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct NamedPort {
     pub name: Box<str>,
     number: u16,
@@ -33,15 +35,22 @@ pub(super) struct NamedPort {
 
 #[derive(PartialEq)]
 pub(super) struct Slice {
-    pub service: ServiceKey,
-    pub cluster: String,
+    pub service: Id,
+    pub family: Id,
+    pub cluster: Arc<str>,
     /// Whether it is from an export that was made in the member.
     pub is_import_only: bool,
     via: Option<Via>,
-    ports: Ports,
+    ports: Arc<Ports>,
     is_ipv6: bool,
     /// Those that can serve, and whether each is ready. The others among them are shutting down.
-    hosts: Box<[(String, bool)]>,
+    hosts: Box<[(Host, bool)]>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Host {
+    Address(IpAddr),
+    Name(Box<str>),
 }
 
 /// `ingress` gives the addresses of a cluster's own ingress, and `look_up` those of a host.
@@ -52,7 +61,7 @@ pub(super) fn groups(
     ingress: impl Fn(&str) -> Vec<(String, u16)>,
     look_up: impl Fn(&str) -> Vec<IpAddr>,
 ) -> Result<Vec<Group>, String> {
-    let clusters: BTreeSet<_> = slices.iter().map(|slice| slice.cluster.as_str()).collect();
+    let clusters: BTreeSet<_> = slices.iter().map(|slice| &*slice.cluster).collect();
     // As kube-proxy does, fall back on pods that are shutting down only if none is ready.
     for must_be_ready in [true, false] {
         let (mut groups, mut closed) = (Vec::new(), None);
@@ -68,14 +77,19 @@ pub(super) fn groups(
             }
             let hosts = match policy.via {
                 Via::Pods => pods,
-                Via::Ingress => ingress(cluster),
+                Via::Ingress => ingress(cluster).into_iter().map(|(host, port)| (Host::of(&host), port)).collect(),
                 via => hosts(via),
             };
             closed = closed.or(hosts.is_empty().then_some(cluster));
-            let addresses: Vec<_> = hosts
-                .iter()
-                .flat_map(|(host, port)| look_up(host).into_iter().map(move |ip| SocketAddr::new(ip, *port)))
-                .collect();
+            let mut addresses = Vec::with_capacity(hosts.len());
+            for (host, port) in hosts {
+                match host {
+                    Host::Address(ip) => addresses.push(SocketAddr::new(ip, port)),
+                    Host::Name(name) => {
+                        addresses.extend(look_up(&name).into_iter().map(|ip| SocketAddr::new(ip, port)))
+                    }
+                }
+            }
             if !addresses.is_empty() {
                 groups.push(Group {
                     cluster: cluster.into(),
@@ -100,9 +114,9 @@ pub(super) fn groups(
 }
 
 /// Each once. A dual-stack Service lists every pod twice, so its IPv4 half stands for it.
-fn hosts(slices: &[&Slice], cluster: &str, via: Via, port: &str, must_be_ready: bool) -> Vec<(String, u16)> {
+fn hosts(slices: &[&Slice], cluster: &str, via: Via, port: &str, must_be_ready: bool) -> Vec<(Host, u16)> {
     let mut families = [BTreeSet::new(), BTreeSet::new()];
-    for slice in slices.iter().filter(|slice| slice.cluster == cluster && slice.via == Some(via)) {
+    for slice in slices.iter().filter(|slice| *slice.cluster == *cluster && slice.via == Some(via)) {
         let Some(NamedPort { number, .. }) = slice.ports.0.iter().find(|own| *own.name == *port) else { continue };
         let usable = slice.hosts.iter().filter(|(_, is_ready)| *is_ready || !must_be_ready);
         families[usize::from(slice.is_ipv6)].extend(usable.map(|(host, _)| (host.clone(), *number)));
@@ -113,7 +127,7 @@ fn hosts(slices: &[&Slice], cluster: &str, via: Via, port: &str, must_be_ready: 
 impl Service {
     pub fn read(service: &Value) -> Self {
         Self {
-            key: (service.namespace().into(), service.name().into()),
+            family: family(service.namespace(), service.name()),
             ports: Ports::of(service.items(&["spec", "ports"])),
             auth_for: service.annotation(AUTH_FOR).unwrap_or_default().into(),
             is_derived: service.items(&["metadata", "ownerReferences"]).iter().any(|it| it["kind"] == "ServiceImport"),
@@ -122,14 +136,15 @@ impl Service {
 }
 
 impl Ports {
-    fn of(ports: &[Value]) -> Self {
+    fn of(ports: &[Value]) -> Arc<Self> {
+        static ALL: Shared<Ports> = Shared::new();
         let tcp = ports.iter().filter(|port| matches!(port.text(&["protocol"]), "" | "TCP"));
         let named = |port: &Value| {
             let number = u16::try_from(port["port"].as_u64()?).ok()?;
             let is_http2 = port["appProtocol"] == "kubernetes.io/h2c";
             Some(NamedPort { name: port.text(&["name"]).into(), number, is_http2 })
         };
-        Self(tcp.filter_map(named).collect())
+        ALL.get(Self(exactly(tcp.filter_map(named))))
     }
 
     pub fn find(&self, port: &Port) -> Option<&NamedPort> {
@@ -140,22 +155,30 @@ impl Ports {
     }
 }
 
+impl Host {
+    fn of(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Name(text.into()), Self::Address)
+    }
+}
+
 impl Slice {
     pub fn read(slice: &Value) -> Self {
         let host = |endpoint: &Value| {
             let is_ready = endpoint["conditions"]["ready"] != false;
-            let host = endpoint["addresses"][0].as_str()?.to_owned();
+            let host = Host::of(endpoint["addresses"][0].as_str()?);
             (is_ready || endpoint["conditions"]["serving"] == true).then_some((host, is_ready))
         };
         let via = slice.label(VIA_LABEL).unwrap_or_default();
+        let service = slice.label(SERVICE_LABEL).unwrap_or_default();
         Self {
-            service: (slice.namespace().into(), slice.label(SERVICE_LABEL).unwrap_or_default().into()),
-            cluster: slice.label(CLUSTER_LABEL).unwrap_or_default().into(),
+            service: Id::of(slice.namespace(), service),
+            family: family(slice.namespace(), service),
+            cluster: shared(slice.label(CLUSTER_LABEL).unwrap_or_default()),
             is_import_only: via.starts_with(IMPORT_ONLY),
             via: Via::named(via.trim_start_matches(IMPORT_ONLY)),
             ports: Ports::of(slice.items(&["ports"])),
             is_ipv6: slice["addressType"] == "IPv6",
-            hosts: slice.items(&["endpoints"]).iter().filter_map(host).collect(),
+            hosts: exactly(slice.items(&["endpoints"]).iter().filter_map(host)),
         }
     }
 }

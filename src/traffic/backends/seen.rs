@@ -6,6 +6,7 @@ use std::sync::Arc;
 pub(super) struct Seen<T>(Vec<Arc<T>>);
 
 pub(super) struct Difference<T> {
+    /// In the order of their addresses.
     pub gone: Vec<Arc<T>>,
     pub new: Vec<Arc<T>>,
 }

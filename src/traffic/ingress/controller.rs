@@ -19,6 +19,7 @@ use super::gateway::Gateways;
 use super::routes::{self, Compiled, Ingress, Spec, Stock};
 use super::{API_VERSION, PLURAL, Snapshot};
 use crate::backends::Follower;
+use crate::compact::Id;
 
 const CONTACT: Duration = Duration::from_secs(5);
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
@@ -29,11 +30,10 @@ pub struct Controller {
     stock: Stock,
     /// Hears of all that routes are made of.
     changed: Arc<Notify>,
-    pub ingresses: Arc<Mirror<Ingress>>,
+    pub ingresses: Arc<Mirror<Ingress, Id>>,
     /// Whether each is the default.
     classes: Mirror<bool>,
-    /// By namespace and name, as the mirror has them.
-    known: BTreeMap<(String, String), Known>,
+    known: BTreeMap<Id, Known>,
     gateways: Gateways,
 }
 
@@ -47,7 +47,8 @@ struct Known {
 impl Controller {
     pub fn start(hub: Client, stock: Stock) -> Self {
         let changed = Arc::new(Notify::new());
-        let ingresses = Mirror::start(&hub, collection_path(API_VERSION, PLURAL, ""), &changed, Ingress::read).into();
+        let ingresses =
+            Mirror::start_keyed(&hub, collection_path(API_VERSION, PLURAL, ""), &changed, Id::of, Ingress::read).into();
         let classes = collection_path("networking.k8s.io/v1", "ingressclasses", "");
         let classes = Mirror::start(&hub, classes, &changed, |class| class.annotation(DEFAULT_CLASS) == Some("true"));
         let gateways = Gateways::start(hub.clone(), stock.settings.clone(), &changed);
@@ -125,16 +126,16 @@ impl Controller {
         let objects = &mut self.ingresses.lock().objects;
         let (mut known, mut new, mut gone) = (self.known.iter_mut().peekable(), Vec::new(), Vec::new());
         for (key, Ingress { spec, .. }) in objects {
-            gone.extend(std::iter::from_fn(|| known.next_if(|(own, _)| *own < key)).map(|(own, _)| own.clone()));
+            gone.extend(std::iter::from_fn(|| known.next_if(|(own, _)| *own < key)).map(|(own, _)| *own));
             match known.next_if(|(own, _)| *own == key) {
                 Some((_, known)) if Arc::ptr_eq(&known.spec, spec) => {}
                 // Only its status has changed, and one copy is enough.
                 Some((_, known)) if known.spec == *spec => *spec = known.spec.clone(),
                 Some((_, known)) => known.spec = spec.clone(),
-                None => new.push((key.clone(), Known { spec: spec.clone(), compiled: None, is_mentioned: false })),
+                None => new.push((*key, Known { spec: spec.clone(), compiled: None, is_mentioned: false })),
             }
         }
-        gone.extend(known.map(|(own, _)| own.clone()));
+        gone.extend(known.map(|(own, _)| *own));
         self.known.extend(new);
         gone.iter().filter_map(|key| self.known.remove(key)?.compiled).count() > 0
     }
@@ -152,7 +153,7 @@ impl Controller {
 
     fn assemble(&mut self, follower: &Follower) -> (Arc<routes::Table>, Arc<[routes::Report]>) {
         let ours = Vec::from_iter(self.known.values().flat_map(|known| &known.compiled));
-        let claims = ours.iter().flat_map(|compiled| compiled.spec.claimant.claims());
+        let claims = ours.iter().flat_map(|compiled| compiled.spec.claims());
         let owners = Owners::of(claims.chain(self.gateways.claims()));
         let (mut table, reports) = routes::assemble(ours, &owners);
         if let Some((doors, routes)) = self.gateways.build(owners, &mut self.stock, follower) {

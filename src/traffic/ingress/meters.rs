@@ -2,7 +2,7 @@
 //!
 //! A request begins only under a listing. So a meter that is not listed and has nothing in flight stays quiet.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::shards::{Shards, Tally};
+use crate::compact::{Id, shared};
 
 /// Upper bounds, in microseconds. One more bucket has the rest.
 pub const BUCKETS: [u64; 15] = [
@@ -21,24 +22,16 @@ pub const BUCKETS: [u64; 15] = [
 #[derive(Clone)]
 pub struct Meters {
     workers: usize,
-    /// By `NAMESPACE/SERVICE/CLUSTER`.
-    all: Arc<Mutex<BTreeMap<Box<str>, Arc<Meter>>>>,
+    /// By the namespace and the name of the Service together with the cluster.
+    all: Arc<Mutex<HashMap<Id, Arc<Meter>>>>,
 }
 
 /// The counts start again from 0 when a meter comes back after a time with no listing.
-#[derive(Clone, Debug, PartialEq)]
 pub struct Reading {
-    pub namespace: String,
-    pub service: String,
-    pub cluster: String,
+    meter: Arc<Meter>,
     /// Whether some worker can still choose it.
     pub is_listed: bool,
     pub in_flight: u64,
-    pub requests: u64,
-    /// Answers from 500 up, gRPC's server errors, and answers that broke off or never came.
-    pub failures: u64,
-    /// How many had the head of their answer within each of [`BUCKETS`], and not within the one before.
-    pub buckets: [u64; BUCKETS.len() + 1],
 }
 
 /// Held by every set of endpoints that has the cluster.
@@ -51,6 +44,9 @@ pub struct Flight {
 }
 
 struct Meter {
+    namespace: Arc<str>,
+    service: Box<str>,
+    cluster: Arc<str>,
     listings: AtomicUsize,
     shards: Shards<Shard>,
 }
@@ -68,16 +64,22 @@ impl Meters {
     }
 
     pub fn list(&self, namespace: &str, service: &str, cluster: &str) -> Listing {
-        let new = || Arc::new(Meter { listings: 0.into(), shards: Shards::new(self.workers) });
-        let meter =
-            self.all.lock().entry(format!("{namespace}/{service}/{cluster}").into()).or_insert_with(new).clone();
+        let new = || Meter {
+            namespace: shared(namespace),
+            service: service.into(),
+            cluster: shared(cluster),
+            listings: 0.into(),
+            shards: Shards::new(self.workers),
+        };
+        let id = Id::of(namespace, &format!("{service}/{cluster}"));
+        let meter = self.all.lock().entry(id).or_insert_with(|| new().into()).clone();
         meter.listings.fetch_add(1, Relaxed);
         Listing(meter)
     }
 
     /// One that has no reading is not listed, and has nothing in flight.
     pub fn read(&self) -> Vec<Reading> {
-        self.all.lock().iter().map(|(name, meter)| meter.read(name)).collect()
+        self.all.lock().values().map(Reading::of).collect()
     }
 
     pub fn forget_unused(&self) {
@@ -85,16 +87,25 @@ impl Meters {
     }
 }
 
-impl Meter {
-    fn read(&self, name: &str) -> Reading {
-        // First, so that all that began under a listing that has ended is counted below.
-        let is_listed = self.listings.load(Acquire) > 0;
-        let mut names = name.splitn(3, '/').map(String::from);
-        let [namespace, service, cluster] = [(); 3].map(|()| names.next().unwrap_or_default());
-        let failures = self.shards.sum(|shard| &shard.failures);
-        let buckets = std::array::from_fn(|at| self.shards.sum(|shard| &shard.buckets[at]));
-        let in_flight = self.shards.sum(|shard| &shard.in_flight);
-        Reading { namespace, service, cluster, is_listed, in_flight, requests: buckets.iter().sum(), failures, buckets }
+impl Reading {
+    fn of(meter: &Arc<Meter>) -> Self {
+        // First, so that all that began under a listing that has ended is counted as in flight.
+        let is_listed = meter.listings.load(Acquire) > 0;
+        Self { is_listed, in_flight: meter.shards.sum(|shard| &shard.in_flight), meter: meter.clone() }
+    }
+
+    pub fn names(&self) -> [&str; 3] {
+        [&self.meter.namespace, &self.meter.service, &self.meter.cluster]
+    }
+
+    /// Answers from 500 up, gRPC's server errors, and answers that broke off or never came.
+    pub fn failures(&self) -> u64 {
+        self.meter.shards.sum(|shard| &shard.failures)
+    }
+
+    /// How many had the head of their answer within each of [`BUCKETS`], and not within the one before.
+    pub fn buckets(&self) -> [u64; BUCKETS.len() + 1] {
+        std::array::from_fn(|at| self.meter.shards.sum(|shard| &shard.buckets[at]))
     }
 }
 
@@ -136,7 +147,9 @@ mod tests {
     #[test]
     fn a_meter_outlasts_its_listings_for_as_long_as_a_request_is_in_flight() {
         let meters = Meters::new(2);
-        let state = || meters.read().pop().map(|it| (it.is_listed, it.in_flight, it.requests, it.failures));
+        let state = || {
+            meters.read().pop().map(|it| (it.is_listed, it.in_flight, it.buckets().iter().sum::<u64>(), it.failures()))
+        };
         let listings = [(); 2].map(|()| meters.list("shop", "web", "east"));
         let flight = listings[1].begin(1);
         listings[0].begin(0).count(Duration::from_millis(3), true);

@@ -1,14 +1,11 @@
-//! Counters that each worker keeps in cache lines of its own, from its first use of them. Only a reader adds them up.
+//! Counters that each worker allocates at its first use of them, from its own heap, so that no other core writes near them.
+//! Only a reader adds them up.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub struct Shards<T>(Box<[OnceLock<Box<Apart<T>>>]>);
-
-#[derive(Default)]
-#[repr(align(64))]
-struct Apart<T>(T);
+pub struct Shards<T>(Box<[OnceLock<Box<T>>]>);
 
 /// It has one writer, and so needs no atomic addition.
 #[derive(Default)]
@@ -20,11 +17,11 @@ impl<T: Default> Shards<T> {
     }
 
     pub fn of(&self, worker: usize) -> &T {
-        &self.0[worker].get_or_init(Box::default).0
+        self.0[worker].get_or_init(Box::default)
     }
 
     pub fn sum(&self, tally: impl Fn(&T) -> &Tally) -> u64 {
-        self.0.iter().filter_map(OnceLock::get).map(|shard| tally(&shard.0).0.load(Relaxed)).sum()
+        self.0.iter().filter_map(OnceLock::get).map(|shard| tally(shard).0.load(Relaxed)).sum()
     }
 }
 

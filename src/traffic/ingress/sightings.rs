@@ -7,7 +7,7 @@ use crate::report::Sighting;
 
 impl Sighting for Reading {
     fn place(&self) -> [&str; 3] {
-        [&self.namespace, &self.service, &self.cluster]
+        self.names()
     }
 
     fn is_listed(&self) -> bool {
@@ -19,11 +19,12 @@ impl Sighting for Reading {
     }
 
     fn counts(&self, slow_after_milliseconds: Option<u32>) -> Counts {
+        let (failures, buckets) = (self.failures(), self.buckets());
         let slow = slow_after_milliseconds.map_or(0, |limit| {
             let quick = BUCKETS.partition_point(|bound| *bound <= u64::from(limit) * 1000);
-            self.buckets[quick..].iter().sum()
+            buckets[quick..].iter().sum()
         });
-        Counts { requests: self.requests, failures: self.failures, slow }
+        Counts { requests: buckets.iter().sum(), failures, slow }
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use super::backends::Destination;
 use super::routes::{Ingress, Report, Spec};
 use super::{API_VERSION, PLURAL, Snapshot};
+use crate::compact::Id;
 
 const PAUSE: Duration = Duration::from_millis(500);
 /// Also finds a status that somebody else has changed.
@@ -29,7 +30,7 @@ const MAX_EVENTS: usize = 20;
 pub struct Writer {
     hub: Client,
     addresses: Vec<Value>,
-    ingresses: Arc<Mirror<Ingress>>,
+    ingresses: Arc<Mirror<Ingress, Id>>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     /// Until the next turn, if no snapshot comes first.
     wait: Duration,
@@ -50,7 +51,7 @@ impl Writer {
     pub fn new(
         hub: Client,
         addresses: &[String],
-        ingresses: Arc<Mirror<Ingress>>,
+        ingresses: Arc<Mirror<Ingress, Id>>,
         snapshots: watch::Receiver<Arc<Snapshot>>,
     ) -> Self {
         let entry =
@@ -100,7 +101,7 @@ impl Writer {
     async fn write(&mut self, spec: &Spec, locations: Option<Vec<Value>>) -> Result<(), ApiError> {
         let patch = {
             let ingresses = self.ingresses.lock();
-            let found = ingresses.objects.get(&(spec.namespace().into(), spec.name.to_string()));
+            let found = ingresses.objects.get(&Id::of(spec.namespace(), &spec.name));
             let Some(ingress) = found.filter(|ingress| ingress.spec.uid == spec.uid) else { return Ok(()) };
             let list = |json: &str| serde_json::from_str::<Vec<Value>>(json).unwrap_or_default();
             let (held, mut addresses) = (list(&ingress.addresses), list(&ingress.addresses));

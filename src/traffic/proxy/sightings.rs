@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use flotilla_api::karmada::front_door::Counts;
+use flotilla_api::karmada::service::DERIVED_PREFIX;
 use parking_lot::Mutex;
 
 use super::hub::Answers;
@@ -44,8 +45,10 @@ impl Sightings {
                 continue;
             };
             let members: HashMap<_, _> = pool.members.iter().map(|it| (it.server.address, &it.server)).collect();
-            for group in groups {
-                let place = [&target.namespace, &target.service, &group.cluster].map(String::clone);
+            // A derived Service stands for the one that it imports, which is the one that the hub asks about.
+            let names = [&*target.service].into_iter().chain(target.service.strip_prefix(DERIVED_PREFIX));
+            for (service, group) in names.flat_map(|name| groups.iter().map(move |group| (name, group))) {
+                let place = [&*target.namespace, service, &group.cluster].map(String::from);
                 let servers = places.entry(place).or_default();
                 servers.is_listed = true;
                 let own = group.addresses.iter().filter_map(|address| members.get(address));

@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use super::origin::{Load, Origin, Wire};
 use super::{Ingress, VERSIONS, dead_end, expose, nginx, put, route, warns};
 use crate::harness::scene::merged;
-use crate::harness::{Hub, Pki, block_on, eventually, run, scratch};
+use crate::harness::{Hub, Pki, block_on, run, scratch};
 
 /// For `localhost`. With `clients`, it takes only theirs.
 pub fn acceptor(own: &Pki, clients: Option<&Pki>) -> TlsAcceptor {

@@ -5,7 +5,7 @@
 
 mod pick;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ use flotilla_api::traffic::AUTH_FOR;
 pub use self::pick::Pick;
 use super::meters::{Listing, Meters};
 use crate::backends::{Changes, Fault, Follower, Group, Target};
+use crate::compact::exactly;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Destination {
@@ -45,9 +46,9 @@ pub struct Backend {
 
 #[derive(Default)]
 pub struct Endpoints {
-    pub groups: Vec<Group>,
+    pub groups: Box<[Group]>,
     /// One for each group, or none for what is not a Service.
-    pub listings: Vec<Listing>,
+    pub listings: Box<[Listing]>,
     /// If there is one, waiting for an endpoint is no use.
     pub fault: Option<Box<Fault>>,
     pub is_exported: bool,
@@ -71,7 +72,7 @@ pub struct Backends {
     directory: Directory,
     free: Vec<usize>,
     /// Those that have never been resolved.
-    new: HashSet<usize>,
+    new: Vec<usize>,
     meters: Meters,
 }
 
@@ -90,7 +91,7 @@ impl Destination {
 
 impl Backends {
     pub fn new(meters: Meters) -> Self {
-        Self { handles: HashMap::new(), directory: Directory::default(), free: Vec::new(), new: HashSet::new(), meters }
+        Self { handles: HashMap::new(), directory: Directory::default(), free: Vec::new(), new: Vec::new(), meters }
     }
 
     /// A new one has endpoints after the next [`Self::resolve`].
@@ -102,22 +103,20 @@ impl Backends {
         let index = self.free.pop().unwrap_or(slots.len());
         slots.resize(slots.len().max(index + 1), None);
         slots[index] = Some((destination.clone(), Arc::default()));
-        self.new.insert(index);
+        self.new.push(index);
         self.handles.entry(destination.clone()).or_insert(Arc::new(Backend { destination, index })).clone()
     }
 
     /// Says whether there was any to resolve.
     pub fn resolve(&mut self, follower: &Follower, changes: Option<&Changes>) -> bool {
-        let mut changed = HashSet::new();
-        if let Some(Changes::Services(keys)) = changes {
-            changed.extend(keys.iter().map(|(namespace, name)| (&**namespace, &**name)));
-        }
-        let (new, mut any) = (std::mem::take(&mut self.new), false);
+        let (mut new, mut any) = (std::mem::take(&mut self.new), false);
+        new.sort_unstable();
         for (index, slot) in self.directory.0.iter_mut().enumerate() {
             let Some((destination, endpoints)) = slot else { continue };
-            let has_changed = |target: &Target| changed.contains(&(&*target.namespace, &*target.service));
+            let has_changed =
+                |target: &Target| changes.is_some_and(|it| it.concern(&target.namespace, &target.service));
             if matches!(changes, Some(Changes::All))
-                || new.contains(&index)
+                || new.binary_search(&index).is_ok()
                 || destination.target().is_some_and(has_changed)
             {
                 *endpoints = Arc::new(Endpoints::of(destination, follower, &self.meters));
@@ -171,7 +170,7 @@ impl Endpoints {
                 Self::of_service(target, follower.resolve(target), &[], follower, meters)
             }
             Destination::Auth { target, asker } => {
-                let (namespace, name) = target.key();
+                let Target { namespace, service: name, .. } = target;
                 let detail =
                     format!("the hub has no Service {namespace}/{name} with the annotation {AUTH_FOR}: {asker}");
                 Self::faulty(Fault { cause: "its Service is missing, or is not open to this namespace", detail })
@@ -180,7 +179,7 @@ impl Endpoints {
                 let addresses =
                     Vec::from_iter(follower.outside_addresses(host).into_iter().map(|ip| (ip, *port).into()));
                 let group = Group { cluster: String::new(), weight: 1, standby: false, addresses };
-                let groups = Vec::from_iter(Some(group).filter(|group| !group.addresses.is_empty()));
+                let groups = exactly(Some(group).filter(|group| !group.addresses.is_empty()));
                 Self { groups, ..Self::default() }
             }
         }
@@ -198,14 +197,12 @@ impl Endpoints {
             Err(fault) => return Self::faulty(fault),
         };
         groups.retain(|group| !blocked.contains(&group.cluster));
-        groups.shrink_to_fit();
-        groups.iter_mut().for_each(|group| group.addresses.shrink_to_fit());
         Self {
             listings: groups
                 .iter()
-                .map(|group| meters.list(&target.namespace, &target.service, &group.cluster))
+                .map(|group| meters.list(&target.namespace, follower.exported_name(target), &group.cluster))
                 .collect(),
-            groups,
+            groups: exactly(groups),
             is_exported: follower.is_exported(target),
             wants_http2: follower.wants_http2(target),
             ..Self::default()

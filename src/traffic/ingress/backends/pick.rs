@@ -113,7 +113,7 @@ mod tests {
             addresses: ports.iter().map(|port| at(*port)).collect(),
         };
         let groups = vec![group(3, false, &[10, 11, 12]), group(1, false, &[20, 21]), group(9, true, &[30])];
-        Endpoints { groups, ..Endpoints::default() }
+        Endpoints { groups: groups.into(), ..Endpoints::default() }
     }
 
     fn at(port: u16) -> SocketAddr {

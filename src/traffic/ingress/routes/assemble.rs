@@ -36,7 +36,7 @@ struct Assembly<'a> {
 
 /// `owners` is among these, and whatever else claims hosts.
 pub fn assemble(mut ingresses: Vec<&Arc<Compiled>>, owners: &Owners) -> (Table, Vec<Report>) {
-    ingresses.sort_by_key(|it| (&it.spec.created, it.spec.namespace(), &it.spec.name));
+    ingresses.sort_by_cached_key(|it| (it.spec.created, it.spec.namespace(), &*it.spec.name));
     let table = Table { sites: Hosts::with_capacity(ingresses.len()), ..Table::default() };
     let (certifiers, conflicts) = (Hosts::new(), HashMap::new());
     let mut assembly = Assembly { table, owners, certifiers, sole_default: None, any_default: None, conflicts };
@@ -56,10 +56,8 @@ impl<'a> Assembly<'a> {
     /// Returns the conflicts that show at once.
     fn add(&mut self, compiled: &'a Compiled) -> Vec<String> {
         let (spec, owners) = (&*compiled.spec, self.owners);
-        let mut conflicts =
-            Vec::from_iter(spec.claimant.hosts.iter().filter_map(|it| owners.refusal(&spec.claimant, it)));
-        let has_all = conflicts.is_empty();
-        let is_its = |host: &str| has_all || owners.refusal(&spec.claimant, host).is_none();
+        let (refused, mut conflicts): (Vec<_>, Vec<_>) = spec.refusals(owners).unzip();
+        let is_its = |host: &str| !refused.contains(&host);
 
         for (tls, certificate) in spec.tls.iter().zip(&compiled.certificates) {
             let Some(certificate) = certificate else { continue };

@@ -13,7 +13,7 @@ fn build(ingresses: Vec<Arc<Value>>) -> (Table, Vec<Report>) {
     let settings = Settings { timeout: second, connect_timeout: second, threads: 1, ..Settings::default() };
     let mut stock = Stock::new(settings.into(), Meters::new(1));
     let all = Vec::from_iter(ingresses.iter().map(|it| Arc::new(Compiled::new(Spec::read(it).into(), &mut stock))));
-    assemble(all.iter().collect(), &Owners::among(all.iter().map(|it| &it.spec.claimant)))
+    assemble(all.iter().collect(), &Owners::of(all.iter().flat_map(|it| it.spec.claims())))
 }
 
 fn backend(service: &str) -> Value {

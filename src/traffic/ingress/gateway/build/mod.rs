@@ -49,11 +49,7 @@ pub struct Built {
 impl Builder {
     /// Forgets the routes for which a Service has come, gone or changed its ports. Says whether there were any.
     pub fn notice(&mut self, changes: &Changes, services: &dyn Services) -> bool {
-        let keys = match changes {
-            Changes::Services(keys) => Some(BTreeSet::from_iter(keys.iter().map(|key| (&*key.0, &*key.1)))),
-            Changes::All => None,
-        };
-        let is_named = |name: &Name| keys.as_ref().is_none_or(|keys| keys.contains(&(&*name.namespace, &*name.name)));
+        let is_named = |name: &Name| changes.concern(&name.namespace, &name.name);
         let before = self.compiled.len();
         self.compiled.retain(|_, it| !it.spec.backends().any(|to| is_named(&to.name)) || it.is_current(services));
         self.compiled.len() < before

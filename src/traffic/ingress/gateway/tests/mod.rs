@@ -164,7 +164,7 @@ impl Stage {
         let ingresses = read(&all, "MultiClusterIngress", |it| Ingress::read(it).spec);
         let ingresses =
             Vec::from_iter(ingresses.iter().map(|spec| Arc::new(Compiled::new((**spec).clone(), &mut stock))));
-        let owners = Owners::of(ingresses.iter().flat_map(|it| it.spec.claimant.claims()).chain(world.claims()));
+        let owners = Owners::of(ingresses.iter().flat_map(|it| it.spec.claims()).chain(world.claims()));
         let (mut table, _) = routes::assemble(ingresses.iter().collect(), &owners);
         let Built { doors, routes, verdicts } = Builder::default().build(&world, owners, &mut stock, &Everywhere);
         table.add(doors, routes);
