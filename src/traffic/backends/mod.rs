@@ -25,14 +25,14 @@ use tokio::sync::Notify;
 use self::names::Names;
 use self::resolve::{Service, Slice};
 use self::seen::Seen;
-use crate::compact::Id;
+use crate::compact::{Id, Shared};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     pub namespace: String,
     pub service: String,
     pub port: Port,
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     /// What a member's own ingress would be asked for, where a namespace has chosen that.
     pub host: Option<String>,
 }
@@ -265,6 +265,12 @@ impl Follower {
         };
         found.map_err(|detail| Fault { cause: "no cluster offers the way in that this route asks for", detail })
     }
+}
+
+/// Nearly all targets have the same one.
+pub fn shared_policy(policy: Policy) -> Arc<Policy> {
+    static ALL: Shared<Policy> = Shared::new();
+    ALL.get(policy)
 }
 
 impl Changes {

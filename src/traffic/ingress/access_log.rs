@@ -88,8 +88,19 @@ impl Buffer {
             line.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
         }
         text(line, ",\"ingress\":", outcome.ingress);
-        if let Some(endpoint) = outcome.endpoint {
-            write!(line, ",\"endpoint\":\"{endpoint}\"").ok();
+        match outcome.endpoint {
+            // The formatter takes several times as long.
+            Some(SocketAddr::V4(endpoint)) => {
+                let [a, b, c, d] = endpoint.ip().octets().map(u16::from);
+                for (before, number) in [(",\"endpoint\":\"", a), (".", b), (".", c), (".", d), (":", endpoint.port())]
+                {
+                    line.extend_from_slice(before.as_bytes());
+                    line.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+                }
+                line.push(b'"');
+            }
+            Some(endpoint) => drop(write!(line, ",\"endpoint\":\"{endpoint}\"")),
+            None => {}
         }
         line.extend_from_slice(b"}\n");
         self.count += 1;

@@ -13,6 +13,8 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::compact::shared;
+
 pub struct Kind {
     pub group: &'static str,
     pub plural: &'static str,
@@ -177,7 +179,7 @@ impl<Spec: PartialEq, Shown: PartialEq> Keeper<Spec, Shown> {
 
 impl Name {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self { namespace: shared(namespace), name: name.into() }
     }
 
     pub fn of(object: &Value) -> Self {

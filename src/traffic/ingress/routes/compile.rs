@@ -8,7 +8,7 @@ use rustls::sign::CertifiedKey;
 
 use super::spec::ServicePort;
 use super::{Asides, Hop, Matched, Owner, Path, Protocol, Route, Spec, Stock};
-use crate::backends::{Policy, Port, Target, Via};
+use crate::backends::{Policy, Port, Target, Via, shared_policy};
 use crate::ingress::backends::Destination;
 use crate::ingress::message::Refusal;
 use crate::ingress::secrets::{Key, Material};
@@ -105,7 +105,7 @@ impl Compiler<'_> {
             return Err(Refusal::closed("it goes through a member's ingress, and must name its host in full"));
         }
         let port = to.port.clone().ok_or_else(|| Refusal::closed("it names no Service"))?;
-        let (policy, service) = (options.policy.clone(), to.service.to_string());
+        let (policy, service) = (shared_policy(options.policy.clone()), to.service.to_string());
         let host = (policy.via == Via::Ingress).then(|| host.into());
         let target = Target { namespace: spec.namespace().into(), service, port, policy, host };
         let tls = self.backend_tls(&target).map_err(|why| {
@@ -147,7 +147,7 @@ impl Compiler<'_> {
             AuthService::Hub { namespace, name, port, is_tls } => {
                 // The way into the members is the same, but a member's own ingress would not know this Service.
                 let via = Some(self.spec.options.policy.via).filter(|via| *via != Via::Ingress).unwrap_or_default();
-                let policy = Policy { via, ..Policy::default() };
+                let policy = shared_policy(Policy { via, ..Policy::default() });
                 let target = Target { namespace, service: name, port: Port::Number(port), policy, host: None };
                 let name = is_tls.then(|| service_name(&target));
                 (Destination::Auth { target, asker: self.spec.namespace().into() }, name)

@@ -1,5 +1,7 @@
 //! Requests that the ingress makes itself, for authentication and for mirrors. Only the heads of their answers count.
 
+use std::pin::pin;
+
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Request, Response};
@@ -35,7 +37,7 @@ impl Call {
                 let read = |it: &message::Response| (it.to_http(), it.body(is_head), it.keeps_alive());
                 read_head(&upstream.socket, &mut upstream.input, read).await
             };
-            let answer = match self.attend(&pulse.timer, exchange, || true, true).await {
+            let answer = match self.attend(&pulse.timer, pin!(exchange), || true, true).await {
                 Ok(answer) => answer?,
                 Err(Stall::Silent) => None,
                 Err(Stall::Slow) => return Err(Refusal::SLOW_ENDPOINT),

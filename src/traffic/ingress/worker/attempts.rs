@@ -4,7 +4,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
@@ -198,11 +198,11 @@ impl Call {
     pub async fn attend<T>(
         &self,
         timer: &Timer,
-        work: impl Future<Output = T>,
+        mut work: Pin<&mut impl Future<Output = T>>,
         is_waiting: impl Fn() -> bool,
         is_replayable: bool,
     ) -> Result<T, Stall> {
-        let (mut work, mut look) = (pin!(work), self.attempts.began + DOUBT);
+        let mut look = self.attempts.began + DOUBT;
         loop {
             match timer.guard_until(is_waiting().then_some(look), work.as_mut()).await {
                 Some(outcome) => return Ok(outcome),

@@ -1,6 +1,7 @@
 //! Carries an HTTP/2 request over HTTP/1.1. A body that breaks off is never completed for the other side.
 
 use std::future::pending;
+use std::pin::pin;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -75,7 +76,7 @@ pub async fn forward(
                 head = read_head(&upstream.socket, &mut upstream.input, read) => head,
             }
         };
-        let head = match call.attend(&pulse.timer, both, || true, framing == Body::DONE).await {
+        let head = match call.attend(&pulse.timer, pin!(both), || true, framing == Body::DONE).await {
             Ok(head) => head?,
             Err(Stall::Silent) => None,
             Err(Stall::Slow) => return Err(Refusal::SLOW_ENDPOINT),

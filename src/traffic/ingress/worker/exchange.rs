@@ -1,7 +1,9 @@
 //! Sends an HTTP/1.1 client's request to an endpoint and the response back, both at once, and carries WebSockets.
 
 use std::cell::Cell;
-use std::future::pending;
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+use std::task::Poll;
 
 use super::attempts::Stall;
 use super::call::Call;
@@ -64,7 +66,8 @@ impl Plan {
         };
         response.encode(&call.reply, chunks, connection, out);
         let is_reusable = response.keeps_alive() && body != Body::UntilClose;
-        Reply { code: response.code, relay: Relay::new(body, chunks, u64::MAX), ending, is_reusable }
+        let relay = Relay::new(body, chunks, u64::MAX).before_close(ending == Ending::Close);
+        Reply { code: response.code, relay, ending, is_reusable }
     }
 }
 
@@ -115,7 +118,7 @@ impl Connection {
         let (client, endpoint, is_whole) = (&*client, &*upstream.socket, upload.is_done());
         let (is_delivered, is_answering) = (Cell::new(false), Cell::new(false));
         let progress = || timer.allow(call.route.timeout);
-        let send = async {
+        let mut send = pin!(async {
             let sent = match is_whole {
                 true => endpoint.write(request).await.map_err(|_| Broken::Sink),
                 false => Box::pin(upload.run((client, input), (endpoint, request), &Cell::new(0), progress)).await,
@@ -127,8 +130,8 @@ impl Connection {
                 Err(broken) => return broken,
             }
             departure(client, input).await
-        };
-        let receive = async {
+        });
+        let mut receive = pin!(async {
             let read = |response: &Response| plan.reply(call, response, is_whole || is_delivered.get(), out);
             let head = read_head(endpoint, &mut upstream.input, read).await.map_err(Broken::Refused)?;
             let Some(mut reply) = head else { return Ok(None) };
@@ -142,15 +145,12 @@ impl Connection {
             relayed?;
             reply.is_reusable &= is_delivered.get();
             Ok(Some(reply))
-        };
-        let both = async {
-            tokio::select! {
-                biased;
-                broken = send => Err(broken),
-                outcome = receive => outcome,
-            }
-        };
-        match call.attend(timer, both, || !is_answering.get(), is_whole).await {
+        });
+        let both = poll_fn(|cx| match send.as_mut().poll(cx) {
+            Poll::Ready(broken) => Poll::Ready(Err(broken)),
+            Poll::Pending => receive.as_mut().poll(cx),
+        });
+        match call.attend(timer, pin!(both), || !is_answering.get(), is_whole).await {
             Err(_) | Ok(Err(_)) if is_answering.get() => Err(Broken::Sink),
             Err(Stall::Silent) => Ok(None),
             Err(Stall::Slow) if is_whole || is_delivered.get() => Err(Broken::Refused(Refusal::SLOW_ENDPOINT)),

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ pub async fn forward(
         let body = replay.next_attempt().ok_or(Refusal::NO_ANSWER)?;
         pulse.begin(call);
         let sending = channel.sender.try_send_request(head.clone().map(|()| body));
-        let is_unprocessed = match call.attend(&pulse.timer, sending, || true, framing == Body::DONE).await {
+        let is_unprocessed = match call.attend(&pulse.timer, pin!(sending), || true, framing == Body::DONE).await {
             Ok(Ok(response)) => return Ok(response.map(|body| paced(body, pulse, channel))),
             Ok(Err(error)) if error.message().is_some() => true,
             Ok(Err(error)) if error.error().is_user() => return Err(BROKEN_BODY),

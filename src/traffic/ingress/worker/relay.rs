@@ -17,6 +17,8 @@ pub struct Relay {
     /// How many more bytes it may have.
     room: u64,
     tap: Option<Box<Tap>>,
+    /// Whether its receiver is closed right after it.
+    is_last: bool,
 }
 
 pub enum Broken {
@@ -28,7 +30,11 @@ pub enum Broken {
 
 impl Relay {
     pub fn new(body: Body, chunks: bool, limit: u64) -> Self {
-        Self { body, chunks, room: limit, tap: None }
+        Self { body, chunks, room: limit, tap: None, is_last: false }
+    }
+
+    pub fn before_close(self, is_last: bool) -> Self {
+        Self { is_last, ..self }
     }
 
     pub fn tapped(self, tap: Option<Box<Tap>>) -> Self {
@@ -59,7 +65,8 @@ impl Relay {
                 }
             } else {
                 self.take(input, out).map_err(Broken::Refused)?;
-                to.write(out).await.map_err(|_| Broken::Sink)?;
+                let sent = if self.is_last && self.is_done() { to.queue(out) } else { 0 };
+                to.write(&out[sent..]).await.map_err(|_| Broken::Sink)?;
                 out.clear();
             }
             moved.set(moved.get() + (room - self.room));

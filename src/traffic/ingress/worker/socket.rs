@@ -134,6 +134,18 @@ impl Socket {
         .await
     }
 
+    /// For the last bytes before a close, which then share a packet with it. Returns how many it has taken.
+    pub fn queue(&self, bytes: &[u8]) -> usize {
+        match &*self.0.borrow() {
+            #[cfg(target_os = "linux")]
+            Either::Left(stream) => {
+                use rustix::net::{SendFlags, send};
+                send(stream, bytes, SendFlags::MORE | SendFlags::NOSIGNAL).unwrap_or(0)
+            }
+            _ => 0,
+        }
+    }
+
     pub async fn finish_writing(&self) {
         poll_fn(|cx| Pin::new(&mut *self.0.borrow_mut()).poll_shutdown(cx)).await.ok();
     }

@@ -3,8 +3,7 @@
 //! Moving it later only stores a time. The runtime's timer stays where it was, and is set anew when it rings early.
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -16,6 +15,28 @@ pub struct Timer {
     end: Cell<Option<Instant>>,
     /// Made when something first has to wait.
     alarm: RefCell<Option<Pin<Box<Sleep>>>>,
+}
+
+pin_project_lite::pin_project! {
+    /// An `async fn` would hold its work twice, and copy it, in every connection's task.
+    pub struct Guarded<'a, F> {
+        timer: &'a Timer,
+        sooner: Option<Instant>,
+        #[pin]
+        work: F,
+    }
+}
+
+impl<F: Future> Future for Guarded<'_, F> {
+    type Output = Option<F::Output>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        match this.work.poll(cx) {
+            Poll::Ready(value) => Poll::Ready(Some(value)),
+            Poll::Pending => this.timer.poll_passed(this.timer.deadline(*this.sooner), cx).map(|()| None),
+        }
+    }
 }
 
 impl Timer {
@@ -40,18 +61,13 @@ impl Timer {
     }
 
     /// `None` if the deadline passes first.
-    pub fn guard<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+    pub fn guard<F: Future>(&self, work: F) -> Guarded<'_, F> {
         self.guard_until(None, work)
     }
 
     /// `None` at `sooner` too.
-    pub async fn guard_until<T>(&self, sooner: Option<std::time::Instant>, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, sooner) = (pin!(work), sooner.map(Instant::from_std));
-        poll_fn(|cx| match work.as_mut().poll(cx) {
-            Poll::Ready(value) => Poll::Ready(Some(value)),
-            Poll::Pending => self.poll_passed(self.deadline(sooner), cx).map(|()| None),
-        })
-        .await
+    pub fn guard_until<F: Future>(&self, sooner: Option<std::time::Instant>, work: F) -> Guarded<'_, F> {
+        Guarded { timer: self, sooner: sooner.map(Instant::from_std), work }
     }
 
     fn deadline(&self, sooner: Option<Instant>) -> Instant {

@@ -203,7 +203,7 @@ impl Pool {
             namespace: namespace.value.0,
             service: name.value.0,
             port,
-            policy: Policy { via, weights, standby },
+            policy: Policy { via, weights, standby }.into(),
             host: None,
         })
     }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use super::listeners::Client;
 use super::policies::Policies;
 use super::{Services, port_name};
-use crate::backends::{Port, Target};
+use crate::backends::{Port, Target, shared_policy};
 use crate::ingress::backends::Destination;
 use crate::ingress::gateway::doors::Entry;
 use crate::ingress::gateway::spec::{
@@ -164,7 +164,7 @@ impl Compiler<'_> {
             namespace: name.namespace.to_string(),
             service: name.name.to_string(),
             port,
-            policy: spec.policy.as_deref().cloned().unwrap_or_default(),
+            policy: shared_policy(spec.policy.as_deref().cloned().unwrap_or_default()),
             host: None,
         };
         let (destination, protocol) = match kind {

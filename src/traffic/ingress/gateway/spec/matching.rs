@@ -16,9 +16,12 @@ use crate::ingress::message::Request;
 pub struct Match {
     path: Path,
     method: Option<Box<str>>,
-    headers: Box<[(Box<str>, Text)]>,
-    query: Box<[(Box<str>, Text)]>,
+    headers: Fields,
+    query: Fields,
 }
+
+/// Headers or parameters, by name.
+type Fields = Box<[(Box<str>, Text)]>;
 
 #[derive(PartialEq)]
 enum Path {
@@ -227,7 +230,7 @@ impl WrittenCall {
 }
 
 /// Of those with one name, only the first counts.
-fn fields(written: Vec<WrittenField>) -> Result<Box<[(Box<str>, Text)]>, String> {
+fn fields(written: Vec<WrittenField>) -> Result<Fields, String> {
     let mut fields: Vec<(Box<str>, Text)> = Vec::new();
     for WrittenField { r#type, name, value } in written {
         if fields.iter().all(|(known, _)| **known != name) {

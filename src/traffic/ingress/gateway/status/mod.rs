@@ -73,9 +73,11 @@ struct Write<'a> {
     meta: Meta,
     /// A digest of what is to be said.
     news: u64,
-    /// What to write in the object as it is now, if anything.
-    status: Box<dyn Fn(&Value) -> Option<Value> + Send + Sync + 'a>,
+    status: Box<StatusOf<'a>>,
 }
+
+/// What to write in the object as it is now, if anything.
+type StatusOf<'a> = dyn Fn(&Value) -> Option<Value> + Send + Sync + 'a;
 
 impl Writer {
     pub fn new(hub: Client, kinds: Arc<Kinds>, addresses: Vec<Address>) -> Self {
