@@ -98,7 +98,8 @@ async fn keep<T: PartialEq, K: Ord>(
                     warned = Some(Instant::now());
                 }
                 let mut state = state.lock();
-                if state.is_synced || state.failure.replace(error).is_some() {
+                let code = error.code;
+                if state.is_synced || state.failure.replace(error).is_some_and(|last| last.code == code) {
                     continue;
                 }
             }

@@ -91,11 +91,14 @@ impl Owners {
         for same in merged {
             let Claim { host, namespace, since, .. } = same[0];
             if owners.obstacle(namespace, host).is_none() {
+                // To share a wildcard is not to give up the hosts that guests name under it.
+                let sharer = owners.owner(host).filter(|it| *it.namespace != *namespace && it.welcomes(namespace));
+                let sharer = sharer.map(|owner| owner.namespace.to_string());
                 owners.0.entry(host.into()).or_insert_with(|| Owner {
                     namespace: namespace.into(),
                     is_deep: same.iter().any(|claim| claim.is_deep),
                     since,
-                    guests: same.iter().flat_map(|claim| claim.guests).cloned().collect(),
+                    guests: same.iter().flat_map(|claim| claim.guests).cloned().chain(sharer).collect(),
                 });
             }
         }

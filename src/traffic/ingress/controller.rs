@@ -114,7 +114,8 @@ impl Controller {
             let is_current =
                 compiled.as_ref().is_some_and(|it| Arc::ptr_eq(&it.spec, spec) && it.secrets_version == version);
             if !is_current && spec.secrets.iter().all(|key| self.stock.secrets.is_settled(key)) {
-                *compiled = Some(Compiled::new(spec.clone(), &mut self.stock).into());
+                *compiled =
+                    Some(Compiled::new(spec.clone(), &mut self.stock).after(compiled.as_deref(), &self.stock).into());
                 has_changed = true;
             }
         }

@@ -23,6 +23,8 @@ use crate::proxy::sockets::is_local;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A route may allow minutes, which would keep all others waiting for the verdict.
+const LONGEST_PROBE: Duration = Duration::from_secs(5);
 /// How many of a cluster's endpoints are probed at once: of the Service that met the silence, and again of any.
 const WITNESSES: usize = 8;
 const MAX_PROBES: usize = 256;
@@ -30,7 +32,8 @@ const MAX_PROBES: usize = 256;
 #[derive(Clone, Default)]
 pub struct Shunned {
     pub endpoints: HashMap<SocketAddr, Failure>,
-    pub clusters: HashSet<String>,
+    /// With whether its probes have all met silence. Until then it is only suspected.
+    clusters: HashMap<String, bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,7 +61,12 @@ pub struct Patient {
 
 impl Shunned {
     pub fn has(&self, group: &Group, address: SocketAddr) -> bool {
-        self.endpoints.contains_key(&address) || self.clusters.contains(&group.cluster)
+        self.endpoints.contains_key(&address) || self.clusters.contains_key(&group.cluster)
+    }
+
+    /// A session is not moved on a suspicion.
+    pub fn surely_has(&self, group: &Group, address: SocketAddr) -> bool {
+        self.endpoints.contains_key(&address) || self.clusters.get(&group.cluster) == Some(&true)
     }
 }
 
@@ -91,7 +99,12 @@ impl Health {
         let snapshot = self.snapshots.borrow().clone();
         let group = snapshot.directory.groups().find(|group| group.addresses.contains(&patient.address));
         let Some(group) = group.filter(|group| !group.cluster.is_empty()) else { return };
-        if self.shunned.send_if_modified(|shunned| shunned.clusters.insert(group.cluster.clone())) {
+        let suspect = |shunned: &mut Shunned| {
+            let is_new = !shunned.clusters.contains_key(&group.cluster);
+            shunned.clusters.entry(group.cluster.clone()).or_default();
+            is_new
+        };
+        if self.shunned.send_if_modified(suspect) {
             self.runtime.spawn(self.clone().watch_cluster(group.clone(), patient.limit));
         }
     }
@@ -140,7 +153,7 @@ impl Health {
 
     async fn watch_cluster(self: Arc<Self>, group: Group, limit: Duration) {
         let (cluster, mut has_warned) = (&group.cluster, false);
-        let restore = || self.shunned.send_if_modified(|shunned| shunned.clusters.remove(cluster));
+        let restore = || self.shunned.send_if_modified(|shunned| shunned.clusters.remove(cluster).is_some());
         for pause in pauses() {
             let (health, mut has_answered) = (&self, false);
             let probe = |address| async move { (address, health.probe(Patient { address, limit }).await) };
@@ -164,6 +177,7 @@ impl Health {
                 return;
             }
             if !std::mem::replace(&mut has_warned, true) {
+                self.shunned.send_modify(|shunned| drop(shunned.clusters.insert(cluster.clone(), true)));
                 tracing::warn!(cluster, "nothing in the cluster answers, so it gets only what has nowhere else to go");
             }
             tokio::time::sleep(pause).await;
@@ -184,7 +198,9 @@ impl Health {
 
     async fn probe(&self, Patient { address, limit }: Patient) -> Result<(), Option<Failure>> {
         let _place = self.probes.acquire().await;
-        let connected = tokio::time::timeout(limit, TcpStream::connect(address)).await.map_err(|_| Failure::Silent)?;
+        let connected = tokio::time::timeout(limit.min(LONGEST_PROBE), TcpStream::connect(address))
+            .await
+            .map_err(|_| Failure::Silent)?;
         connected.map(drop).map_err(|error| Failure::of(&error))
     }
 }

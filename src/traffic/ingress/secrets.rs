@@ -38,6 +38,7 @@ pub struct Material {
     pub identity: Option<Arc<CertifiedKey>>,
     pub authorities: Option<Arc<Authorities>>,
     pub fault: Option<String>,
+    pub is_forbidden: bool,
     /// Differs whenever the rest does.
     pub version: u64,
 }
@@ -79,13 +80,14 @@ impl Secrets {
         self.0.iter_mut().for_each(|(key, followed)| followed.catch_up(key.kind));
     }
 
-    /// Whether the hub has answered for it, one way or the other.
+    /// Whether the hub has shown it, said that it has none, or refused.
     pub fn is_settled(&self, key: &Key) -> bool {
         self.0.get(key).is_some_and(|followed| followed.is_settled)
     }
 
     pub fn get(&self, key: &Key) -> &Material {
-        static NOTHING: Material = Material { identity: None, authorities: None, fault: None, version: 0 };
+        static NOTHING: Material =
+            Material { identity: None, authorities: None, fault: None, is_forbidden: false, version: 0 };
         self.0.get(key).map_or(&NOTHING, |followed| &followed.material)
     }
 
@@ -98,20 +100,24 @@ impl Secrets {
 impl Followed {
     fn catch_up(&mut self, kind: Kind) {
         let (mirror, material) = (self.object.lock(), &mut self.material);
-        self.is_settled = mirror.is_synced || mirror.failure.is_some();
+        // Any other failure passes, and must not take the place of what works.
+        let refusal = mirror.failure.as_ref().filter(|error| matches!(error.code, 401 | 403));
+        self.is_settled = mirror.is_synced || refusal.is_some();
         let absent =
             |why: String| Material { version: fingerprint(why.as_bytes()), fault: Some(why), ..Material::default() };
-        match (mirror.objects.values().next(), &mirror.failure) {
+        match (mirror.objects.values().next(), refusal) {
             (Some(Parsed { version, .. }), _) if *version == material.version => {}
             (Some(Parsed { version, parts: Ok(parts) }), _) => {
                 let (identity, authorities) = parts.clone();
-                *material = Material { identity, authorities, fault: None, version: *version };
+                *material = Material { identity, authorities, version: *version, ..Material::default() };
             }
             (Some(Parsed { version, parts: Err(why) }), _) => {
                 material.fault = Some(why.clone());
                 material.version = *version;
             }
-            (None, Some(error)) => *material = absent(format!("the ingress cannot read it: {error}")),
+            (None, Some(error)) => {
+                *material = Material { is_forbidden: true, ..absent(format!("the ingress cannot read it: {error}")) }
+            }
             (None, None) if mirror.is_synced => *material = absent(format!("the hub has no such {kind:?}")),
             (None, None) => {}
         }

@@ -195,6 +195,10 @@ fn certificates_come_from_the_secrets_that_it_may_read() {
     secret("local", &new.cert, &new.key);
     eventually("the new one is served", || get(&new.ca, "--http2", "https://localhost/") == "ok2");
 
+    put(&hub, &merged(route("local", "localhost/", "web"), json!({"spec": {"tls": [{"secretName": "renamed"}]}})));
+    warns(&hub, "CertificateUnusable", "Secret renamed: the ingress cannot read it");
+    assert_eq!(get(&new.ca, "--http2", "https://localhost/"), "ok2");
+
     // grpcurl learns the service through reflection, which is a stream both ways.
     let (address, (_reporter, health)) = (dead_end(), tonic_health::server::health_reporter());
     let reflection = tonic_reflection::server::Builder::configure()

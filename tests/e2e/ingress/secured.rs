@@ -1,6 +1,8 @@
 //! TLS to back ends, and certificates of clients on both sides.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -13,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use super::origin::{Load, Origin, Wire};
 use super::{Ingress, VERSIONS, dead_end, expose, nginx, put, route, warns};
 use crate::harness::scene::merged;
-use crate::harness::{Hub, Pki, block_on, run, scratch};
+use crate::harness::{Hub, Pki, block_on, eventually, run, scratch};
 
 /// For `localhost`. With `clients`, it takes only theirs.
 pub fn acceptor(own: &Pki, clients: Option<&Pki>) -> TlsAcceptor {
@@ -82,7 +84,9 @@ fn both_sides_prove_who_they_are() {
     let site =
         |name: &str, url: &str| merged(route(name, url, "plain"), json!({"spec": {"tls": [{"secretName": "site"}]}}));
     put(&hub, &nginx(site("inner", "localhost/"), &[("auth-tls-secret", "default/clients")]));
-    put(&hub, &route("sibling", "localhost/where", "plain"));
+    put(&hub, &nginx(route("sibling", "localhost/where", "plain"), &[("ssl-redirect", "false")]));
+    put(&hub, &route("solver", "localhost/.well-known/acme-challenge/token", "plain"));
+    put(&hub, &route("added", "outer.test/added", "plain"));
     put(&hub, &site("outer", "outer.test/"));
     let ingress = Ingress::start(&hub, &["--access-log=off"]);
 
@@ -139,4 +143,31 @@ fn both_sides_prove_who_they_are() {
     }
     assert!(visit(None, &["-HHost: localhost", "https://outer.test/where"]).err().contains("421"));
     assert!(visit(None, &["http://localhost/where"]).err().contains("403"));
+    let statuses =
+        ["localhost/.well-known/acme-challenge/token", "localhost/.well-known/acme-challenge/x", "outer.test/added"];
+    assert_eq!(statuses.map(|url| Wire::open(ingress.http).get(url).0), [200, 403, 308]);
+
+    // One connection, while its host gains a CA and then loses the client's.
+    let mut openssl = std::process::Command::new("openssl");
+    openssl.args(["s_client", "-quiet", "-servername", "localhost", "-cert", &client.cert, "-key", &client.key]);
+    openssl
+        .arg(format!("127.0.0.1:{}", ingress.https))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut open = openssl.spawn().unwrap();
+    let (mut requests, mut answers) = (open.stdin.take().unwrap(), BufReader::new(open.stdout.take().unwrap()).lines());
+    let mut status = || {
+        requests.write_all(b"HEAD / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+        answers.by_ref().map(Result::unwrap).find_map(|line| Some(line.strip_prefix("HTTP/1.1 ")?[..3].to_owned()))
+    };
+    assert_eq!(status().unwrap(), "200");
+    let both = [&client.ca, &stranger.ca].map(|path| fs::read_to_string(path).unwrap()).concat();
+    hub.patch("/api/v1/namespaces/default/secrets/clients", &json!({"stringData": {"ca.crt": both}}));
+    eventually("the new CA counts", || visit(Some(&stranger), &["https://localhost/"]).success);
+    assert_eq!(status().unwrap(), "200");
+    secret(&hub, "clients", Some(&stranger), None);
+    eventually("the old CA does not", || status().unwrap() == "421");
+    eventually("the connection is closed", || open.try_wait().unwrap().is_some());
+    open.wait().unwrap();
 }

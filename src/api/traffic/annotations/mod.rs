@@ -93,6 +93,8 @@ pub struct Options {
     pub max_body: Option<u64>,
     pub connect_timeout: Option<Duration>,
     pub timeout: Option<Duration>,
+    /// One limit serves both ways, so this can only raise it.
+    pub send_timeout: Option<Duration>,
     pub backend_tls: Option<Box<BackendTls>>,
     pub client_certificates: Option<Box<ClientCertificates>>,
     pub rules: Option<Arc<Rules>>,
@@ -155,6 +157,10 @@ impl Options {
                 "via Ingress, {host} would expose whatever the members serve, so it answers 503: name each host"
             );
             self.warnings.push(("HostNotNamed", why));
+        }
+        if self.policy.via == Via::Ingress && self.rules.as_ref().is_some_and(|rules| rules.edits.host.is_some()) {
+            let why = "could reach any host of a member's ingress, and cannot go with via Ingress";
+            self.report("InvalidAnnotation", &format!("{NGINX}upstream-vhost"), "", why);
         }
         for path in ingress.items(&["spec", "rules"]).iter().flat_map(|rule| rule.items(&["http", "paths"])) {
             if let Some(Err(why)) = self.pattern(path) {

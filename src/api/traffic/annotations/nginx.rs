@@ -25,7 +25,8 @@ impl Reader<'_> {
         options.allows_plain = self.take("ssl-redirect", flag) == Some(false);
         options.forces_tls = self.take("force-ssl-redirect", flag) == Some(true);
         options.connect_timeout = self.take("proxy-connect-timeout", seconds);
-        options.timeout = self.take("proxy-read-timeout", seconds).max(self.take("proxy-send-timeout", seconds));
+        options.timeout = self.take("proxy-read-timeout", seconds);
+        options.send_timeout = self.take("proxy-send-timeout", seconds);
         options.max_body = self.take("proxy-body-size", values::size).filter(|size| *size > 0);
         options.backend_tls = self.backend_tls().map(Box::new);
         options.client_certificates = self.client_certificates().map(Box::new);

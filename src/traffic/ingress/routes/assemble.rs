@@ -27,6 +27,8 @@ struct Assembly<'a> {
     owners: &'a Owners,
     /// The namespace that each certificate comes from.
     certifiers: Hosts<&'a str>,
+    /// The hosts under `tls`, which need not have rules.
+    secured: Vec<&'a Arc<str>>,
     /// One with no rules is there to be the default, and so beats those that have a default besides their rules.
     sole_default: CatchAll<'a>,
     any_default: CatchAll<'a>,
@@ -39,7 +41,8 @@ pub fn assemble(mut ingresses: Vec<&Arc<Compiled>>, owners: &Owners) -> (Table, 
     ingresses.sort_by_cached_key(|it| (it.spec.created, it.spec.namespace(), &*it.spec.name));
     let table = Table { sites: Hosts::with_capacity(ingresses.len()), ..Table::default() };
     let (certifiers, conflicts) = (Hosts::new(), HashMap::new());
-    let mut assembly = Assembly { table, owners, certifiers, sole_default: None, any_default: None, conflicts };
+    let mut assembly =
+        Assembly { table, owners, certifiers, secured: Vec::new(), sole_default: None, any_default: None, conflicts };
     let reports = ingresses.into_iter().map(|it| Report { conflicts: assembly.add(it), compiled: it.clone() });
     let mut reports = Vec::from_iter(reports);
     assembly.finish();
@@ -59,6 +62,7 @@ impl<'a> Assembly<'a> {
         let (refused, mut conflicts): (Vec<_>, Vec<_>) = spec.refusals(owners).unzip();
         let is_its = |host: &str| !refused.contains(&host);
 
+        self.secured.extend(spec.tls.iter().flat_map(|tls| &tls.hosts).filter(|host| !host.is_empty() && is_its(host)));
         for (tls, certificate) in spec.tls.iter().zip(&compiled.certificates) {
             let Some(certificate) = certificate else { continue };
             for host in tls.hosts.iter().filter(|host| is_its(host)) {
@@ -79,6 +83,9 @@ impl<'a> Assembly<'a> {
             let own = compiled.client_check.as_ref();
             // Either one's CA alone would let the wrong clients into the other's routes.
             let differs = own.is_some_and(|own| site.client_check.get_or_insert(own.clone()).id != own.id);
+            if let Some((own, first)) = own.filter(|_| !differs).zip(site.client_check.as_mut()) {
+                *first = first.stricter(own).into();
+            }
             if differs {
                 conflicts.push(format!("host {host:?} already checks clients in another way, so this answers 503"));
             }
@@ -109,6 +116,16 @@ impl<'a> Assembly<'a> {
     fn finish(&mut self) {
         let default = self.sole_default.or(self.any_default);
         self.table.default = default.map(|(route, _)| route.clone());
+        // A site of its own keeps such a host from other namespaces' wider rules.
+        for host in &self.secured {
+            let is_stranger = |route: &Arc<Route>| self.owners.obstacle(route.owner.namespace(), host).is_some();
+            let wider = for_host(&self.table.sites, host_key(host));
+            let mut routes =
+                wider.iter().flat_map(|site| site.paths.iter().map(|path| &path.route).chain(&site.default));
+            if routes.any(is_stranger) || self.table.default.as_ref().is_some_and(is_stranger) && wider.is_none() {
+                self.table.sites.entry(key(host)).or_default();
+            }
+        }
         for (name, site) in &mut self.table.sites {
             // Neither the default back end nor a wider certificate reaches into another namespace's host.
             let host = || if name.starts_with('.') { format!("*{name}") } else { name.to_string() };

@@ -7,7 +7,7 @@ use flotilla_api::traffic::template::Piece;
 use rustls::sign::CertifiedKey;
 
 use super::spec::ServicePort;
-use super::{Asides, Hop, Matched, Owner, Path, Protocol, Route, Spec, Stock};
+use super::{Asides, Hop, Matched, Owner, Path, Plain, Protocol, Route, Spec, Stock};
 use crate::backends::{Policy, Port, Target, Via, shared_policy};
 use crate::ingress::backends::Destination;
 use crate::ingress::message::Refusal;
@@ -61,6 +61,18 @@ impl Compiled {
         Self { spec, secrets_version, warnings, rules, catch_all, certificates, client_check }
     }
 
+    /// Where it names a new Secret that the ingress may not read yet, a host keeps the certificate that it had.
+    pub fn after(mut self, earlier: Option<&Self>, stock: &Stock) -> Self {
+        for (tls, certificate) in self.spec.tls.iter().zip(&mut self.certificates) {
+            if stock.secrets.get(&Key::secret(self.spec.namespace(), &tls.secret)).is_forbidden {
+                let mut had = earlier.iter().flat_map(|it| it.spec.tls.iter().zip(&it.certificates));
+                let same = had.find(|(old, _)| old.hosts.iter().any(|host| tls.hosts.contains(host)));
+                *certificate = same.and_then(|(_, certificate)| certificate.clone());
+            }
+        }
+        self
+    }
+
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
         let of_rules =
             self.rules.iter().flat_map(|rule| rule.paths.iter().map(|path| &path.route).chain(&rule.default));
@@ -84,7 +96,12 @@ impl Compiler<'_> {
             matched,
             rules,
             asides: auth.map(|auth| Asides { auth: Some(auth.into()), mirrors: Vec::new() }.into()),
-            needs_tls: options.forces_tls || (self.spec.has_tls(host) && !options.allows_plain),
+            plain: match options.allows_plain {
+                _ if options.forces_tls => Plain::Redirected,
+                true => Plain::Served,
+                false if self.spec.has_tls(host) => Plain::Redirected,
+                false => Plain::ServedWithNoCertificate,
+            },
             max_body: options.max_body.unwrap_or(u64::MAX),
             ..self.plain_route(hop)
         })
@@ -93,7 +110,8 @@ impl Compiler<'_> {
     fn plain_route(&self, hop: Result<Hop, Refusal>) -> Route {
         let (options, route) = (&self.spec.options, Route::new(self.owner.clone(), hop, &self.stock.settings));
         let connect_timeout = options.connect_timeout.unwrap_or(route.connect_timeout);
-        Route { connect_timeout, timeout: options.timeout.unwrap_or(route.timeout), ..route }
+        let timeout = options.timeout.unwrap_or(route.timeout).max(options.send_timeout.unwrap_or_default());
+        Route { connect_timeout, timeout, ..route }
     }
 
     fn hop(&mut self, host: &str, to: &ServicePort) -> Result<Hop, Refusal> {

@@ -20,7 +20,7 @@ use rustls::sign::CertifiedKey;
 
 pub use self::assemble::{Report, assemble};
 pub use self::compile::Compiled;
-pub use self::route::{Asides, Choice, Hop, Matched, Mirror, Owner, Protocol, Route};
+pub use self::route::{Asides, Choice, Hop, Matched, Mirror, Owner, Plain, Protocol, Route};
 pub use self::spec::{Ingress, Spec};
 pub use self::stock::Stock;
 use super::gateway::{Door, Doors, Found};
@@ -114,6 +114,15 @@ impl Table {
         }
         let is_kept = self.doors.as_ref().is_some_and(|doors| doors.keeps(host, name_length(&self.sites, host)));
         for_host(&self.certificates, host).filter(|_| !is_kept)?.clone()
+    }
+
+    pub fn redirects_plain(&self, route: &Route, host: &str) -> bool {
+        // A certificate for any host is seldom valid for this one.
+        let named = || self.certificates.get(host).or_else(|| self.certificates.get(&host[host.find('.')?..]));
+        match route.plain {
+            Plain::ServedWithNoCertificate => !host.is_empty() && named().is_some_and(Option::is_some),
+            plain => plain == Plain::Redirected,
+        }
     }
 
     /// For the name in a handshake, and again for the host of each request.

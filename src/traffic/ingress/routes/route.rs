@@ -30,8 +30,7 @@ pub struct Route {
     /// `None` is as the default, and quicker.
     pub rules: Option<Arc<Rules>>,
     pub asides: Option<Box<Asides>>,
-    /// Whether plain requests are redirected to HTTPS.
-    pub needs_tls: bool,
+    pub plain: Plain,
     pub max_body: u64,
     pub connect_timeout: Duration,
     /// The longest time with no progress.
@@ -39,6 +38,16 @@ pub struct Route {
     /// The longest time for a request and its whole answer, and for one attempt at them.
     pub deadline: Option<Duration>,
     pub attempt_deadline: Option<Duration>,
+}
+
+/// What becomes of a request without TLS.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Plain {
+    Served,
+    /// To HTTPS.
+    Redirected,
+    /// Only while no other object has given its host a certificate.
+    ServedWithNoCertificate,
 }
 
 #[derive(Clone)]
@@ -90,6 +99,11 @@ pub struct Mirror {
 }
 
 impl Owner {
+    /// For a MultiClusterIngress.
+    pub(super) fn namespace(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+
     pub fn new(name: Arc<str>, workers: usize) -> Self {
         Self { name, counts: Counts::new(workers), limiter: Limiter::default() }
     }
@@ -104,7 +118,7 @@ impl Route {
             matched: Matched::Prefix(Arc::default()),
             rules: None,
             asides: None,
-            needs_tls: false,
+            plain: Plain::Served,
             max_body: u64::MAX,
             connect_timeout: settings.connect_timeout,
             timeout: settings.timeout,

@@ -144,7 +144,11 @@ fn each_annotation_is_obeyed_or_reported() {
     assert_eq!(built(&[("proxy-body-size", "8M")]).0.max_body, 8 << 20);
     assert_eq!(built(&[("proxy-body-size", "0")]).0.max_body, u64::MAX);
     assert_eq!(built(&[("proxy-read-timeout", "90")]).0.timeout.as_secs(), 90);
-    assert_eq!(["true", "false"].map(|value| built(&[("ssl-redirect", value)]).0.needs_tls), [true, false]);
+    assert_eq!(
+        ["true", "false"].map(|value| built(&[("ssl-redirect", value)]).0.plain),
+        [Plain::Redirected, Plain::Served]
+    );
+    assert_eq!(built(&[("proxy-send-timeout", "30"), ("proxy-read-timeout", "9")]).0.timeout.as_secs(), 30);
     assert!(built(&[("rewrite-target", "/")]).0.rules.as_ref().unwrap().edits.path.is_none());
     assert!(built(&[("enable-cors", "true"), ("cors-allow-origin", "a.test")]).0.rules.is_none());
     let (invalid, unsupported, https) = ("InvalidAnnotation", "UnsupportedAnnotation", ("backend-protocol", "HTTPS"));
@@ -241,4 +245,29 @@ fn a_members_ingress_gets_only_hosts_that_were_named() {
     let (table, reports) = build(vec![ingress("1", &["a.test Prefix / web", "*.test Prefix / web"], more)]);
     assert_eq!(["a.test/", "b.test/", "c.example/"].map(|url| service(&table, url)), ["web", "503", "404"]);
     assert_eq!(reasons(&reports[0]), ["HostNotNamed"]);
+}
+
+#[test]
+fn a_members_ingress_is_not_asked_for_another_host() {
+    let mut more = nginx(&[("upstream-vhost", "private.test")]);
+    more["metadata"]["annotations"]["flotilla.io/via"] = "Ingress".into();
+    assert_eq!(service(&build(vec![ingress("1", &["a.test Prefix / web"], more)]).0, "a.test/"), "503");
+}
+
+#[test]
+fn an_owner_loses_no_host_by_sharing_its_wildcard_or_by_giving_it_no_rule() {
+    let of = |name: &str, namespace: &str, rules: &[&str], spec: Value| {
+        let (born, annotations) =
+            (format!("200{name}-01-01T00:00:00Z"), json!({"flotilla.io/share-hosts-with": "blog"}));
+        let metadata = json!({"namespace": namespace, "creationTimestamp": born, "annotations": annotations});
+        ingress(name, rules, json!({"metadata": metadata, "spec": spec}))
+    };
+    let (table, _) = build(vec![
+        of("1", "shop", &["*.shop.test Prefix / wild"], json!({"tls": [{"hosts": ["www.test"]}]})),
+        of("2", "blog", &["a.shop.test Prefix /blog blog"], json!({})),
+        of("3", "shop", &["a.shop.test Prefix /cart cart"], json!({})),
+        of("4", "other", &[" Prefix / any"], json!({})),
+    ]);
+    let urls = ["a.shop.test/blog", "a.shop.test/cart", "www.test/", "else.test/"];
+    assert_eq!(urls.map(|url| service(&table, url)), ["blog", "cart", "404", "any"]);
 }

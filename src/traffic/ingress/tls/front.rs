@@ -2,6 +2,7 @@
 //!
 //! A connection remembers the check that it passed, since its requests may be for any host.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
-use rustls::pki_types::CertificateDer;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
@@ -47,7 +48,8 @@ pub struct ClientCheck {
 pub struct Secured {
     pub server_name: String,
     /// The `id` of the check that it has passed.
-    pub check: Option<u64>,
+    check: Cell<Option<u64>>,
+    chain: Vec<CertificateDer<'static>>,
     pub client: Option<Box<Shown>>,
 }
 
@@ -87,7 +89,8 @@ impl Acceptor {
         };
         let stream = start.into_stream(chosen).await?;
         let client = stream.get_ref().1.peer_certificates().map(Shown::of).transpose()?.map(Box::new);
-        Ok((stream, Secured { server_name, check: check.map(|check| check.id), client }))
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        Ok((stream, Secured { server_name, check: check.map(|check| check.id).into(), chain, client }))
     }
 }
 
@@ -105,6 +108,13 @@ fn config(
 impl ClientCheck {
     pub const CLOSED: Self = Self { id: 0, verifier: None, depth: None, is_passed_on: false };
 
+    /// For two with the same `id`: one that satisfies both.
+    pub fn stricter(&self, other: &Self) -> Self {
+        let (depth, is_passed_on) =
+            (self.depth.into_iter().chain(other.depth).min(), self.is_passed_on || other.is_passed_on);
+        Self { id: self.id, verifier: self.verifier.clone(), depth, is_passed_on }
+    }
+
     /// If it is optional, a client may show no certificate, but not a bad one.
     pub fn new(authorities: &Authorities, is_optional: bool) -> Result<Self, String> {
         let mut roots = RootCertStore::empty();
@@ -118,6 +128,21 @@ impl ClientCheck {
         let verifier = verifier.map_err(|why| format!("ca.crl cannot be used: {why}"))?;
         let all = [authorities.certificates.concat(), authorities.revocations.concat(), vec![is_optional.into()]];
         Ok(Self { id: fingerprint(&all.concat()), verifier: Some(verifier), ..Self::CLOSED })
+    }
+}
+
+impl Secured {
+    /// A CA or a list of revocations may change while a connection is open, and then its certificate is judged anew.
+    pub fn passes(&self, check: &ClientCheck, host: &str) -> bool {
+        let is_valid = |verifier: &Arc<dyn ClientCertVerifier>| match self.chain.split_first() {
+            Some((leaf, above)) => verifier.verify_client_cert(leaf, above, UnixTime::now()).is_ok(),
+            None => !verifier.client_auth_mandatory() && self.server_name == host,
+        };
+        let passes = self.check.get() == Some(check.id) || check.verifier.as_ref().is_some_and(is_valid);
+        if passes {
+            self.check.set(Some(check.id));
+        }
+        passes
     }
 }
 

@@ -1,5 +1,6 @@
 //! Takes connections, as many as the limit on open files allows, reads the PROXY header, ends TLS, and finds out which HTTP each one speaks.
 
+use std::cell::Cell;
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -37,6 +38,8 @@ pub struct Caller {
     pub client: Client,
     pub port: u16,
     pub secured: Option<Secured>,
+    /// Whether only a new handshake can help it. Not every client knows that from a 421.
+    pub is_spent: Cell<bool>,
 }
 
 impl Caller {
@@ -78,7 +81,7 @@ async fn serve(worker: Rc<Worker>, stream: TcpStream, peer: IpAddr, door: Door, 
         },
     };
     let client = Client::new(peer, secured.is_some(), &settings.trusted_proxies);
-    let (caller, socket) = (Caller { client, port: door.port, secured }, Socket::new(stream));
+    let (caller, socket) = (Caller { client, port: door.port, secured, is_spent: false.into() }, Socket::new(stream));
     let mut input = Input::default();
     while input.unread().len() < HTTP2_PREFACE.len() {
         let Some(Ok(true)) = timer.guard(socket.read(&mut input)).await else { return };

@@ -12,7 +12,7 @@ use super::call::Call;
 use crate::ingress::filters::{Facts, Preference, cors_headers, is_preflight};
 use crate::ingress::limiter::Verdict;
 use crate::ingress::message::{Body, Refusal, Request};
-use crate::ingress::routes::Asked;
+use crate::ingress::routes::{Asked, Matched};
 use crate::ingress::tls::ClientCheck;
 
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
@@ -34,11 +34,13 @@ impl Call {
         self.route = route.clone();
         let facts = caller.facts(request, host, path);
         let is_challenge = path.starts_with(ACME_CHALLENGES) && !facts.is_secure;
-        if route.needs_tls && !facts.is_secure && !is_challenge {
+        if !facts.is_secure && !is_challenge && snapshot.table.redirects_plain(route, host) {
             return Err(Refusal::redirect(308, format!("https://{host}{}", request.target)));
         }
-        if let Some(check) = snapshot.table.client_check(caller.port, host).filter(|_| !is_challenge) {
-            self.check_client(check, caller)?;
+        let is_solver =
+            is_challenge && matches!(&route.matched, Matched::Prefix(own) if own.starts_with(ACME_CHALLENGES));
+        if let Some(check) = snapshot.table.client_check(caller.port, host).filter(|_| !is_solver) {
+            self.check_client(check, caller, host)?;
         }
         if let Some(rules) = &route.rules {
             self.obey(rules, &facts)?;
@@ -53,12 +55,13 @@ impl Call {
         self.hop().map(drop)
     }
 
-    fn check_client(&mut self, check: &ClientCheck, caller: &Caller) -> Result<(), Refusal> {
+    fn check_client(&mut self, check: &ClientCheck, caller: &Caller, host: &str) -> Result<(), Refusal> {
         let refuse = |status, text| Err(Refusal::new(status, text));
         let shown = match &caller.secured {
             _ if check.verifier.is_none() => return Err(Refusal::closed("the CA for its clients cannot be used")),
             None => return refuse(StatusCode::FORBIDDEN, "this host checks the certificates of clients: use HTTPS"),
-            Some(secured) if secured.check != Some(check.id) => {
+            Some(secured) if !secured.passes(check, host) => {
+                caller.is_spent.set(true);
                 return refuse(
                     StatusCode::MISDIRECTED_REQUEST,
                     "this host checks the certificates of clients: connect anew",

@@ -117,7 +117,9 @@ impl Call {
         };
         let is_usable = |Pick { group, address }: Pick| {
             let (group, is_last_resort) = (&endpoints.groups[group], endpoints.groups[drawn.group].standby);
-            !shunned.has(group, address) && !attempts.failed.contains(&address) && (!group.standby || is_last_resort)
+            !shunned.surely_has(group, address)
+                && !attempts.failed.contains(&address)
+                && (!group.standby || is_last_resort)
         };
         let preferred = attempts.preference.as_deref().and_then(|preference| match preference {
             Preference::Cookie { shown, .. } => endpoints.by_token((*shown)?).filter(|pick| is_usable(*pick)),

@@ -106,6 +106,9 @@ impl Drop for Call {
         if let Some(key) = self.place {
             self.route.owner.limiter.leave(key);
         }
+        if self.status.get() < CLIENT_LEFT && self.attempts.endpoint.is_some() {
+            self.hop().iter().for_each(|hop| self.worker.end_outage(&hop.backend));
+        }
         let Some(line) = &self.line else { return };
         let outcome = Outcome {
             status: self.status.get(),

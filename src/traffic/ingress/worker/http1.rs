@@ -119,7 +119,8 @@ impl Connection {
     }
 
     async fn refuse(&mut self, call: &Call, plan: &Plan, refusal: Refusal) -> Ending {
-        let keeps_alive = plan.keeps_alive && plan.body == Body::DONE && !self.worker.is_draining();
+        let keeps_alive =
+            plan.keeps_alive && plan.body == Body::DONE && !self.worker.is_draining() && !self.caller.is_spent.get();
         call.refuse(&refusal);
         self.response.clear();
         refusal.encode(&call.reply, !call.is_head, keeps_alive, &mut self.response);

@@ -18,6 +18,7 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncReadExt;
+use tokio_util::sync::CancellationToken;
 
 use super::accept::Caller;
 use super::call::Call;
@@ -46,6 +47,7 @@ struct Session {
     worker: Rc<Worker>,
     caller: Caller,
     timer: Rc<Timer>,
+    closing: CancellationToken,
 }
 
 pub async fn serve(Connection { worker, caller, socket, timer, input, .. }: Connection) {
@@ -53,14 +55,14 @@ pub async fn serve(Connection { worker, caller, socket, timer, input, .. }: Conn
     let stream = tokio::io::join(Cursor::new(input.unread().to_vec()).chain(reader), writer);
     drop(input);
     timer.allow(worker.settings.idle_timeout);
-    let session = Rc::new(Session { worker, caller, timer: timer.into() });
+    let session = Rc::new(Session { closing: worker.draining.child_token(), worker, caller, timer: timer.into() });
     let shared = session.clone();
     let service = service_fn(move |request| answer(shared.clone(), request));
     let mut builder = http2::Builder::new(Local);
     builder.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);
     builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    match session.worker.draining.run_until_cancelled(session.timer.guard(connection.as_mut())).await {
+    match session.closing.run_until_cancelled(session.timer.guard(connection.as_mut())).await {
         Some(Some(_)) => return,
         Some(None) => session.timer.allow(FAREWELL),
         None => {}
@@ -99,6 +101,9 @@ async fn respond(session: Rc<Session>, head: Parts, body: &mut Option<Incoming>)
         Err(refusal) => return refuse(&Call::new(&session.worker, &session.caller.client, None), &refusal),
     };
     let (mut call, verdict) = Call::admit(&session.worker, &session.caller, &request);
+    if session.caller.is_spent.get() {
+        session.closing.cancel();
+    }
     let answered = match verdict {
         Ok(()) => forward(&session, &mut call, &request, body).await,
         Err(refusal) => Err(refusal),

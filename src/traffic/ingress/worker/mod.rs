@@ -46,7 +46,7 @@ use super::{Settings, Snapshot};
 const TICK: Duration = Duration::from_millis(250);
 /// When draining, a connection that is in use at all gets this long to send one more request and hear that it is the last.
 const LAST_CALL: Duration = Duration::from_secs(1);
-/// An outage is over when no request has met it for this long.
+/// An outage is over with an answer, or when no request has met it for this long.
 const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 
 /// What a thread starts with.
@@ -169,6 +169,13 @@ impl Worker {
         let (first, last) = outages.entry(backend).or_insert((now, now));
         *last = now;
         *first
+    }
+
+    fn end_outage(&self, backend: &Backend) {
+        let mut outages = self.outages.borrow_mut();
+        if !outages.is_empty() {
+            outages.remove(&std::ptr::from_ref(backend));
+        }
     }
 
     fn is_draining(&self) -> bool {
