@@ -177,7 +177,7 @@ impl Health {
                 return;
             }
             if !std::mem::replace(&mut has_warned, true) {
-                self.shunned.send_modify(|shunned| drop(shunned.clusters.insert(cluster.clone(), true)));
+                self.shunned.send_if_modified(|shunned| shunned.clusters.insert(cluster.clone(), true) != Some(true));
                 tracing::warn!(cluster, "nothing in the cluster answers, so it gets only what has nowhere else to go");
             }
             tokio::time::sleep(pause).await;
