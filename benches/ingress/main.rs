@@ -30,13 +30,14 @@ fn main() -> Result<()> {
     let (cert, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
     fs::write(dir.join("tls.pem"), format!("{cert}{key}"))?;
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    let (_origin, hub) = (origin(dir, 1024, &peers::origin_tls(dir))?, Hub::start(dir)?);
+    let _origin = origin(dir, 1024, &peers::origin_tls(dir))?;
     if part.as_deref() != Some("routes") {
+        let hub = Hub::start(dir)?;
         describe(&hub, &cert, &key)?;
         loads(&[ingress(dir, 1)?, peers::nginx(dir)?, peers::haproxy(dir)?])?;
     }
     if part.as_deref() != Some("loads") {
-        routes::run(dir, &hub)?;
+        routes::run(dir)?;
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! 5,000 MultiClusterIngresses, and then as many HTTPRoutes, each with a host and a Service of its own in two clusters.
+//! 5,000 MultiClusterIngresses, and then as many HTTPRoutes, each with a host of its own. They lead to 100 Services, and
+//! then to 5,000, each in two clusters.
 //!
 //! A change is live when a request gets the new answer, counted from the hub's answer to the write.
 
@@ -27,16 +28,23 @@ enum Kind {
     HttpRoute,
 }
 
-pub fn run(dir: &Path, hub: &Hub) -> Result<()> {
-    for kind in [Kind::MultiClusterIngress, Kind::HttpRoute] {
-        hub.block_on(kind.prepare(hub))?;
-        let add = async |index: usize| {
-            hub.export(&name(index), "east", &HOSTS[..2], ORIGIN_PORT).await?;
-            hub.report(&name(index), "west", &HOSTS[2..], ORIGIN_PORT).await?;
-            kind.put(hub, index, &host(index)).await
-        };
-        hub.block_on(futures::stream::iter(0..COUNT).map(add).buffer_unordered(16).try_collect::<()>())?;
-        serve(dir, hub, kind)?;
+pub fn run(dir: &Path) -> Result<()> {
+    for services in [CHANGES, COUNT] {
+        for kind in [Kind::MultiClusterIngress, Kind::HttpRoute] {
+            let dir = tempfile::tempdir_in(dir)?;
+            let hub = &Hub::start(dir.path())?;
+            hub.block_on(kind.prepare(hub))?;
+            let add = async |index: usize| {
+                if index < services {
+                    hub.export(&name(index), "east", &HOSTS[..2], ORIGIN_PORT).await?;
+                    hub.report(&name(index), "west", &HOSTS[2..], ORIGIN_PORT).await?;
+                }
+                kind.put(hub, &name(index), &host(index), &name(index % services)).await
+            };
+            hub.block_on(futures::stream::iter(0..COUNT).map(add).buffer_unordered(16).try_collect::<()>())?;
+            println!("{COUNT} of {kind:?}, for {services} Services");
+            serve(dir.path(), hub, kind)?;
+        }
     }
     Ok(())
 }
@@ -46,7 +54,7 @@ fn serve(dir: &Path, hub: &Hub, kind: Kind) -> Result<()> {
     let server = ingress(dir, 2)?;
     let mut wire = BufReader::new(TcpStream::connect((HOST, server.port))?);
     ensure!(status(&mut wire, &host(0))? == 200, "the first request failed");
-    println!("{COUNT} of {kind:?}: serving after {:.2} s", began.elapsed().as_secs_f64());
+    println!("  serving after {:.2} s", began.elapsed().as_secs_f64());
     for index in 0..COUNT {
         ensure!(status(&mut wire, &host(index))? == 200, "route {index} failed");
     }
@@ -56,7 +64,7 @@ fn serve(dir: &Path, hub: &Hub, kind: Kind) -> Result<()> {
     }
 
     let renamed = |index| format!("new.{}", host(index));
-    let rename = async |index| kind.put(hub, index, &renamed(index)).await;
+    let rename = async |index| kind.put(hub, &name(index), &renamed(index), &name(index)).await;
     measure("a changed route", hub, rename, |index| Ok(status(&mut wire, &renamed(index))? == 200))?;
     // The origin's other port takes only TLS, and answers 400.
     let moved = async |index| hub.report(&name(index), "east", &HOSTS[..2], ORIGIN_PORT + super::TLS_OFFSET).await;
@@ -68,7 +76,6 @@ fn serve(dir: &Path, hub: &Hub, kind: Kind) -> Result<()> {
 
 impl Kind {
     async fn prepare(self, hub: &Hub) -> Result<()> {
-        hub.client.delete(&collection_path(ROUTES.0, ROUTES.1, "default"), json!({})).await?;
         let Self::HttpRoute = self else { return Ok(()) };
         for (kind, plural) in [("GatewayClass", "gatewayclasses"), ("Gateway", "gateways"), ("HTTPRoute", "httproutes")]
         {
@@ -95,12 +102,11 @@ impl Kind {
         hub.put(GATEWAY_API, "Gateway", "gateways", "door", json!({"spec": spec})).await
     }
 
-    async fn put(self, hub: &Hub, index: usize, host: &str) -> Result<()> {
-        let name = name(index);
-        let Self::HttpRoute = self else { return hub.put_route(&name, route(host, &name)).await };
-        let rules = json!([{"backendRefs": [{"name": name, "port": 80}]}]);
+    async fn put(self, hub: &Hub, name: &str, host: &str, service: &str) -> Result<()> {
+        let Self::HttpRoute = self else { return hub.put_route(name, route(host, service)).await };
+        let rules = json!([{"backendRefs": [{"name": service, "port": 80}]}]);
         let spec = json!({"parentRefs": [{"name": "door"}], "hostnames": [host], "rules": rules});
-        hub.put(GATEWAY_API, "HTTPRoute", "httproutes", &name, json!({"spec": spec})).await
+        hub.put(GATEWAY_API, "HTTPRoute", "httproutes", name, json!({"spec": spec})).await
     }
 
     async fn with_status(self, hub: &Hub) -> Result<usize> {
