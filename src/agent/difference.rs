@@ -10,7 +10,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::schema;
 use flotilla_api::well_known::without_control_plane_marks;
-use flotilla_interpreter::{AUTOSCALED, Interpreter, LEFT_OVER};
+use flotilla_interpreter::{AUTOSCALED, Interpreter, LEFT_OVER, node_ports};
 use serde_json::{Map, Value};
 
 use super::adopt::deployers;
@@ -31,6 +31,7 @@ pub async fn differences(
         desired.unset(&["metadata", "annotations", AUTOSCALED]);
     }
     interpreter.retain(&mut desired, live).await?;
+    desired = node_ports::as_in(live, &desired).unwrap_or(desired);
     if let Some(schema) = schema::of(desired.text(&["apiVersion"]), desired.text(&["kind"])) {
         // An override may write what a server stores differently. What our schema lacks, the member's may have.
         let mut stored = desired.clone();

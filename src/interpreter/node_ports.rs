@@ -46,6 +46,14 @@ pub fn accept(offer: &str, desired: &Value, live: Option<&Value>) -> Option<Valu
     (service != *desired).then_some(service)
 }
 
+/// `desired` with the ports that a copy has where none was written. Whether the hub or the member chose them, they are right.
+pub fn as_in(live: &Value, desired: &Value) -> Option<Value> {
+    let is_service = desired["apiVersion"] == "v1" && desired["kind"] == "Service";
+    let ports = live.items(&["spec", "ports"]).iter().filter(|_| is_service);
+    let entries = Vec::from_iter(ports.map(|port| format!("{}={}", label(port), port["nodePort"])));
+    accept(&entries.join(","), desired, Some(live))
+}
+
 fn label(port: &Value) -> String {
     format!("{}/{}", port["port"], port["protocol"].as_str().unwrap_or("TCP"))
 }
