@@ -3,6 +3,7 @@
 use flotilla_api::compare::covers;
 use flotilla_api::json::Json;
 use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::mcs;
 pub use flotilla_api::well_known::WORK_NAME;
 use flotilla_api::well_known::{MANAGED_LABEL, WORK_NAMESPACE, is_control_plane_mark};
 use serde_json::{Value, json};
@@ -11,6 +12,8 @@ use serde_json::{Value, json};
 pub const APPLIED: &str = "flotilla.io/applied";
 /// On a Namespace or a CRD that holds more than we put there. It is released, never deleted.
 pub const KEEP: &str = "flotilla.io/keep";
+/// On a ServiceExport that a hub has let go of, so that it does not count as one that was made in the member.
+pub const RELEASED: &str = "flotilla.io/released";
 
 pub const FIELD_MANAGER: &str = "flotilla";
 
@@ -57,6 +60,9 @@ pub fn removal(live: &Value) -> Value {
     for section in ["labels", "annotations"] {
         let keys = live["metadata"][section].as_object().into_iter().flat_map(|marks| marks.keys()).filter(is_ours);
         patch.map_mut(&["metadata", section]).extend(keys.map(|key| (key.clone(), Value::Null)));
+    }
+    if mcs::is_export_or_import(live) && live["kind"] == "ServiceExport" {
+        patch.set(&["metadata", "annotations", RELEASED], "true");
     }
     patch
 }

@@ -8,14 +8,17 @@ use std::sync::{Arc, LazyLock};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
 use flotilla_api::key::{Collection, ObjectKey};
+use flotilla_api::selector::LabelSelector;
 use flotilla_api::traffic::annotations::Options;
 use flotilla_api::traffic::gateway::{self, CLASSES, GATEWAYS, GRPC_ROUTES, HTTP_ROUTES};
 use flotilla_api::traffic::hosts::{Claimant, Owners, SINCE};
+use flotilla_api::well_known::NAMESPACES;
 use flotilla_queue::Queue;
 use flotilla_store::registry::{Admission, Attempt};
 use flotilla_store::{Cache, Mirror};
 use futures::future::{self, BoxFuture};
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Context;
@@ -26,12 +29,35 @@ const CLAIMANTS: [Collection; 4] = [INGRESSES, GATEWAYS, HTTP_ROUTES, GRPC_ROUTE
 pub struct HostClaims {
     candidates: Mirror<Candidate>,
     our_classes: Mirror<()>,
+    cache: Cache,
 }
 
 struct Candidate {
     claimant: Claimant,
     door: Door,
     has_record: bool,
+    /// Of a Gateway, for each listener that names no host.
+    open_to: Vec<Allowed>,
+}
+
+/// The namespaces whose routes a listener takes.
+enum Allowed {
+    Same,
+    All,
+    /// None selects no namespace.
+    Selector(Option<LabelSelector>),
+}
+
+impl Allowed {
+    fn by(listener: &Value) -> Self {
+        let namespaces = listener.at(&["allowedRoutes", "namespaces"]);
+        match namespaces.text(&["from"]) {
+            "" | "Same" => Self::Same,
+            "All" => Self::All,
+            "Selector" => Self::Selector(Option::deserialize(&namespaces["selector"]).unwrap_or_default()),
+            _ => Self::Selector(None),
+        }
+    }
 }
 
 /// What decides whether `flotilla ingress` is asked for an object's hosts.
@@ -54,7 +80,9 @@ impl Candidate {
                 (Claimant::of_route(object), Door::Gateways(parents.collect()))
             }
         };
-        Self { has_record: door == Door::Ingress || object.annotation(SINCE).is_some(), claimant, door }
+        let listeners = object.items(&["spec", "listeners"]).iter();
+        let open_to = listeners.filter(|listener| listener.text(&["hostname"]).is_empty()).map(Allowed::by).collect();
+        Self { has_record: door == Door::Ingress || object.annotation(SINCE).is_some(), claimant, door, open_to }
     }
 }
 
@@ -65,6 +93,7 @@ impl HostClaims {
                 Some(Candidate::of(&object.key.collection, &object.value_without_managers()))
             }),
             our_classes: Mirror::new(cache, &[CLASSES], |class| gateway::is_our_class(&class.value()).then_some(())),
+            cache: cache.clone(),
         }
     }
 
@@ -72,14 +101,31 @@ impl HostClaims {
         Owners::among(self.candidates.all().values().map(|candidate| &candidate.claimant))
     }
 
+    /// Whether the door lets an object of `namespace` in. None if there is no such door, or not yet.
+    ///
     /// A route brings hosts of its own only to a listener that names none. Any other lends it the Gateway's.
-    fn is_open(&self, door: &Door) -> bool {
+    fn admits(&self, door: &Door, namespace: &str) -> Option<bool> {
         match door {
-            Door::Ingress => true,
-            Door::Class(name) => self.our_classes.get(&CLASSES.key("", name)).is_some(),
+            Door::Ingress => Some(true),
+            Door::Class(name) => self.our_classes.get(&CLASSES.key("", name)).map(|_| true),
             Door::Gateways(keys) => (keys.iter().filter_map(|key| self.candidates.get(key)))
-                .any(|gateway| gateway.claimant.hosts.contains("") && self.is_open(&gateway.door)),
+                .filter(|gateway| !gateway.open_to.is_empty() && self.is_open(&gateway.door, namespace))
+                .map(|gateway| self.takes_routes(&gateway, namespace))
+                .max(),
         }
+    }
+
+    fn is_open(&self, door: &Door, namespace: &str) -> bool {
+        self.admits(door, namespace) == Some(true)
+    }
+
+    fn takes_routes(&self, gateway: &Candidate, namespace: &str) -> bool {
+        gateway.open_to.iter().any(|allowed| match allowed {
+            Allowed::Same => gateway.claimant.namespace == namespace,
+            Allowed::All => true,
+            Allowed::Selector(selector) => (selector.as_ref().zip(self.cache.get(&NAMESPACES.key("", namespace))))
+                .is_some_and(|(selector, namespace)| selector.matches(&namespace.meta.labels)),
+        })
     }
 
     /// Whatever the writer has put into the annotation is replaced. Returns whether that changed it.
@@ -89,7 +135,8 @@ impl HostClaims {
         let old = old.map(|old| Candidate::of(collection, old));
         // Its hosts stay its own while its Gateway or its class is installed anew.
         let has_stayed = old.as_ref().is_some_and(|old| old.has_record && old.door == door);
-        if !has_stayed && !self.is_open(&door) {
+        let admitted = self.admits(&door, &target.namespace);
+        if !has_stayed && admitted != Some(true) {
             return new.unset(&["metadata", "annotations", SINCE]).is_some();
         }
         let since = old.map(|old| old.claimant.since).unwrap_or_default();
@@ -97,7 +144,7 @@ impl HostClaims {
         // Most writes of a route bring no new host, and it gets no warnings.
         let is_settled = matches!(door, Door::Gateways(_)) && own.hosts.iter().all(|host| own.since.contains_key(host));
         let owners = if is_settled { Owners::default() } else { self.owners() };
-        grant(&owners, &mut own, |_| true);
+        grant(&owners, &mut own, |_| admitted != Some(false));
         // A route may have been lent what it is refused, and a listener for any host still serves those that routes name.
         let matters = |host: &&String| match door {
             Door::Ingress => true,
@@ -117,10 +164,11 @@ impl HostClaims {
     }
 }
 
-fn grant(owners: &Owners, Claimant { namespace, hosts, since, .. }: &mut Claimant, may_have: impl Fn(&str) -> bool) {
+fn grant(owners: &Owners, claimant: &mut Claimant, may_have: impl Fn(&str) -> bool) {
+    let Claimant { namespace, hosts, since, is_deep, .. } = claimant;
     since.retain(|host, _| hosts.contains(host));
     for host in hosts.iter().filter(|host| owners.obstacle(namespace, host).is_none() && may_have(host)) {
-        since.entry(host.clone()).or_insert_with(|| owners.since(namespace, host, Timestamp::now()));
+        since.entry(host.clone()).or_insert_with(|| owners.since(namespace, host, *is_deep, Timestamp::now()));
     }
 }
 
@@ -140,13 +188,14 @@ impl Admission for HostClaims {
     }
 }
 
-/// Gives a host to one that was refused it, once its owner shares it, and to one that came before its Gateway or class.
+/// Gives a host to one that was refused it, once its owner shares it, and to one that its Gateway or class now lets in.
 pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::<&'static str>::new("hosts"));
     let (claims, noticed) = (HostClaims::new(registry.cache()), queue.clone());
     let _observer = registry.cache().observe(move |change| {
         let collection = &change.key().collection;
-        if (CLAIMANTS.contains(collection) || *collection == CLASSES) && !change.is_only_status() {
+        let is_relevant = CLAIMANTS.contains(collection) || *collection == CLASSES || *collection == NAMESPACES;
+        if is_relevant && !change.is_only_status() {
             noticed.add("all");
         }
     });
@@ -154,13 +203,13 @@ pub async fn run(context: Arc<Context>) {
         let all = claims.candidates.all();
         let owners = LazyLock::new(|| claims.owners());
         // Routes that are lent their hosts lack them for good, so no object is read unless it has something to gain.
-        let has_gain = |Candidate { claimant, door, has_record }: &Candidate| {
+        let has_gain = |Candidate { claimant, door, has_record, .. }: &Candidate| {
             let mut lacking = claimant.hosts.iter().filter(|host| !claimant.since.contains_key(*host));
             match has_record {
                 true => {
                     lacking.any(|host| owners.is_owned(host) && owners.obstacle(&claimant.namespace, host).is_none())
                 }
-                false => claims.is_open(door),
+                false => claims.is_open(door, &claimant.namespace),
             }
         };
         let gaining = all.iter().filter(|(_, candidate)| has_gain(candidate));

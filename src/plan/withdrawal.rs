@@ -2,7 +2,7 @@
 //!
 //! No wait outlasts the limit, whatever a front door says or fails to say.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use flotilla_api::karmada::endpoints::Report;
@@ -69,9 +69,12 @@ pub(crate) fn wait(
 }
 
 /// Winds down a Service's pods in the clusters that it is leaving, unless that leaves none that is ready.
-pub fn withdraw(reports: &mut BTreeMap<String, Report>, leaving: &[String]) {
-    if reports.iter().any(|(cluster, report)| !leaving.contains(cluster) && report.ready_pods() > 0) {
-        for (_, report) in reports.iter_mut().filter(|(cluster, _)| leaving.contains(cluster)) {
+/// Routes to the hub's Service cannot use the clusters that are `import_only`, so those stand in only for each other.
+pub fn withdraw(reports: &mut BTreeMap<String, Report>, leaving: &[String], import_only: &BTreeSet<String>) {
+    let staying = reports.iter().filter(|(cluster, report)| !leaving.contains(cluster) && report.ready_pods() > 0);
+    let Some(is_service_served) = staying.map(|(cluster, _)| !import_only.contains(cluster)).max() else { return };
+    for (cluster, report) in reports {
+        if leaving.contains(cluster) && (is_service_served || import_only.contains(cluster)) {
             report.wind_down();
         }
     }
@@ -126,18 +129,22 @@ mod tests {
 
     #[test]
     fn the_last_cluster_that_serves_is_never_withdrawn() {
-        for (pods, leaving, expected) in [
-            ([2, 1], vec!["a"], [0, 1]),
-            ([2, 0], vec!["a"], [2, 0]),
-            ([2, 1], vec!["a", "b"], [2, 1]),
-            ([2, 1], vec![], [2, 1]),
+        for (pods, leaving, import_only, expected) in [
+            ([2, 1], vec!["a"], vec![], [0, 1]),
+            ([2, 0], vec!["a"], vec![], [2, 0]),
+            ([2, 1], vec!["a", "b"], vec![], [2, 1]),
+            ([2, 1], vec![], vec![], [2, 1]),
+            ([2, 1], vec!["a"], vec!["b"], [2, 1]),
+            ([2, 1], vec!["a"], vec!["a"], [0, 1]),
+            ([2, 1], vec!["a"], vec!["a", "b"], [0, 1]),
         ] {
             let report = |count| {
                 let endpoints = (0..count).map(|host| Endpoint::ready_at(format!("10.0.0.{host}"))).collect();
                 Report::new([Group { address_type: "IPv4".into(), endpoints, ..Group::default() }])
             };
             let mut reports = BTreeMap::from([("a".into(), report(pods[0])), ("b".into(), report(pods[1]))]);
-            withdraw(&mut reports, &Vec::from_iter(leaving.into_iter().map(String::from)));
+            let import_only = import_only.into_iter().map(String::from).collect();
+            withdraw(&mut reports, &Vec::from_iter(leaving.into_iter().map(String::from)), &import_only);
             assert_eq!(["a", "b"].map(|cluster| reports[cluster].ready_pods()), expected);
         }
     }

@@ -1,7 +1,7 @@
 //! Follows the exports that were made in the member, with one watch.
 //!
-//! A copy that a hub has sent is not the member's own, nor is an export whose status another controller writes. While
-//! the member is away, what was last seen stands.
+//! A copy that a hub has sent is not the member's own, even once it is released, nor is an export whose status another
+//! controller writes. While the member is away, what was last seen stands.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -161,6 +161,7 @@ fn is_own(export: &Value) -> bool {
     let writers = entries.filter(|entry| entry["fieldsV1"]["f:status"]["f:conditions"].is_object());
     let writers = Vec::from_iter(writers.map(|entry| entry.text(&["manager"])));
     export.label(MANAGED_LABEL).is_none()
+        && export.annotation(mark::RELEASED).is_none()
         && export["metadata"]["deletionTimestamp"].is_null()
         && (export.items(&["status", "conditions"]).is_empty() || writers == [FIELD_MANAGER])
 }

@@ -2,8 +2,10 @@
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
+use flotilla_api::karmada::endpoints::CARRIES_LABEL;
 use flotilla_api::object::Object;
 use flotilla_api::resource::group_and_version;
+use flotilla_api::selector::Labels;
 use flotilla_api::time;
 use flotilla_api::well_known::WORK_FINALIZER;
 use flotilla_client::{self as client, MERGE_PATCH};
@@ -55,7 +57,13 @@ impl<H: Hub> Agent<H> {
         inside.retain(|other| other.key != own.key && other.has_finalizer(WORK_FINALIZER));
         inside.retain(|other| other.value().items(&["spec", "workload", "manifests"]).iter().any(is_inside));
         if !inside.is_empty() {
-            return Ok(if inside.iter().all(|it| it.is_deleting()) { Contents::Leaving } else { Contents::Something });
+            inside.retain(|other| !other.is_deleting());
+            return Ok(match inside.iter().all(|other| other.meta.labels.value_of(CARRIES_LABEL).is_some()) {
+                true if inside.is_empty() => Contents::Leaving,
+                // The hub withdraws those only once the namespace's Work is deleted.
+                true => Contents::doubted(own, container, "it still holds imports"),
+                false => Contents::Something,
+            });
         }
 
         // A kind may have come since the last look.

@@ -46,6 +46,8 @@ pub struct Owner {
     pub namespace: Box<str>,
     pub is_deep: bool,
     since: Timestamp,
+    /// Since when it `is_deep`, if it is.
+    deep_since: Timestamp,
     guests: Box<[String]>,
 }
 
@@ -85,21 +87,31 @@ impl Owners {
         let mut claims =
             Vec::from_iter(claims.into_iter().map(|it| Claim { host: it.host.trim_start_matches('*'), ..it }));
         claims.sort_unstable_by_key(|claim| (claim.host, claim.namespace, claim.since));
-        let mut merged = Vec::from_iter(claims.chunk_by(|a, b| (a.host, a.namespace) == (b.host, b.namespace)));
-        merged.sort_by_key(|same| same[0].since);
-        let mut owners = Self(HashMap::with_capacity(merged.len()));
-        for same in merged {
-            let Claim { host, namespace, since, .. } = same[0];
+        let mut steps = Vec::new();
+        for same in claims.chunk_by(|a, b| (a.host, a.namespace) == (b.host, b.namespace)) {
+            steps.push((&same[0], same));
+            // Depth has a date of its own, so that it takes none of the hosts that others got in between.
+            let first_deep = same.iter().find(|claim| claim.is_deep).filter(|_| !same[0].is_deep);
+            steps.extend(first_deep.map(|claim| (claim, same)));
+        }
+        steps.sort_by_key(|(claim, _)| claim.since);
+        let mut owners = Self(HashMap::with_capacity(steps.len()));
+        for (&Claim { host, namespace, since, is_deep, .. }, same) in steps {
             if owners.obstacle(namespace, host).is_none() {
                 // To share a wildcard is not to give up the hosts that guests name under it.
                 let sharer = owners.owner(host).filter(|it| *it.namespace != *namespace && it.welcomes(namespace));
                 let sharer = sharer.map(|owner| owner.namespace.to_string());
-                owners.0.entry(host.into()).or_insert_with(|| Owner {
+                let owner = owners.0.entry(host.into()).or_insert_with(|| Owner {
                     namespace: namespace.into(),
-                    is_deep: same.iter().any(|claim| claim.is_deep),
+                    is_deep: false,
                     since,
+                    deep_since: since,
                     guests: same.iter().flat_map(|claim| claim.guests).cloned().chain(sharer).collect(),
                 });
+                if is_deep && *owner.namespace == *namespace {
+                    owner.is_deep = true;
+                    owner.deep_since = since;
+                }
             }
         }
         owners
@@ -116,9 +128,12 @@ impl Owners {
     }
 
     /// Since when a namespace that gets a host now counts as having it.
-    pub fn since(&self, namespace: &str, host: &str, now: Timestamp) -> Timestamp {
-        let owner = self.0.get(host.trim_start_matches('*'));
-        owner.filter(|owner| *owner.namespace == *namespace).map_or(now, |owner| owner.since)
+    pub fn since(&self, namespace: &str, host: &str, is_deep: bool, now: Timestamp) -> Timestamp {
+        match self.0.get(host.trim_start_matches('*')).filter(|owner| *owner.namespace == *namespace) {
+            Some(owner) if !is_deep || !host.starts_with('*') => owner.since,
+            Some(owner) if owner.is_deep => owner.deep_since,
+            _ => now,
+        }
     }
 
     /// Why a claimant's rules and certificate for a host are not used.
@@ -178,4 +193,32 @@ pub fn secured<'a>(ingress: &'a Value, tls: &'a Value) -> Vec<&'a str> {
 
 pub(super) fn shown(host: &str) -> String {
     if host.is_empty() { "a rule for any host".into() } else { format!("the host {host}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_that_becomes_deep_takes_no_host_that_another_got_before_that() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let claim =
+            |host, namespace, second, is_deep| Claim { host, namespace, since: at(second), guests: &[], is_deep };
+        let before = || {
+            [
+                claim("*.example.com", "a", 1, false),
+                claim("example.com", "a", 1, false),
+                claim("api.eu.example.com", "b", 2, false),
+            ]
+        };
+        let owners = Owners::of(before());
+        assert_eq!(owners.since("a", "*.example.com", true, at(3)), at(3));
+        assert_eq!(owners.since("a", "example.com", true, at(3)), at(1));
+
+        let later = [claim("*.example.com", "a", 3, true), claim("web.eu.example.com", "b", 4, false)];
+        let owners = Owners::of(before().into_iter().chain(later));
+        assert_eq!(owners.obstacle("b", "api.eu.example.com"), None);
+        assert_eq!(owners.obstacle("b", "web.eu.example.com"), Some("a"));
+        assert_eq!([false, true].map(|is_deep| owners.since("a", "*.example.com", is_deep, at(5))), [at(1), at(3)]);
+    }
 }

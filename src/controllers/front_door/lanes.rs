@@ -9,6 +9,7 @@ use flotilla_api::karmada::removal::{Hold, Withdrawal};
 use flotilla_api::karmada::service::{CLUSTER_LABEL, GROUP as MULTI_CLUSTER, SERVICE_LABEL, VIA_LABEL};
 use flotilla_api::karmada::work::Work;
 use flotilla_api::key::ObjectKey;
+use flotilla_api::mcs::IMPORT_ONLY;
 use flotilla_api::object::Object;
 use flotilla_api::references;
 use flotilla_api::selector::{LabelSelector, Labels};
@@ -83,8 +84,11 @@ fn services_before(context: &Context, cluster: &str, work: &Work) -> Vec<String>
 /// Whether more pods are ready behind a Service than the hub's workloads account for. The rest are the member's own.
 fn has_strangers(context: &Context, service: &ObjectKey, cluster: &str) -> bool {
     let slices = context.registry.cache().snapshot(&ENDPOINT_SLICES);
-    let labels = [(SERVICE_LABEL, &*service.name), (CLUSTER_LABEL, cluster), (VIA_LABEL, "Pods")];
-    let is_its = |slice: &Object| labels.iter().all(|(key, value)| slice.meta.labels.value_of(key) == Some(*value));
+    let labels = [(SERVICE_LABEL, &*service.name), (CLUSTER_LABEL, cluster)];
+    let is_its = |slice: &Object| {
+        labels.iter().all(|(key, value)| slice.meta.labels.value_of(key) == Some(*value))
+            && slice.meta.labels.value_of(VIA_LABEL).is_some_and(|via| via.trim_start_matches(IMPORT_ONLY) == "Pods")
+    };
     let own = slices.range(Some(&service.namespace), None).filter(|slice| is_its(slice));
     let ready = Report::new(own.filter_map(|slice| slice.parse::<Group>().ok())).ready_pods();
     let known: Option<usize> = behind(context, service, cluster).iter().map(Mate::pods).sum();

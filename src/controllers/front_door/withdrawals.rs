@@ -2,7 +2,7 @@
 //!
 //! A withdrawal outlasts its Work for a while: the member deletes the pods later, and reports that later still.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -103,7 +103,12 @@ impl Index {
 }
 
 /// Turns what the clusters report of a Service into what its clients are to be told.
-pub fn withdraw(context: &Context, service: &ObjectKey, reports: &mut BTreeMap<String, Report>) {
+pub fn withdraw(
+    context: &Context,
+    service: &ObjectKey,
+    reports: &mut BTreeMap<String, Report>,
+    import_only: &BTreeSet<String>,
+) {
     let marks = context.front_doors.withdrawals.index.marks_of(context.registry.cache(), service);
     let leaving = marks.iter().filter_map(|(work, mark)| {
         let cluster = cluster_of_namespace(&work.namespace)?;
@@ -112,7 +117,7 @@ pub fn withdraw(context: &Context, service: &ObjectKey, reports: &mut BTreeMap<S
     });
     let leaving = Vec::from_iter(leaving);
     if !leaving.is_empty() {
-        withdrawal::withdraw(reports, &leaving);
+        withdrawal::withdraw(reports, &leaving, import_only);
     }
 }
 

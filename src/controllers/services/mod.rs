@@ -70,7 +70,8 @@ async fn reconcile(
     };
     let asked: BTreeSet<_> = exposure.sources().chain(&announcers).collect();
     let mut answers: BTreeMap<String, WorkStatus> = asked.into_iter().filter_map(answer).collect();
-    let clusterset = Clusterset::read(context, &service, &exposure, (&announcers, &answers), &existing);
+    let watch = |work: &ObjectKey| written.await_end(work, &service);
+    let clusterset = Clusterset::read(context, &service, &exposure, (&announcers, &answers), &existing, watch);
     clusterset.widen(&mut exposure);
     if let Some(pause) = clusterset.pause {
         queue.add_after(service.clone(), pause);
@@ -79,7 +80,7 @@ async fn reconcile(
     answers.retain(|cluster, _| live.contains(cluster));
     let mut reports =
         answers.iter().filter_map(|(cluster, status)| Some((cluster.clone(), Report::read(status)?))).collect();
-    front_door::withdraw(context, &service, &mut reports);
+    front_door::withdraw(context, &service, &mut reports, &(&exposure.volunteers - &exposure.providers));
     let mut plan = Plan::new(&service, &exposure, &reports);
     plan.questions.extend(clusterset.verdicts.keys().map(|cluster| plan::question(&service, cluster)));
     let imports = &clusterset.imports.works;

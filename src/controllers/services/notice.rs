@@ -24,7 +24,11 @@ use crate::Context;
 
 /// The keys of the Works and EndpointSlices of each Service.
 #[derive(Default)]
-pub struct Written(Mutex<HashMap<ObjectKey, BTreeSet<ObjectKey>>>);
+pub struct Written {
+    by_service: Mutex<HashMap<ObjectKey, BTreeSet<ObjectKey>>>,
+    /// By a workload's Work, the Services whose import its cluster keeps only for that.
+    kept_for: Mutex<HashMap<ObjectKey, BTreeSet<ObjectKey>>>,
+}
 
 struct Noticer {
     context: Arc<Context>,
@@ -95,6 +99,10 @@ impl Noticer {
     }
 
     fn notice_written(&self, change: &Change) {
+        if change.new.as_ref().is_none_or(|new| new.is_deleting()) {
+            let waiting = self.written.kept_for.lock().remove(change.key());
+            waiting.into_iter().flatten().for_each(|service| self.services.add(service));
+        }
         let [old, new] = [&change.old, &change.new].map(|one| one.as_deref().and_then(service_of));
         if old != new {
             self.written.note(change.key(), old.as_ref(), new.as_ref());
@@ -168,11 +176,16 @@ fn service_of(object: &Object) -> Option<ObjectKey> {
 
 impl Written {
     pub fn of(&self, service: &ObjectKey) -> BTreeSet<ObjectKey> {
-        self.0.lock().get(service).cloned().unwrap_or_default()
+        self.by_service.lock().get(service).cloned().unwrap_or_default()
+    }
+
+    /// Gives `service` another turn when `work` is deleted.
+    pub fn await_end(&self, work: &ObjectKey, service: &ObjectKey) {
+        self.kept_for.lock().entry(work.clone()).or_default().insert(service.clone());
     }
 
     fn note(&self, key: &ObjectKey, old: Option<&ObjectKey>, new: Option<&ObjectKey>) {
-        let mut all = self.0.lock();
+        let mut all = self.by_service.lock();
         if let Some(old) = old
             && all.get_mut(old).is_some_and(|keys| keys.remove(key) && keys.is_empty())
         {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use flotilla_api::condition;
 use flotilla_api::json::Json;
+use flotilla_api::karmada::endpoints::CARRIES_LABEL;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::KEPT;
 use flotilla_api::karmada::service::{BACKS_LABEL, GROUP as MULTI_CLUSTER};
@@ -84,7 +85,9 @@ impl Profile {
         profile.read_marks(work);
         let status = reported.and_then(|reported| reported.status.as_ref());
         let has_ended = condition::holds(&work.status.conditions, ENDED);
-        if has_ended || status.is_some_and(|status| vitals(first, status).is_finished) {
+        // An automatic import and its slices stay for as long as their namespace and their CRD do, so those cannot wait.
+        let only_follows = meta.labels.contains_key(CARRIES_LABEL);
+        if has_ended || only_follows || status.is_some_and(|status| vitals(first, status).is_finished) {
             profile.wants.clear();
         }
         profile
@@ -110,7 +113,10 @@ impl Profile {
         self.offer(identity.work_name(), Tie::Names);
         self.offer(identity.nameless().work_name(), Tie::Names);
         self.want(beside(identity.work_name()), Tie::Names);
-        self.want(object("", "Namespace", "", namespace), Tie::Names);
+        // With no name, it would stand for every namespace.
+        if !namespace.is_empty() {
+            self.want(object("", "Namespace", "", namespace), Tie::Names);
+        }
         self.want(format!("kind {group}/{kind}"), Tie::Names);
         for used in Self::named_in(manifest) {
             self.want(used, Tie::Names);

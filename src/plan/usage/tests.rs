@@ -1,3 +1,4 @@
+use flotilla_api::karmada::endpoints::CARRIES_LABEL;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::work::{NEEDED_BEFORE, NEEDS_SELECTED, Vitals};
 use serde_json::{Value, from_value, json};
@@ -133,5 +134,25 @@ fn a_protected_workload_keeps_all_of_it_while_its_namespace_is_deleted() {
     for (manifest, is_needed, _) in neighbours() {
         let cut_off = Lag { is_outdated: false, is_cut_off: true };
         assert_eq!(is_kept_by_web(&usage, &manifest, Cause::Deletion, cut_off), is_needed, "{manifest}");
+    }
+}
+
+#[test]
+fn an_automatic_import_keeps_neither_its_namespace_nor_its_definition() {
+    let names = json!({"spec": {"group": "multicluster.x-k8s.io", "names": {"kind": "ServiceImport"}}});
+    let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "imports", names);
+    definition["metadata"]["namespace"].take();
+    let containers = [definition, object("v1", "Namespace", "shop", json!({}))];
+    let import = object("multicluster.x-k8s.io/v1beta1", "ServiceImport", "web", json!({}));
+    let slice = object("discovery.k8s.io/v1", "EndpointSlice", "web", json!({}));
+    for (labels, is_kept) in [(json!({}), true), (json!({CARRIES_LABEL: "web"}), false)] {
+        let mut usage = Usage::default();
+        for manifest in [&import, &slice] {
+            add(&mut usage, manifest, json!({"labels": labels}), false);
+        }
+        for container in &containers {
+            add(&mut usage, container, json!({}), false);
+            assert_eq!(usage.keepers(&name(container), Cause::Move, |_| Lag::default()).is_some(), is_kept);
+        }
     }
 }

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 use super::Registry;
 
+const VERSIONS: &[&str] = &["spec", "versions"];
+
 impl Registry {
     /// The UID of `kube-system`, which tells this hub from every other for as long as its data lives.
     pub fn hub_id(&self) -> Result<String, ApiError> {
@@ -37,13 +39,11 @@ impl Registry {
         futures::try_join!(self.ensure(SERVICES.key("default", "kubernetes"), service), defined).map(drop)
     }
 
-    /// Brings a stored definition that lacks one of the versions of `crd` up to it. A full disk must not stop a start.
+    /// Gives a stored definition the versions of `crd` that it lacks. A full disk must not stop a start.
     async fn add_versions(&self, crd: &Value) {
         let Some(old) = self.cache().get(&CRDS.key("", crd.name())) else { return };
-        let (stored, path) = (old.value(), ["spec", "versions"]);
-        let is_known = |version: &Value| stored.items(&path).iter().any(|known| known["name"] == version["name"]);
-        if !crd.items(&path).iter().all(is_known)
-            && let Err(error) = self.edit(&old, |new| new.set(&path, crd.at(&path).clone())).await
+        if let Some(versions) = with_missing_versions(&old.value(), crd)
+            && let Err(error) = self.edit(&old, |new| new.set(VERSIONS, versions)).await
             && !error.is_conflict()
         {
             tracing::warn!(definition = crd.name(), %error, "its new versions are not served until the next start");
@@ -56,5 +56,41 @@ impl Registry {
         let status = next_status(&self.catalog(), crd.text(&["spec", "group"]), &names, false, Status::default());
         crd["status"] = json!(status);
         self.ensure(CRDS.key("", crd.name()), crd).await
+    }
+}
+
+/// None if `stored` lacks none. What a user has written stays as it is, and so does the version that it is stored in.
+fn with_missing_versions(stored: &Value, crd: &Value) -> Option<Vec<Value>> {
+    let is_known = |version: &Value| stored.items(VERSIONS).iter().any(|known| known["name"] == version["name"]);
+    let mut missing = Vec::from_iter(crd.items(VERSIONS).iter().filter(|version| !is_known(version)).cloned());
+    if missing.is_empty() {
+        return None;
+    }
+    // The hub's own, from an earlier release, also needs the fields that its schema has gained.
+    if stored.items(&["metadata", "managedFields"]).is_empty() && stored["metadata"]["generation"] == 1 {
+        return Some(crd.items(VERSIONS).to_vec());
+    }
+    for version in &mut missing {
+        version.set(&["storage"], false);
+    }
+    Some([stored.items(VERSIONS), &missing[..]].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_definition_only_gains_the_versions_that_it_lacks() {
+        let crd = mcs::definitions().unwrap().remove(0);
+        let theirs = json!({"name": "v1beta1", "storage": true, "schema": "theirs"});
+        let mut stored = json!({"metadata": {"generation": 1}, "spec": {"versions": [theirs]}});
+        assert_eq!(with_missing_versions(&stored, &crd).unwrap(), crd.items(VERSIONS));
+
+        stored.set(&["metadata", "managedFields"], json!([{"manager": "kubectl"}]));
+        let mut alpha = crd.items(VERSIONS)[0].clone();
+        alpha.set(&["storage"], false);
+        assert_eq!(with_missing_versions(&stored, &crd), Some(vec![theirs, alpha]));
+        assert_eq!(with_missing_versions(&crd, &crd), None);
     }
 }

@@ -63,6 +63,7 @@ fn members_export_and_import_by_themselves_and_touch_nothing_of_anybody_elses() 
     what_cannot_be_exported_says_why(&s);
     let foreign = names_that_are_taken_stay_so(&s);
     the_hubs_export_is_imported_until_a_user_takes_over(&s);
+    a_released_export_stays_inert(&s);
     an_outage_withdraws_only_endpoints(&s);
     a_tenant_shuts_a_cluster_out(&s);
 
@@ -217,8 +218,37 @@ fn the_hubs_export_is_imported_until_a_user_takes_over(s: &Scene) {
     let warned = s.kubectl(&["--warnings-as-errors", "label", "serviceimport", "db", "a=b"]).err();
     assert!(warned.contains("the edit is undone"), "{warned}");
     arrives(&s.hub, &import(s, "db"), |it| it["metadata"]["labels"]["a"].is_null());
-    s.hub.kubectl_with_input(&["apply", "-f", "-"], &import(s, "db").to_string()).ok();
-    leaves(two, &import(s, "db"));
+    let apply =
+        |how: &str, object: &Value| s.hub.kubectl_with_input(&["apply", how, "-f", "-"], &object.to_string()).stderr;
+    let mut copy = s.hub.get(&path_of(&import(s, "db"))).unwrap();
+    copy["metadata"].as_object_mut().unwrap().retain(|key, _| ["namespace", "name", "labels"].contains(&&**key));
+    let label = s.object(BETA, "ServiceImport", "db", json!({"metadata": {"labels": {"c": "d"}}}));
+    for (how, object) in [("--server-side=false", &copy), ("--server-side", &label), ("--server-side", &copy)] {
+        let warned = apply(how, object);
+        assert!(warned.contains("the edit is undone"), "{how} {object}: {warned}");
+        arrives(&s.hub, &copy, |it| {
+            it["metadata"]["labels"] == copy["metadata"]["labels"] && it["metadata"]["annotations"].is_null()
+        });
+    }
+    let same = merged(import(s, "cache"), json!({"spec": s.hub.get(&path_of(&import(s, "cache"))).unwrap()["spec"]}));
+    for (how, object) in [("--server-side=false", &import(s, "db")), ("--server-side", &same)] {
+        let warned = apply(how, object);
+        assert!(warned.contains("replaces the automatic import"), "{how}: {warned}");
+        leaves(two, object);
+    }
+}
+
+fn a_released_export_stays_inert(s: &Scene) {
+    let (one, released) = (&s.members[0], export(s, "released"));
+    one.create(&s.service("released"));
+    s.propagate(&[&released], merged(on(&["cluster-1"]), json!({"preserveResourcesOnDeletion": true})));
+    says(&s.hub, &released, ["Valid", "Exported", "NoConflicts"]);
+    s.hub.delete(&path_of(&released));
+    arrives(one, &released, |it| it["metadata"]["annotations"]["flotilla.io/released"] == "true");
+    // The same watch brings this one later.
+    says(one, &one.create(&export(s, "later")), ["NoService", "Failed", "NoConflicts"]);
+    leaves(&s.hub, &import(s, "released"));
+    assert_eq!(one.get(&path_of(&released)).unwrap()["status"]["conditions"], Value::Null);
 }
 
 fn an_outage_withdraws_only_endpoints(s: &Scene) {
@@ -235,9 +265,16 @@ fn an_outage_withdraws_only_endpoints(s: &Scene) {
 
 fn a_tenant_shuts_a_cluster_out(s: &Scene) {
     let [one, two] = &*s.members;
+    let client = s.deployment("client", 1);
+    s.propagate(&[&client], on(&["cluster-2"]));
+    arrives(two, &client, |_| true);
     let spec = json!({"namespaces": {"names": [s.ns]}, "clusters": {"exclude": ["cluster-2"]}});
     s.hub.create(&json!({"apiVersion": "policy.flotilla.io/v1alpha1", "kind": "Tenant", "metadata": {"name": "shop"}, "spec": spec}));
     is_refused(two, &export(s, "web"), "does not let this namespace use this cluster");
+    // Its client has nowhere to go, and is served until it has gone.
+    arrives(two, &import(s, "web"), |it| it["status"]["clusters"] == from(&["cluster-1"]));
+    backs_become(two, &s.ns, "derived-web", [1, 0]);
+    s.hub.delete(&path_of(&client));
     leaves(two, &import(s, "web"));
     // The export that is left now decides.
     says(one, &export(s, "web"), ["Valid", "Exported", "NoConflicts"]);

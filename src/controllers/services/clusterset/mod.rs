@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flotilla_api::karmada::endpoints::is_dns_label;
+use flotilla_api::karmada::endpoints::{Report, is_dns_label};
 use flotilla_api::karmada::work::WorkStatus;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::mcs::{self, Export, ImportSpec, Offer, Validity, Verdict};
@@ -56,12 +56,14 @@ pub struct Clusterset {
 
 impl Clusterset {
     /// `announcers` have an export of their own, `answers` are by cluster, and `existing` has this Service's Works.
+    /// `watch` is told of each other Work whose end may change the result.
     pub fn read(
         context: &Context,
         service: &ObjectKey,
         exposure: &Exposure,
         (announcers, answers): (&BTreeSet<String>, &BTreeMap<String, WorkStatus>),
         existing: &BTreeMap<ObjectKey, Arc<Object>>,
+        watch: impl Fn(&ObjectKey),
     ) -> Self {
         let (cache, ObjectKey { namespace, name, .. }) = (context.registry.cache(), service);
         let export = cache.get(&SERVICE_EXPORTS.key(namespace, name)).filter(|export| !export.is_deleting());
@@ -88,7 +90,10 @@ impl Clusterset {
         let candidates = Vec::from_iter(
             valid.filter_map(|(cluster, (found, export))| Some(Candidate { cluster, export, spec: found.spec()? })),
         );
-        let exporters: BTreeSet<_> = candidates.iter().map(|one| one.cluster.to_owned()).collect();
+        let bare = |cluster: &String| Some((cluster.clone(), validity_without_offer(answers.get(cluster)?)?));
+        let bare: BTreeMap<_, _> = exposure.exporters.iter().filter_map(bare).collect();
+        let exporters = candidates.iter().map(|one| one.cluster.to_owned());
+        let exporters: BTreeSet<_> = exporters.chain(bare.keys().cloned()).collect();
         let merged = merge::merge(candidates);
         let exported =
             merged.as_ref().and_then(|it| it.conflict.clone()).map_or(Verdict::Exported, Verdict::InConflict);
@@ -101,7 +106,8 @@ impl Clusterset {
         let verdicts = announcers.iter().map(|cluster| (cluster.clone(), verdict(cluster))).collect();
         let on_hub = export.map(|export| {
             let sent = exposure.exporters.iter().filter_map(|cluster| offers.get(cluster.as_str()));
-            let validity = sent.map(|(found, export)| found.validity(export)).min_by_key(|it| *it != Validity::Valid);
+            let validities = sent.map(|(found, export)| found.validity(export)).chain(bare.into_values());
+            let validity = validities.min_by_key(|it| (*it != Validity::Valid, *it != Validity::Unknown));
             let verdict = match (closed, &validity) {
                 (Some(why), _) => Verdict::Refused(why),
                 _ if exposure.exporters.is_empty() => Verdict::Pending("no policy has sent it to a cluster".into()),
@@ -121,7 +127,7 @@ impl Clusterset {
         let imports = automatic.as_ref().map(|merged| {
             let status_of = |key: &ObjectKey| existing.get(key).filter(|work| !work.is_deleting())?.status().ok();
             let present = admitted.iter().map(|cluster| (*cluster).clone()).collect();
-            let importers = members::importers(context, service, exposure, &present);
+            let importers = members::importers(context, service, exposure, &present, existing, watch);
             Imports::new(service, (merged, &exporters), &importers, status_of)
         });
         let imports = imports.unwrap_or_default();
@@ -140,6 +146,12 @@ impl Clusterset {
         let verdict = cluster_of_namespace(&work.namespace).and_then(|cluster| self.verdicts.get(cluster));
         Manifest::new(mcs::service_query(&self.service.namespace, &self.service.name, verdict))
     }
+}
+
+/// An agent of an earlier release answers with endpoints alone, and those are exported all the same.
+fn validity_without_offer(answer: &WorkStatus) -> Option<Validity> {
+    let report = Report::read(answer).filter(|_| answer.manifest_statuses.len() == 1)?;
+    Some(if report.groups().is_empty() { Validity::Unknown } else { Validity::Valid })
 }
 
 fn why_no_import(context: &Context, service: &ObjectKey) -> Option<String> {
@@ -162,4 +174,29 @@ fn as_it_is(import: &Object) -> Option<Merged> {
 fn rest_of_grace(export: &Export) -> Option<Duration> {
     let age = Duration::try_from(Timestamp::now().duration_since(time::parse(&export.created)?)).ok()?;
     GRACE.checked_sub(age)
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_api::karmada::endpoints::{Endpoint, Group};
+    use flotilla_api::mcs::Found;
+
+    use super::*;
+
+    #[test]
+    fn endpoints_with_no_offer_are_exported() {
+        let mut answer = WorkStatus::default();
+        assert_eq!(validity_without_offer(&answer), None);
+        Report::new(Vec::new()).write(&mut answer, "shop", "web");
+        assert_eq!(validity_without_offer(&answer), Some(Validity::Unknown));
+        let endpoints = vec![Endpoint::ready_at("10.0.0.1")];
+        Report::new([Group { address_type: "IPv4".into(), endpoints, ..Group::default() }]).write(
+            &mut answer,
+            "shop",
+            "web",
+        );
+        assert_eq!(validity_without_offer(&answer), Some(Validity::Valid));
+        Offer { service: Found::Nothing, export: None }.write(&mut answer);
+        assert_eq!(validity_without_offer(&answer), None);
+    }
 }

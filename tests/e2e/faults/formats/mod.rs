@@ -100,6 +100,9 @@ fn opens_and_serves(form: &str, fixture: &Path, data_dir: PathBuf, etcd: Option<
     }
     // Its stored definitions have gained the later version.
     assert!(hub.get("/apis/multicluster.x-k8s.io/v1beta1/serviceimports").is_some());
+    let imports = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/serviceimports.multicluster.x-k8s.io";
+    let versions = hub.get(imports).unwrap()["spec"]["versions"].take();
+    assert_eq!(versions[0]["schema"], versions[1]["schema"], "the stored version has all the fields");
     if form == "backup" {
         hub.flotilla(&["approve", "--credentials", "--yes"]).ok();
     }

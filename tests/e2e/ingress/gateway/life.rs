@@ -100,6 +100,12 @@ fn gateways_are_served_once_the_hub_has_them_and_their_statuses_come_to_rest() {
     lasts("nothing is written", || versions() == before);
     assert!(hub.get(&path_of(&travelling)).unwrap()["status"].is_null());
 
+    // A route gets a host only once a listener takes its namespace.
+    let barred = http_route("other/barred", "barred.test", TO_WEB);
+    assert!(hub.create(&barred)["metadata"]["annotations"].is_null());
+    hub.kubectl(&["label", "namespace", "other", "banned-"]).ok();
+    arrives(&hub, &barred, |it| it["metadata"]["annotations"].to_string().contains("barred.test"));
+
     put(&hub, &merged(door.clone(), json!({"spec": {"gatewayClassName": "another"}})));
     first.answers("shop.test/", "404");
     arrives(&hub, &web, |it| it["status"]["parents"] == json!([]));
