@@ -50,12 +50,18 @@ pub async fn run(context: Arc<Context>, members: Members) {
 
 impl Horizontal {
     async fn turn(&self, key: ObjectKey) -> Result<(), ApiError> {
-        let registry = &self.context.registry;
-        let Some(object) = registry.cache().get(&key).filter(|object| !object.is_deleting()) else {
+        let Some(object) = self.context.registry.cache().get(&key).filter(|object| !object.is_deleting()) else {
             self.histories.lock().remove(&key);
             return Ok(());
         };
-        self.queue.add_after(key.clone(), self.context.config.autoscaling.period);
+        let outcome = self.scale(key.clone(), object).await;
+        // From the end, so that this turn's change is a whole period old in the next, and no policy counts it twice.
+        self.queue.add_after(key, self.context.config.autoscaling.period);
+        outcome
+    }
+
+    async fn scale(&self, key: ObjectKey, object: Arc<Object>) -> Result<(), ApiError> {
+        let registry = &self.context.registry;
         let autoscaler: FederatedHpa = object.parse().map_err(ApiError::internal)?;
         let mut new = FederatedHpaStatus {
             observed_generation: object.meta.generation,

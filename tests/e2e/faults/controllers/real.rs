@@ -107,7 +107,10 @@ fn real_members_end_each_flow_as_the_model_does_though_processes_are_killed() {
 /// What the model has as real members and the binary do.
 fn is_comparable(place: &str) -> bool {
     let has = |parts: &[&str]| parts.iter().any(|part| place.contains(part));
-    if !place.starts_with("hub ") {
+    // Of a real member, only the story's own objects are recorded.
+    if has(&["/customresourcedefinitions/"]) {
+        false
+    } else if !place.starts_with("hub ") {
         has(&[" /metadata/name", history::APPLIED])
             || has(&["/deployments/"]) && has(&[" /spec/", " /metadata/labels/"])
     } else if has(&[CLUSTERS]) {
