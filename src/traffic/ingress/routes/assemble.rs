@@ -102,6 +102,11 @@ impl<'a> Assembly<'a> {
             _ => owners.obstacle(spec.namespace(), "").is_none() && spec.options.may_route(""),
         };
         // Its check of clients is for the hosts that it names.
+        if may_catch_all && compiled.client_check.is_some() && spec.rules.is_empty() {
+            conflicts.push(
+                "it checks the certificates of clients but names no host, so it is not served: add a rule".into(),
+            );
+        }
         let may_catch_all = may_catch_all && compiled.client_check.is_none();
         let default = compiled.catch_all.as_ref().filter(|_| may_catch_all).map(|route| (route, spec.namespace()));
         self.table.routes.extend(default.map(|(route, _)| route.clone()));

@@ -271,3 +271,12 @@ fn an_owner_loses_no_host_by_sharing_its_wildcard_or_by_giving_it_no_rule() {
     let urls = ["a.shop.test/blog", "a.shop.test/cart", "www.test/", "else.test/"];
     assert_eq!(urls.map(|url| service(&table, url)), ["blog", "cart", "404", "any"]);
 }
+
+#[test]
+fn a_default_back_end_that_checks_clients_for_no_host_is_told_that_it_is_not_served() {
+    let mut more = nginx(&[("auth-tls-secret", "ca")]);
+    more["spec"] = json!({"rules": null, "defaultBackend": backend("web")});
+    let (table, reports) = build(vec![ingress("1", &[], more)]);
+    assert_eq!(service(&table, "a.test/"), "404");
+    assert!(reports[0].conflicts.iter().any(|why| why.contains("names no host")), "{:?}", reports[0].conflicts);
+}
