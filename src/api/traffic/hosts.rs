@@ -84,8 +84,7 @@ impl Owners {
     }
 
     pub fn of<'a>(claims: impl IntoIterator<Item = Claim<'a>>) -> Self {
-        let mut claims =
-            Vec::from_iter(claims.into_iter().map(|it| Claim { host: it.host.trim_start_matches('*'), ..it }));
+        let mut claims = Vec::from_iter(claims.into_iter().map(|it| Claim { host: host_key(it.host), ..it }));
         claims.sort_unstable_by_key(|claim| (claim.host, claim.namespace, claim.since));
         let mut steps = Vec::new();
         for same in claims.chunk_by(|a, b| (a.host, a.namespace) == (b.host, b.namespace)) {
@@ -129,7 +128,7 @@ impl Owners {
 
     /// Since when a namespace that gets a host now counts as having it.
     pub fn since(&self, namespace: &str, host: &str, is_deep: bool, now: Timestamp) -> Timestamp {
-        match self.0.get(host.trim_start_matches('*')).filter(|owner| *owner.namespace == *namespace) {
+        match self.0.get(host_key(host)).filter(|owner| *owner.namespace == *namespace) {
             Some(owner) if !is_deep || !host.starts_with('*') => owner.since,
             Some(owner) if owner.is_deep => owner.deep_since,
             _ => now,
@@ -175,6 +174,11 @@ impl Owner {
     pub fn welcomes(&self, namespace: &str) -> bool {
         *self.namespace == *namespace || self.guests.iter().any(|guest| guest == "*" || guest == namespace)
     }
+}
+
+/// A wildcard is kept without its `*`, and `""` stands for any host. So of two that fit a host, the longer is narrower.
+pub fn host_key(host: &str) -> &str {
+    host.trim_start_matches('*')
 }
 
 /// Those of its rules. One with none is there for its default back end.

@@ -29,12 +29,12 @@ use crate::compact::{Id, Shared};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
-    pub namespace: String,
-    pub service: String,
+    pub namespace: Arc<str>,
+    pub service: Box<str>,
     pub port: Port,
     pub policy: Arc<Policy>,
     /// What a member's own ingress would be asked for, where a namespace has chosen that.
-    pub host: Option<String>,
+    pub host: Option<Box<str>>,
 }
 
 /// One of the Service's own ports, not a target port.
@@ -48,13 +48,13 @@ pub enum Port {
 /// One cluster's part of a target.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
-    pub cluster: String,
+    pub cluster: Arc<str>,
     /// The share of the whole cluster. Never 0.
     pub weight: u32,
     /// To be used only when no other group works.
     pub standby: bool,
     /// Never empty.
-    pub addresses: Vec<SocketAddr>,
+    pub addresses: Box<[SocketAddr]>,
 }
 
 #[derive(PartialEq)]
@@ -180,7 +180,7 @@ impl Follower {
     fn slices_behind(&self, target: &Target) -> Vec<&Slice> {
         let exported = self.exported_name(target);
         let all = self.slices_of(&target.namespace, exported);
-        all.filter(|slice| exported != target.service || !slice.is_import_only).collect()
+        all.filter(|slice| *exported != *target.service || !slice.is_import_only).collect()
     }
 
     /// That of the Service in the members. A derived Service stands for the one that it imports.
@@ -198,7 +198,7 @@ impl Follower {
     /// Whether a namespace's routes may ask it about their visitors.
     pub fn authenticates_for(&self, target: &Target, namespace: &str) -> bool {
         let is_guest = |service: Arc<Service>| traffic::list(&service.auth_for).any(|it| it == "*" || it == namespace);
-        target.namespace == namespace || self.service(&target.namespace, &target.service).is_some_and(is_guest)
+        *target.namespace == *namespace || self.service(&target.namespace, &target.service).is_some_and(is_guest)
     }
 
     fn service(&self, namespace: &str, service: &str) -> Option<Arc<Service>> {

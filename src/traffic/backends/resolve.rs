@@ -92,10 +92,10 @@ pub(super) fn groups(
             }
             if !addresses.is_empty() {
                 groups.push(Group {
-                    cluster: cluster.into(),
+                    cluster: shared(cluster),
                     weight,
                     standby: policy.standby.contains(cluster),
-                    addresses,
+                    addresses: exactly(addresses),
                 });
             }
         }

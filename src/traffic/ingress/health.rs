@@ -33,7 +33,7 @@ const MAX_PROBES: usize = 256;
 pub struct Shunned {
     pub endpoints: HashMap<SocketAddr, Failure>,
     /// With whether its probes have all met silence. Until then it is only suspected.
-    clusters: HashMap<String, bool>,
+    clusters: HashMap<Arc<str>, bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -152,7 +152,7 @@ impl Health {
     }
 
     async fn watch_cluster(self: Arc<Self>, group: Group, limit: Duration) {
-        let (cluster, mut has_warned) = (&group.cluster, false);
+        let (cluster, mut has_warned) = (&*group.cluster, false);
         let restore = || self.shunned.send_if_modified(|shunned| shunned.clusters.remove(cluster).is_some());
         for pause in pauses() {
             let (health, mut has_answered) = (&self, false);
@@ -177,7 +177,7 @@ impl Health {
                 return;
             }
             if !std::mem::replace(&mut has_warned, true) {
-                self.shunned.send_if_modified(|shunned| shunned.clusters.insert(cluster.clone(), true) != Some(true));
+                self.shunned.send_if_modified(|shunned| shunned.clusters.insert(cluster.into(), true) != Some(true));
                 tracing::warn!(cluster, "nothing in the cluster answers, so it gets only what has nowhere else to go");
             }
             tokio::time::sleep(pause).await;

@@ -165,8 +165,8 @@ impl Findings {
             match (&endpoints.fault, &*backend.destination) {
                 (Some(fault), _) => drop(found.warnings.insert(("BackendUnusable", fault.detail.clone()))),
                 (None, Destination::Service { target, .. }) => {
-                    let clusters = endpoints.groups.iter().map(|group| group.cluster.clone());
-                    found.locations.entry(target.service.clone()).or_default().extend(clusters);
+                    let clusters = endpoints.groups.iter().map(|group| group.cluster.to_string());
+                    found.locations.entry(target.service.to_string()).or_default().extend(clusters);
                 }
                 (None, _) => {}
             }

@@ -147,7 +147,7 @@ mod tests {
     /// What each cluster's addresses weigh together.
     fn totals(clusters: &[(u32, u8)]) -> Vec<u64> {
         let group = |(index, &(weight, count)): (usize, &(u32, u8))| Group {
-            cluster: index.to_string(),
+            cluster: index.to_string().into(),
             weight,
             standby: false,
             addresses: (0..count).map(|host| SocketAddr::from(([10, 0, 0, host], index as u16))).collect(),

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use flotilla_api::traffic::hosts::host_key;
+
 use super::config::{self, Config, Name, Network};
 use super::hub::{self, Answers, Backend};
 use super::pool::Pool;
@@ -102,7 +104,7 @@ impl Listener {
     fn new(config: &config::Listener, pools: &[Arc<Pool>], old: &Plan) -> Self {
         let pool = |name: &Name| pools.iter().find(|pool| pool.config.name.value == *name).cloned();
         let routes = config.routes.iter().flat_map(|route| {
-            let hosts = route.sni.iter().map(|host| host.value.0.trim_start_matches('*').to_owned());
+            let hosts = route.sni.iter().map(|host| host_key(&host.value.0).to_owned());
             hosts.filter_map(|host| Some((host, pool(&route.pool.value)?)))
         });
         let old = old.listeners.iter().find(|old| old.address == config.listen.value.0);

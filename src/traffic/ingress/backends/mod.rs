@@ -22,9 +22,9 @@ pub enum Destination {
     Service {
         target: Target,
         /// Clusters that get none of its traffic.
-        blocked: Vec<String>,
+        blocked: Box<[String]>,
         /// For sticky sessions: what keeps a cookie from giving an address away. The same on every replica.
-        salt: Option<String>,
+        salt: Option<Box<str>>,
     },
     /// A ServiceImport, with the name of its port. The hub need not have its Service.
     Import(Target),
@@ -78,7 +78,7 @@ pub struct Backends {
 
 impl Destination {
     pub fn service(target: Target) -> Self {
-        Self::Service { target, blocked: Vec::new(), salt: None }
+        Self::Service { target, blocked: Box::default(), salt: None }
     }
 
     pub fn target(&self) -> Option<&Target> {
@@ -176,9 +176,8 @@ impl Endpoints {
                 Self::faulty(Fault { cause: "its Service is missing, or is not open to this namespace", detail })
             }
             Destination::Outside { host, port } => {
-                let addresses =
-                    Vec::from_iter(follower.outside_addresses(host).into_iter().map(|ip| (ip, *port).into()));
-                let group = Group { cluster: String::new(), weight: 1, standby: false, addresses };
+                let addresses = exactly(follower.outside_addresses(host).into_iter().map(|ip| (ip, *port).into()));
+                let group = Group { cluster: Arc::default(), weight: 1, standby: false, addresses };
                 let groups = exactly(Some(group).filter(|group| !group.addresses.is_empty()));
                 Self { groups, ..Self::default() }
             }
@@ -196,7 +195,7 @@ impl Endpoints {
             Ok(groups) => groups,
             Err(fault) => return Self::faulty(fault),
         };
-        groups.retain(|group| !blocked.contains(&group.cluster));
+        groups.retain(|group| blocked.iter().all(|name| **name != *group.cluster));
         Self {
             listings: groups
                 .iter()

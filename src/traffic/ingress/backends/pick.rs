@@ -107,7 +107,7 @@ mod tests {
     /// Endpoints go by their ports: 1x and 2x are in regular clusters that weigh 3 and 1, and 30 is a standby.
     fn endpoints() -> Endpoints {
         let group = |weight, standby, ports: &[u16]| Group {
-            cluster: String::new(),
+            cluster: "".into(),
             weight,
             standby,
             addresses: ports.iter().map(|port| at(*port)).collect(),

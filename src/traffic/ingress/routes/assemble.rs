@@ -7,9 +7,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use flotilla_api::traffic::hosts::Owners;
+use flotilla_api::traffic::hosts::{Owners, host_key};
 
-use super::{Compiled, Hosts, Path, PathKind, Route, Site, Table, for_host, host_key};
+use super::{Compiled, Hosts, Path, PathKind, Route, Site, Table, for_host};
 
 const TWO_CHECKS: &str = "its host checks the certificates of clients in another way than it asks for";
 

@@ -9,6 +9,7 @@ use rustls::sign::CertifiedKey;
 use super::spec::ServicePort;
 use super::{Asides, Hop, Matched, Owner, Path, Plain, Protocol, Route, Spec, Stock};
 use crate::backends::{Policy, Port, Target, Via, shared_policy};
+use crate::compact::shared;
 use crate::ingress::backends::Destination;
 use crate::ingress::message::Refusal;
 use crate::ingress::secrets::{Key, Material};
@@ -123,22 +124,23 @@ impl Compiler<'_> {
             return Err(Refusal::closed("it goes through a member's ingress, and must name its host in full"));
         }
         let port = to.port.clone().ok_or_else(|| Refusal::closed("it names no Service"))?;
-        let (policy, service) = (shared_policy(options.policy.clone()), to.service.to_string());
+        let (policy, service) = (shared_policy(options.policy.clone()), to.service.clone());
         let host = (policy.via == Via::Ingress).then(|| host.into());
-        let target = Target { namespace: spec.namespace().into(), service, port, policy, host };
+        let target = Target { namespace: shared(spec.namespace()), service, port, policy, host };
         let tls = self.backend_tls(&target).map_err(|why| {
             self.warn("CertificateUnusable", why);
             Refusal::closed("the Secret for TLS to its back end cannot be used")
         })?;
         let is_sticky = options.rules.as_ref().is_some_and(|rules| matches!(rules.affinity, Some(Affinity::Cookie(_))));
-        let salt = is_sticky.then(|| spec.uid.to_string());
-        let backend = self.stock.backends.get(Destination::Service { target, blocked: spec.blocked.to_vec(), salt });
+        let salt = is_sticky.then(|| spec.uid.clone());
+        let backend = self.stock.backends.get(Destination::Service { target, blocked: spec.blocked.clone(), salt });
         Ok(Hop { backend, tls, protocol: Protocol::Http1 })
     }
 
     fn backend_tls(&mut self, target: &Target) -> Result<Option<Arc<BackendTls>>, String> {
         let Some(asked) = &self.spec.options.backend_tls else { return Ok(None) };
-        let name = asked.name.clone().or(target.host.clone()).unwrap_or_else(|| service_name(target));
+        let name =
+            asked.name.clone().or(target.host.as_deref().map(Into::into)).unwrap_or_else(|| service_name(target));
         let mut terms = Terms { sends_name: asked.sends_name, ..verified(name) };
         if let Some(secret) = &asked.secret {
             match self.material(secret) {
@@ -166,7 +168,13 @@ impl Compiler<'_> {
                 // The way into the members is the same, but a member's own ingress would not know this Service.
                 let via = Some(self.spec.options.policy.via).filter(|via| *via != Via::Ingress).unwrap_or_default();
                 let policy = shared_policy(Policy { via, ..Policy::default() });
-                let target = Target { namespace, service: name, port: Port::Number(port), policy, host: None };
+                let target = Target {
+                    namespace: shared(&namespace),
+                    service: name.into(),
+                    port: Port::Number(port),
+                    policy,
+                    host: None,
+                };
                 let name = is_tls.then(|| service_name(&target));
                 (Destination::Auth { target, asker: self.spec.namespace().into() }, name)
             }

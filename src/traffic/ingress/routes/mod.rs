@@ -167,9 +167,5 @@ fn name_length<T>(hosts: &Hosts<T>, host: &str) -> usize {
     names.into_iter().flatten().find(|name| hosts.contains_key(*name)).map_or(0, str::len)
 }
 
-fn host_key(host: &str) -> &str {
-    host.trim_start_matches('*')
-}
-
 #[cfg(test)]
 mod tests;

@@ -5,14 +5,14 @@ use std::sync::{Arc, LazyLock};
 use flotilla_api::json::Json;
 use flotilla_api::time;
 use flotilla_api::traffic::annotations::{Options, plain_start};
-use flotilla_api::traffic::hosts::{self, Claim, Claimant, Owners};
+use flotilla_api::traffic::hosts::{self, Claim, Claimant, Owners, host_key};
 use flotilla_api::traffic::template::Pattern;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Matched, PathKind, host_key};
+use super::{Matched, PathKind};
 use crate::backends::Port;
 use crate::compact::{exactly, shared};
 use crate::ingress::secrets::Key;

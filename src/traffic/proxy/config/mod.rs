@@ -200,8 +200,8 @@ impl Pool {
     pub fn target(&self) -> Option<Target> {
         let Service { namespace, name, port, via, weights, standby } = self.service.clone()?;
         Some(Target {
-            namespace: namespace.value.0,
-            service: name.value.0,
+            namespace: namespace.value.0.into(),
+            service: name.value.0.into(),
             port,
             policy: Policy { via, weights, standby }.into(),
             host: None,

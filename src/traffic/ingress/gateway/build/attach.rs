@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::compile::{Compiled, Compiler};
 use super::listeners::{Place, Plan};
+use crate::compact::Shared;
 use crate::ingress::gateway::doors::{Doors, Site, covers, spelled};
 use crate::ingress::gateway::spec::{Fault, Listener, Parent, RouteSpec};
 use crate::ingress::gateway::status::Entry;
@@ -35,13 +36,14 @@ struct Progress {
 
 impl Attacher<'_, '_> {
     /// Routes must come in the order of precedence. Gives an entry for each parent that is ours.
-    pub fn attach(&mut self, compiled: &mut Compiled) -> Box<[Entry]> {
+    pub fn attach(&mut self, compiled: &mut Compiled) -> Arc<[Entry]> {
+        static ENTRIES: Shared<[Entry]> = Shared::new();
         let (route, world) = (compiled.spec.clone(), self.compiler.world);
         let (invalid, dropped) = route.faults();
         // Two references may lead to one listener.
         let mut joined = Vec::new();
         let mut entries = Vec::with_capacity(route.parents.len());
-        for parent in &route.parents {
+        for parent in &*route.parents {
             let Some(at) = world.gateway_of(parent) else { continue };
             let (gateway, mut progress) = (&world.objects.gateways[at], Progress::default());
             for (own, listener) in gateway.listeners.iter().enumerate().filter(|(_, it)| parent.selects(it)) {
@@ -64,7 +66,7 @@ impl Attacher<'_, '_> {
             let dropped = dropped.clone().or(lost).filter(|_| refused.is_none());
             entries.push(Entry { parent: parent.clone(), refused, unresolved: compiled.unresolved.clone(), dropped });
         }
-        entries.into()
+        ENTRIES.get(entries)
     }
 
     /// Says whether the listener has taken any of its hosts.

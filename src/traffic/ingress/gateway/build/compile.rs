@@ -161,8 +161,8 @@ impl Compiler<'_> {
             Some(_) => return Err(no_tls()),
         };
         let target = |port| Target {
-            namespace: name.namespace.to_string(),
-            service: name.name.to_string(),
+            namespace: name.namespace.clone(),
+            service: (*name.name).into(),
             port,
             policy: shared_policy(spec.policy.as_deref().cloned().unwrap_or_default()),
             host: None,

@@ -34,7 +34,7 @@ pub trait Services {
 /// The routes of the last table, by the addresses of their specs, which they keep from being used again.
 #[derive(Default)]
 pub struct Builder {
-    compiled: HashMap<usize, Compiled>,
+    compiled: HashMap<usize, Box<Compiled>>,
     /// Of all that they were compiled against, except Services.
     context: u64,
 }
@@ -71,11 +71,11 @@ impl Builder {
         let mut verdicts = Vec::with_capacity(world.objects.routes.len());
         for spec in &world.objects.routes {
             if !world.is_ours(spec) {
-                verdicts.push((spec.clone(), Box::default()));
+                verdicts.push((spec.clone(), Arc::default()));
                 continue;
             }
             let address = Arc::as_ptr(spec).addr();
-            let mut compiled = old.remove(&address).unwrap_or_else(|| attacher.compiler.check(spec));
+            let mut compiled = old.remove(&address).unwrap_or_else(|| attacher.compiler.check(spec).into());
             let entries = attacher.attach(&mut compiled);
             let served =
                 || entries.iter().filter(|it| it.refused.is_none()).filter_map(|it| world.gateway_of(&it.parent));

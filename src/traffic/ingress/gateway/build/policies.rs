@@ -65,7 +65,7 @@ impl<'a> Policies<'a> {
         &self,
         ancestors: Vec<BTreeSet<usize>>,
         services: &dyn Services,
-    ) -> Vec<(Arc<TlsPolicy>, Box<[Entry]>)> {
+    ) -> Vec<(Arc<TlsPolicy>, Arc<[Entry]>)> {
         let verdict = |(at, gateways): (usize, BTreeSet<usize>)| {
             let (policy, Judged { terms, unresolved }) = (&self.world.objects.policies[at], &self.judged[at]);
             let entry = |gateway: usize| {

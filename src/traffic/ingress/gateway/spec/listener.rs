@@ -6,11 +6,12 @@ use std::sync::Arc;
 use flotilla_api::json::Json;
 use flotilla_api::selector::LabelSelector;
 use flotilla_api::traffic::gateway::GROUP;
+use flotilla_api::traffic::hosts::host_key;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Fault, Reference, RouteKind, host_key, strictly};
+use super::{Fault, Reference, RouteKind, strictly};
 
 #[derive(PartialEq)]
 pub struct Listener {
@@ -91,7 +92,7 @@ impl Listener {
         let unknown_kind = kinds.iter().find(|allowed| !RouteKind::ALL.into_iter().any(|kind| allowed.is(kind)));
         Self {
             name: listener.text(&["name"]).into(),
-            host: host_key(listener.text(&["hostname"])),
+            host: host_key(listener.text(&["hostname"])).into(),
             port: u16::deserialize(&listener["port"]).unwrap_or_default(),
             protocol,
             certificates: tls.map(|tls| tls.certificate_refs).unwrap_or_default(),

@@ -1,7 +1,7 @@
 //! What a rule asks of a request, and which of two rules that both fit is tried first.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use flotilla_api::traffic::rules::is_token;
 use flotilla_api::traffic::template::Pattern;
@@ -133,6 +133,12 @@ impl Match {
             headers: fields(headers)?,
             query: fields(query)?,
         })
+    }
+
+    /// Most rules take every request.
+    pub fn into_shared(self) -> Arc<Self> {
+        static ANY: LazyLock<Arc<Match>> = LazyLock::new(Arc::default);
+        if self == **ANY { ANY.clone() } else { self.into() }
     }
 
     /// `path` is the request's, decoded.

@@ -48,7 +48,7 @@ pub struct Meta {
 }
 
 /// Why a condition does not hold, with one of the standard's reasons.
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fault {
     pub reason: &'static str,
     pub message: Arc<str>,
@@ -93,11 +93,6 @@ pub fn digest(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
-}
-
-/// A wildcard is kept without its `*`, and `""` stands for any host. So of two that fit a host, the longer is narrower.
-fn host_key(host: &str) -> Arc<str> {
-    host.trim_start_matches('*').into()
 }
 
 /// Shares the text of an object's own namespace, where it can.

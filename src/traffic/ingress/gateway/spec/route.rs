@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use flotilla_api::json::Json;
 use flotilla_api::traffic::gateway;
-use flotilla_api::traffic::hosts::{Claim, Claimant, SINCE};
+use flotilla_api::traffic::hosts::{Claim, Claimant, SINCE, host_key};
 use flotilla_api::traffic::{Policy, VIA, Via};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::filters::Filters;
-use super::{BackendRef, Fault, Listener, Match, Meta, Name, host_key, name_near};
+use super::{BackendRef, Fault, Listener, Match, Meta, Name, name_near};
+use crate::compact::Shared;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RouteKind {
@@ -24,7 +25,7 @@ pub struct RouteSpec {
     pub meta: Meta,
     pub kind: RouteKind,
     /// Those that are Gateways.
-    pub parents: Box<[Parent]>,
+    pub parents: Arc<[Parent]>,
     /// Each with the time at which the hub granted it, if it has.
     pub hosts: Box<[(Arc<str>, Option<Timestamp>)]>,
     pub has_record: bool,
@@ -33,7 +34,7 @@ pub struct RouteSpec {
     pub rules: Box<[Rule]>,
 }
 
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Parent {
     pub gateway: Name,
     /// A status repeats a reference as it was written.
@@ -72,6 +73,7 @@ impl RouteKind {
 
 impl RouteSpec {
     pub fn read(kind: RouteKind, route: &Value) -> Self {
+        static PARENTS: Shared<[Parent]> = Shared::new();
         let (meta, claimant) = (Meta::of(route), Claimant::of_route(route));
         let namespace = &meta.name.namespace;
         let policy = match route["spec"].as_object().and_then(|it| it.keys().find(|it| !FIELDS.contains(&&***it))) {
@@ -93,8 +95,12 @@ impl RouteSpec {
         let parents = route.items(&["spec", "parentRefs"]).iter().filter_map(|it| Parent::read(it, namespace));
         Self {
             kind,
-            parents: parents.collect(),
-            hosts: claimant.hosts.iter().map(|host| (host_key(host), claimant.since.get(host).copied())).collect(),
+            parents: PARENTS.get(Vec::from_iter(parents)),
+            hosts: claimant
+                .hosts
+                .iter()
+                .map(|host| (host_key(host).into(), claimant.since.get(host).copied()))
+                .collect(),
             has_record: route.annotation(SINCE).is_some(),
             guests: claimant.guests.into(),
             rules: rules.iter().map(rule).collect(),
@@ -168,12 +174,12 @@ impl Rule {
         let (mut matches, mut fault) = (Vec::new(), None);
         for written in rule.items(&["matches"]) {
             match Match::read(kind, written) {
-                Ok(matcher) => matches.push(Arc::new(matcher)),
+                Ok(matcher) => matches.push(matcher.into_shared()),
                 Err(why) => fault = Some(Fault::unsupported(why)),
             }
         }
         if rule.items(&["matches"]).is_empty() {
-            matches.push(Arc::default());
+            matches.push(Match::default().into_shared());
         }
         let action = fault.map_or_else(|| Action::read(kind, rule, namespace, &matches), Err);
         Self { matches: matches.into(), action }

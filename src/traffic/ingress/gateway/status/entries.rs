@@ -22,7 +22,7 @@ pub struct List {
 pub const PARENTS: List = List { field: "parents", reference: "parentRef", room: 32 };
 pub const ANCESTORS: List = List { field: "ancestors", reference: "ancestorRef", room: 16 };
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
     pub parent: Parent,
     pub refused: Option<Fault>,

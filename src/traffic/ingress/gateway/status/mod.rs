@@ -38,8 +38,8 @@ pub struct Verdicts {
     pub class: Option<Arc<Class>>,
     pub gateways: Vec<GatewayVerdict>,
     /// Every one, since those that have left must lose their entries.
-    pub routes: Vec<(Arc<RouteSpec>, Box<[Entry]>)>,
-    pub policies: Vec<(Arc<TlsPolicy>, Box<[Entry]>)>,
+    pub routes: Vec<(Arc<RouteSpec>, Arc<[Entry]>)>,
+    pub policies: Vec<(Arc<TlsPolicy>, Arc<[Entry]>)>,
     pub siblings: Siblings,
 }
 

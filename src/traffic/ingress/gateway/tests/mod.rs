@@ -196,7 +196,7 @@ impl Stage {
                 |status| vec![status.to_string()],
                 |route| {
                     Vec::from_iter(route.choices.iter().map(|choice| match &choice.hop {
-                        Ok(hop) => hop.backend.destination.target().unwrap().service.clone(),
+                        Ok(hop) => hop.backend.destination.target().unwrap().service.to_string(),
                         Err(refusal) => refusal.status.as_u16().to_string(),
                     }))
                 },
