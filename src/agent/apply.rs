@@ -67,6 +67,9 @@ impl<H: Hub> Agent<H> {
         let meaning = known.meaning;
         let mut outcome = self.converge(turn, known).await?;
         (outcome.settled.terms, outcome.settled.meaning) = (terms, meaning);
+        if let Seen::Copy(live) = &outcome.seen {
+            outcome.settled.is_plain = self.is_plain(turn, live);
+        }
         // The agent that wrote it may have died before the member listed its kind.
         if matches!(&outcome.seen, Seen::Copy(live) if self.defines_an_unlisted_kind(live)) {
             self.expect_new_api();
@@ -87,6 +90,7 @@ impl<H: Hub> Agent<H> {
     }
 
     async fn converge(&self, turn: Turn<'_>, Known { news, settled, .. }: Known) -> Result<Outcome, Stop> {
+        let news = news.map(|news| *news);
         let suspended = turn.work.spec.suspend_dispatching == Some(true);
         let wanted = digest::of(&(turn.manifest, turn.overwrites()));
         let current = settled.as_ref().filter(|settled| {
@@ -115,6 +119,11 @@ impl<H: Hub> Agent<H> {
                 Err(error) if error.is_conflict() => {}
                 outcome => return Ok(outcome?),
             }
+        }
+        if let Some(known) = settled.as_ref().filter(|_| live.is_none() && !has_gone && !suspended)
+            && let Some(outcome) = self.update_unseen(turn, &wanted, known).await?
+        {
+            return Ok(outcome);
         }
         if live.is_none() {
             live = self.member.find(&turn.address.path()).await?;
@@ -188,6 +197,11 @@ impl<H: Hub> Agent<H> {
             }
             Stance::Converge(mark) => mark,
         };
+        // Most looks at a copy are for its status.
+        if let Some(body_digest) = self.as_last_seen(turn, &facts, mark) {
+            let settled = Settled { body_digest, mended: settled.mended, ..Settled::of(wanted, &live) };
+            return Ok(Outcome { seen: Seen::Copy(live), settled, warnings: None });
+        }
         let mut desired = turn.manifest.clone();
         self.interpreter.retain(&mut desired, &live).await?;
         written::leave_to_member(&mut desired);
@@ -224,7 +238,7 @@ impl<H: Hub> Agent<H> {
     }
 
     /// `ours` is the copy as it stays if the member refuses.
-    fn conclude(
+    pub(super) fn conclude(
         &self,
         wanted: &str,
         sent: Result<Sent, ApiError>,
@@ -275,14 +289,7 @@ impl Turn<'_> {
 impl Outcome {
     pub(super) fn new(wanted: &str, ours: Option<Value>) -> Self {
         let live = ours.as_ref().unwrap_or(&Value::Null);
-        let (uid, body_digest) = (live.text(&["metadata", "uid"]).into(), drift::body_digest(live));
-        let settled = Settled {
-            uid,
-            version: version(live).unwrap_or(0),
-            manifest_digest: wanted.into(),
-            body_digest,
-            ..Settled::default()
-        };
+        let settled = Settled { body_digest: drift::body_digest(live), ..Settled::of(wanted, live) };
         Self { seen: ours.map_or(Seen::NoCopy, Seen::Copy), settled, warnings: None }
     }
 
@@ -304,12 +311,18 @@ impl Outcome {
 }
 
 impl Settled {
+    /// Without the digest of the body.
+    fn of(wanted: &str, live: &Value) -> Self {
+        let (uid, version) = (live.text(&["metadata", "uid"]).into(), version(live).unwrap_or(0));
+        Self { uid, version, manifest_digest: wanted.into(), ..Self::default() }
+    }
+
     fn refusal_of(&self, wanted: &str) -> Option<&Refusal> {
         self.refusal.as_ref().filter(|_| self.manifest_digest == wanted)
     }
 
     /// Whether it is this version or an earlier one.
-    fn knows(&self, seen: &Sighting) -> bool {
+    pub(super) fn knows(&self, seen: &Sighting) -> bool {
         self.uid == seen.uid && seen.version.is_some_and(|version| version <= self.version)
     }
 }

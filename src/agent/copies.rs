@@ -10,6 +10,7 @@ use bytes::Bytes;
 use flotilla_api::error::ApiError;
 use flotilla_api::json::{self, Json};
 use flotilla_api::karmada::policy::DriftPolicy;
+use flotilla_api::karmada::work::ManifestStatus;
 use flotilla_api::well_known::MANAGED_LABEL;
 use flotilla_client::{self as client, Client, Event};
 use flotilla_interpreter::ANY_KIND;
@@ -20,7 +21,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::discovery::Api;
-use super::mark;
+use super::echoes::Echoes;
 use super::refusal::{Hopefuls, Refusal};
 
 /// A page is held whole until each of its copies has had its turn, and twice while it is read.
@@ -31,6 +32,7 @@ pub struct Copies {
     hub: Arc<str>,
     queue: Queue<Arc<str>>,
     pub hopefuls: Arc<Hopefuls>,
+    pub echoes: Arc<Echoes>,
     /// By the path of the collection.
     kinds: Mutex<HashMap<String, Arc<Mutex<Kind>>>>,
 }
@@ -46,7 +48,7 @@ pub struct Address {
 #[derive(Default)]
 pub struct Known {
     /// What the watch has seen since the Work's last turn.
-    pub news: Option<News>,
+    pub news: Option<Box<News>>,
     pub settled: Option<Settled>,
     /// How often its kind's meaning has changed.
     pub meaning: u64,
@@ -81,6 +83,10 @@ pub struct Settled {
     pub drift: Option<String>,
     /// Whether the copy has run its course and is gone.
     pub has_ended: bool,
+    /// Whether a new manifest can be applied over this version of the copy without a look at it.
+    pub is_plain: bool,
+    /// What was read of the copy, if its Work does not say that yet.
+    pub unreported: Option<Box<ManifestStatus>>,
     /// That of [`Known`] when the turn began.
     pub meaning: u64,
 }
@@ -94,7 +100,7 @@ struct Kind {
     /// The Works that wait for that.
     waiting: Vec<Arc<str>>,
     /// By namespace and name.
-    slots: HashMap<(Box<str>, Box<str>), Slot>,
+    slots: HashMap<(Box<str>, Box<str>), Box<Slot>>,
     watch: Option<AbortOnDropHandle<()>>,
 }
 
@@ -106,7 +112,8 @@ struct Slot {
 
 impl Copies {
     pub fn new(member: Client, hub: &str, queue: Queue<Arc<str>>) -> Self {
-        Self { member, hub: hub.into(), hopefuls: Hopefuls::new(queue.clone()).into(), queue, kinds: Mutex::default() }
+        let (hopefuls, echoes) = (Hopefuls::new(queue.clone()).into(), Echoes::new(queue.clone()).into());
+        Self { member, hub: hub.into(), hopefuls, echoes, queue, kinds: Mutex::default() }
     }
 
     /// Takes what is known of a copy. Until [`Self::settle`] puts it back, the next turn will ask the member.
@@ -125,16 +132,19 @@ impl Copies {
         Ok(Some(known))
     }
 
-    pub fn settle(&self, address: &Address, work: &Arc<str>, settled: Settled) {
+    /// Returns whether the watch may have seen more than the turn has.
+    pub fn settle(&self, address: &Address, work: &Arc<str>, settled: Settled) -> bool {
         let kind = self.kind(&address.api);
         let mut kind = kind.lock();
         if settled.meaning != kind.meaning {
             self.queue.add(work.clone());
         }
         let slot = kind.slots.entry(address.slot()).or_insert_with(|| Slot::new(work.clone()));
-        if slot.work == *work {
-            slot.known.settled = Some(settled);
+        if slot.work != *work {
+            return true;
         }
+        slot.known.settled = Some(settled);
+        slot.known.has_news()
     }
 
     /// Drops what is known of a Work's copy.
@@ -151,7 +161,7 @@ impl Copies {
         let start = |path: &String| {
             let kind = Arc::new(Mutex::new(Kind { name: api.kind.clone(), ..Kind::default() }));
             let follow = self.member.follow(&format!("{path}?labelSelector={}%3Dtrue", client::escape(MANAGED_LABEL)));
-            let wakes = (self.queue.clone(), self.hopefuls.clone());
+            let wakes = (self.echoes.clone(), self.hopefuls.clone());
             let watching = watch(follow.in_pages_of(PAGE_SIZE), Arc::downgrade(&kind), self.hub.clone(), wakes);
             kind.lock().watch = Some(AbortOnDropHandle::new(tokio::spawn(watching)));
             kind
@@ -184,14 +194,14 @@ async fn watch(
     mut follow: client::Follow,
     kind: Weak<Mutex<Kind>>,
     hub: Arc<str>,
-    (queue, hopefuls): (Queue<Arc<str>>, Arc<Hopefuls>),
+    (echoes, hopefuls): (Arc<Echoes>, Arc<Hopefuls>),
 ) {
     loop {
         let event = follow.next().await;
         let Some(kind) = kind.upgrade() else { return };
         let woken = kind.lock().notice(event, &hub);
         hopefuls.notice_change();
-        woken.into_iter().for_each(|work| queue.add(work));
+        woken.into_iter().for_each(|work| echoes.wake(work));
     }
 }
 
@@ -212,7 +222,7 @@ impl Kind {
             Event::Synced => {
                 self.listed = Some(Ok(()));
                 let missing = self.slots.values_mut().filter(|slot| !slot.in_list).map(|slot| {
-                    slot.known.news = Some(News::Gone(None));
+                    slot.known.news = Some(News::Gone(None).into());
                     slot.work.clone()
                 });
                 missing.chain(std::mem::take(&mut self.waiting)).collect()
@@ -233,16 +243,23 @@ impl Kind {
             resource_version: String,
             namespace: Box<str>,
             name: Box<str>,
-            annotations: HashMap<Box<str>, Arc<str>>,
+            annotations: Marks,
+        }
+        #[derive(Default, Deserialize)]
+        struct Marks {
+            #[serde(rename = "flotilla.io/applied")]
+            applied: Option<String>,
+            #[serde(rename = "work.karmada.io/name")]
+            work: Option<Arc<str>>,
         }
         #[derive(Default, Deserialize)]
         struct Head {
             metadata: Metadata,
         }
-        let Metadata { uid, resource_version, namespace, name, mut annotations } =
+        let Metadata { uid, resource_version, namespace, name, annotations } =
             json::parse::<Head>(&json).unwrap_or_default().metadata;
-        let is_ours = annotations.get(mark::APPLIED).is_some_and(|mark| mark.starts_with(hub));
-        let work = annotations.remove(mark::WORK_NAME).filter(|_| is_ours && is_present);
+        let is_ours = annotations.applied.is_some_and(|mark| mark.starts_with(hub));
+        let work = annotations.work.filter(|_| is_ours && is_present);
         let place = (namespace, name);
         if let Some(work) = work
             && self.slots.get(&place).is_none_or(|slot| slot.work != work)
@@ -254,8 +271,8 @@ impl Kind {
             true => News::Present(Sighting { json, uid, version: resource_version.parse().ok() }),
             false => News::Gone(Some(json)),
         };
-        (slot.in_list, slot.known.news) = (true, Some(news));
-        vec![slot.work.clone()]
+        (slot.in_list, slot.known.news) = (true, Some(news.into()));
+        Vec::from_iter(slot.known.has_news().then(|| slot.work.clone()))
     }
 
     fn works(&self) -> impl Iterator<Item = Arc<str>> {
@@ -263,9 +280,20 @@ impl Kind {
     }
 }
 
+impl Known {
+    /// Drops a sighting that tells nothing, as when the watch catches up with our own write.
+    fn has_news(&mut self) -> bool {
+        let knows = |seen| self.settled.as_ref().is_some_and(|settled| settled.knows(seen));
+        if matches!(self.news.as_deref(), Some(News::Present(seen)) if knows(seen)) {
+            self.news = None;
+        }
+        self.news.is_some()
+    }
+}
+
 impl Slot {
-    fn new(work: Arc<str>) -> Self {
-        Self { work, known: Known::default(), in_list: true }
+    fn new(work: Arc<str>) -> Box<Self> {
+        Box::new(Self { work, known: Known::default(), in_list: true })
     }
 }
 

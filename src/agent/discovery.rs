@@ -1,11 +1,12 @@
 //! Which kinds a member serves, and at which paths.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::{APIEnablement, APIResource};
+use flotilla_api::karmada::cluster::{APIEnablement, APIResource, Enablements};
 use flotilla_api::resource::group_and_version;
 use flotilla_client::{self as client, Client};
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
@@ -35,7 +36,7 @@ impl Api {
 }
 
 #[derive(Default)]
-pub struct Apis([Root; 2]);
+pub struct Apis([Root; 2], OnceLock<Enablements>);
 
 #[derive(Clone, Default)]
 struct Root {
@@ -60,9 +61,10 @@ impl Apis {
         let [core, groups] = [0, 1].map(|index| self.0[index].refreshed(member, ROOTS[index]));
         Ok(match futures::try_join!(core, groups)? {
             (None, None) => None,
-            (core, groups) => {
-                Some(Self([core.unwrap_or_else(|| self.0[0].clone()), groups.unwrap_or_else(|| self.0[1].clone())]))
-            }
+            (core, groups) => Some(Self(
+                [core.unwrap_or_else(|| self.0[0].clone()), groups.unwrap_or_else(|| self.0[1].clone())],
+                OnceLock::new(),
+            )),
         })
     }
 
@@ -115,7 +117,7 @@ impl Apis {
         self.0.iter().flat_map(|root| &root.silent).map(String::as_str).collect()
     }
 
-    pub fn enablements(&self) -> Vec<APIEnablement> {
+    pub fn enablements(&self) -> Enablements {
         let enablement = |(group_version, kinds): (&String, &BTreeMap<String, Served>)| APIEnablement {
             group_version: group_version.clone(),
             resources: kinds
@@ -123,7 +125,9 @@ impl Apis {
                 .map(|(kind, served)| APIResource { name: served.plural.clone(), kind: kind.clone() })
                 .collect(),
         };
-        self.0.iter().flat_map(|root| &root.served).map(enablement).collect()
+        self.1
+            .get_or_init(|| Vec::from_iter(self.0.iter().flat_map(|root| &root.served).map(enablement)).into())
+            .clone()
     }
 }
 
@@ -220,7 +224,7 @@ mod tests {
             {"metadata": {"name": "up.io"}, "versions": [{"version": "v2", "resources": widgets}]},
             {"metadata": {"name": "down.io"}, "versions": [{"version": "v1", "freshness": "Stale"}]},
         ]}));
-        let apis = Apis([Root::default(), root]);
+        let apis = Apis([Root::default(), root], OnceLock::new());
         assert_eq!(apis.find("up.io/v1", "Widget"), None);
         assert_eq!(apis.find_any("up.io/v1", "Widget").unwrap().unwrap().api_version, "up.io/v2");
         assert_eq!(apis.find_any("up.io/v1", "Gadget"), Ok(None));
@@ -235,7 +239,11 @@ mod tests {
         let resources = [resource("early", "create"), resource("widgets", "list"), resource("late", "create")];
         let before = root(json!({"version": "v1", "resources": resources}));
         let plural = |version| {
-            Some(Apis([Root::default(), root(version).remembering(&before)]).find("a.io/v1", "Widget")?.plural)
+            Some(
+                Apis([Root::default(), root(version).remembering(&before)], OnceLock::new())
+                    .find("a.io/v1", "Widget")?
+                    .plural,
+            )
         };
         assert_eq!(plural(json!({"version": "v1", "freshness": "Stale"})).as_deref(), Some("widgets"));
         assert_eq!(plural(json!({"version": "v1", "freshness": "Current"})), None);

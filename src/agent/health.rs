@@ -2,14 +2,17 @@
 //!
 //! Writes to the member stop and start with each check. Only the Ready condition waits for the thresholds.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use flotilla_api::condition::{self, Condition};
 use flotilla_api::error::ApiError;
 use flotilla_api::json::Json;
-use flotilla_api::karmada::cluster::{Cluster, ClusterStatus, READY};
+use flotilla_api::karmada::cluster::{ClusterStatus, READY};
+use flotilla_api::key::Revision;
+use flotilla_api::object::Object;
 use flotilla_client::{self as client, within};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::thresholds::Streak;
 use super::{Agent, Hub};
@@ -27,12 +30,37 @@ const QUEUED_TIMEOUT: Duration = Duration::from_secs(20);
 const THROTTLED: &str = "Throttled";
 const COMPLETE: &str = "CompleteAPIEnablements";
 
+/// What one check leaves to the next.
+#[derive(Default)]
+struct Memory {
+    streak: Streak,
+    /// The Cluster's, which seldom changes between two checks.
+    status: Option<(Revision, ClusterStatus)>,
+}
+
+impl Memory {
+    fn status_of(&mut self, cluster: &Object) -> Result<ClusterStatus, ApiError> {
+        let status = match self.status.take().filter(|(revision, _)| *revision == cluster.revision) {
+            Some((_, status)) => status,
+            None => cluster.status().map_err(ApiError::internal)?,
+        };
+        Ok(self.status.insert((cluster.revision, status)).1.clone())
+    }
+}
+
+/// The last whole second of the process that is not after `time`. A fleet's checks then share their waking up, which
+/// costs more than they do.
+fn on_the_beat(time: Instant) -> Instant {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    time - Duration::from_nanos(time.saturating_duration_since(*START).subsec_nanos().into())
+}
+
 impl<H: Hub> Agent<H> {
     pub(super) async fn check_health(&self) {
-        let (mut period, mut streak) = (SHORT_PERIOD, Streak::default());
+        let (mut period, mut memory) = (SHORT_PERIOD, Memory::default());
         loop {
             let whole = self
-                .check(&mut streak)
+                .check(&mut memory)
                 .await
                 .inspect_err(|error| tracing::debug!(%error, "a cluster's status was not recorded"));
             period = match whole {
@@ -43,19 +71,22 @@ impl<H: Hub> Agent<H> {
             };
             let expects_api = self.last_definition.read().is_some_and(|written| written.elapsed() < ESTABLISHING);
             let pause = if expects_api { SHORT_PERIOD } else { period };
-            tokio::time::sleep(SHORTEST_GAP).await;
-            tokio::time::timeout(pause - SHORTEST_GAP, self.check_soon.notified()).await.ok();
+            let now = Instant::now();
+            let due = if pause == PERIOD { on_the_beat(now + pause) } else { now + pause };
+            if timeout_at(due, self.check_soon.notified()).await.is_ok() {
+                sleep_until(now + SHORTEST_GAP).await;
+            }
         }
     }
 
     /// One check at once is not enough: it can come before the kind is listed, and the scheduler waits only so long.
     pub(super) fn expect_new_api(&self) {
-        *self.last_definition.write() = Some(tokio::time::Instant::now());
+        *self.last_definition.write() = Some(Instant::now());
         self.check_soon.notify_one();
     }
 
     /// Returns whether the status is complete.
-    async fn check(&self, streak: &mut Streak) -> Result<bool, ApiError> {
+    async fn check(&self, memory: &mut Memory) -> Result<bool, ApiError> {
         if self.hub.cluster().is_none() {
             return Ok(false);
         }
@@ -64,8 +95,10 @@ impl<H: Hub> Agent<H> {
         let pause = probed.as_ref().err().filter(|error| client::is_throttled(error)).map(client::retry_after);
         let is_alive = probed.is_ok() || pause.is_some();
         let was_ready = self.ready.send_replace(is_alive && self.apis.read().is_known());
-        let recorded = self.record(probed, was_ready, streak).await;
-        tokio::time::sleep(pause.unwrap_or_default()).await;
+        let recorded = self.record(probed, was_ready, memory).await;
+        if let Some(pause) = pause {
+            tokio::time::sleep(pause).await;
+        }
         recorded
     }
 
@@ -73,16 +106,16 @@ impl<H: Hub> Agent<H> {
         &self,
         probed: Result<String, ApiError>,
         was_ready: bool,
-        streak: &mut Streak,
+        memory: &mut Memory,
     ) -> Result<bool, ApiError> {
         let Some(object) = self.hub.cluster() else { return Ok(false) };
-        let cluster: Cluster = object.parse().map_err(ApiError::internal)?;
-        let (mut status, name, mut whole) = (cluster.status.clone(), &cluster.metadata.name, false);
+        let before = memory.status_of(&object)?;
+        let (mut status, name, mut whole) = (before.clone(), &*object.key.name, false);
         // Unknown is the hub's word for a silent agent, and says nothing of the member.
         let reported = condition::find(&status.conditions, READY).filter(|ready| ready.status != "Unknown");
         let reported = reported.filter(|_| !status.kubernetes_version.is_empty()).map(Condition::holds);
         let is_throttled = probed.as_ref().is_err_and(client::is_throttled);
-        if !streak.confirms(probed.is_ok() || is_throttled, reported, self.thresholds) {
+        if !memory.streak.confirms(probed.is_ok() || is_throttled, reported, self.thresholds) {
             return Ok(false);
         }
         match probed {
@@ -109,7 +142,7 @@ impl<H: Hub> Agent<H> {
         } else if condition::set(&mut status.conditions, throttled()) {
             tracing::warn!(cluster = name, "the member refuses requests as too many; they are sent more slowly");
         }
-        if status != cluster.status {
+        if status != before {
             self.hub.report_cluster(&object, status).await?;
         }
         Ok(whole)
@@ -118,12 +151,8 @@ impl<H: Hub> Agent<H> {
     /// Returns the member's version, if it is fit to be written to.
     async fn probe(&self) -> Result<String, ApiError> {
         within(PROBE_TIMEOUT, self.unpaced.readiness()).await?;
-        let answers = async {
-            self.unpaced.confirm_identity().await?;
-            self.unpaced.get("/version").await
-        };
-        let version = within(QUEUED_TIMEOUT, answers).await?;
-        self.discover().await?;
+        within(QUEUED_TIMEOUT, self.unpaced.confirm_identity()).await?;
+        let (version, ()) = futures::try_join!(within(QUEUED_TIMEOUT, self.unpaced.get("/version")), self.discover())?;
         Ok(version.text(&["gitVersion"]).into())
     }
 

@@ -10,11 +10,14 @@ mod copies;
 mod difference;
 mod discovery;
 mod drift;
+mod echoes;
 mod endings;
 pub mod estimator;
 mod exports;
 mod health;
+mod interim;
 mod mark;
+mod plain;
 pub mod pull;
 mod refusal;
 mod remove;
@@ -36,7 +39,7 @@ use flotilla_api::karmada::work::WorkStatus;
 use flotilla_api::object::Object;
 use flotilla_client::{Client, Pace};
 use flotilla_interpreter::Interpreter;
-use flotilla_queue::Queue;
+use flotilla_queue::{Lull, Queue};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 
@@ -86,6 +89,8 @@ pub struct Agent<H> {
     inventory: Follower,
     /// The names of Works.
     queue: Queue<Arc<str>>,
+    /// In which a Work's interim reports wait.
+    lull: Lull<Arc<str>>,
     copies: Copies,
     endings: Endings,
     exports: exports::Watches,
@@ -121,6 +126,7 @@ impl<H: Hub> Agent<H> {
             interpreter,
             inventory,
             queue,
+            lull: Lull::new(interim::LULL),
             copies,
             endings: Endings::default(),
             exports,
@@ -148,6 +154,7 @@ impl<H: Hub> Agent<H> {
         let namespace_of = |name: &Arc<str>| self.hub.work(name).and_then(|work| turns::namespace_of(&work));
         let working =
             self.queue.run_by(|name| namespace_of(name).unwrap_or_default(), WORKERS, |name| self.reconcile(name));
-        tokio::join!(reinterpreted, self.check_health(), working, self.define_exports(), self.follow_exports());
+        let lulls = self.lull.run(|name| self.queue.add(name));
+        tokio::join!(reinterpreted, self.check_health(), working, lulls, self.define_exports(), self.follow_exports());
     }
 }

@@ -35,10 +35,7 @@ pub async fn send(
         None => desired.set(&["metadata", "resourceVersion"], "1"),
     }
     let path = format!("{}?fieldManager={FIELD_MANAGER}", address.path());
-    let forced = format!("{path}&force=true");
-    let apply = async |desired: &Value| {
-        member.call_with_warnings(Method::PATCH, &forced, APPLY_PATCH, Some(desired)).await.map_err(without_addresses)
-    };
+    let apply = async |desired: &Value| apply(member, address, desired).await;
     let error = match apply(&desired).await {
         Ok(sent) => return Ok(sent),
         Err(error) => error,
@@ -69,6 +66,12 @@ pub async fn send(
         }
         _ => Err(error),
     }
+}
+
+/// `desired` must hold its preconditions.
+pub async fn apply(member: &Client, address: &Address, desired: &Value) -> Result<Sent, ApiError> {
+    let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", address.path());
+    member.call_with_warnings(Method::PATCH, &path, APPLY_PATCH, Some(desired)).await.map_err(without_addresses)
 }
 
 /// What to tell the user, if the member will not take this manifest as things stand.

@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
+use flotilla_api::karmada::endpoints::NAMESPACE_LABEL;
 use flotilla_api::object::Object;
+use flotilla_api::selector::Labels;
 use serde::Deserialize;
 
-/// Reads only the way to the first manifest's namespace.
+/// That of its first manifest. The hub's own Works say it in a label.
 pub(super) fn namespace_of(work: &Object) -> Option<Arc<str>> {
-    #[derive(Deserialize)]
-    struct Work {
-        spec: Spec,
-    }
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
     struct Spec {
         workload: Workload,
     }
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
     struct Workload {
         manifests: Vec<Manifest>,
     }
@@ -27,5 +25,6 @@ pub(super) fn namespace_of(work: &Object) -> Option<Arc<str>> {
     struct Metadata {
         namespace: Option<Arc<str>>,
     }
-    work.parse::<Work>().ok()?.spec.workload.manifests.into_iter().next()?.metadata.namespace
+    let in_manifest = || work.spec::<Spec>().ok()?.workload.manifests.into_iter().next()?.metadata.namespace;
+    work.meta.labels.value_of(NAMESPACE_LABEL).map(Arc::from).or_else(in_manifest)
 }

@@ -102,7 +102,7 @@ impl<'a> Facts<'a> {
     }
 
     /// Whether it was last written from this very manifest.
-    fn is_in_step(&self) -> bool {
+    pub fn is_in_step(&self) -> bool {
         self.mark.is_some_and(|mark| mark.digest == self.wanted)
     }
 
@@ -111,7 +111,7 @@ impl<'a> Facts<'a> {
     }
 
     /// Whether this agent has dealt with this object under this manifest before.
-    fn was_seen(&self) -> bool {
+    pub fn was_seen(&self) -> bool {
         self.settled.manifest_digest == self.wanted && self.is_the_one_last_seen()
     }
 }

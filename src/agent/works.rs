@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::apply::{Outcome, Seen, Turn};
 use super::copies::Address;
 use super::stop::Stop;
-use super::{Agent, Hub, drift, exports};
+use super::{Agent, Hub, drift, exports, interim};
 
 const DISPATCHING: &str = "Dispatching";
 /// For so long a new Work may wait for its namespace or its CRD without that being news.
@@ -59,6 +59,7 @@ impl<H: Hub> Agent<H> {
     async fn deliver(&self, object: &Arc<flotilla_api::object::Object>, work: &Work) -> Result<(), Stop> {
         let (mut status, mut refusal, mut failure, mut settled) = (work.status.clone(), None, None, Vec::new());
         status.manifest_statuses.retain(|one| (one.identifier.ordinal as usize) < work.spec.workload.manifests.len());
+        let (name, hush) = (&object.key.name, self.copies.echoes.hush(&object.key.name));
         let (mut unread, mut warnings) = (None, None::<Vec<String>>);
         for (ordinal, manifest) in work.spec.workload.manifests.iter().enumerate() {
             let reported = work.status.manifest_statuses.iter().find(|one| one.identifier.ordinal == ordinal as i64);
@@ -72,6 +73,9 @@ impl<H: Hub> Agent<H> {
                     reported: reported.and_then(|one| one.status.as_ref()),
                 };
                 let Some(mut outcome) = self.apply(turn).await? else { return Ok(None) };
+                if let Some(unreported) = outcome.settled.unreported.take() {
+                    status.manifest_statuses = vec![*unreported];
+                }
                 let observed = self.observe(&mut status, ordinal, turn, &outcome).await;
                 if let Err(error) = observed.and(self.complete_import(turn, &outcome.seen).await) {
                     // The copy is applied all the same. This makes the next try look at it again.
@@ -87,6 +91,7 @@ impl<H: Hub> Agent<H> {
                         self.copies.hopefuls.add(&object.key.name, refused);
                     }
                     if let Some(new) = outcome.warnings {
+                        self.lull.begin(name);
                         warnings.get_or_insert_default().extend(new);
                     }
                     settled.push((address, outcome.settled));
@@ -114,11 +119,20 @@ impl<H: Hub> Agent<H> {
         let drift = settled.iter().find_map(|(_, settled)| settled.drift.as_deref());
         drift::report(&mut status.conditions, work, drift, refusal.is_none() && failure.is_none());
         status.fit_beside(object.bytes_without_status());
-        if status != work.status {
+        let is_news = status != work.status;
+        if self.lull.holds(name, |()| is_news && interim::is_interim(&self.interpreter, work, &status)) {
+            settled
+                .iter_mut()
+                .for_each(|(_, settled)| settled.unreported = status.manifest_statuses.pop().map(Box::new));
+        } else if is_news {
+            self.lull.begin(name);
             self.hub.report_work(object, status).await?;
         }
         // Only now: if the report had failed, the next turn would have had to look at the member again.
-        settled.into_iter().for_each(|(address, settled)| self.copies.settle(&address, &object.key.name, settled));
+        hush.end(|| {
+            let with_news = settled.into_iter().map(|(address, settled)| self.copies.settle(&address, name, settled));
+            with_news.fold(failure.is_some(), |any, has_news| any | has_news)
+        });
         if failure.is_none() && unread.is_none() {
             self.endings.forget(object);
         }

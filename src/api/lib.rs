@@ -28,6 +28,7 @@ pub mod schedule;
 pub mod schema;
 pub mod secret;
 pub mod selector;
+mod shared;
 pub mod sign_on;
 mod stack;
 pub mod table;

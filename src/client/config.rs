@@ -24,6 +24,8 @@ pub struct Config {
     pub proxy_url: Option<Uri>,
     /// The environment's proxy does not apply, as between the replicas of a hub.
     pub is_near: bool,
+    /// Requests share HTTP/2 connections if the server offers that. Only for a caller that reads each reply as it comes.
+    pub shares_connections: bool,
     pub login: Login,
     /// The `Impersonate-*` headers of each request.
     pub impersonation: HeaderMap,
@@ -40,6 +42,7 @@ impl Config {
             tls_server_name: None,
             proxy_url: None,
             is_near: false,
+            shares_connections: false,
             login: Login::default(),
             impersonation: HeaderMap::new(),
         }

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use http::header::PROXY_AUTHORIZATION;
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::TokioIo;
@@ -33,21 +33,36 @@ pub type Link = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub(super) type Stream = MaybeHttpsStream<Link>;
 pub type Connector<S = Stream> = BoxCloneSyncService<Uri, S, BoxError>;
 
-pub(super) fn connector(
+/// The same way to a server, twice.
+pub(super) struct Connectors {
+    pub http1: Connector,
+    /// It offers HTTP/2 as well.
+    pub either: Connector,
+}
+
+pub(super) fn connectors(
     config: &Config,
     identity: Option<CertifiedKey>,
     proxy_headers: &BTreeMap<String, String>,
-) -> Result<Connector> {
+) -> Result<Connectors> {
     let tls = tls::client_config(trust(config, &config.cluster_url), identity.clone())?;
-    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
-    }
-    let connector = builder.enable_http1().wrap_connector(route(config, identity, proxy_headers)?);
-    Ok(Connector::new(service_fn(move |server| {
+    let route = route(config, identity, proxy_headers)?;
+    let builder = || {
+        let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
+        if let Some(name) = &config.tls_server_name {
+            builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+        }
+        anyhow::Ok(builder)
+    };
+    let http1 = timed(builder()?.enable_http1().wrap_connector(route.clone()));
+    Ok(Connectors { http1, either: timed(builder()?.enable_all_versions().wrap_connector(route)) })
+}
+
+fn timed(connector: HttpsConnector<Connector<Link>>) -> Connector {
+    Connector::new(service_fn(move |server| {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, connector.clone().oneshot(server));
         connecting.map(|outcome| outcome.unwrap_or_else(|_| Err("the connection timed out".into())))
-    })))
+    }))
 }
 
 /// For gRPC over TLS. tonic's own takes no settings of ours, so it is given an `http` URL and this does the rest.

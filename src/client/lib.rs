@@ -12,6 +12,7 @@ mod kubeconfig;
 mod login;
 mod member;
 mod mirror;
+mod multiplex;
 mod pace;
 mod paths;
 mod pool;
@@ -46,7 +47,9 @@ use self::identity::Unconfirmed;
 pub use self::identity::{Identity, is_replaced};
 pub use self::kubeconfig::{Kubeconfig, load_config};
 pub use self::login::{Login, Pem};
-pub use self::member::{member_client, member_config, member_digest, member_proxy_url, member_secret_data};
+pub use self::member::{
+    agent_client, member_client, member_config, member_digest, member_proxy_url, member_secret_data,
+};
 pub use self::mirror::Mirror;
 pub use self::pace::Pace;
 pub use self::paths::{collection_path, escape, object_path};
@@ -165,9 +168,9 @@ impl Client {
     ) -> Result<(Value, Vec<String>), ApiError> {
         let request =
             Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
-        let body = body.map(serde_json::to_vec).transpose().map_err(ApiError::internal)?.unwrap_or_default();
+        let body = body.map(flotilla_api::json::to_vec).transpose().map_err(ApiError::internal)?.unwrap_or_default();
         let reply = self.exchange(request, body).await?;
-        let value = serde_json::from_slice(reply.body()).map_err(|error| garbled(path, error))?;
+        let value = flotilla_api::json::parse_value(reply.body()).map_err(|error| garbled(path, error))?;
         Ok((value, reply.headers().get_all(WARNING).iter().filter_map(warning).collect()))
     }
 

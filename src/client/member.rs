@@ -23,9 +23,18 @@ const PROXY_LOGIN_KEY: &str = "proxyLogin";
 
 /// It talks only to the cluster that has the spec's ID, if the spec has one.
 pub fn member_client(cluster: &ClusterSpec, secret: &Value) -> Result<Client, ApiError> {
+    client_for(cluster, member_config(cluster, secret)?)
+}
+
+/// The same, for the member's agent.
+pub fn agent_client(cluster: &ClusterSpec, secret: &Value) -> Result<Client, ApiError> {
+    client_for(cluster, Config { shares_connections: true, ..member_config(cluster, secret)? })
+}
+
+fn client_for(cluster: &ClusterSpec, config: Config) -> Result<Client, ApiError> {
     let identity = Arc::new(Identity::default());
     identity.expect(&cluster.id);
-    Client::for_member(member_config(cluster, secret)?, &cluster.proxy_header, identity)
+    Client::for_member(config, &cluster.proxy_header, identity)
 }
 
 /// Changes when [`member_client`] would make a different client.

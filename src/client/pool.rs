@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::header::{AUTHORIZATION, HOST, USER_AGENT};
+use http::header::{AUTHORIZATION, HOST, UPGRADE, USER_AGENT};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
@@ -17,8 +17,9 @@ use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tower::{BoxError, Service, ServiceExt};
 
-use super::dial::{Connector, Stream};
+use super::dial::{Connector, Connectors, Stream};
 use super::identity::{Identity, Unchecked, Unconfirmed};
+use super::multiplex::Multiplexer;
 use super::{Body, Client, Config};
 
 const PRODUCT: HeaderValue = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
@@ -31,7 +32,7 @@ const IDLE: Duration = Duration::from_secs(15);
 pub(super) type Wire =
     Arc<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Result<Response<Body>, BoxError>> + Send + Sync>;
 
-struct Additions {
+pub(super) struct Additions {
     /// With no slash at its end. It may have a path, as a server behind a gateway does.
     base: String,
     headers: HeaderMap,
@@ -44,7 +45,7 @@ struct Dialer {
 }
 
 pub(super) fn pooled(
-    connector: Connector,
+    Connectors { http1: connector, either }: Connectors,
     config: &Config,
     authorization: Option<HeaderValue>,
     identity: Option<Arc<Identity>>,
@@ -58,11 +59,20 @@ pub(super) fn pooled(
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE).http1_max_buf_size(READ_BYTES);
         builder.build(Dialer { connector: connector.clone(), check })
     };
-    let (unchecked, checked) = (pool(None), identity.map(|identity| pool(Some((identity, additions.clone())))));
-    Arc::new(move |request| {
+    let (unchecked, checked) = (pool(None), identity.clone().map(|identity| pool(Some((identity, additions.clone())))));
+    let own = additions.clone();
+    let one_each: Wire = Arc::new(move |request| {
         let checked = checked.as_ref().filter(|_| request.extensions().get::<Unchecked>().is_none());
-        let reply = additions.to(request).map(|request| checked.unwrap_or(&unchecked).request(request));
+        let reply = own.to(request).map(|request| checked.unwrap_or(&unchecked).request(request));
         Box::pin(async move { Ok(reply?.await?.map(boxed_body)) })
+    });
+    if !config.shares_connections || config.cluster_url.scheme_str() != Some("https") {
+        return one_each;
+    }
+    let shared = Multiplexer::new(config.cluster_url.clone(), either, identity, additions, one_each.clone());
+    Arc::new(move |request| {
+        let stands_alone = request.extensions().get::<Unchecked>().is_some() || request.headers().contains_key(UPGRADE);
+        if stands_alone { one_each(request) } else { Box::pin(shared.clone().send(request)) }
     })
 }
 
@@ -74,7 +84,7 @@ where
 }
 
 impl Additions {
-    fn to(&self, mut request: Request<Bytes>) -> Result<Request<Full<Bytes>>, BoxError> {
+    pub fn to(&self, mut request: Request<Bytes>) -> Result<Request<Full<Bytes>>, BoxError> {
         let path = request.uri().path_and_query().map_or("/", PathAndQuery::as_str);
         *request.uri_mut() = [&self.base, path].concat().try_into()?;
         request.headers_mut().extend(self.headers.clone());

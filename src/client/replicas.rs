@@ -12,6 +12,7 @@ use tower::BoxError;
 
 use super::Body;
 use super::failure::chain;
+use super::multiplex::NoConnection;
 use super::pool::Wire;
 
 pub(super) struct Replicas {
@@ -65,5 +66,7 @@ impl Drop for Unanswered<'_> {
 
 /// Connecting includes the TLS handshake, which is where a proxy with no replica left hangs up.
 fn was_unsent(error: &(dyn Error + 'static)) -> bool {
-    chain(error).any(|cause| cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect))
+    chain(error).any(|cause| {
+        cause.is::<NoConnection>() || cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
+    })
 }

@@ -113,8 +113,8 @@ impl Settings {
             None => {
                 let shown = credential.identity.as_ref().map(|(chain, key)| tls::identity(chain, key)).transpose()?;
                 let config = Config { root_cert: roots.clone(), ..config.clone() };
-                let connector = dial::connector(&config, shown, proxy_headers)?;
-                pooled(connector, &config, credential.authorization.clone(), identity.clone())
+                let connectors = dial::connectors(&config, shown, proxy_headers)?;
+                pooled(connectors, &config, credential.authorization.clone(), identity.clone())
             }
         };
         Ok(Session { credential, roots, read_at: Instant::now(), wire })

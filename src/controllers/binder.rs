@@ -24,7 +24,7 @@ use serde_json::Value;
 
 use super::events::{self, Severity};
 use super::reach::{Index, Reach};
-use super::{Context, WORKERS, links, trouble};
+use super::{Context, WORKERS, express, links, trouble};
 
 /// In place of a kind: the policies that name a PriorityClass, whose name stands in place of a namespace.
 const OF_PRIORITY: &str = "(priority)";
@@ -52,6 +52,7 @@ pub async fn run(context: Arc<Context>) {
     let observing = binder.clone();
     let _observer = binder.context.registry.cache().observe(move |change| observing.notice(change));
     binder.caught_up.store(true, Ordering::SeqCst);
+    binder.queue.postpone();
     let context = &*binder.context;
     let revisit =
         |kind: &str| Reach::whole(kind, "").templates(context).into_iter().for_each(|key| binder.queue.add(key));
@@ -153,17 +154,21 @@ impl Binder {
                 Some(new)
             }
         };
-        match (new, &place) {
-            (Some(new), Ok(held)) => drop(registry.replace(held, new).await?),
-            (Some(new), Err(free)) => drop(registry.insert(free, new).await?),
-            (None, _) => {}
-        }
+        let draft = match (new, &place) {
+            (Some(new), Ok(held)) => Some(registry.draft(held, new)?).filter(|new| !new.has_the_content_of(held)),
+            (Some(new), Err(free)) => Some(registry.draft_new(free, new).await?),
+            (None, _) => None,
+        };
         let title = |it: &PropagationPolicy| format!("the {} {}", it.kind, it.metadata.name);
         let holds =
             |it: &&PropagationPolicy| claim::holder(&template) == Some((&it.metadata.namespace, &it.metadata.name));
         let ousted = candidates.iter().map(|it| it.policy).find(holds).zip(choice.policy.filter(|it| !holds(it)));
         let preemption = ousted.map(|(old, new)| format!("{} has taken it from {}", title(new), title(old)));
-        self.mark(&object, template, choice.policy, choice.deferred_at).await?;
+        let mark = self.mark(&object, template, choice.policy, choice.deferred_at);
+        match draft {
+            Some(draft) => express::store(&self.context, draft, mark).await?,
+            None => mark.await?,
+        }
         if let Some(message) = preemption {
             events::record(registry, &object, Severity::Normal, "PreemptPolicySucceed", &message).await;
         }
@@ -214,28 +219,33 @@ impl Binder {
         true
     }
 
-    /// Shows the claim on the template. It comes last, since nothing waits for it.
-    async fn mark(
-        &self,
-        object: &Arc<Object>,
+    /// Shows the claim on the template.
+    fn mark<'a>(
+        &'a self,
+        object: &'a Arc<Object>,
         mut template: Value,
         policy: Option<&PropagationPolicy>,
         deferred_at: Option<String>,
-    ) -> Result<(), ApiError> {
-        let put_marks = |template: &mut Value| {
-            template.set(&["metadata", "annotations", DEFERRED], deferred_at.as_deref());
-            claim::mark(template, policy);
-        };
+    ) -> impl Future<Output = Result<(), ApiError>> + use<'a> {
         let before = template["metadata"].clone();
-        put_marks(&mut template);
-        if template["metadata"] == before {
-            return Ok(());
+        template.set(&["metadata", "annotations", DEFERRED], deferred_at);
+        claim::mark(&mut template, policy);
+        let marked = template.unset(&["metadata"]).filter(|marked| *marked != before);
+        async move {
+            let Some(marked) = marked else { return Ok(()) };
+            self.marking.lock().insert(object.revision);
+            let _marking = Marking(self, object.revision);
+            self.context.registry.set_marks(object, &marked).await.map(drop)
         }
-        drop((template, before));
-        self.marking.lock().insert(object.revision);
-        let marked = self.context.registry.edit(object, put_marks).await;
-        self.marking.lock().remove(&object.revision);
-        marked.map(drop)
+    }
+}
+
+/// Ends a mark, also one that is dropped since its binding could not be stored.
+struct Marking<'a>(&'a Binder, Revision);
+
+impl Drop for Marking<'_> {
+    fn drop(&mut self) {
+        self.0.marking.lock().remove(&self.1);
     }
 }
 

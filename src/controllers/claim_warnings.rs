@@ -42,7 +42,7 @@ impl ClaimWarnings {
     pub fn new(cache: &Cache, scope: Scope) -> Self {
         let policies = Arc::<RwLock<Index<_, _>>>::default();
         let kept = policies.clone();
-        let _observer = cache.observe(move |change| {
+        let _observer = cache.observe_from(&[POLICIES, CLUSTER_POLICIES], move |change| {
             if [POLICIES, CLUSTER_POLICIES].contains(&change.key().collection) {
                 kept.write().set(change.key(), change.new.as_ref().and_then(|new| new.parse().ok()).map(outline));
             }

@@ -28,7 +28,7 @@ const GATHER: Duration = Duration::from_millis(50);
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::<Arc<str>>::new("clusters");
     let (noticed, cache) = (queue.clone(), context.registry.cache().clone());
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[CLUSTERS, LEASES, NAMESPACES], move |change| {
         let key = change.key();
         let is_new_lease = key.collection == LEASES && *key.namespace == *CLUSTER_NAMESPACE && change.old.is_none();
         if key.collection == CLUSTERS && !change.is_only_status() || is_new_lease {

@@ -39,7 +39,7 @@ pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::new("definitions"));
     let waiting = Arc::new(Waiting::default());
     let (cache, changed, wake) = (registry.cache().clone(), queue.clone(), waiting.clone());
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[CRDS], move |change| {
         let key = change.key();
         if key.collection == CRDS {
             // It may have given up a name.

@@ -8,7 +8,7 @@ use flotilla_api::karmada::dependencies::{self, DEPENDENCIES, Need, ROLLOUT_DEPE
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::resource::Resource;
-use flotilla_api::well_known::SERVICES;
+use flotilla_api::well_known::{BINDINGS, CLUSTER_BINDINGS, SERVICES};
 use flotilla_plan::bind::{Demand, Dependent, Tally};
 use flotilla_store::{Cache, Change, Observer};
 use parking_lot::RwLock;
@@ -39,7 +39,7 @@ impl Dependents {
     pub fn new(cache: &Cache) -> Self {
         let state = Arc::<RwLock<State>>::default();
         let kept = state.clone();
-        let _observer = cache.observe(move |change| {
+        let _observer = cache.observe_from(&[BINDINGS, CLUSTER_BINDINGS, SERVICES], move |change| {
             let (key, new) = (change.key(), change.new.as_deref());
             if links::is_binding(key) && !change.is_only_status() {
                 let user = new.and_then(dependent);

@@ -19,7 +19,7 @@ pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::new("event-expiry"));
     let keys = queue.clone();
     // An update can only put the end off, which the turn at the old end finds out.
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[EVENTS], move |change| {
         if change.old.is_none() && change.key().collection == EVENTS {
             keys.add(change.key().clone());
         }

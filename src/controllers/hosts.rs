@@ -192,7 +192,7 @@ impl Admission for HostClaims {
 pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::<&'static str>::new("hosts"));
     let (claims, noticed) = (HostClaims::new(registry.cache()), queue.clone());
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[NAMESPACES], move |change| {
         let collection = &change.key().collection;
         let is_relevant = CLAIMANTS.contains(collection) || *collection == CLASSES || *collection == NAMESPACES;
         if is_relevant && !change.is_only_status() {

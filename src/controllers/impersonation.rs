@@ -26,7 +26,7 @@ const KINDS: [&str; 2] = ["ClusterRole", "ClusterRoleBinding"];
 pub async fn run(context: Arc<Context>) {
     let (queue, cache) = (Queue::<Arc<str>>::new("impersonation"), context.registry.cache());
     let (grants, noticed, seen) = (Grants::new(cache), queue.clone(), cache.clone());
-    let _observer = cache.observe(move |change| {
+    let _observer = cache.observe_from(&[CLUSTERS, NAMESPACES], move |change| {
         let key = change.key();
         if [CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS].contains(&key.collection) {
             seen.snapshot(&CLUSTERS).range(None, None).for_each(|cluster| noticed.add(cluster.key.name.clone()));

@@ -22,7 +22,7 @@ pub fn follow(cache: &Cache) -> (Arc<Interpreter>, Observer) {
     let services = cache.clone();
     let interpreter = Arc::new(Interpreter::new(move |endpoint| services.address_of(endpoint)));
     let learning = interpreter.clone();
-    let observer = cache.observe(move |change| {
+    let observer = cache.observe_from(&[INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, CRDS], move |change| {
         if [INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, CRDS].contains(&change.key().collection) {
             learning.learn(change.key(), change.new.as_deref());
         }

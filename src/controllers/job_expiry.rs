@@ -20,7 +20,7 @@ const RECHECK: Duration = Duration::from_secs(5);
 pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::new("job-expiry"));
     let keys = queue.clone();
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[JOBS], move |change| {
         if change.new.is_some() && change.key().collection == JOBS {
             keys.add(change.key().clone());
         }

@@ -27,7 +27,7 @@ const REPORT_FINALIZERS: [&str; 2] =
 pub async fn run(context: Arc<Context>) {
     let (registry, queue) = (&context.registry, Queue::<ObjectKey>::new("karmada-agent"));
     let noticed = queue.clone();
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[WORKS], move |change| {
         let deleted = change.new.as_ref().filter(|new| new.is_deleting() && new.key.collection == WORKS);
         if deleted.is_some_and(|work| REPORT_FINALIZERS.iter().any(|finalizer| work.has_finalizer(finalizer))) {
             noticed.add(change.key().clone());

@@ -13,6 +13,7 @@ mod definitions;
 mod dependents;
 mod event_expiry;
 pub mod events;
+mod express;
 mod front_door;
 mod garbage;
 pub mod health;
@@ -54,6 +55,7 @@ pub use self::claim_warnings::ClaimWarnings;
 pub use self::hosts::HostClaims;
 pub use self::quota::QuotaWarnings;
 pub use self::renderer::UndoChecks;
+pub use self::status::report;
 
 /// How many keys a loop that writes works on at once.
 pub const WORKERS: usize = 64;
@@ -79,6 +81,8 @@ pub struct Context {
     tenants: flotilla_store::Tenants,
     quotas: quota::Ledger,
     pipeline: settling::Pipeline,
+    express: express::Express,
+    gathering: status::Gathering,
     door: removal::Door,
     front_doors: front_door::FrontDoors,
     overrides: overrides::Overrides,
@@ -100,6 +104,8 @@ impl Context {
             dependents: dependents::Dependents::new(registry.cache()),
             labelled: reach::Labelled::new(registry.cache()),
             front_doors: front_door::FrontDoors::new(registry.cache()),
+            express: express::Express::new(registry.cache()),
+            gathering: Default::default(),
             registry,
             config,
             clusters,

@@ -45,11 +45,7 @@ pub fn reference(binding: &Object) -> ObjectReference {
     struct Spec {
         resource: ObjectReference,
     }
-    #[derive(Default, Deserialize)]
-    struct Binding {
-        spec: Spec,
-    }
-    let named = binding.parse_without_status::<Binding>().unwrap_or_default().spec.resource;
+    let named = binding.spec::<Spec>().unwrap_or_default().resource;
     ObjectReference { namespace: binding.key.namespace.to_string(), ..named }
 }
 
@@ -84,7 +80,7 @@ impl Works {
         }
         let index = Arc::<RwLock<Index>>::default();
         let observing = index.clone();
-        let observer = cache.observe(move |change| {
+        let observer = cache.observe_from(&[WORKS], move |change| {
             if change.key().collection == WORKS {
                 let [old, new] = [&change.old, &change.new].map(|work| work.as_ref()?.meta.labels.value_of(KEPT));
                 if change.old.is_some() != change.new.is_some() || old != new {

@@ -69,7 +69,7 @@ impl Overrides {
     pub fn new(cache: &Cache) -> Self {
         let state = Arc::<RwLock<State>>::default();
         let kept = state.clone();
-        let observer = cache.observe(move |change| {
+        let observer = cache.observe_from(&[OVERRIDES, CLUSTER_OVERRIDES], move |change| {
             if is_override(change.key()) {
                 kept.write().notice(change);
             }

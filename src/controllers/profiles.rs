@@ -24,7 +24,7 @@ const VERSION: &str = "v1alpha1";
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::<Arc<str>>::new("profiles");
     let (noticed, observing) = (queue.clone(), context.clone());
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[CLUSTERS, CLUSTER_PROFILES], move |change| {
         let key = change.key();
         let is_profile = key.collection == CLUSTER_PROFILES && *key.namespace == *CLUSTER_NAMESPACE;
         // A join names the Secret with a member's CA after its Cluster.

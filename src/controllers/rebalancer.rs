@@ -21,7 +21,7 @@ const SUCCESSFUL: &str = "Successful";
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::new("rebalancer");
     let adding = queue.clone();
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[REBALANCERS], move |change| {
         if change.key().collection == REBALANCERS {
             adding.add(change.key().clone());
         }

@@ -30,7 +30,7 @@ pub async fn run(context: Arc<Context>) {
     let (queue, news) = (Queue::new("settling"), Arc::new(Mutex::new((Revision(0), BTreeSet::new()))));
     let (noticed, noted, cache) = (queue.clone(), news.clone(), context.registry.cache().clone());
     let began = cache.revision();
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[], move |change| {
         let ObjectKey { collection, namespace, .. } = change.key();
         if change.new.as_ref().is_some_and(|new| new.revision > began) && unsettles(&cache, collection, namespace) {
             let (latest, namespaces) = &mut *noted.lock();

@@ -57,7 +57,7 @@ pub async fn run(context: Arc<Context>) {
     let (cache, keys, began) = (registry.cache().clone(), queue.clone(), registry.cache().revision());
     let graces = Arc::new(Graces::default());
     let ending = graces.clone();
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[NAMESPACES], move |change| {
         let key = change.key();
         if key.collection == NAMESPACES && change.new.as_ref().is_some_and(|new| new.is_deleting()) {
             keys.add(key.clone());

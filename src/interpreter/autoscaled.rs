@@ -30,6 +30,13 @@ pub fn is_autoscaled(manifest: &Value) -> bool {
     manifest.label(RETAIN_REPLICAS).map_or(manifest.annotation(AUTOSCALED).is_some(), |value| value == "true")
 }
 
+/// Whether an autoscaler or a move has, or has had, a say in the count of a manifest or a copy.
+pub fn has_a_trace(object: &Value) -> bool {
+    object.label(RETAIN_REPLICAS).is_some()
+        || [AUTOSCALED, AT_LEAST, CARRIED, HUB_REPLICAS].iter().any(|mark| object.annotation(mark).is_some())
+        || ownership::other_managers(object).any(is_autoscaler)
+}
+
 pub fn reflect(status: &mut Value, live: &Value) {
     if ownership::other_managers(live).any(is_autoscaler) || live.annotation(CARRIED).is_some() {
         status.set(&[REFLECTED], true);

@@ -139,6 +139,13 @@ impl Interpreter {
         Ok(())
     }
 
+    /// If this holds for a manifest and for its live copy, [`Self::retain`] takes nothing from that copy.
+    pub fn is_the_hubs_alone(&self, object: &Value) -> bool {
+        built_in::is_the_hubs_alone(object)
+            && !autoscaled::has_a_trace(object)
+            && !self.is_hooked(Operation::Retain, object)
+    }
+
     /// Sizes a new copy for the replicas that it takes over.
     pub fn prepare(&self, desired: &mut Value) {
         let kind = self.definition(desired);

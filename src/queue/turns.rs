@@ -1,7 +1,10 @@
-//! The keys that are ready, and whose turn it is. Namespaces take turns, and each one's keys go in their order.
+//! The keys that are ready, and whose turn it is. Namespaces take turns, and each one's keys go in their order,
+//! those that were postponed last.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+
+use super::state::Urgency;
 
 pub(super) type Namespace = Arc<str>;
 
@@ -13,8 +16,15 @@ pub(super) struct Turns<K> {
 }
 
 struct Lane<K> {
-    waiting: VecDeque<K>,
+    news: VecDeque<K>,
+    postponed: VecDeque<K>,
     running: usize,
+}
+
+impl<K> Lane<K> {
+    fn has_any(&self) -> bool {
+        !self.news.is_empty() || !self.postponed.is_empty()
+    }
 }
 
 impl<K> Turns<K> {
@@ -22,12 +32,16 @@ impl<K> Turns<K> {
         Self { lanes: HashMap::new(), order: VecDeque::new() }
     }
 
-    pub fn push(&mut self, namespace: Namespace, key: K) {
-        let lane = self.lanes.entry(namespace.clone()).or_insert(Lane { waiting: VecDeque::new(), running: 0 });
-        if lane.waiting.is_empty() {
+    pub fn push(&mut self, namespace: Namespace, key: K, urgency: Urgency) {
+        let empty = Lane { news: VecDeque::new(), postponed: VecDeque::new(), running: 0 };
+        let lane = self.lanes.entry(namespace.clone()).or_insert(empty);
+        if !lane.has_any() {
             self.order.push_back(namespace);
         }
-        lane.waiting.push_back(key);
+        match urgency {
+            Urgency::News => lane.news.push_back(key),
+            Urgency::Postponed => lane.postponed.push_back(key),
+        }
     }
 
     /// The next key, which counts as running until [`Turns::end`]. `only_idle` passes over namespaces that have one running.
@@ -35,9 +49,9 @@ impl<K> Turns<K> {
         let place = self.order.iter().position(|namespace| !only_idle || self.lanes[namespace].running == 0)?;
         let namespace = self.order.remove(place)?;
         let lane = self.lanes.get_mut(&namespace)?;
-        let key = lane.waiting.pop_front()?;
+        let key = lane.news.pop_front().or_else(|| lane.postponed.pop_front())?;
         lane.running += 1;
-        if !lane.waiting.is_empty() {
+        if lane.has_any() {
             self.order.push_back(namespace.clone());
         }
         Some((namespace, key))
@@ -46,7 +60,7 @@ impl<K> Turns<K> {
     pub fn end(&mut self, namespace: &str) {
         let Some(lane) = self.lanes.get_mut(namespace) else { return };
         lane.running -= 1;
-        if lane.running == 0 && lane.waiting.is_empty() {
+        if lane.running == 0 && !lane.has_any() {
             self.lanes.remove(namespace);
         }
     }

@@ -185,7 +185,7 @@ impl Decision<'_> {
             Dropped::Tainted(taint) => format!("has the untolerated taint {taint}"),
             Dropped::Without(other) => format!("does not have {other}, which is in the same affinity group"),
             Dropped::Beside(other) => format!("has {other}, which is in the same anti-affinity group"),
-            Dropped::NoApi if member.kinds.is_empty() => "has not reported its APIs".into(),
+            Dropped::NoApi if member.apis.is_empty() => "has not reported its APIs".into(),
             Dropped::NoApi => format!("does not serve {} {}", resource.api_version, resource.kind),
         }
     }

@@ -74,5 +74,5 @@ fn admit<'a>(request: &Request<'a>, member: &'a Member, holds: bool, kind: &str)
     if let Some(taint) = taint::unwelcoming(&member.cluster.spec.taints, &request.placement.cluster_tolerations) {
         return Err(Dropped::Tainted(taint));
     }
-    if member.kinds.contains(kind) { Ok(()) } else { Err(Dropped::NoApi) }
+    if member.apis.serves(kind) { Ok(()) } else { Err(Dropped::NoApi) }
 }

@@ -1,16 +1,13 @@
 //! What the scheduler keeps of one cluster.
 
-use std::collections::HashSet;
-
-use flotilla_api::karmada::cluster::Cluster;
+use flotilla_api::karmada::cluster::{Cluster, Enablements};
 use flotilla_api::karmada::removal::Standing;
 use flotilla_api::karmada::resources::Amounts;
 
 /// One cluster, with its status digested.
 pub struct Member {
     pub(super) cluster: Cluster,
-    /// As `API_VERSION/KIND`.
-    pub(super) kinds: HashSet<Box<str>>,
+    pub(super) apis: Enablements,
     /// What its summary says is left, if it has one.
     pub(super) free: Option<Amounts>,
     standing: Standing,
@@ -21,16 +18,13 @@ impl Member {
         let standing = Standing::of(&cluster);
         let status = std::mem::take(&mut cluster.status);
         cluster.metadata.managed_fields = Vec::new();
-        let kinds = status.api_enablements.iter().flat_map(|api| {
-            api.resources.iter().map(|resource| format!("{}/{}", api.group_version, resource.kind).into())
-        });
         let free = status.resource_summary.as_ref().map(|summary| {
             let mut free = Amounts::from(&summary.allocatable);
             free.add(&Amounts::from(&summary.allocated), -1);
             free.add(&Amounts::from(&summary.allocating), -1);
             free
         });
-        Self { cluster, kinds: kinds.collect(), free, standing }
+        Self { cluster, apis: status.api_enablements, free, standing }
     }
 
     pub fn name(&self) -> &str {
@@ -42,7 +36,7 @@ impl Member {
     }
 
     pub fn has_api(&self, api_version: &str, kind: &str) -> bool {
-        self.kinds.contains(format!("{api_version}/{kind}").as_str())
+        self.apis.serves(&format!("{api_version}/{kind}"))
     }
 
     /// Whether the two pass the same filters and fall in the same groups. Only their room may differ.
@@ -51,7 +45,7 @@ impl Member {
         ours.spec == theirs.spec
             && ours.metadata.labels == theirs.metadata.labels
             && self.standing == other.standing
-            && self.kinds == other.kinds
+            && self.apis == other.apis
     }
 
     /// Whether it is reported as not ready, so that nothing said about its room can be trusted.

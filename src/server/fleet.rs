@@ -14,7 +14,7 @@ use flotilla_api::karmada::cluster::{Cluster, SyncMode};
 use flotilla_api::key::{ObjectKey, Revision};
 use flotilla_api::well_known::{CLUSTERS, SECRETS, WORKS, cluster_of_namespace, execution_namespace};
 use flotilla_api::{condition, digest};
-use flotilla_client::{member_client, member_digest};
+use flotilla_client::{agent_client, member_digest};
 use flotilla_controllers::{Context, WORKERS};
 use flotilla_queue::Queue;
 use flotilla_store::Change;
@@ -66,7 +66,7 @@ pub async fn run(context: Arc<Context>, estimators: Arc<Estimators>) {
         secrets: Mutex::default(),
     });
     let observing = fleet.clone();
-    let _observer = fleet.context.registry.cache().observe(move |change| observing.notice(change));
+    let _observer = fleet.context.registry.cache().observe_from(&[CLUSTERS], move |change| observing.notice(change));
     tokio::join!(fleet.start_in_turn(), fleet.queue.run(WORKERS, |name| fleet.reconcile(name)));
 }
 
@@ -125,8 +125,8 @@ impl Fleet {
             return Ok(());
         }
         self.agents.lock().remove(name);
-        let client = member_client(spec, &secret)?;
-        let hub = InProcess::new(registry.clone(), name)?;
+        let client = agent_client(spec, &secret)?;
+        let hub = InProcess::new(self.context.clone(), name)?;
         let works = Queue::new("agent");
         let agent =
             Agent::new(hub, client.clone(), interpreter.clone(), self.estimators.follow(name, client), works.clone())

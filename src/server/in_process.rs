@@ -9,20 +9,20 @@ use flotilla_api::karmada::work::WorkStatus;
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CLUSTERS, WORK_FINALIZER, WORKS, execution_namespace};
-use flotilla_store::registry::Registry;
+use flotilla_controllers::{Context, report};
 use serde_json::json;
 
 pub struct InProcess {
-    registry: Registry,
+    context: Arc<Context>,
     id: String,
     cluster: ObjectKey,
     namespace: String,
 }
 
 impl InProcess {
-    pub fn new(registry: Registry, cluster: &str) -> Result<Self, ApiError> {
-        let (id, namespace) = (registry.hub_id()?, execution_namespace(cluster));
-        Ok(Self { registry, id, cluster: CLUSTERS.key("", cluster), namespace })
+    pub fn new(context: Arc<Context>, cluster: &str) -> Result<Self, ApiError> {
+        let (id, namespace) = (context.registry.hub_id()?, execution_namespace(cluster));
+        Ok(Self { context, id, cluster: CLUSTERS.key("", cluster), namespace })
     }
 }
 
@@ -32,26 +32,26 @@ impl Hub for InProcess {
     }
 
     fn cluster(&self) -> Option<Arc<Object>> {
-        self.registry.cache().get(&self.cluster)
+        self.context.registry.cache().get(&self.cluster)
     }
 
     fn work(&self, name: &str) -> Option<Arc<Object>> {
-        self.registry.cache().get(&WORKS.key(&self.namespace, name))
+        self.context.registry.cache().get(&WORKS.key(&self.namespace, name))
     }
 
     fn works(&self) -> Vec<Arc<Object>> {
-        self.registry.cache().snapshot(&WORKS).range(Some(&self.namespace), None).cloned().collect()
+        self.context.registry.cache().snapshot(&WORKS).range(Some(&self.namespace), None).cloned().collect()
     }
 
     async fn report_cluster(&self, cluster: &Arc<Object>, status: ClusterStatus) -> Result<(), ApiError> {
-        self.registry.set_status(cluster, json!(status)).await.map(drop)
+        self.context.registry.set_status(cluster, json!(status)).await.map(drop)
     }
 
     async fn report_work(&self, work: &Arc<Object>, status: WorkStatus) -> Result<(), ApiError> {
-        self.registry.set_status(work, json!(status)).await.map(drop)
+        report(&self.context, work, status).await
     }
 
     async fn release_work(&self, work: &Arc<Object>) -> Result<(), ApiError> {
-        self.registry.set_finalizer(work, WORK_FINALIZER, false).await.map(drop)
+        self.context.registry.set_finalizer(work, WORK_FINALIZER, false).await.map(drop)
     }
 }

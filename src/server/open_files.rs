@@ -1,9 +1,9 @@
-//! Whether the fleet fits in the limit on open files. Each push-mode member takes a connection for each kind that is
-//! watched there, and for each request in flight.
+//! Whether the fleet fits in the limit on open files. A push-mode member takes two connections. Behind a gateway
+//! that lacks HTTP/2, it takes one for each kind that is watched there, and for each request in flight.
 
 use rustix::process::{Resource, getrlimit};
 
-/// A member with a few kinds in use, while it is busy.
+/// The latter, with a few kinds in use, while it is busy.
 const PER_MEMBER: u64 = 25;
 
 /// Warns as the fleet grows past what the limit is sure to hold.
@@ -13,7 +13,7 @@ pub fn check(members: usize) {
         tracing::warn!(
             members,
             limit,
-            "open files may run out: allow {PER_MEMBER} for each push-mode member, with LimitNOFILE or `ulimit -Hn`"
+            "open files may run out: allow 2 for each push-mode member, or {PER_MEMBER} if it lacks HTTP/2, with LimitNOFILE or `ulimit -Hn`"
         );
     }
 }

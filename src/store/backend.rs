@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +12,7 @@ use super::embedded::Embedded;
 use super::encryption::Keyring;
 use super::etcd::Etcd;
 use super::leadership::Fence;
-use super::{Cache, Change, EtcdMember, Options, StoreError, Write};
+use super::{Cache, Change, Checked, EtcdMember, Options, StoreError, Write};
 
 pub(super) enum Backend {
     Embedded(Embedded),
@@ -36,10 +37,20 @@ impl Backend {
         }
     }
 
-    pub async fn commit(&self, write: Write, fence: Option<&Fence>) -> Result<Change, StoreError> {
-        match self {
-            Self::Embedded(embedded) => embedded.commit(write).await,
-            Self::Etcd(etcd) => etcd.commit(write, fence).await,
+    /// Returns an outcome for each write. All but the first follow it.
+    pub async fn commit(&self, writes: Vec<Checked>, fence: Option<&Fence>) -> Vec<Result<Change, StoreError>> {
+        let etcd = match self {
+            Self::Embedded(embedded) => return embedded.commit(writes).await,
+            Self::Etcd(etcd) => etcd,
+        };
+        // A transaction has one revision, so here the followers take a commit more.
+        let [lead, followers @ ..] = &writes[..] else { return Vec::new() };
+        match etcd.commit(lead, fence).await {
+            Ok(change) => {
+                let rest = join_all(followers.iter().map(|write| etcd.commit(write, fence))).await;
+                std::iter::once(Ok(change)).chain(rest).collect()
+            }
+            Err(error) => vec![Err(error); writes.len()],
         }
     }
 

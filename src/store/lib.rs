@@ -6,6 +6,7 @@
 mod backend;
 mod backup;
 mod cache;
+mod convoy;
 mod data_dir;
 mod embedded;
 mod encryption;
@@ -41,6 +42,7 @@ use self::leadership::Fence;
 pub use self::leadership::Leadership;
 pub use self::mirror::Mirror;
 pub use self::tenancy::Tenants;
+use self::write::Checked;
 pub use self::write::{MAX_VALUE_BYTES, StoreError, Write};
 
 static COMMITS: LazyLock<Family<Label, Histogram>> = LazyLock::new(|| {
@@ -120,26 +122,26 @@ impl Store {
 
     /// Applies one write. Dropping the future does not take the write back.
     pub async fn commit(&self, write: Write) -> Result<Change, StoreError> {
-        match &write.value {
-            Some(value) if value.len() > MAX_VALUE_BYTES => return Err(StoreError::TooLarge),
-            None if write.expected.is_none() => {
-                return Err(StoreError::Malformed("a deletion needs a revision".into()));
-            }
-            _ => {}
-        }
+        self.commit_checked(Checked::of(write)?).await
+    }
+
+    /// Returns an outcome for each write. All but the first follow it.
+    async fn commit_all(&self, writes: Vec<Checked>) -> Vec<Result<Change, StoreError>> {
         if self.is_deposed() {
-            return Err(StoreError::NotLeader);
+            return vec![Err(StoreError::NotLeader); writes.len()];
         }
         let began = Instant::now();
-        let outcome = self.shared.backend.commit(write, self.fence.as_ref()).await;
-        let label = match &outcome {
-            Ok(_) => "stored",
-            Err(StoreError::Conflict) => "conflict",
-            Err(StoreError::Full) => "full",
-            Err(_) => "failed",
-        };
-        COMMITS.get_or_create(&[("outcome", label)]).observe(began.elapsed().as_secs_f64());
-        outcome
+        let outcomes = self.shared.backend.commit(writes, self.fence.as_ref()).await;
+        for outcome in &outcomes {
+            let label = match outcome {
+                Ok(_) => "stored",
+                Err(StoreError::Conflict) => "conflict",
+                Err(StoreError::Full) => "full",
+                Err(_) => "failed",
+            };
+            COMMITS.get_or_create(&[("outcome", label)]).observe(began.elapsed().as_secs_f64());
+        }
+        outcomes
     }
 
     /// Waits until the cache shows every write that any replica acknowledged before this call.

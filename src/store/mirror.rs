@@ -24,10 +24,10 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         parse: impl Fn(&Object) -> Option<T> + Send + Sync + 'static,
     ) -> Self {
         let parsed = Arc::new(RwLock::new(OrdMap::new()));
-        let (map, collections) = (parsed.clone(), collections.to_vec());
-        let observer = cache.observe(move |change| {
+        let (map, own) = (parsed.clone(), collections.to_vec());
+        let observer = cache.observe_from(collections, move |change| {
             let key = change.key();
-            if collections.contains(&key.collection) {
+            if own.contains(&key.collection) {
                 match change.new.as_deref().and_then(&parse) {
                     Some(value) => map.write().insert(key.clone(), Arc::new(value)),
                     None => map.write().remove(key),

@@ -2,25 +2,25 @@
 //!
 //! Nothing is stored that cannot be read back, and nothing stored is skipped when it is read.
 
-use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use flotilla_api::key::{Collection, ObjectKey, Revision};
-use flotilla_api::object::Object;
+use flotilla_api::object::{Object, Part};
 
+use super::Write;
 use super::encryption::Keyring;
-use super::{StoreError, Write};
 
-/// The version of everything that this module and the back ends write.
+/// The version of what etcd and backups hold. The embedded store's file has its own.
 pub(super) const FORMAT: u64 = 1;
 
-pub(super) fn check_format(found: u64) -> anyhow::Result<()> {
-    if found > FORMAT {
+pub(super) fn check_format(found: u64, newest: u64) -> anyhow::Result<()> {
+    if found > newest {
         bail!(
             "the data has format {found}, which a newer flotilla wrote; this one reads up to \
-             format {FORMAT}: upgrade flotilla"
+             format {newest}: upgrade flotilla"
         );
     }
     Ok(())
@@ -38,56 +38,67 @@ pub(super) fn key(path: &str) -> anyhow::Result<ObjectKey> {
     Ok(Collection::new(collection).key(namespace, name))
 }
 
-/// The object that `write` leaves behind at `revision`.
-pub(super) fn result(write: &Write, revision: Revision) -> Result<Option<Arc<Object>>, StoreError> {
-    let parse = |json: &Bytes| match Object::new(write.key.clone(), revision, json) {
-        Ok(object) => Ok(Arc::new(object)),
-        Err(error) => Err(StoreError::Malformed(error.to_string())),
-    };
-    write.value.as_ref().map(parse).transpose()
-}
-
-/// An object as a restore writes it.
+/// An object as a restore writes it to etcd.
 pub(super) struct Row {
     pub path: String,
     pub value: Bytes,
 }
 
+/// The parts of an object that its record leaves out.
+#[derive(Default)]
+pub(super) struct Apart {
+    pub spec: Option<Part>,
+    pub status: Option<Part>,
+}
+
 /// Turns stored records into objects.
 pub(super) struct Reader<'a> {
     keyring: &'a Keyring,
-    previous: Option<ObjectKey>,
+    /// Keys share these strings. A lookup then finds them in the processor's cache.
+    collections: HashSet<Collection>,
+    namespaces: HashSet<Arc<str>>,
     /// Writes that bring what was read under the current encryption key.
     pub stale: Vec<Write>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(keyring: &'a Keyring) -> Self {
-        Self { keyring, previous: None, stale: Vec::new() }
+        Self { keyring, collections: HashSet::new(), namespaces: HashSet::new(), stale: Vec::new() }
     }
 
     pub fn read(&mut self, path: &str, revision: Revision, stored: &[u8]) -> anyhow::Result<Arc<Object>> {
-        let key = self.shared(key(path)?);
+        self.assemble(path, revision, stored, Apart::default())
+    }
+
+    pub fn assemble(
+        &mut self,
+        path: &str,
+        revision: Revision,
+        stored: &[u8],
+        Apart { spec, status }: Apart,
+    ) -> anyhow::Result<Arc<Object>> {
+        let mut key = key(path)?;
+        key.collection = shared(&mut self.collections, key.collection);
+        key.namespace = shared(&mut self.namespaces, key.namespace);
         let (json, is_stale) = self.keyring.open(&key, path, stored)?;
-        let object = Object::new(key.clone(), revision, &json)
-            .with_context(|| format!("the stored object {path} is damaged"))?;
-        if is_stale {
-            let value = Some(Cow::into_owned(json).into());
+        let object =
+            Object::new(key, revision, &json).with_context(|| format!("the stored object {path} is damaged"))?;
+        // What is kept apart is plain.
+        let has_plain_parts = spec.is_some() || status.is_some();
+        let object = status.into_iter().fold(spec.into_iter().fold(object, Object::with_spec), Object::with_status);
+        if is_stale || has_plain_parts && self.keyring.seals(&object) {
+            let (key, value) = (object.key.clone(), Some(object.stored().into()));
             self.stale.push(Write { key, expected: Some(revision), value });
         }
         Ok(Arc::new(object))
     }
+}
 
-    /// Records come sorted, so neighbours can share their strings. A lookup then finds those in the processor's cache.
-    fn shared(&mut self, mut key: ObjectKey) -> ObjectKey {
-        if let Some(previous) = self.previous.take().filter(|previous| previous.collection == key.collection) {
-            key.collection = previous.collection;
-            if previous.namespace == key.namespace {
-                key.namespace = previous.namespace;
-            }
-        }
-        self.previous.insert(key).clone()
-    }
+fn shared<T: Clone + Eq + std::hash::Hash>(known: &mut HashSet<T>, value: T) -> T {
+    known.get(&value).cloned().unwrap_or_else(|| {
+        known.insert(value.clone());
+        value
+    })
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ impl Tenants {
     pub fn new(cache: &Cache) -> Self {
         let current = Arc::<RwLock<Tenancy>>::default();
         let (kept, since) = (current.clone(), cache.revision());
-        let _observer = cache.observe(move |change| {
+        let _observer = cache.observe_from(&[TENANTS, NAMESPACES], move |change| {
             let (key, new) = (change.key(), change.new.as_ref());
             if key.collection == TENANTS {
                 kept.write().set_tenant(&key.name, new.and_then(|new| new.parse().ok()));

@@ -64,10 +64,11 @@ async fn session(
     thresholds: Thresholds,
     endings: &Endings,
 ) -> Result<End> {
-    let replicas = credential.replicas()?;
+    let sharing = |config| Config { shares_connections: true, ..config };
+    let replicas = Vec::from_iter(credential.replicas()?.into_iter().map(sharing));
     let count = replicas.len();
     let (hub, identity) = (Client::across(replicas)?, Arc::new(Identity::default()));
-    let member = Client::for_member(member_config.clone(), &Default::default(), identity.clone())?;
+    let member = Client::for_member(sharing(member_config.clone()), &Default::default(), identity.clone())?;
     let contact = Arc::new(Contact::new(hub, &credential.cluster));
     let estimators = Arc::new(Estimators::default());
     let tunnel =

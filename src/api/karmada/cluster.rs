@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use super::enablements::Enablements;
 use super::resources::ResourceList;
 pub use super::taint::Taint;
 use crate::condition::Condition;
@@ -79,7 +80,7 @@ wire_structs! {
     ClusterStatus {
         optional {
             kubernetes_version: String,
-            api_enablements: Vec<APIEnablement>,
+            api_enablements: Enablements,
             conditions: Vec<Condition>,
             node_summary: Option<NodeSummary>,
             resource_summary: Option<ResourceSummary>,
@@ -87,11 +88,13 @@ wire_structs! {
         }
     }
 
+    #[derive(Hash)]
     APIEnablement {
         required { group_version: String }
         optional { resources: Vec<APIResource> }
     }
 
+    #[derive(Hash)]
     APIResource {
         required { name: String, kind: String }
     }

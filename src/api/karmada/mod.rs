@@ -43,6 +43,7 @@ pub mod binding;
 pub mod cluster;
 pub mod demand;
 pub mod dependencies;
+mod enablements;
 pub mod endpoints;
 pub mod eviction;
 pub mod front_door;

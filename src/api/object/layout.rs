@@ -1,118 +1,167 @@
-//! Where the parts of an object sit in its JSON, so that one can be read, compared or replaced without the rest.
+//! Takes an object's JSON apart, so that one part can be read, compared, shared or replaced without the others.
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::Deserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// Some bytes of the JSON. A member that is missing has an empty span, at its place among sorted keys.
-#[derive(Clone, Copy, Default)]
-pub struct Span {
-    start: u32,
-    end: u32,
-}
+use super::{CompactLabels, Meta};
+use crate::shared::{Pool, Shared};
 
-/// Stored keys are sorted, so `status` follows `metadata`.
-///
-/// Each span but `annotations` holds a whole member, with the comma that parts it from `metadata` or the stamp.
-#[derive(Default)]
+/// The JSON of a spec, a status or a list of field managers. Equal ones are kept once.
+#[derive(Clone, PartialEq)]
+pub struct Part(Shared<Box<str>>);
+
+/// Stored keys are sorted, so `spec` follows `metadata`, and `status` follows both.
+#[derive(Clone)]
 pub struct Layout {
-    /// The `resourceVersion`, which comes first in `metadata`.
-    pub stamp: Span,
-    /// The value alone.
-    pub annotations: Span,
-    pub managed_fields: Span,
-    pub status: Span,
+    /// All but the parts below.
+    pub frame: Arc<str>,
+    /// The whole member, with the comma before it.
+    pub managers: Option<Part>,
+    /// The value alone. Its key stays in the frame.
+    pub spec: Option<Part>,
+    /// The value alone. The frame is the same with it and without.
+    pub status: Option<Part>,
+    /// Where in the frame go the `resourceVersion`, which comes first in `metadata`, and then those three.
+    gaps: [u32; 4],
+    annotations: Range<u32>,
 }
 
-impl Span {
-    pub fn new(range: Range<usize>) -> Self {
-        Self { start: range.start as u32, end: range.end as u32 }
+/// What to put in the gaps. A spec that is left out still needs a value.
+#[derive(Clone, Copy)]
+pub struct Filling<'a> {
+    pub stamp: &'a str,
+    pub managers: &'a str,
+    pub spec: &'a str,
+    pub status: &'a str,
+}
+
+impl Part {
+    pub fn new(json: &str) -> Self {
+        static POOL: Pool<Box<str>> = Pool::new();
+        Self(POOL.share(json, |held, json| **held == **json, Box::from))
     }
 
-    pub fn range(self) -> Range<usize> {
-        self.start as usize..self.end as usize
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
+}
 
-    pub fn moved(self, by: usize) -> Self {
-        Self::new(self.start as usize + by..self.end as usize + by)
+impl AsRef<[u8]> for Part {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
     }
 }
 
 impl Layout {
-    /// Checks the syntax of stored JSON, whose stamp is still empty, and also returns its `metadata`.
-    pub fn of(stored: &str) -> serde_json::Result<(Self, &str)> {
-        let offset = |part: &str| part.as_ptr().addr() - stored.as_ptr().addr();
-        let end = |part: &str| offset(part) + part.len();
-        let (mut layout, mut metadata, mut last) = (Self::default(), "", 0);
+    /// Checks the syntax of stored JSON, which has no `resourceVersion`.
+    pub fn of(stored: &str) -> serde_json::Result<(Self, Meta)> {
+        let place = |part: &str| {
+            let start = part.as_ptr().addr() - stored.as_ptr().addr();
+            start..start + part.len()
+        };
+        let (mut metadata, mut spec, mut status) = ("", None, None);
+        // With the end of the member before it.
+        let (mut before_status, mut last) = (0, 0);
         each_member(stored, |key, value| {
             match key {
-                r#""metadata""# => (metadata, layout.status) = (value, Span::new(end(value)..end(value))),
-                _ if metadata.is_empty() => {}
-                r#""status""# => layout.status = Span::new(last..end(value)),
-                _ if key < r#""status""# && layout.status.range().is_empty() => {
-                    layout.status = Span::new(end(value)..end(value));
+                r#""metadata""# if metadata.is_empty() => (metadata, before_status) = (value, place(value).end),
+                _ if metadata.is_empty() || status.is_some() => {}
+                r#""status""# => (status, before_status) = (Some(value), last),
+                _ if key < r#""status""# => {
+                    before_status = place(value).end;
+                    spec = (key == r#""spec""#).then_some(value).or(spec);
                 }
                 _ => {}
             }
-            last = end(value);
+            last = place(value).end;
+            Ok(())
         })?;
         if !metadata.starts_with('{') {
             return Err(Error::custom("metadata is missing, or not a map"));
         }
-        last = offset(metadata) + 1;
-        layout.stamp = Span::new(last..last);
-        layout.managed_fields = layout.stamp;
+        let stamp = place(metadata).start + 1;
+        let (mut meta, mut managers) = (Meta::default(), stamp..stamp);
+        let (mut annotations, mut labels) = (stamp..stamp, None);
+        last = stamp;
         each_member(metadata, |key, value| {
             match key {
-                r#""annotations""# => layout.annotations = Span::new(offset(value)..end(value)),
-                r#""managedFields""# => layout.managed_fields = Span::new(last..end(value)),
-                _ => {}
+                r#""annotations""# => annotations = place(value),
+                r#""labels""# => labels = Some(place(value)),
+                r#""managedFields""# if last > stamp => managers = last..place(value).end,
+                _ => meta.read(key, value)?,
             }
-            last = end(value);
+            last = place(value).end;
+            Ok(())
         })?;
-        Ok((layout, metadata))
-    }
 
-    /// The same, once a stamp of this length has been put in.
-    pub fn stamped(self, length: usize) -> Self {
-        Self {
-            stamp: Span::new(self.stamp.range().start..self.stamp.range().start + length),
-            annotations: self.annotations.moved(length),
-            managed_fields: self.managed_fields.moved(length),
-            status: self.status.moved(length),
+        let spec = spec.map_or(before_status..before_status, place);
+        let status_end = status.map_or(before_status, |status| place(status).end);
+        let kept = [0..managers.start, managers.end..spec.start, spec.end..before_status, status_end..stored.len()];
+        let frame = Arc::from(kept.map(|range| &stored[range]).concat());
+        let moved = |at: usize| if at > managers.start { at - managers.len() } else { at };
+        if let Some(labels) = labels {
+            meta.labels = CompactLabels::within(&frame, moved(labels.start)..moved(labels.end))?;
         }
+        let part = |range: Range<usize>| (!range.is_empty()).then(|| Part::new(&stored[range]));
+        let layout = Self {
+            frame,
+            gaps: [stamp, managers.start, moved(spec.start), moved(before_status) - spec.len()].map(|at| at as u32),
+            annotations: moved(annotations.start) as u32..moved(annotations.end) as u32,
+            managers: part(managers),
+            spec: part(spec),
+            status: status.map(Part::new),
+        };
+        Ok((layout, meta))
     }
 
-    /// All of `json` but its version, its field managers and its status.
-    pub fn content<'a>(&self, json: &'a [u8]) -> [&'a [u8]; 4] {
-        let [stamp, managers, status] = [self.stamp, self.managed_fields, self.status].map(Span::range);
-        [&json[..stamp.start], &json[stamp.end..managers.start], &json[managers.end..status.start], &json[status.end..]]
+    /// Each gap with its own part, and no stamp.
+    pub fn filling(&self) -> Filling<'_> {
+        let [managers, spec, status] =
+            [&self.managers, &self.spec, &self.status].map(|part| part.as_ref().map_or("", Part::as_str));
+        Filling { stamp: "", managers, spec, status }
     }
-}
 
-/// Whether two runs of pieces spell the same bytes.
-pub fn spell_the_same(ours: [&[u8]; 4], theirs: [&[u8]; 4]) -> bool {
-    let [mut ours, mut theirs] = [ours, theirs].map(|pieces| pieces.into_iter().filter(|piece| !piece.is_empty()));
-    let (mut left, mut right) = (ours.next(), theirs.next());
-    while let (Some(a), Some(b)) = (left, right) {
-        let shared = a.len().min(b.len());
-        if a[..shared] != b[..shared] {
-            return false;
-        }
-        left = Some(&a[shared..]).filter(|rest| !rest.is_empty()).or_else(|| ours.next());
-        right = Some(&b[shared..]).filter(|rest| !rest.is_empty()).or_else(|| theirs.next());
+    /// The JSON, in order.
+    pub fn pieces<'a>(&'a self, filling: Filling<'a>) -> [&'a str; 10] {
+        let (frame, [stamp, managers, spec, status]) = (&*self.frame, self.gaps.map(|at| at as usize));
+        [
+            &frame[..stamp],
+            filling.stamp,
+            &frame[stamp..managers],
+            filling.managers,
+            &frame[managers..spec],
+            filling.spec,
+            &frame[spec..status],
+            if filling.status.is_empty() { "" } else { r#","status":"# },
+            filling.status,
+            &frame[status..],
+        ]
     }
-    left == right
+
+    /// What comes before the stamp, and what comes after it.
+    pub fn around_stamp(&self) -> (&str, &str) {
+        self.frame.split_at(self.gaps[0] as usize)
+    }
+
+    /// Their JSON, or nothing.
+    pub fn annotations(&self) -> &str {
+        &self.frame[self.annotations.start as usize..self.annotations.end as usize]
+    }
 }
 
 /// Gives each key, in its quotes, and each value of a map, as slices of `json`.
-fn each_member<'a>(json: &'a str, visit: impl FnMut(&'a str, &'a str)) -> serde_json::Result<()> {
+fn each_member<'a>(
+    json: &'a str,
+    visit: impl FnMut(&'a str, &'a str) -> serde_json::Result<()>,
+) -> serde_json::Result<()> {
     struct Members<F>(F);
 
-    impl<'de, F: FnMut(&'de str, &'de str)> Visitor<'de> for Members<F> {
+    impl<'de, F: FnMut(&'de str, &'de str) -> serde_json::Result<()>> Visitor<'de> for Members<F> {
         type Value = ();
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -121,7 +170,7 @@ fn each_member<'a>(json: &'a str, visit: impl FnMut(&'a str, &'a str)) -> serde_
 
         fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
             while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-                self.0(key.get(), value.get());
+                self.0(key.get(), value.get()).map_err(Error::custom)?;
             }
             Ok(())
         }

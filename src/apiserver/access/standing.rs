@@ -61,7 +61,7 @@ impl Standing {
     pub fn new(cache: &Cache, pki: watch::Receiver<Arc<Pki>>) -> Self {
         let (sender, revoked) = watch::channel(Arc::default());
         let list = revocation::key();
-        let _observer = cache.observe(move |change| {
+        let _observer = cache.observe_from(&[revocation::key().collection], move |change| {
             if *change.key() == list {
                 sender
                     .send_replace(change.new.as_ref().map(|new| Revoked::of(&new.value())).unwrap_or_default().into());

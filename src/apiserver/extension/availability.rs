@@ -33,7 +33,7 @@ impl Aggregator {
     pub(super) async fn check_availability(&self) {
         let queue = Queue::new("api-services");
         let (cache, changed) = (self.registry.cache().clone(), queue.clone());
-        let _observer = self.registry.cache().observe(move |change| {
+        let _observer = self.registry.cache().observe_from(&[API_SERVICES], move |change| {
             let spec = |object: &Option<Arc<Object>>| Some(object.as_ref()?.parse::<ApiService>().ok()?.spec);
             if change.key().collection == API_SERVICES && spec(&change.old) != spec(&change.new) {
                 changed.add(change.key().clone());

@@ -27,6 +27,8 @@ use crate::pipeline::Request;
 use crate::response::{self, JSON, Response, YAML};
 
 const CHUNK_BYTES: usize = 64 * 1024;
+/// To copy an object below this size is quicker than to share its pieces.
+const SMALL_BYTES: usize = 8 * 1024;
 
 pub struct View {
     resource: Arc<Resource>,
@@ -70,7 +72,13 @@ impl View {
             && object.revision != Revision(0)
             && !self.hides_marks
         {
-            return response::whole(code, JSON, object.json().clone());
+            return match code {
+                // Readers that stall must not each hold a copy.
+                StatusCode::OK if object.size() > CHUNK_BYTES => {
+                    response::streamed(JSON, stream::iter(object.json_pieces()))
+                }
+                _ => response::whole(code, JSON, object.json()),
+            };
         }
         response::document(code, self.encoding, &self.alone(object, true))
     }
@@ -78,7 +86,7 @@ impl View {
     /// Appends the JSON of one object. In a watch, only the first table says what the columns are.
     pub(super) fn write_object(&self, out: &mut Chunks, object: &Object, with_columns: bool) {
         match self.form {
-            Form::Plain => out.add(object.json()),
+            Form::Plain => add_json(out, object),
             _ => out.add_text(&self.alone(object, with_columns).to_string()),
         }
     }
@@ -132,7 +140,7 @@ impl View {
     fn write_item(&self, out: &mut Chunks, items: &mut std::vec::IntoIter<Arc<Object>>) -> Option<()> {
         let object = items.next()?;
         match (self.encoding, self.form) {
-            (Encoding::Json, Form::Plain) => out.add(object.json()),
+            (Encoding::Json, Form::Plain) => add_json(out, &object),
             (Encoding::Json, _) => out.add_text(&self.item(&object).to_string()),
             // Sequences of one item each, written one after another, are one sequence.
             (Encoding::Yaml, _) => out.add_text(&codec::to_yaml(&json!([self.item(&object)]))),
@@ -188,4 +196,13 @@ fn reduced(mut object: Value, form: Form) -> Value {
     let mut partial = json!({"apiVersion": META, "kind": "PartialObjectMetadata"});
     partial.set(&["metadata"], object.unset(&["metadata"]));
     partial
+}
+
+fn add_json(out: &mut Chunks, object: &Object) {
+    if object.size() < SMALL_BYTES {
+        return out.add_text(&object.json());
+    }
+    for piece in object.json_pieces() {
+        out.add(&piece);
+    }
 }

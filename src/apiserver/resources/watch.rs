@@ -27,6 +27,8 @@ use crate::{ApiServer, events};
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 /// Less than a list's, since there are many more watches.
 const CHUNK_BYTES: usize = 16 * 1024;
+/// The most that its `resourceVersion` adds to an object.
+const STAMP_BYTES: usize = 41;
 
 pub(super) async fn watch(server: &ApiServer, request: &Request, target: Target) -> Result<Response, ApiError> {
     let query = &request.query;
@@ -143,7 +145,7 @@ impl Events {
     }
 
     fn chunk_of_batch(&mut self) -> Option<Bytes> {
-        let size = |(kind, object): &(EventType, Arc<Object>)| opening(*kind).len() + object.json().len() + 2;
+        let size = |(kind, object): &(EventType, Arc<Object>)| opening(*kind).len() + object.size() + STAMP_BYTES + 2;
         self.chunks.next(self.batch.as_slice().iter().map(size).sum(), |out| {
             let Some((kind, object)) = self.batch.next() else { return false };
             out.add_text(opening(kind));

@@ -44,7 +44,8 @@ impl Scope {
         let (kind, namespaced) = match server.registry.catalog().by_plural(group, version, plural) {
             Some(resource) => (resource.kind.clone(), resource.namespaced),
             None => {
-                let apis = all::<Cluster>(&cache, &CLUSTERS).into_iter().flat_map(|it| it.status.api_enablements);
+                let apis =
+                    all::<Cluster>(&cache, &CLUSTERS).into_iter().flat_map(|it| it.status.api_enablements.to_vec());
                 let mut served = apis.filter(|api| api.group_version == api_version).flat_map(|api| api.resources);
                 // A member does not report the scope, and answers 404 where there is no such namespaced resource.
                 (served.find(|resource| resource.name == *plural)?.kind, true)

@@ -17,7 +17,7 @@ use serde_json::Value;
 pub async fn run(registry: &Registry) {
     let queue = Queue::new("role-aggregation");
     let changed = queue.clone();
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[CLUSTER_ROLES], move |change| {
         if change.key().collection == CLUSTER_ROLES {
             changed.add(CLUSTER_ROLES);
         }

@@ -28,7 +28,7 @@ const KEEP_PENDING: SignedDuration = SignedDuration::from_hours(24);
 pub async fn run(registry: &Registry, ca: &Authority) {
     let queue = Queue::new("signer");
     let requests = queue.clone();
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[REQUESTS], move |change| {
         if change.key().collection == REQUESTS {
             requests.add(change.key().clone());
         }

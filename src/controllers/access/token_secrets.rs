@@ -31,7 +31,7 @@ pub async fn run(registry: &Registry, pki: &Pki) {
         is_token(stored).then(|| stored.value().annotation(ACCOUNT_NAME).unwrap_or_default().to_owned())
     });
     let secrets = queue.clone();
-    let _observer = registry.cache().observe(move |change| {
+    let _observer = registry.cache().observe_from(&[SECRETS], move |change| {
         let key = change.key();
         if key.collection == SECRETS && tokens.get(key).is_some() {
             secrets.add(key.clone());

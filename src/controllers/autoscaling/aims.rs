@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use crate::links;
 
-const HPAS: Collection = Collection::built_in("horizontalpodautoscalers.autoscaling");
+pub const HPAS: Collection = Collection::built_in("horizontalpodautoscalers.autoscaling");
 
 /// By the name of the target's Work, which needs no catalog and is the same in every version.
 #[derive(Clone, Default)]

@@ -34,7 +34,7 @@ enum Subject {
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::new("cron-federated-hpa");
     let adding = queue.clone();
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[CRON_FEDERATED_HPAS], move |change| {
         if change.key().collection == CRON_FEDERATED_HPAS {
             adding.add(change.key().clone());
         }

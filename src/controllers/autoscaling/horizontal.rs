@@ -19,7 +19,7 @@ use flotilla_queue::Queue;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::aims::Aims;
+use super::aims::{Aims, HPAS};
 use super::status::{self, ABLE, ACTIVE, DISABLED};
 use super::survey::{self, Survey};
 use super::target::{self, Target};
@@ -38,7 +38,7 @@ struct Horizontal {
 pub async fn run(context: Arc<Context>, members: Members) {
     let (queue, aims) = (Queue::new("federated-hpa"), Aims::default());
     let (adding, noticing) = (queue.clone(), aims.clone());
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[HPAS, FEDERATED_HPAS], move |change| {
         noticing.notice(change);
         if change.key().collection == FEDERATED_HPAS && !change.is_only_status() {
             adding.add(change.key().clone());

@@ -47,7 +47,7 @@ impl Withdrawals {
     pub(super) fn new(cache: &Cache) -> Self {
         let index = Arc::<Index>::default();
         let observing = index.clone();
-        Self { index, _observer: cache.observe(move |change| observing.notice(change)) }
+        Self { index, _observer: cache.observe_from(&[WORKS], move |change| observing.notice(change)) }
     }
 
     /// From now on, `services` hears of each Service for which [`withdraw`] may have another result.

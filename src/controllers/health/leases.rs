@@ -28,7 +28,7 @@ struct Monitor {
 pub async fn run(context: Arc<Context>) {
     let monitor = Arc::new(Monitor { context, queue: Queue::new("leases"), heard: Mutex::default() });
     let observing = monitor.clone();
-    let _observer = monitor.context.registry.cache().observe(move |change| {
+    let _observer = monitor.context.registry.cache().observe_from(&[CLUSTERS, LEASES], move |change| {
         let key = change.key();
         if key.collection == CLUSTERS {
             observing.queue.add(key.name.clone());

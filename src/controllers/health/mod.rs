@@ -45,7 +45,7 @@ pub async fn run(context: Arc<Context>) {
 fn clusters_under(context: &Arc<Context>, rules: Collection, name: &'static str) -> (Queue<Arc<str>>, Observer) {
     let queue = Queue::new(name);
     let (noticed, observing) = (queue.clone(), context.clone());
-    let observer = context.registry.cache().observe(move |change| {
+    let observer = context.registry.cache().observe_from(&[CLUSTERS], move |change| {
         if change.key().collection == CLUSTERS {
             noticed.add(change.key().name.clone());
         } else if change.key().collection == rules {

@@ -38,7 +38,7 @@ impl Ledger {
         let accounts = Arc::<Mutex<HashMap<Arc<str>, Account>>>::default();
         let added = Arc::<Mutex<BTreeMap<_, HashMap<_, _>>>>::default();
         let (kept, noted, seen) = (accounts.clone(), added.clone(), cache.clone());
-        let _observer = cache.observe(move |change| {
+        let _observer = cache.observe_from(&[WORKS], move |change| {
             let key = change.key();
             if key.collection == BINDINGS {
                 kept.lock().entry(key.namespace.clone()).and_modify(|it| it.set(key, change.new.as_deref()));
@@ -120,6 +120,6 @@ impl Account {
     }
 }
 
-pub(super) fn has_quota(cache: &Cache, namespace: &str) -> bool {
+pub fn has_quota(cache: &Cache, namespace: &str) -> bool {
     !namespace.is_empty() && cache.snapshot(&FEDERATED_QUOTAS).range(Some(namespace), None).next().is_some()
 }

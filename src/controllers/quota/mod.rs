@@ -26,7 +26,7 @@ use flotilla_queue::Queue;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(crate) use self::ledger::Ledger;
+pub(crate) use self::ledger::{Ledger, has_quota};
 pub use self::warnings::QuotaWarnings;
 use crate::works::{self, Wanted};
 use crate::{Context, WORKERS, links, overrides, removal, trouble};
@@ -37,7 +37,7 @@ const GATHER: Duration = Duration::from_millis(200);
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::<ObjectKey>::new("quotas");
     let (noticed, seen) = (queue.clone(), context.clone());
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[FEDERATED_QUOTAS, WORKS], move |change| {
         let key = change.key();
         let revisit = |namespace: &str| {
             let all = seen.registry.cache().snapshot(&FEDERATED_QUOTAS);

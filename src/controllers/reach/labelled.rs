@@ -29,7 +29,7 @@ impl Labelled {
     pub fn new(cache: &Cache) -> Self {
         let collections = Arc::<Mutex<HashMap<Collection, Postings>>>::default();
         let kept = collections.clone();
-        let _observer = cache.observe(move |change| {
+        let _observer = cache.observe_from(&[], move |change| {
             let [old, new] = [&change.old, &change.new].map(|object| object.as_ref().map(|it| &it.meta.labels));
             if old != new
                 && let Some(postings) = kept.lock().get_mut(&change.key().collection)

@@ -54,7 +54,7 @@ impl Usages {
     pub fn new(cache: &Cache) -> Self {
         let slots = Arc::<Slots>::default();
         let observing = slots.clone();
-        let observer = cache.observe(move |change| {
+        let observer = cache.observe_from(&[], move |change| {
             let key = change.key();
             if key.collection == WORKS
                 && let Some(slot) = observing.lock().get(&key.namespace)

@@ -29,7 +29,8 @@ const RELEARNING: Duration = Duration::from_secs(10);
 pub async fn run(context: Arc<Context>) {
     let queue = Queue::<ObjectKey>::new("removals");
     let (observing, noticed) = (context.clone(), queue.clone());
-    let _observer = context.registry.cache().observe(move |change| notice(&observing, &noticed, change));
+    let _observer =
+        context.registry.cache().observe_from(&[CLUSTERS, WORKS], move |change| notice(&observing, &noticed, change));
     let turn = async |key: ObjectKey| match context.registry.cache().get(&key) {
         Some(cluster) if key.collection == CLUSTERS => show_hold(&context, &queue, &cluster).await,
         Some(work) => resume(&context, &work).await,

@@ -43,7 +43,9 @@ impl Autoscalers {
             if target.is_some() && change.new.is_none() {
                 self.0.write().sweep(&key.name, works);
             }
-            return Vec::from_iter(target);
+            // It may have been rendered just before its autoscaler's Work was stored.
+            let is_new_target = change.old.is_none() && self.0.read().autoscalers_of(&key.name).next().is_some();
+            return target.into_iter().chain(is_new_target.then(|| key.name.to_string())).collect();
         }
         if key.collection != AUTOSCALERS {
             return Vec::new();
@@ -89,14 +91,16 @@ impl Autoscalers {
 
     /// The Work of an autoscaler of the workload that `work` carries, for the same cluster.
     fn beside(&self, cache: &Cache, work: &ObjectKey) -> Option<Arc<Object>> {
-        let state = self.0.read();
-        let from = state.by_target.range((work.name.to_string(), String::new())..);
-        let mut its_own = from.take_while(|(target, _)| **target == *work.name);
-        its_own.find_map(|(_, own)| cache.get(&WORKS.key(&work.namespace, own)))
+        self.0.read().autoscalers_of(&work.name).find_map(|own| cache.get(&WORKS.key(&work.namespace, own)))
     }
 }
 
 impl State {
+    fn autoscalers_of<'a>(&'a self, work: &'a str) -> impl Iterator<Item = &'a str> {
+        let from = self.by_target.range((work.to_owned(), String::new())..);
+        from.take_while(move |(target, _)| target == work).map(|(_, own)| own.as_str())
+    }
+
     fn sweep(&mut self, own: &str, works: &Works) {
         if self.deleted.contains(own) && works.named(own).is_empty() {
             self.remove(own);

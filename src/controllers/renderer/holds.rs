@@ -53,12 +53,8 @@ impl Holds {
         struct Spec {
             dependent_overrides: Vec<String>,
         }
-        #[derive(Deserialize)]
-        struct Policy {
-            spec: Spec,
-        }
         let cache = context.registry.cache();
-        let names = policy.parse_without_status::<Policy>().map_err(ApiError::internal)?.spec.dependent_overrides;
+        let names = policy.spec::<Spec>().map_err(ApiError::internal)?.dependent_overrides;
         let collection = if policy.key.namespace.is_empty() { CLUSTER_OVERRIDES } else { OVERRIDES };
         let mut keys = names.iter().map(|name| collection.key(&policy.key.namespace, name));
         let Some(missing) = keys.find(|key| !context.overrides.exists(key)) else { return Ok(()) };

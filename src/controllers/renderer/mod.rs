@@ -47,7 +47,7 @@ use super::reach::Reach;
 use super::works::Terms;
 use super::{Context, WORKERS, links, overrides, trouble};
 
-struct Renderer {
+pub(crate) struct Renderer {
     context: Arc<Context>,
     queue: Queue<ObjectKey>,
     order: Order,
@@ -75,6 +75,8 @@ pub async fn run(context: Arc<Context>) {
     let observing = renderer.clone();
     let _observer = renderer.context.registry.cache().observe(move |change| observing.notice(change));
     renderer.caught_up.store(true, Ordering::SeqCst);
+    renderer.queue.postpone();
+    renderer.context.express.renderer.get_or_init(|| Arc::downgrade(&renderer));
     let reinterpreted = renderer.context.interpreter.on_change(|kind| renderer.revisit(&Reach::whole(kind, "")));
     tokio::join!(
         reinterpreted,
@@ -94,7 +96,7 @@ impl Renderer {
                 old != new
             };
             if !change.is_only_status() || status_matters() {
-                self.queue.add(change.key().clone());
+                self.queue.add_unless_borrowed(change.key().clone());
             }
         } else if change.key().collection == CLUSTERS {
             self.notice_standing(&change.key().name);
@@ -167,6 +169,19 @@ impl Renderer {
             Err(Stop::Waiting(why)) => Ok(Next::Wait(why.into())),
             Err(Stop::Failed(error)) => Err(error),
         }
+    }
+
+    /// Writes the Works of a binding that has yet to be stored, unless it has stages, or copies that are to leave.
+    /// Returns whether that is all that its turn would do.
+    pub(crate) async fn render_draft(&self, draft: &Arc<Object>) -> bool {
+        let Ok(binding) = draft.parse::<ResourceBinding>() else { return false };
+        let existing = self.context.works.of(&draft.key, Identity::of(&binding.spec.resource));
+        let is_plain = binding.spec.rollout.is_none()
+            && binding.status.rollout.is_none()
+            && draft.has_finalizer(BINDING_FINALIZER)
+            && !self.has_leavers(&binding, &existing);
+        let bars_growth = || bars_starts(&binding, &Default::default(), &self.context.config.moves);
+        is_plain && matches!(self.send((draft, &binding), bars_growth()).await, Ok(true))
     }
 
     async fn render(&self, key: ObjectKey) -> Result<(), Stop> {

@@ -4,6 +4,7 @@
 
 mod arrival;
 mod assumed;
+mod at_once;
 mod audience;
 mod moves;
 mod notice;
@@ -26,7 +27,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::karmada::binding::{ResourceBinding, TargetCluster};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
-use flotilla_api::well_known::CLUSTERS;
+use flotilla_api::well_known::{BINDINGS, CLUSTER_BINDINGS, CLUSTERS, NAMESPACES, TENANTS};
 use flotilla_plan::moves::Suspicion;
 use flotilla_queue::{Next, Queue};
 use flotilla_scheduler::{self as scheduler, Fleet};
@@ -62,7 +63,7 @@ impl Default for Config {
     }
 }
 
-struct Scheduling {
+pub(crate) struct Scheduling {
     context: Arc<Context>,
     bindings: Queue<ObjectKey>,
     /// Has a key for each sort of news about clusters. Finding its audience would take an observer too long.
@@ -71,7 +72,7 @@ struct Scheduling {
     reports: Queue<ObjectKey>,
     /// Bindings that may have unschedulable replicas.
     suspects: Queue<ObjectKey>,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
     /// Held from asking for room until it is taken.
     room_turn: tokio::sync::Mutex<()>,
     /// Held by a binding of a `workloadAffinity` group from reading the fleet until its decision is stored.
@@ -103,12 +104,20 @@ pub async fn run(context: Arc<Context>) {
         news: Queue::new("scheduler-news"),
         reports: Queue::new("scheduler-reports"),
         suspects: Queue::new("descheduler"),
-        state: Mutex::default(),
+        state: Arc::default(),
         room_turn: tokio::sync::Mutex::default(),
         group_turn: tokio::sync::Mutex::default(),
     });
     let observing = this.clone();
-    let _observer = this.context.registry.cache().observe(move |change| observing.notice(change));
+    let _observer = this
+        .context
+        .registry
+        .cache()
+        .observe_from(&[BINDINGS, CLUSTER_BINDINGS, CLUSTERS, NAMESPACES, TENANTS], move |change| {
+            observing.notice(change)
+        });
+    this.bindings.postpone();
+    this.context.express.scheduling.get_or_init(|| Arc::downgrade(&this));
     tokio::join!(
         trouble::run(&this.context.registry, &this.bindings, WORKERS, |key| this.schedule(key)),
         this.news.run(2, |subject| this.spread_news(subject)),
@@ -135,43 +144,58 @@ impl Scheduling {
             state.pace.forget(&key);
             return Ok(Next::Done);
         };
-        self.state.lock().audience.begin_turn(&key);
         let _group_turn = self.group_turn(&binding).await;
-        let Some(fleet) = self.fleet_for(&binding) else {
-            self.state.lock().ranks.forget(&key);
-            return Ok(Next::Wait("one of its clusters has not been read".into()));
+        let (mut outcome, turn, fleet) = match self.deliberate(&key, &binding, began).await {
+            Ok(decided) => decided,
+            Err(next) => return Ok(next),
         };
-        if let Some(wait) = arrival::wait(&self.context, &fleet, &binding) {
-            self.state.lock().ranks.forget(&key);
-            self.bindings.add_after(key, wait);
-            return Ok(Next::Done);
-        }
-        let (mut outcome, turn) = self.plan(&key, &binding, &fleet).await;
-        if self.gives_way(&key, &binding, (&outcome, turn.is_some()), began) {
-            self.bindings.add_after(key, GIVE_WAY);
-            return Ok(Next::Done);
-        }
-
-        let is_movable = stuck::is_movable(&binding);
-        if is_movable && stuck::unready(&binding).next().is_some() {
-            self.suspects.add_after(key.clone(), self.context.config.scheduling.descheduling_interval);
-        }
-        if outcome.waits_for_room {
-            self.bindings.add_after(key.clone(), RETRY_FOR_ROOM);
-        }
-        {
-            let State { movable, waiting_for_room, audience, .. } = &mut *self.state.lock();
-            audience.end_turn(&key, binding.spec.placement.as_ref(), outcome.is_settled());
-            for (set, is_in) in [(movable, is_movable), (waiting_for_room, outcome.waits_for_room)] {
-                _ = if is_in { set.insert(key.clone()) } else { set.remove(&key) };
-            }
-        }
+        self.suspect(&key, &binding);
         let wish = outcome.wish.take().map(|wish| (binding.clone(), *wish));
         self.write(&object, binding, outcome, turn).await?;
         if let Some((binding, wish)) = wish {
             self.preempt(&key, &binding, wish, &fleet).await?;
         }
         Ok(Next::Done)
+    }
+
+    /// Decides, and notes what the binding is to be woken by. An error says why it is too early for that.
+    async fn deliberate(
+        &self,
+        key: &ObjectKey,
+        binding: &ResourceBinding,
+        began: Tick,
+    ) -> Result<(Outcome, RoomTurn<'_>, Arc<Fleet>), Next> {
+        self.state.lock().audience.begin_turn(key);
+        let Some(fleet) = self.fleet_for(binding) else {
+            self.state.lock().ranks.forget(key);
+            return Err(Next::Wait("one of its clusters has not been read".into()));
+        };
+        if let Some(wait) = arrival::wait(&self.context, &fleet, binding) {
+            self.state.lock().ranks.forget(key);
+            self.bindings.add_after(key.clone(), wait);
+            return Err(Next::Done);
+        }
+        let (outcome, turn) = self.plan(key, binding, &fleet).await;
+        if self.gives_way(key, binding, (&outcome, turn.is_some()), began) {
+            self.bindings.add_after(key.clone(), GIVE_WAY);
+            return Err(Next::Done);
+        }
+        if outcome.waits_for_room {
+            self.bindings.add_after(key.clone(), RETRY_FOR_ROOM);
+        }
+        let State { movable, waiting_for_room, audience, .. } = &mut *self.state.lock();
+        audience.end_turn(key, binding.spec.placement.as_ref(), outcome.is_settled());
+        for (set, is_in) in [(movable, stuck::is_movable(binding)), (waiting_for_room, outcome.waits_for_room)] {
+            _ = if is_in { set.insert(key.clone()) } else { set.remove(key) };
+        }
+        Ok((outcome, turn, fleet))
+    }
+
+    /// Has a binding's unready replicas looked at later, if they could be moved.
+    fn suspect(&self, key: &ObjectKey, binding: &ResourceBinding) {
+        if stuck::is_movable(binding) && stuck::unready(binding).next().is_some() {
+            self.suspects.add_after(key.clone(), self.context.config.scheduling.descheduling_interval);
+        }
     }
 
     async fn group_turn(&self, binding: &ResourceBinding) -> Option<tokio::sync::MutexGuard<'_, ()>> {
@@ -200,8 +224,13 @@ impl Scheduling {
 
     /// Replicas that are ready are the member's to count.
     async fn count_ready(&self, key: ObjectKey) -> Result<(), ApiError> {
-        match self.load(&key)? {
-            Some((_, binding)) => self.state.lock().assumed.confirm(&key, &binding),
+        match self.context.registry.cache().get(&key).filter(|object| !object.is_deleting()) {
+            Some(object) => {
+                let status = object.status().map_err(ApiError::internal)?;
+                let binding =
+                    ResourceBinding { spec: object.spec().map_err(ApiError::internal)?, status, ..Default::default() };
+                self.state.lock().assumed.confirm(&key, &binding);
+            }
             None => self.bindings.add(key),
         }
         Ok(())
@@ -212,13 +241,17 @@ impl Scheduling {
         let Some(object) = self.context.registry.cache().get(key).filter(|object| !object.is_deleting()) else {
             return Ok(None);
         };
+        Ok(self.read(&object)?.map(|binding| (object, binding)))
+    }
+
+    fn read(&self, object: &Object) -> Result<Option<ResourceBinding>, ApiError> {
         let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
         // A binding that was written by hand must not reach another namespace's quotas, pods or events.
-        binding.spec.resource.namespace = key.namespace.to_string();
+        binding.spec.resource.namespace = object.key.namespace.to_string();
         if binding.spec.clusters.is_empty() && binding.status.last_scheduled_time.is_none() {
-            binding.spec.clusters = self.inherited(key);
+            binding.spec.clusters = self.inherited(&object.key);
         }
-        Ok(scheduler::why_skipped(&binding).is_none().then_some((object, binding)))
+        Ok(Some(binding).filter(|binding| scheduler::why_skipped(binding).is_none()))
     }
 
     /// A cluster that is stored, but not in the fleet yet or unreadable, must not be taken for one that was unjoined.
@@ -238,15 +271,15 @@ impl Scheduling {
         outcome: Outcome,
         turn: RoomTurn<'_>,
     ) -> Result<(), ApiError> {
-        let earlier = self.state.lock().assumed.record(&object.key, &binding, &outcome.clusters);
+        let assumption = self.assume(&object.key, &binding, &outcome);
         drop(turn);
-        let Some(news) = outcome.apply(&mut binding) else { return Ok(()) };
+        let Some(news) = outcome.apply(&mut binding) else {
+            assumption.confirm();
+            return Ok(());
+        };
         let registry = &self.context.registry;
-        let value = serde_json::to_value(&binding).map_err(ApiError::internal)?;
-        if let Err(error) = registry.replace(object, value).await {
-            self.state.lock().assumed.restore(&object.key, earlier);
-            return Err(error);
-        }
+        registry.replace(object, serde_json::to_value(&binding).map_err(ApiError::internal)?).await?;
+        assumption.confirm();
         let (resource, catalog) = (&binding.spec.resource, registry.catalog());
         for (severity, reason, message) in news.events {
             events::record(registry, object, severity, reason, &message).await;

@@ -32,11 +32,6 @@ pub(super) struct News {
 }
 
 /// Most bindings have none of these, and are read no further.
-#[derive(Deserialize)]
-struct Outline {
-    spec: Terms,
-}
-
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase")]
 struct Terms {
@@ -79,7 +74,7 @@ impl Scheduling {
             return;
         }
         let new = change.new.as_ref().filter(|new| !new.is_deleting());
-        let has_terms = |new: &&Arc<Object>| new.parse::<Outline>().is_ok_and(|it| it.spec != Terms::default());
+        let has_terms = |new: &&Arc<Object>| new.spec::<Terms>().is_ok_and(|terms| terms != Terms::default());
         let binding: Option<ResourceBinding> = new.filter(has_terms).and_then(|new| new.parse().ok());
         if was_grouped || binding.as_ref().is_some_and(|it| it.spec.workload_affinity_groups.is_some()) {
             let others = Arc::make_mut(&mut state.fleet).groups.note(&key.namespace, &key.name, binding.as_ref());
@@ -101,7 +96,7 @@ impl Scheduling {
         if !versions
             .is_some_and(|(old, new)| old.meta.generation == new.meta.generation && old.meta.uid == new.meta.uid)
         {
-            return self.bindings.add(key.clone());
+            return self.bindings.add_unless_borrowed(key.clone());
         }
         let state = self.state.lock();
         if state.assumed.contains(key) {

@@ -1,5 +1,6 @@
 //! Works → binding → template: what the members report, gathered on the binding and folded on the template.
 
+mod gathering;
 mod template;
 
 use std::collections::{BTreeMap, HashSet};
@@ -15,10 +16,13 @@ use flotilla_api::karmada::policy::DriftPolicy;
 use flotilla_api::karmada::work::{self, APPLIED, DRIFTED, Health, WARNED, WorkStatus, is_applied};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::{MAX_BYTES, Object};
-use flotilla_api::well_known::{CLUSTERS, WORKS, execution_namespace};
+use flotilla_api::well_known::{
+    BINDINGS, CLUSTER_BINDINGS, CLUSTERS, WORKS, cluster_of_namespace, execution_namespace,
+};
 use parking_lot::Mutex;
 use serde_json::json;
 
+pub use self::gathering::{Gathering, report};
 pub use self::template::forget;
 use super::events::{self, Severity};
 use super::reach::Reach;
@@ -33,9 +37,11 @@ const ROOM_FOR_ITEMS: usize = MAX_BYTES / 2;
 pub async fn run(context: Arc<Context>) {
     let queue = context.pipeline.status.clone();
     let (noticed, observing, down) = (queue.clone(), context.clone(), Mutex::new(HashSet::new()));
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[BINDINGS, CLUSTER_BINDINGS, CLUSTERS], move |change| {
         if change.key().collection == WORKS {
-            change.old.as_deref().and_then(links::binding_of).into_iter().for_each(|binding| noticed.add(binding));
+            let binding = change.old.as_deref().and_then(links::binding_of);
+            let due = binding.filter(|binding| !observing.gathering.holds(&observing.works, binding, change));
+            due.into_iter().for_each(|binding| noticed.add(binding));
         } else if links::is_binding(change.key()) && (!change.is_only_status() || template::is_news(change)) {
             noticed.add(change.key().clone());
         } else if change.key().collection == CLUSTERS {
@@ -50,20 +56,28 @@ pub async fn run(context: Arc<Context>) {
             }
         }
     });
+    queue.postpone();
     let revisit = |kind: &str| Reach::whole(kind, "").bindings(&context).into_iter().for_each(|key| queue.add(key));
     tokio::join!(
         context.interpreter.on_change(revisit),
-        trouble::run(&context.registry, &queue, WORKERS, |key| gather(&context, key))
+        context.gathering.run(&queue),
+        trouble::run(&context.registry, &queue, WORKERS, |key| gather(&context, key, None))
     );
 }
 
-async fn gather(context: &Context, key: ObjectKey) -> Result<(), ApiError> {
+/// `draft` takes the place of the Work that it is to replace.
+async fn gather(context: &Context, key: ObjectKey, draft: Option<Arc<Object>>) -> Result<(), ApiError> {
     let registry = &context.registry;
     let Some(object) = registry.cache().get(&key).filter(|binding| !binding.is_deleting()) else { return Ok(()) };
     let mut binding: ResourceBinding = object.parse().map_err(ApiError::internal)?;
     binding.spec.resource.namespace = key.namespace.to_string();
     let identity = Identity::of(&binding.spec.resource);
-    let works = context.works.of(&key, identity);
+    let mut works = context.works.of(&key, identity);
+    if let Some(draft) = draft
+        && let Some(work) = cluster_of_namespace(&draft.key.namespace).and_then(|cluster| works.get_mut(cluster))
+    {
+        *work = draft;
+    }
     let reports = reports(&works);
     let mut items = items(&binding, &works, &reports);
     let down = |item: &&mut AggregatedStatusItem| is_down(context, &item.cluster_name);

@@ -19,7 +19,7 @@ pub use health::{is_healthy, may_have_finished, vitals};
 pub use progress::Obstacle;
 pub use reflect::reflect;
 pub use replicas::{replicas, revise_replicas};
-pub use retain::retain;
+pub use retain::{is_the_hubs_alone, retain};
 use serde_json::Value;
 pub use strip::strip;
 

@@ -41,6 +41,15 @@ pub fn retain(desired: &mut Value, live: &Value) {
     }
 }
 
+/// Whether it is one of the usual kinds, in a state in which [`retain`] has nothing to carry over.
+pub fn is_the_hubs_alone(object: &Value) -> bool {
+    match Kind::of(object) {
+        Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => object.at(&RESTARTED_AT).is_null(),
+        Kind::Secret => object["type"] != TOKEN_TYPE,
+        _ => object["apiVersion"] == "v1" && object["kind"] == "ConfigMap",
+    }
+}
+
 /// Takes from `live` each of these fields that `desired` lacks.
 fn fill(desired: &mut Value, live: &Value, paths: &[&[&str]]) {
     for path in paths {

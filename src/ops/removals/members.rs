@@ -47,7 +47,7 @@ pub async fn search(hub: &Client, cluster: &Cluster, for_unknown: bool) -> Resul
 
 async fn managed(hub: &Client, cluster: &Cluster) -> Result<Vec<(String, Value)>> {
     let (id, mut seen, mut found) = (identity(hub).await?, HashSet::new(), Vec::new());
-    for api in &cluster.status.api_enablements {
+    for api in cluster.status.api_enablements.iter() {
         let group = group_and_version(&api.group_version).0;
         for resource in api.resources.iter().filter(|resource| seen.insert((group, &resource.kind))) {
             let kind = (&*api.group_version, &*resource.kind, &*resource.name);

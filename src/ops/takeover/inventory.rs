@@ -66,7 +66,7 @@ impl Inventory {
         let theirs =
             Apis::default().refreshed(karmada).await.context("cannot read Karmada's kinds")?.unwrap_or_default();
         let ours = Apis::default().refreshed(hub).await?.unwrap_or_default();
-        let served = [ours.enablements(), theirs.enablements()].concat();
+        let served = [&ours.enablements()[..], &theirs.enablements()].concat();
         let kinds = served.iter().flat_map(|api| api.resources.iter().map(|one| (&*api.group_version, &*one.kind)));
         let (mut seen, mut all) = (BTreeSet::from_iter(RECORDS.into_iter().chain(OWN_KINDS)), Vec::new());
         for (api_version, kind) in kinds {

@@ -103,8 +103,8 @@ impl<'a> Rehearsal<'a> {
             let name = cluster.metadata.name.clone();
             free.extend(room::free_in(&cluster).map(|amounts| (name.clone(), amounts)));
             fleet.set(Arc::new(Member::new(cluster.clone())));
-            // It is most of a Cluster, and one that is lost takes nothing new.
-            cluster.status.api_enablements = Vec::new();
+            // One that is lost takes nothing new.
+            cluster.status.api_enablements = Default::default();
             kept.insert(name, cluster);
         }
         fleet.tenancy = hub.tenancy.clone();

@@ -159,7 +159,9 @@ fn bounds_override_weights_and_room() {
 #[test]
 fn a_failure_names_every_cluster_with_its_reason() {
     let mut clusters = plain(&[("a", 2), ("b", 9), ("c", 9), ("d", 9)]);
-    clusters[3].status.api_enablements[0].group_version = "apps/v2".into();
+    let mut apis = clusters[3].status.api_enablements.to_vec();
+    apis[0].group_version = "apps/v2".into();
+    clusters[3].status.api_enablements = apis.into();
     clusters.push(cluster("e", 9, json!({"taints": [{"key": "k", "value": "v", "effect": "NoExecute"}]})));
     let binding = with(Strategy::Aggregated, 5, json!({"clusterAffinity": {"exclude": ["b", "c"]}}));
     let fleet = clusters.into_iter().collect();

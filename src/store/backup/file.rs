@@ -36,8 +36,11 @@ impl Backup {
         ensure!(!bytes.is_empty(), "it is empty");
         ensure!(bytes.starts_with(MAGIC) || MAGIC.starts_with(&bytes), "it is not a file that `flotilla backup` wrote");
         // Before the checksum, which a newer format may compute differently.
-        record::check_format(bytes.get(MAGIC.len()..).and_then(|mut rest| rest.try_get_u64().ok()).unwrap_or_default())
-            .context("it is damaged, or too new")?;
+        record::check_format(
+            bytes.get(MAGIC.len()..).and_then(|mut rest| rest.try_get_u64().ok()).unwrap_or_default(),
+            record::FORMAT,
+        )
+        .context("it is damaged, or too new")?;
         let Some((content, _)) = bytes
             .split_last_chunk::<SHA256_OUTPUT_LEN>()
             .filter(|(content, checksum)| digest::digest(&SHA256, content).as_ref() == *checksum)

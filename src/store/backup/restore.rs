@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use flotilla_api::json::Json;
-use flotilla_api::key::{ObjectKey, Revision};
+use flotilla_api::key::Revision;
+use flotilla_api::object::Object;
 use flotilla_api::well_known::CLUSTERS;
 use flotilla_api::{revocation, time};
 use flotilla_plan::restore::{self, Treatment};
+use serde_json::Value;
 
 use super::Backup;
 use crate::data_dir::DataDir;
@@ -57,7 +59,7 @@ impl Restore {
     pub async fn run(&self, backup: &Backup, options: &Options) -> anyhow::Result<Restored> {
         let config = options.encryption_config.as_deref();
         let (objects, spared) = self.read(backup, &options.data_dir, config)?;
-        let held = objects.iter().filter(|(key, _)| key.collection == CLUSTERS).count();
+        let held = objects.iter().filter(|object| object.key.collection == CLUSTERS).count();
         let data_dir = DataDir::lock(&options.data_dir)?;
         let etcd = match &options.etcd {
             Some(etcd) => Some(etcd::Target::inspect(etcd).await?),
@@ -69,11 +71,6 @@ impl Restore {
         }
 
         let keyring = Keyring::load(&data_dir, config, true)?;
-        let seal = |(key, json): (ObjectKey, Bytes)| {
-            let path = record::path(&key);
-            Row { value: keyring.seal(&key, &path, &json), path }
-        };
-        let rows: Vec<_> = objects.into_iter().map(seal).collect();
         // No hub commits a million times a second, so the clock is ahead of every earlier restore's revisions too.
         let clock = jiff::Timestamp::now().as_microsecond().try_into().unwrap_or_default();
         let base = Revision((backup.revision.0 + MIN_JUMP).max(clock));
@@ -84,8 +81,14 @@ impl Restore {
         }
         embedded::Reserve::of(&data_dir).release();
         let (is_embedded, restored) = match etcd {
-            None => (true, embedded::restore(&data_dir, &rows, base)),
-            Some(etcd) => (false, etcd.restore(&data_dir, &rows, base).await),
+            None => (true, embedded::restore(&data_dir, &keyring, &objects, base)),
+            Some(etcd) => {
+                let seal = |object: &Object| {
+                    let path = record::path(&object.key);
+                    Row { value: keyring.seal(&object.key, &path, &object.stored().into()), path }
+                };
+                (false, etcd.restore(&data_dir, &Vec::from_iter(objects.iter().map(seal)), base).await)
+            }
         };
         match (&set_aside, &restored) {
             (Some(_), Ok(())) if !is_embedded => fs::remove_file(&database)?,
@@ -97,8 +100,8 @@ impl Restore {
         Ok(Restored { spared, held, set_aside })
     }
 
-    /// Every object as plain JSON, made safe to start on, and how many were dropped for that.
-    fn read(&self, backup: &Backup, data_dir: &Path, config: Option<&Path>) -> anyhow::Result<(Plain, usize)> {
+    /// Every object, made safe to start on, and how many were dropped for that.
+    fn read(&self, backup: &Backup, data_dir: &Path, config: Option<&Path>) -> anyhow::Result<(Vec<Object>, usize)> {
         let keyring =
             Keyring::for_reading(data_dir, &Vec::from_iter(config.into_iter().chain(self.backup_key.as_deref())))?;
         let mut objects = Vec::new();
@@ -108,11 +111,12 @@ impl Restore {
             )?;
             objects.push(object);
         }
-        let mut plain = Plain::new();
+        let made = |key, value: &Value| Object::new(key, backup.revision, &serde_json::to_vec(value)?);
+        let mut plain = Vec::new();
         for (object, treatment) in objects.iter().zip(restore::treat(&objects, &time::format(backup.taken))) {
             match treatment {
-                Treatment::Keep => plain.push((object.key.clone(), object.stored().into())),
-                Treatment::Replace(value) => plain.push((object.key.clone(), serde_json::to_vec(&value)?.into())),
+                Treatment::Keep => plain.push(Object::clone(object)),
+                Treatment::Replace(value) => plain.push(made(object.key.clone(), &value)?),
                 Treatment::Drop => {}
             }
         }
@@ -124,10 +128,8 @@ impl Restore {
         revoked.set(&["metadata", "uid"], uuid::Uuid::new_v4().to_string());
         revoked.set(&["metadata", "creationTimestamp"], time::now());
         revoked.set(&["data", revocation::RESTORED], time::now());
-        plain.retain(|(other, _)| *other != key);
-        plain.push((key, serde_json::to_vec(&revoked)?.into()));
+        plain.retain(|other| other.key != key);
+        plain.push(made(key, &revoked)?);
         Ok((plain, dropped))
     }
 }
-
-type Plain = Vec<(ObjectKey, Bytes)>;

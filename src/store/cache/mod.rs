@@ -6,6 +6,7 @@
 mod bells;
 mod services;
 mod shelf;
+mod stock;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -22,6 +23,7 @@ use parking_lot::{Mutex, RwLock};
 pub(super) use self::shelf::SWEEP_INTERVAL;
 use self::shelf::Shelf;
 pub use self::shelf::Snapshot;
+use self::stock::Stock;
 pub use self::watch::Watch;
 
 /// A creation has no `old`, and a deletion no `new`.
@@ -99,7 +101,7 @@ impl Cache {
 
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<Object>> {
         let state = self.0.state.read();
-        state.shelves.get(&key.collection)?.objects.get(key).cloned()
+        state.shelves.get(&key.collection)?.get(key).cloned()
     }
 
     /// The collections that hold an object, in order.
@@ -110,9 +112,9 @@ impl Cache {
     /// Those collections at one revision.
     pub fn everything(&self) -> (Revision, Vec<Snapshot>) {
         let state = self.0.state.read();
-        let filled = state.shelves.iter().filter(|(_, shelf)| !shelf.objects.is_empty());
+        let filled = state.shelves.iter().filter(|(_, shelf)| !shelf.objects().is_empty());
         let mut all: Vec<_> = filled
-            .map(|(collection, shelf)| Snapshot::new(collection.clone(), state.revision, shelf.objects.clone()))
+            .map(|(collection, shelf)| Snapshot::new(collection.clone(), state.revision, shelf.objects().clone()))
             .collect();
         all.sort_by(|a, b| a.collection().cmp(b.collection()));
         (state.revision, all)
@@ -121,13 +123,13 @@ impl Cache {
     /// How many objects there are, at one revision.
     pub(super) fn count(&self) -> (Revision, usize) {
         let state = self.0.state.read();
-        (state.revision, state.shelves.values().map(|shelf| shelf.objects.len()).sum())
+        (state.revision, state.shelves.values().map(|shelf| shelf.objects().len()).sum())
     }
 
     /// A collection as it is now, in constant time.
     pub fn snapshot(&self, collection: &Collection) -> Snapshot {
         let state = self.0.state.read();
-        let objects = state.shelves.get(collection).map(|shelf| shelf.objects.clone());
+        let objects = state.shelves.get(collection).map(|shelf| shelf.objects().clone());
         Snapshot::new(collection.clone(), state.revision, objects.unwrap_or_default())
     }
 
@@ -144,13 +146,18 @@ impl Cache {
         let state = self.0.state.read();
         let revision = revision.min(state.revision);
         let later: Vec<_> = state.since(collection, revision)?.cloned().collect();
-        let objects = state.shelves.get(collection).map(|shelf| shelf.objects.clone());
+        let objects = state.shelves.get(collection).map(|shelf| shelf.objects().clone());
         drop(state);
         let mut objects = objects.unwrap_or_default();
         for change in later.iter().rev() {
             shelf::set(&mut objects, change.key(), change.old.as_ref());
         }
         Ok(Snapshot::new(collection.clone(), revision, objects))
+    }
+
+    /// The newest revision that every observer has seen.
+    pub fn observed(&self) -> Revision {
+        *self.0.observed.borrow()
     }
 
     /// Waits until the cache and its observers have seen `revision`.
@@ -173,9 +180,22 @@ impl Cache {
     ///
     /// Commits wait for it, so it must be quick. It may read the cache, but not call `observe`.
     pub fn observe(&self, callback: impl Fn(&Change) + Send + Sync + 'static) -> Observer {
-        let callback: Arc<Callback> = Arc::new(callback);
+        self.register(|_| true, Arc::new(callback))
+    }
+
+    /// The same, but of the existing objects it gets only those in `collections`. A large hub has half a million, and
+    /// each start would otherwise show them all to every observer.
+    pub fn observe_from(
+        &self,
+        collections: &[Collection],
+        callback: impl Fn(&Change) + Send + Sync + 'static,
+    ) -> Observer {
+        self.register(|collection| collections.contains(collection), Arc::new(callback))
+    }
+
+    fn register(&self, is_shown: impl Fn(&Collection) -> bool, callback: Arc<Callback>) -> Observer {
         let mut observers = self.0.observers.lock();
-        for snapshot in self.everything().1 {
+        for snapshot in self.everything().1.iter().filter(|snapshot| is_shown(snapshot.collection())) {
             for object in snapshot.range(None, None) {
                 let (revision, new) = (object.revision, Some(object.clone()));
                 call(&*callback, &Change { revision, old: None, new });
@@ -205,18 +225,18 @@ impl Cache {
     /// watches from before `revision` end.
     pub(super) fn load(&self, objects: Vec<Arc<Object>>, revision: Revision) {
         let observers = self.0.observers.lock();
-        let mut fresh = HashMap::<Collection, shelf::Objects>::new();
-        for object in objects {
-            let key = object.key.clone();
-            fresh.entry(key.collection.clone()).or_default().insert(key, object);
-        }
+        let mut fresh = Stock::of(objects);
         let mut state = self.0.state.write();
         for collection in fresh.keys() {
             state.shelf(collection);
         }
         let mut changes = Vec::new();
         for (collection, shelf) in &mut state.shelves {
-            changes.extend(shelf.replace(fresh.remove(collection).unwrap_or_default(), revision));
+            let fresh = fresh.remove(collection).unwrap_or_default();
+            if !observers.is_empty() {
+                changes.extend(shelf.changes_to(&fresh, revision));
+            }
+            shelf.replace(fresh, revision);
         }
         (state.revision, state.loaded) = (revision, revision);
         drop(state);

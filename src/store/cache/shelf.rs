@@ -11,6 +11,7 @@ use imbl::OrdMap;
 
 use super::Change;
 use super::bells::Bells;
+use super::stock::Stock;
 
 /// How often a back end should call `Cache::sweep`.
 pub const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -27,12 +28,11 @@ const ENTRY_BYTES: usize = 512;
 pub type Objects = OrdMap<ObjectKey, Arc<Object>>;
 
 pub struct Shelf {
-    pub objects: Objects,
+    stock: Stock,
     pub oldest: Revision,
     pub bells: Bells,
     pub is_followed: bool,
     history: VecDeque<(Instant, Change)>,
-    object_bytes: usize,
     history_bytes: usize,
 }
 
@@ -47,51 +47,59 @@ pub struct Snapshot {
 impl Shelf {
     pub fn new(oldest: Revision) -> Self {
         Self {
-            objects: Objects::new(),
+            stock: Stock::default(),
             oldest,
             bells: Bells::default(),
             is_followed: false,
             history: VecDeque::new(),
-            object_bytes: 0,
             history_bytes: 0,
         }
     }
 
+    pub fn objects(&self) -> &Objects {
+        &self.stock.ordered
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<&Arc<Object>> {
+        self.stock.get(key)
+    }
+
     pub fn apply(&mut self, change: &Change, now: Instant) {
-        set(&mut self.objects, change.key(), change.new.as_ref());
-        self.object_bytes = self.object_bytes + size(&change.new) - size(&change.old);
+        self.stock.apply(change);
         self.history_bytes += weight(change);
         self.history.push_back((now, change.clone()));
         self.trim(now);
         self.bells.ring(change.key(), change.revision);
     }
 
-    /// Swaps in `fresh`, drops the history, and returns the difference.
-    pub fn replace(&mut self, fresh: Objects, revision: Revision) -> Vec<Change> {
+    pub fn changes_to(&self, fresh: &Stock, revision: Revision) -> Vec<Change> {
         let mut changes = Vec::new();
-        for (key, old) in &self.objects {
-            if !fresh.contains_key(key) {
+        for (key, old) in self.objects() {
+            if fresh.get(key).is_none() {
                 changes.push(Change { revision, old: Some(old.clone()), new: None });
             }
         }
-        for (key, new) in &fresh {
-            let old = self.objects.get(key);
+        for (key, new) in &fresh.ordered {
+            let old = self.get(key);
             if old.is_none_or(|old| old.revision != new.revision) {
                 let (revision, old) = (new.revision, old.cloned());
                 changes.push(Change { revision, old, new: Some(new.clone()) });
             }
         }
-        self.object_bytes = fresh.values().map(|object| object.json().len()).sum();
-        self.objects = fresh;
+        changes
+    }
+
+    /// Swaps in `fresh`, and drops the history.
+    pub fn replace(&mut self, fresh: Stock, revision: Revision) {
+        self.stock = fresh;
         self.oldest = revision;
         self.history.clear();
         self.history_bytes = 0;
         self.bells.ring_all();
-        changes
     }
 
     pub fn trim(&mut self, now: Instant) {
-        let budget = if self.is_followed { HISTORY_BYTES.max(self.object_bytes / 4) } else { UNFOLLOWED_HISTORY_BYTES };
+        let budget = if self.is_followed { HISTORY_BYTES.max(self.stock.bytes / 4) } else { UNFOLLOWED_HISTORY_BYTES };
         while let Some((made, change)) = self.history.front() {
             let heavy = self.history_bytes > budget && self.history.len() > HISTORY_CHANGES;
             if !heavy && now.duration_since(*made) < HISTORY_AGE {
@@ -172,11 +180,7 @@ pub fn set(objects: &mut Objects, key: &ObjectKey, object: Option<&Arc<Object>>)
     };
 }
 
-/// The memory that only this entry keeps alive: its `new` is live, or a later entry's `old`.
+/// The most memory that only this entry keeps alive: its `new` is live, or a later entry's `old`.
 fn weight(change: &Change) -> usize {
-    ENTRY_BYTES + size(&change.old)
-}
-
-fn size(object: &Option<Arc<Object>>) -> usize {
-    object.as_ref().map_or(0, |object| object.json().len())
+    ENTRY_BYTES + change.old.as_ref().map_or(0, |old| old.size())
 }

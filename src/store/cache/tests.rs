@@ -204,7 +204,7 @@ fn a_reload_gives_observers_the_difference_and_ends_watches() {
 fn a_mirror_holds_only_what_parses() {
     let cache = Cache::new();
     write(&cache, key("a/1"), Some(0));
-    let small = |object: &Object| (object.json().len() < 200).then_some(object.revision);
+    let small = |object: &Object| (object.size() < 200).then_some(object.revision);
     let mirror = Mirror::new(&cache, &[maps()], small);
     write(&cache, key("a/2"), Some(0));
     write(&cache, Collection::new("secrets").key("a", "1"), Some(0));

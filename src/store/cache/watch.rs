@@ -81,7 +81,7 @@ impl Watch {
             self.cursor = change.revision;
             if self.scope.holds(change.key()) {
                 batch.push(change.clone());
-                bytes += change.new.as_ref().or(change.old.as_ref()).map_or(0, |object| object.json().len());
+                bytes += change.new.as_ref().or(change.old.as_ref()).map_or(0, |object| object.size());
             }
         }
         // The cache made the shelf for this watch, and never drops one.

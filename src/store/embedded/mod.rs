@@ -1,11 +1,13 @@
 //! The embedded back end: one redb file, and one thread that writes it.
 //!
 //! Whatever queues up during a commit goes into the next, so a lone write waits for nothing and
-//! many writes share one `fsync`.
+//! many writes share one `fsync`. A crowd of writers also gets a moment to gather, since a commit costs as much as some
+//! ten writes.
 
 mod file;
 mod overlay;
 mod reserve;
+mod rows;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -20,21 +22,26 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use flotilla_api::key::Revision;
+use flotilla_api::object::Object;
 use parking_lot::Mutex;
+use redb::Database;
 use tokio::sync::oneshot;
 
 pub(super) use self::reserve::Reserve;
+use self::rows::Content;
 use self::writer::Writer;
 use super::cache::SWEEP_INTERVAL;
 use super::data_dir::{DataDir, Identity};
 use super::encryption::Keyring;
-use super::record::{Reader, Row};
-use super::{Backend, Cache, Change, Opened, StoreError, Write};
+use super::{Backend, Cache, Change, Checked, Opened, StoreError};
 
 pub(super) const FILE_NAME: &str = "store.redb";
-/// A group ends with the write that takes it past either of these.
+/// A group ends with the request that takes it past either of these.
 const GROUP_WRITES: usize = 256;
 const GROUP_BYTES: usize = 2 << 20;
+/// After a commit for so many requests, the next begins no sooner than [`GATHER`] after it began.
+const CROWD: usize = 4;
+const GATHER: Duration = Duration::from_millis(5);
 const RECHECK_FULL: Duration = Duration::from_millis(500);
 
 pub(super) enum Embedded {
@@ -45,7 +52,7 @@ pub(super) enum Embedded {
 }
 
 pub(super) enum Request {
-    Commit(Write, oneshot::Sender<Result<Change, StoreError>>),
+    Commit(Vec<Checked>, oneshot::Sender<Vec<Result<Change, StoreError>>>),
     Close(oneshot::Sender<()>),
 }
 
@@ -66,19 +73,15 @@ impl Embedded {
         }
         let keyring = Arc::new(Keyring::load(data_dir, encryption_config, !exists)?);
         if !exists {
-            create(data_dir, &[], file::FIRST_REVISION)?;
+            create(data_dir, &keyring, &[], file::FIRST_REVISION)?;
         }
-        let mut reader = Reader::new(&keyring);
-        let (objects, revision) = file::load(&path, &mut reader)?;
-        let stale = reader.stale;
+        let reserve = Reserve::of(data_dir);
+        let (database, Content { objects, stale }, revision) = load(data_dir, &keyring, &reserve)?;
         if identity.is_none() {
             data_dir.record(&Identity::Embedded)?;
         }
         cache.load(objects, revision);
 
-        let reserve = Reserve::of(data_dir);
-        reserve.release();
-        let database = file::open(&path).with_context(|| format!("cannot open {} for writing", path.display()))?;
         let mut writer = Writer::new(database, move || file::open(&path), keyring.clone(), cache.clone());
         writer.keep(reserve);
         let ((queue, requests), is_full) = (mpsc::channel(), writer.is_full.clone());
@@ -88,7 +91,8 @@ impl Embedded {
     }
 
     pub fn in_memory(cache: &Cache) -> Self {
-        let database = file::create(redb::backends::InMemoryBackend::new(), file::FIRST_REVISION);
+        let database =
+            file::create(redb::backends::InMemoryBackend::new(), &Keyring::default(), &[], file::FIRST_REVISION);
         let database = database.expect("a database in memory meets no I/O errors");
         cache.load(Vec::new(), file::FIRST_REVISION);
         let reopen = || Err(redb::Error::DatabaseClosed);
@@ -96,21 +100,22 @@ impl Embedded {
         Self::InMemory(Mutex::new(Some(Box::new(writer))))
     }
 
-    pub async fn commit(&self, write: Write) -> Result<Change, StoreError> {
-        let outcome = match self {
+    pub async fn commit(&self, writes: Vec<Checked>) -> Vec<Result<Change, StoreError>> {
+        let count = writes.len();
+        let outcomes = match self {
             Self::OnDisk(queue, _) => {
-                let (reply, outcome) = oneshot::channel();
+                let (reply, outcomes) = oneshot::channel();
                 // If the writer is gone, the request is dropped, and `reply` with it.
-                queue.send(Request::Commit(write, reply)).ok();
-                outcome.await.ok()
+                queue.send(Request::Commit(writes, reply)).ok();
+                outcomes.await.ok()
             }
             Self::InMemory(writer) => {
                 // Lets other tasks in between a read and its write, as a real commit would.
                 tokio::task::yield_now().await;
-                writer.lock().as_mut().and_then(|writer| writer.commit(&[write]).pop())
+                writer.lock().as_mut().map(|writer| writer.commit(&writes))
             }
         };
-        outcome.unwrap_or_else(|| Err(StoreError::closed()))
+        outcomes.unwrap_or_else(|| vec![Err(StoreError::closed()); count])
     }
 
     pub fn is_full(&self) -> bool {
@@ -129,36 +134,65 @@ impl Embedded {
     }
 }
 
-/// Replaces the database with one that holds `rows`, at revisions above `base`.
-pub(super) fn restore(data_dir: &DataDir, rows: &[Row], base: Revision) -> anyhow::Result<()> {
-    create(data_dir, rows, base)?;
+/// Reads every object, and changes the file only once that has worked. One of an earlier format is written anew.
+fn load(data_dir: &DataDir, keyring: &Keyring, reserve: &Reserve) -> anyhow::Result<(Database, Content, Revision)> {
+    let path = data_dir.file(FILE_NAME);
+    let file::Verified { database, overlay, format } = file::verify(&path)?;
+    let read = || {
+        let revision = file::revision(&database)?;
+        let content = match format {
+            file::FORMAT => rows::read(&database, keyring, revision)?,
+            _ => rows::read_format_1(&database, keyring)?,
+        };
+        anyhow::Ok((content, revision))
+    };
+    let (content, revision) = read().with_context(|| format!("cannot load {}", path.display()))?;
+    reserve.release();
+    let unwritable = || format!("cannot open {} for writing", path.display());
+    if format == file::FORMAT {
+        overlay.pass_on().with_context(unwritable)?;
+        return Ok((database, content, revision));
+    }
+    drop(database);
+    create(data_dir, keyring, &content.objects, revision).with_context(|| {
+        format!("cannot bring {FILE_NAME} to format {}, and left it as it is: it needs room for a copy", file::FORMAT)
+    })?;
+    tracing::info!(objects = content.objects.len(), "brought the store from format {format} to {}", file::FORMAT);
+    Ok((file::open(&path).with_context(unwritable)?, content, revision))
+}
+
+/// Replaces the database with one that holds `objects`, at revisions above `base`.
+pub(super) fn restore(data_dir: &DataDir, keyring: &Keyring, objects: &[Object], base: Revision) -> anyhow::Result<()> {
+    let numbered = Vec::from_iter(objects.iter().zip(base.0 + 1..).map(|(it, at)| Arc::new(it.at(Revision(at)))));
+    create(data_dir, keyring, &numbered, Revision(base.0 + objects.len() as u64))?;
     data_dir.record(&Identity::Embedded)
 }
 
-fn create(data_dir: &DataDir, rows: &[Row], base: Revision) -> anyhow::Result<()> {
+fn create(data_dir: &DataDir, keyring: &Keyring, objects: &[Arc<Object>], revision: Revision) -> anyhow::Result<()> {
+    let creation = |new: &Arc<Object>| Change { revision: new.revision, old: None, new: Some(new.clone()) };
+    let mut changes = Vec::from_iter(objects.iter().map(creation));
+    changes.sort_unstable_by_key(|change| change.revision);
     data_dir.create(FILE_NAME, |new| {
-        let database = file::create(redb::backends::FileBackend::new(new.try_clone()?), base)?;
-        let numbered = rows.iter().zip(base.0 + 1..);
-        file::commit(&database, numbered.map(|(row, at)| (row.path.as_str(), Revision(at), Some(&row.value[..]))))?;
-        Ok(database.close()?)
+        Ok(file::create(redb::backends::FileBackend::new(new.try_clone()?), keyring, &changes, revision)?.close()?)
     })
 }
 
 fn serve(mut writer: Writer, requests: &mpsc::Receiver<Request>, cache: &Cache) {
-    let mut swept = Instant::now();
+    let (mut swept, mut gathered) = (Instant::now(), Instant::now());
     let closer = loop {
         let interval = if writer.is_full.load(Relaxed) { RECHECK_FULL } else { SWEEP_INTERVAL };
         let first = match requests.recv_timeout(interval) {
             Err(RecvTimeoutError::Disconnected) => return,
             received => received.ok(),
         };
+        thread::sleep(gathered.saturating_duration_since(Instant::now()));
         let (mut writes, mut replies, mut bytes, mut closer) = (Vec::new(), Vec::new(), 0, None);
         for request in first.into_iter().chain(requests.try_iter()) {
             match request {
-                Request::Commit(write, reply) => {
-                    bytes += write.value.as_ref().map_or(0, |value| value.len());
-                    writes.push(write);
-                    replies.push(reply);
+                Request::Commit(own, reply) => {
+                    bytes += own.iter().flat_map(|write| &write.new).map(Object::size).sum::<usize>();
+                    replies.push((own.len(), reply));
+                    writes.extend(own);
                 }
                 Request::Close(guard) => closer = Some(guard),
             }
@@ -166,10 +200,13 @@ fn serve(mut writer: Writer, requests: &mpsc::Receiver<Request>, cache: &Cache) 
                 break;
             }
         }
-        let outcomes = if writes.is_empty() { Vec::new() } else { writer.commit(&writes) };
-        for (reply, outcome) in replies.into_iter().zip(outcomes) {
+        if replies.len() >= CROWD && writes.len() < GROUP_WRITES && bytes < GROUP_BYTES {
+            gathered = Instant::now() + GATHER;
+        }
+        let mut outcomes = if writes.is_empty() { Vec::new() } else { writer.commit(&writes) }.into_iter();
+        for (count, reply) in replies {
             // A caller that has stopped waiting needs no answer.
-            reply.send(outcome).ok();
+            reply.send(outcomes.by_ref().take(count).collect()).ok();
         }
         if let Some(closer) = closer {
             break closer;

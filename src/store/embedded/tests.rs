@@ -4,11 +4,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, io};
 
 use flotilla_api::key::{Collection, Revision};
+use flotilla_api::object::Part;
+use flotilla_api::well_known::{CONFIG_MAPS, SECRETS, WORKS};
+use rand::prelude::*;
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::*;
-use crate::{Options, Store, record};
+use crate::{Options, Store, Write};
 
 fn put(name: &str, expected: Option<u64>) -> Write {
     let json = format!(r#"{{"metadata":{{"name":"{name}"}},"data":"{}"}}"#, name.repeat(100));
@@ -19,7 +22,8 @@ fn put(name: &str, expected: Option<u64>) -> Write {
     }
 }
 
-fn revisions(outcomes: Vec<Result<Change, StoreError>>) -> Vec<Result<u64, StoreError>> {
+fn commit<const N: usize>(writer: &mut Writer, group: [Write; N]) -> Vec<Result<u64, StoreError>> {
+    let outcomes = writer.commit(&group.map(|write| Checked::of(write).unwrap()));
     outcomes.into_iter().map(|outcome| Ok(outcome?.revision.0)).collect()
 }
 
@@ -36,7 +40,7 @@ impl Disk {
         let (disk, cache) = (self.clone(), Cache::new());
         cache.load(Vec::new(), file::FIRST_REVISION);
         let reopen = move || Ok(redb::Builder::new().create_with_backend(disk.clone())?);
-        let database = file::create(self.clone(), file::FIRST_REVISION).unwrap();
+        let database = file::create(self.clone(), &Keyring::default(), &[], file::FIRST_REVISION).unwrap();
         (Writer::new(database, reopen, Arc::default(), cache.clone()), cache)
     }
 }
@@ -72,11 +76,10 @@ impl StorageBackend for Disk {
 #[test]
 fn each_write_of_a_group_sees_those_before_it() {
     let (mut writer, _) = Disk::default().writer();
+    let outcomes = commit(&mut writer, [put("a", None), put("a", None), put("a", Some(2)), put("a", Some(2))]);
+    assert_eq!(outcomes, [Ok(2), Err(StoreError::Conflict), Ok(3), Err(StoreError::Conflict)]);
     let broken = Write { value: Some("[]".into()), ..put("b", None) };
-    let group = [put("a", None), put("a", None), broken, put("a", Some(2)), put("a", Some(2))];
-    let outcomes = revisions(writer.commit(&group));
-    use StoreError::{Conflict, Malformed};
-    assert!(matches!(outcomes[..], [Ok(2), Err(Conflict), Err(Malformed(_)), Ok(3), Err(Conflict)]), "{outcomes:?}");
+    assert!(matches!(Checked::of(broken), Err(StoreError::Malformed(_))));
 }
 
 #[test]
@@ -85,11 +88,11 @@ fn a_full_disk_refuses_writes_until_there_is_room() {
     let (mut writer, cache) = disk.writer();
     disk.full.store(true, SeqCst);
     for _ in 0..2 {
-        assert_eq!(revisions(writer.commit(&[put("a", None)])), [Err(StoreError::Full)]);
+        assert_eq!(commit(&mut writer, [put("a", None)]), [Err(StoreError::Full)]);
     }
     assert_eq!(cache.revision(), Revision(1));
     disk.full.store(false, SeqCst);
-    assert_eq!(revisions(writer.commit(&[put("a", None)])), [Ok(2)]);
+    assert_eq!(commit(&mut writer, [put("a", None)]), [Ok(2)]);
 }
 
 #[test]
@@ -97,10 +100,10 @@ fn a_failed_commit_that_reached_the_file_is_published_before_the_next() {
     let disk = Disk::default();
     let (mut writer, cache) = disk.writer();
     disk.sync_fails.store(true, SeqCst);
-    assert!(matches!(writer.commit(&[put("a", None)])[..], [Err(StoreError::Unavailable(_))]));
+    assert!(matches!(commit(&mut writer, [put("a", None)])[..], [Err(StoreError::Unavailable(_))]));
     assert_eq!(cache.revision(), Revision(1));
     disk.sync_fails.store(false, SeqCst);
-    let outcomes = revisions(writer.commit(&[put("a", None), put("b", None)]));
+    let outcomes = commit(&mut writer, [put("a", None), put("b", None)]);
     assert_eq!(outcomes, [Err(StoreError::Conflict), Ok(3)]);
 }
 
@@ -135,7 +138,7 @@ async fn damage_to_any_page_is_refused_unchanged_or_is_harmless() {
                 assert_eq!((maps.len(), maps.revision()), (20, Revision(21)));
                 for map in maps.range(None, None) {
                     let data = map.key.name.repeat(100);
-                    assert!(str::from_utf8(map.json()).unwrap().contains(&data));
+                    assert!(map.json().contains(&data));
                 }
                 store.close().await;
             }
@@ -150,9 +153,19 @@ async fn damage_to_any_page_is_refused_unchanged_or_is_harmless() {
 }
 
 #[tokio::test]
+async fn a_file_that_a_store_has_open_is_refused_under_another_name() {
+    let ((directory, options), (twin, twins)) = (filled().await, filled().await);
+    let _running = Store::open(&options).await.unwrap();
+    fs::remove_file(twin.path().join(FILE_NAME)).unwrap();
+    fs::hard_link(directory.path().join(FILE_NAME), twin.path().join(FILE_NAME)).unwrap();
+    let error = Store::open(&twins).await.err().unwrap();
+    assert!(format!("{error:#}").contains("is in use by another"), "{error:#}");
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused() {
     let (directory, options) = filled().await;
-    file::set_format(&directory.path().join(FILE_NAME), record::FORMAT + 1);
+    file::set_format(&directory.path().join(FILE_NAME), file::FORMAT + 1);
     let error = Store::open(&options).await.err().unwrap();
     assert!(format!("{error:#}").contains("upgrade flotilla"), "{error:#}");
 }
@@ -169,4 +182,60 @@ async fn the_file_stops_growing_under_endless_updates() {
         sizes.push(fs::metadata(directory.path().join(FILE_NAME)).unwrap().len());
     }
     assert!(sizes[1] <= sizes[0], "{sizes:?}");
+}
+
+/// Each object with its revision.
+fn content(store: &Store) -> Vec<String> {
+    store.cache().everything().1.iter().flat_map(|all| all.range(None, None).map(|object| object.json())).collect()
+}
+
+#[tokio::test]
+async fn any_run_of_writes_reads_back_and_leaves_no_row_behind() {
+    let (directory, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1));
+    let options = Options { data_dir: directory.path().into(), ..Options::default() };
+    let keys = [WORKS, WORKS, WORKS, CONFIG_MAPS, SECRETS].into_iter().zip(0..);
+    let keys = Vec::from_iter(keys.map(|(collection, number)| collection.key("shop", &format!("n{number}"))));
+    // A Work is encrypted while any part of it mentions a Secret.
+    let parts = [r#"{"a":1}"#, r#"{"a":2}"#, r#"{"kind":"Secret"}"#];
+    let mut expected = Vec::new();
+    for _ in 0..12 {
+        let store = Store::open(&options).await.unwrap();
+        assert_eq!(content(&store), expected);
+        for _ in 0..25 {
+            let (key, [spec, status]) =
+                (keys.choose(&mut random).unwrap(), [(); 2].map(|()| parts.choose(&mut random).unwrap()));
+            let old = store.cache().get(key);
+            let write = |value: Option<String>| {
+                let expected = old.as_ref().map(|old| old.revision);
+                Checked::of(Write { key: key.clone(), expected, value: value.map(Into::into) })
+            };
+            let write = match (&old, random.random_range(0..6)) {
+                (Some(_), 0) => write(None),
+                (Some(old), 1..=3) => Checked::of_draft(Object::clone(old).with_status(Part::new(status))),
+                (_, 4) => write(Some(format!(r#"{{"metadata":{{}},"spec":{spec}}}"#))),
+                _ => write(Some(format!(r#"{{"metadata":{{}},"spec":{spec},"status":{status}}}"#))),
+            };
+            store.commit_checked(write.unwrap()).await.unwrap();
+        }
+        expected = content(&store);
+        store.close().await;
+    }
+    let store = Store::open(&options).await.unwrap();
+    for old in keys.iter().filter_map(|key| store.cache().get(key)) {
+        store.commit(Write { key: old.key.clone(), expected: Some(old.revision), value: None }).await.unwrap();
+    }
+    store.close().await;
+    assert_eq!(rows::counts(&file::open(&directory.path().join(FILE_NAME)).unwrap()), [0; 4]);
+}
+
+#[tokio::test]
+async fn works_store_a_manifest_that_they_have_alike_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(&Options { data_dir: directory.path().into(), ..Options::default() }).await.unwrap();
+    for cluster in ["a", "b", "c"] {
+        let value = Some(r#"{"metadata":{},"spec":{"workload":{}}}"#.into());
+        store.commit(Write { key: WORKS.key(cluster, "web"), expected: None, value }).await.unwrap();
+    }
+    store.close().await;
+    assert_eq!(rows::counts(&file::open(&directory.path().join(FILE_NAME)).unwrap()), [3, 0, 1, 1]);
 }

@@ -20,7 +20,7 @@ use redb::{CompactionMode, Database};
 use super::file;
 use super::reserve::Reserve;
 use crate::encryption::Keyring;
-use crate::{Cache, Change, StoreError, Write, record};
+use crate::{Cache, Change, Checked, StoreError};
 
 const ROOM_FOR_MARKS: usize = 4 << 10;
 
@@ -88,7 +88,7 @@ impl Writer {
     }
 
     /// Returns an outcome for each write, in order.
-    pub fn commit(&mut self, writes: &[Write]) -> Vec<Outcome> {
+    pub fn commit(&mut self, writes: &[Checked]) -> Vec<Outcome> {
         let Some(reserve) = self.reserve.as_ref().filter(|_| self.is_full.load(Relaxed)) else {
             let outcomes = self.commit_group(writes);
             if self.reserve.is_none() || !outcomes.iter().any(|outcome| matches!(outcome, Err(StoreError::Full))) {
@@ -96,7 +96,7 @@ impl Writer {
             }
             self.is_full.store(true, Relaxed);
             // A deletion can safely be made again. If the first try did reach the file, it meets a conflict.
-            return if writes.iter().all(|write| write.value.is_none()) { self.commit(writes) } else { outcomes };
+            return if writes.iter().all(|write| write.new.is_none()) { self.commit(writes) } else { outcomes };
         };
         reserve.release();
         let outcomes = self.commit_group(writes);
@@ -104,8 +104,8 @@ impl Writer {
         outcomes
     }
 
-    fn commit_group(&mut self, writes: &[Write]) -> Vec<Outcome> {
-        self.has_deleted |= writes.iter().any(|write| write.value.is_none());
+    fn commit_group(&mut self, writes: &[Checked]) -> Vec<Outcome> {
+        self.has_deleted |= writes.iter().any(|write| write.new.is_none());
         self.try_commit(writes).unwrap_or_else(|error| {
             tracing::error!(%error, "cannot write to the embedded store");
             let full = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded, ErrorKind::FileTooLarge];
@@ -117,23 +117,14 @@ impl Writer {
         })
     }
 
-    fn try_commit(&mut self, writes: &[Write]) -> Result<Vec<Outcome>, redb::Error> {
+    fn try_commit(&mut self, writes: &[Checked]) -> Result<Vec<Outcome>, redb::Error> {
         let database = match self.database.take() {
             Some(database) => database,
             None => self.recover()?,
         };
         let outcomes = self.decide(writes);
-        let mut rows = Vec::new();
-        for (write, outcome) in writes.iter().zip(&outcomes) {
-            if let Ok(change) = outcome {
-                let path = record::path(&write.key);
-                let value = write.value.as_ref().map(|json| self.keyring.seal(&write.key, &path, json));
-                rows.push((path, change.revision, value));
-            }
-        }
-        if let Some(&(_, revision, _)) = rows.last() {
-            let rows = rows.iter().map(|(path, at, value)| (path.as_str(), *at, value.as_deref()));
-            if let Err(error) = file::commit(&database, rows) {
+        if let Some(revision) = outcomes.iter().flatten().last().map(|last| last.revision) {
+            if let Err(error) = file::commit(&database, &self.keyring, outcomes.iter().flatten(), revision) {
                 self.in_doubt = outcomes.into_iter().flatten().collect();
                 return Err(error);
             }
@@ -144,22 +135,30 @@ impl Writer {
     }
 
     /// Gives each write whose precondition holds, after those before it, the next revision.
-    fn decide(&self, writes: &[Write]) -> Vec<Outcome> {
+    fn decide<'a>(&self, writes: &'a [Checked]) -> Vec<Outcome> {
         let mut latest = self.cache.revision();
         let mut written = HashMap::<&ObjectKey, Option<Arc<Object>>>::new();
-        let outcomes = writes.iter().map(|write| {
+        let mut decide = |write: &'a Checked| {
             let old = written.get(&write.key).cloned().unwrap_or_else(|| self.cache.get(&write.key));
             if old.as_ref().map(|old| old.revision) != write.expected {
                 return Err(StoreError::Conflict);
             }
-            let revision = Revision(latest.0 + 1);
-            let new = record::result(write, revision)?;
-            if self.is_full.load(Relaxed) && new.as_ref().is_some_and(|new| takes_room(old.as_deref(), new)) {
+            if self.is_full.load(Relaxed) && write.new.as_ref().is_some_and(|new| takes_room(old.as_deref(), new)) {
                 return Err(StoreError::Full);
             }
-            latest = revision;
+            latest = Revision(latest.0 + 1);
+            let new = write.new.as_ref().map(|new| Arc::new(new.at(latest)));
             written.insert(&write.key, new.clone());
-            Ok(Change { revision, old, new })
+            Ok(Change { revision: latest, old, new })
+        };
+        let mut lead = Ok(());
+        let outcomes = writes.iter().map(|write| {
+            if write.follows {
+                return lead.clone().and_then(|()| decide(write));
+            }
+            let outcome = decide(write);
+            lead = outcome.as_ref().map(drop).map_err(StoreError::clone);
+            outcome
         });
         outcomes.collect()
     }
@@ -185,6 +184,5 @@ impl Writer {
 /// The marks of a removal that is under way do not count, since it frees more.
 fn takes_room(old: Option<&Object>, new: &Object) -> bool {
     let is_leaving = || new.is_deleting() || new.key.collection == WORKS && new.annotation(REASON).is_some();
-    // A revision may have a digit more.
-    old.is_none_or(|old| new.json().len() > old.json().len() + if is_leaving() { ROOM_FOR_MARKS } else { 1 })
+    old.is_none_or(|old| new.size() > old.size() + if is_leaving() { ROOM_FOR_MARKS } else { 0 })
 }

@@ -16,6 +16,7 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use flotilla_api::codec;
 use flotilla_api::key::ObjectKey;
+use flotilla_api::object::Object;
 use flotilla_api::well_known::{SECRETS, WORKS};
 use serde_json::Value;
 
@@ -76,6 +77,12 @@ impl Keyring {
         }
     }
 
+    /// Whether [`Self::seal`] would encrypt it.
+    pub fn seals(&self, object: &Object) -> bool {
+        let json = if object.key.collection == WORKS { object.stored() } else { Vec::new() };
+        self.writing_key(&object.key, &json).is_some()
+    }
+
     /// The JSON in `stored`, and whether it would be written differently today.
     pub fn open<'a>(&self, object: &ObjectKey, path: &str, stored: &'a [u8]) -> anyhow::Result<(Cow<'a, [u8]>, bool)> {
         let Some(label) = cipher::label(stored) else {
@@ -114,7 +121,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<Rule>> {
     parse().with_context(|| format!("cannot use the encryption configuration {}", path.display()))
 }
 
-/// A manifest may wrap a Secret at any depth. A mere reference to one counts too, and so does what cannot be read.
+/// A manifest may wrap a Secret at any depth. A mere reference to one counts too.
 fn mentions_a_secret(json: &[u8]) -> bool {
     fn mentions(value: &Value) -> bool {
         match value {
@@ -123,5 +130,7 @@ fn mentions_a_secret(json: &[u8]) -> bool {
             _ => false,
         }
     }
-    serde_json::from_slice(json).map_or(true, |work| mentions(&work))
+    // Most have neither the word nor an escape that could hide it, and need no parsing.
+    let may_have_it = str::from_utf8(json).map_or(true, |text| text.contains(r#""Secret""#) || text.contains(r"\u"));
+    may_have_it && serde_json::from_slice(json).map_or(true, |work| mentions(&work))
 }

@@ -62,6 +62,7 @@ fn rules_and_secrets_inside_works_decide_what_is_sealed() {
     for (resources, path, json, sealed) in [
         ("secrets", SECRET, JSON, true),
         ("secrets", WORK, carrier, true),
+        ("secrets", WORK, r#"{"kind":"\u0053ecret"}"#, true),
         ("secrets", WORK, "{}", false),
         ("secrets", "configmaps/shop/db", JSON, false),
         ("secrets", "secrets.x.io/shop/db", JSON, false),

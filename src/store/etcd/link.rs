@@ -19,7 +19,7 @@ use super::stamp::Stamp;
 use super::wire::{Compare, Operation, RangeRequest, TxnRequest};
 use crate::encryption::Keyring;
 use crate::leadership::Fence;
-use crate::{Cache, StoreError, Write, record};
+use crate::{Cache, Checked, StoreError, record};
 
 /// How long a caller waits for the cache to show what etcd has confirmed.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,7 +71,7 @@ impl Link {
         self.stuck.lock().clone().map_or(Ok(()), |why| Err(StoreError::Unavailable(why)))
     }
 
-    pub fn transaction(&self, write: &Write, fence: Option<&Fence>) -> TxnRequest {
+    pub fn transaction(&self, write: &Checked, fence: Option<&Fence>) -> TxnRequest {
         let Layout { fixed, format, head, leader, .. } = &self.layout;
         let path = record::path(&write.key);
         let key = self.layout.object(&path);
@@ -80,8 +80,8 @@ impl Link {
             Compare::value(format, &self.stamp.bytes),
         ];
         compare.extend(fence.map(|fence| Compare::revision(leader, fence.term)));
-        let change = match &write.value {
-            Some(json) => Operation::put(&key, self.keyring.seal(&write.key, &path, json)),
+        let change = match &write.new {
+            Some(new) => Operation::put(&key, self.keyring.seal(&write.key, &path, &new.stored().into())),
             None => Operation::delete(&key),
         };
         TxnRequest {
@@ -92,7 +92,7 @@ impl Link {
     }
 
     /// The same deletion for a full etcd, which refuses any transaction with a put.
-    pub fn deletion_without_puts(&self, write: &Write, fence: Option<&Fence>) -> TxnRequest {
+    pub fn deletion_without_puts(&self, write: &Checked, fence: Option<&Fence>) -> TxnRequest {
         let mut transaction = self.transaction(write, fence);
         transaction.success[1] = Operation::delete(&self.layout.head);
         transaction

@@ -36,7 +36,7 @@ pub(super) use self::restore::Target;
 use self::tailer::Tailer;
 use super::data_dir::{DataDir, Identity};
 use super::leadership::Fence;
-use super::{Backend, Cache, Change, EtcdMember, Opened, StoreError, Write, record};
+use super::{Backend, Cache, Change, Checked, EtcdMember, Opened, StoreError, record};
 
 const RECHECK_ALARM: Duration = Duration::from_millis(500);
 
@@ -107,7 +107,7 @@ impl Etcd {
         })
     }
 
-    pub async fn commit(&self, write: Write, fence: Option<&Fence>) -> Result<Change, StoreError> {
+    pub async fn commit(&self, write: &Checked, fence: Option<&Fence>) -> Result<Change, StoreError> {
         self.link.ensure_usable()?;
         let Link { client, layout, stamp, cache, .. } = &*self.link;
         if write.expected.is_some_and(|expected| expected > cache.revision()) {
@@ -119,14 +119,11 @@ impl Etcd {
             self.link.catch_up(cache.revision()).await?;
             return Err(StoreError::Conflict);
         }
-        // Every replica's tailer would stop at a value that it cannot parse.
-        record::result(&write, cache.revision())?;
-
         let before = cache.revision();
-        let reply = match client.write(self.link.transaction(&write, fence)).await {
-            Err(StoreError::Full) if write.value.is_none() => {
-                match client.write(self.link.deletion_without_puts(&write, fence)).await {
-                    Err(StoreError::Full) if fence.is_none() => return self.delete_plainly(&write).await,
+        let reply = match client.write(self.link.transaction(write, fence)).await {
+            Err(StoreError::Full) if write.new.is_none() => {
+                match client.write(self.link.deletion_without_puts(write, fence)).await {
+                    Err(StoreError::Full) if fence.is_none() => return self.delete_plainly(write).await,
                     reply => reply?,
                 }
             }
@@ -148,14 +145,14 @@ impl Etcd {
         self.link.catch_up(revision).await?;
         let new = match cache.get(&write.key) {
             Some(cached) if cached.revision == revision => Some(cached),
-            _ => record::result(&write, revision)?,
+            _ => write.new.as_ref().map(|new| Arc::new(new.at(revision))),
         };
         Ok(Change { revision, old, new })
     }
 
     /// A full etcd 3.4 refuses every transaction, so the condition is checked first. Nobody can put anything until its
     /// alarm is disarmed.
-    async fn delete_plainly(&self, write: &Write) -> Result<Change, StoreError> {
+    async fn delete_plainly(&self, write: &Checked) -> Result<Change, StoreError> {
         let Link { client, layout, stamp, cache, .. } = &*self.link;
         self.sync().await?;
         let old =

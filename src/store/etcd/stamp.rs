@@ -27,7 +27,7 @@ impl Stamp {
     pub fn parse(bytes: &Bytes) -> anyhow::Result<Self> {
         const FOREIGN: &str = "the data under --etcd-prefix is not flotilla's: choose another prefix";
         let words: Vec<_> = str::from_utf8(bytes).unwrap_or_default().split(' ').collect();
-        record::check_format(words[0].parse().ok().context(FOREIGN)?)?;
+        record::check_format(words[0].parse().ok().context(FOREIGN)?, record::FORMAT)?;
         let (id, offset) = match words[1..] {
             [id, RESTORING] => (id, None),
             [id, offset] => (id, Some(offset.parse().ok().context(FOREIGN)?)),

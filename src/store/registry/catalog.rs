@@ -19,7 +19,7 @@ pub(super) fn follow(cache: &Cache) -> (watch::Receiver<Arc<Catalog>>, Observer)
     let built_in = Arc::new(Catalog::built_in());
     let (publish, current) = watch::channel(built_in.clone());
     let defined = Mutex::new(BTreeMap::<Arc<str>, (u64, Vec<Arc<Resource>>)>::new());
-    let observer = cache.observe(move |change| {
+    let observer = cache.observe_from(&[CRDS], move |change| {
         let key = change.key();
         if key.collection != CRDS {
             return;

@@ -3,32 +3,23 @@
 //! They take objects in the stored version, may change spec and status at once, and pass neither admission nor
 //! validation. Each is conditional on the version that the loop saw: a lost race is a 409, and the loop looks again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flotilla_api::error::ApiError;
 use flotilla_api::json::{self, Json};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::object::Object;
-use flotilla_api::{defaults, schema};
+use flotilla_queue::LARGE;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::{DeleteOptions, Propagation, Registry, encode, metadata, modified};
-use crate::{MAX_VALUE_BYTES, Write};
+use super::{DeleteOptions, Propagation, Registry, modified};
 
 impl Registry {
     /// Creates an object. Its kind, name and namespace come from `key`.
-    pub async fn insert(&self, key: &ObjectKey, mut object: Value) -> Result<Arc<Object>, ApiError> {
-        let resource = self.stored_resource(&key.collection)?;
-        self.check_namespace(key).await?;
-        object.set(&["apiVersion"], &*resource.api_version);
-        object.set(&["kind"], &*resource.kind);
-        object.set(&["metadata", "name"], &*key.name);
-        object.set(&["metadata", "namespace"], resource.namespaced.then_some(&*key.namespace));
-        schema::normalize(resource.schema(), &mut object)?;
-        defaults::apply(&resource, &mut object);
-        metadata::stamp_new(&resource, &mut object);
-        defaults::prepare(&resource, &mut object, None);
-        self.commit(key, None, object, false).await?.ok_or_else(|| ApiError::already_exists(key))
+    pub async fn insert(&self, key: &ObjectKey, object: Value) -> Result<Arc<Object>, ApiError> {
+        self.save(self.draft_new(key, object).await?).await
     }
 
     /// Creates an object unless there is one.
@@ -40,36 +31,48 @@ impl Registry {
     }
 
     /// Replaces `old`. Taking the last finalizer from an object that is being deleted removes it.
-    pub async fn replace(&self, old: &Arc<Object>, mut new: Value) -> Result<Arc<Object>, ApiError> {
-        let before = old.value_without_managers();
-        let resource = self.stored_resource(&old.key.collection)?;
-        // A custom resource may still be in an earlier version, whose fields today's schema would prune.
-        let own_schema = resource.custom.as_ref().and_then(|custom| custom.definition.schema_of(&new));
-        schema::normalize(own_schema.unwrap_or(resource.schema()), &mut new)?;
-        metadata::carry_over(&before, &mut new);
-        metadata::count_generation(&resource, &before, &mut new, false);
-        drop(before);
-        self.commit(&old.key, Some(old), new, false).await?.ok_or_else(|| modified(&old.key))
+    pub async fn replace(&self, old: &Arc<Object>, new: Value) -> Result<Arc<Object>, ApiError> {
+        self.commit(&old.key, Some(old), self.succeed(old, new)?, false).await?.ok_or_else(|| modified(&old.key))
     }
 
     /// Replaces the status of `old`. Most writes are of this sort, so the usual case parses nothing else of the object.
     pub async fn set_status(&self, old: &Arc<Object>, mut status: Value) -> Result<Arc<Object>, ApiError> {
-        let resource = self.stored_resource(&old.key.collection)?;
-        let is_usual = resource.has_status
-            && resource.custom.is_none()
-            && !old.is_deleting()
-            && !json::deeper_than(&status, json::MAX_DEPTH - 1)
-            && schema::normalize_status(resource.schema(), &mut status)?;
-        let text = is_usual.then(|| encode(&status)).transpose()?;
-        let stored = text.map(|text| old.stored_with_status(&text)).filter(|stored| stored.len() <= MAX_VALUE_BYTES);
-        let Some(stored) = stored else { return self.edit(old, |new| new.set(&["status"], status)).await };
-        if old.is_stored_as(&stored) {
+        let Some(draft) = self.draft_status(old, &mut status)? else {
+            return self.edit(old, |new| new.set(&["status"], status)).await;
+        };
+        if draft.has_the_content_of(old) {
             return Ok(old.clone());
         }
         drop(status);
         self.shared.statuses.wait().await;
-        let write = Write { key: old.key.clone(), expected: Some(old.revision), value: Some(stored.into()) };
-        self.store_write(write).await?.and_then(|change| change.new).ok_or_else(|| modified(&old.key))
+        self.save(draft).await
+    }
+
+    /// Whether statuses come so fast that they wait to share commits.
+    pub fn has_a_stream_of_statuses(&self) -> bool {
+        self.shared.statuses.is_streaming()
+    }
+
+    /// Gives `old` the labels and annotations in `metadata`. The usual case parses nothing else of it.
+    pub async fn set_marks(&self, old: &Arc<Object>, metadata: &Value) -> Result<Arc<Object>, ApiError> {
+        const SECTIONS: [&str; 2] = ["annotations", "labels"];
+        type Members<'a> = BTreeMap<&'a str, &'a RawValue>;
+        if self.stored_resource(&old.key.collection)?.custom.is_some() || old.is_deleting() || old.size() > LARGE {
+            let put = |new: &mut Value| SECTIONS.iter().for_each(|it| new.set(&["metadata", it], metadata[it].clone()));
+            return self.edit(old, put).await;
+        }
+        let remarked = || {
+            let (stored, marks) = (old.stored(), SECTIONS.map(|section| to_raw_value(&metadata[section])));
+            let mut fields: Members = serde_json::from_slice(&stored)?;
+            let mut own: Members = serde_json::from_str(fields["metadata"].get())?;
+            own.retain(|key, _| !SECTIONS.contains(key));
+            let marks = SECTIONS.into_iter().zip(marks.iter().flatten());
+            own.extend(marks.map(|(section, marks)| (section, &**marks)).filter(|(_, marks)| marks.get() != "null"));
+            let own = to_raw_value(&own)?;
+            fields.insert("metadata", &own);
+            Object::new(old.key.clone(), old.revision, &json::to_vec(&fields)?)
+        };
+        self.save(remarked().map_err(ApiError::internal)?).await
     }
 
     /// Replaces `old` with an edited copy.

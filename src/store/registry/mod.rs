@@ -7,6 +7,7 @@ mod admission;
 mod bootstrap;
 mod catalog;
 mod delete;
+mod drafts;
 mod imports;
 mod internal;
 mod metadata;
@@ -42,7 +43,7 @@ pub use versions::Converter;
 pub use watch::{EventType, WatchStart, Watcher};
 pub use write::{Change, Written};
 
-use crate::{Cache, MAX_VALUE_BYTES, Observer, Store, StoreError, Write};
+use crate::{Cache, Checked, MAX_VALUE_BYTES, Observer, Store, StoreError, Write};
 
 #[derive(Clone)]
 pub struct Registry {
@@ -116,53 +117,59 @@ impl Registry {
         &self,
         key: &ObjectKey,
         old: Option<&Arc<Object>>,
-        mut new: Value,
+        new: Value,
         dry_run: bool,
     ) -> Result<Option<Arc<Object>>, ApiError> {
-        // A Work wraps a template, so it may nest deeper, but must still parse inside a list or a watch event.
-        let limit = json::MAX_DEPTH + if key.collection == WORKS { 10 } else { 0 };
-        if json::deeper_than(&new, limit) {
-            return Err(ApiError::bad_request(format!("{key} nests more than {limit} levels deep: flatten it")));
-        }
-        new.unset(&["metadata", "resourceVersion"]);
-        let mut stored = encode(&new)?;
-        // As in Kubernetes, the record of who owns which field gives way, unless an applier relies on it.
-        let managers = ["metadata", "managedFields"];
-        if stored.len() > MAX_VALUE_BYTES && new.items(&managers).iter().all(|entry| entry["operation"] != "Apply") {
-            new.unset(&managers);
-            stored = encode(&new)?;
-        }
-        let stored = stored.into_bytes();
-        let expected = old.map(|old| old.revision);
         let finished = old.is_some_and(|old| old.is_deleting()) && !delete::is_held(key, &new);
-        // It takes many times the room of its JSON, and many writes wait for a commit at once.
-        drop(new);
-        if let Some(old) = old.filter(|old| !finished && old.is_stored_as(&stored)) {
+        let draft = draft(key, old.map(|old| old.revision), new)?;
+        if let Some(old) = old.filter(|old| !finished && old.has_the_content_of(&draft)) {
             return Ok(Some(old.clone()));
         }
-        let unsaved =
-            |revision| Object::new(key.clone(), revision, &stored).map(Arc::new).map_err(ApiError::bad_request);
         if dry_run {
-            return unsaved(expected.unwrap_or(Revision(0))).map(Some);
+            return Ok(Some(draft.into()));
         }
         if finished {
-            return self
-                .store_write(Write { key: key.clone(), expected, value: None })
-                .await?
-                .map(|change| unsaved(change.revision))
-                .transpose();
+            let deletion = Write { key: key.clone(), expected: Some(draft.revision), value: None };
+            return Ok(self.store_write(deletion).await?.map(|change| draft.at(change.revision).into()));
         }
-        let written = self.store_write(Write { key: key.clone(), expected, value: Some(stored.into()) }).await?;
-        Ok(written.and_then(|change| change.new))
+        self.store_draft(draft).await
+    }
+
+    async fn store_draft(&self, draft: Object) -> Result<Option<Arc<Object>>, ApiError> {
+        Ok(unless_lost(self.store.commit_checked(Checked::of_draft(draft)?).await)?.and_then(|change| change.new))
     }
 
     async fn store_write(&self, write: Write) -> Result<Option<crate::Change>, ApiError> {
-        match self.store.commit(write).await {
-            Ok(change) => Ok(Some(change)),
-            Err(StoreError::Conflict) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        unless_lost(self.store.commit(write).await)
     }
+}
+
+/// `None` if another writer came first.
+fn unless_lost<T>(outcome: Result<T, StoreError>) -> Result<Option<T>, ApiError> {
+    match outcome {
+        Ok(done) => Ok(Some(done)),
+        Err(StoreError::Conflict) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// What is to be stored in place of the version `old`. It has that revision, or 0.
+fn draft(key: &ObjectKey, old: Option<Revision>, mut new: Value) -> Result<Object, ApiError> {
+    // A Work wraps a template, so it may nest deeper, but must still parse inside a list or a watch event.
+    let limit = json::MAX_DEPTH + if key.collection == WORKS { 10 } else { 0 };
+    if json::deeper_than(&new, limit) {
+        return Err(ApiError::bad_request(format!("{key} nests more than {limit} levels deep: flatten it")));
+    }
+    new.unset(&["metadata", "resourceVersion"]);
+    let mut stored = encode(&new)?;
+    // As in Kubernetes, the record of who owns which field gives way, unless an applier relies on it.
+    let managers = ["metadata", "managedFields"];
+    if stored.len() > MAX_VALUE_BYTES && new.items(&managers).iter().all(|entry| entry["operation"] != "Apply") {
+        new.unset(&managers);
+        stored = encode(&new)?;
+    }
+    Object::new(key.clone(), old.unwrap_or_default(), stored.as_bytes())
+        .map_err(|error| StoreError::Malformed(error.to_string()).into())
 }
 
 impl From<StoreError> for ApiError {

@@ -25,6 +25,10 @@ impl Pace {
         Self(Mutex::new(State { drained: now, beat: now }))
     }
 
+    pub fn is_streaming(&self) -> bool {
+        self.0.lock().drained > Instant::now() + TRICKLE * (BURST / 2)
+    }
+
     pub async fn wait(&self) {
         let beat = self.0.lock().admit(Instant::now());
         if let Some(beat) = beat {

@@ -45,7 +45,7 @@ impl Allocator {
     pub fn new(cache: &Cache) -> Self {
         let holders = Holders::default();
         let counted = holders.clone();
-        let observer = cache.observe(move |change| {
+        let observer = cache.observe_from(&[SERVICES], move |change| {
             if change.key().collection == SERVICES {
                 let [old, new] = [&change.old, &change.new]
                     .map(|one| one.as_ref().map(|one| slots(&one.value())).unwrap_or_default());

@@ -69,7 +69,7 @@ impl Registry {
                 Some(old) => Some(Arc::new(self.value_in(&target.resource, old).await?)),
                 None => None,
             };
-            let is_costly = is_large || is_users(target) || old.as_ref().is_some_and(|old| old.json().len() > LARGE);
+            let is_costly = is_large || is_users(target) || old.as_ref().is_some_and(|old| old.size() > LARGE);
             let given = (target.clone(), change.clone(), live.clone(), request.clone());
             let new =
                 target.compute(is_costly, move || propose(&given.0, &given.1, given.2.as_deref(), &given.3)).await?;

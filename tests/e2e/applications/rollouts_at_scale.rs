@@ -39,6 +39,8 @@ fn a_window_holds_a_new_version_by_each_clusters_clock_and_lets_scaling_and_a_dr
 
     s.hub.patch(&path_of(&web), &json!({"spec": {"replicas": 4}}));
     s.replicas_become(&web, [Some(2), Some(2)]);
+    // Until then, its state may be that from before it was scaled.
+    arrives(&s.hub, &s.binding(&web), |it| it["status"]["aggregatedStatus"][0]["status"]["availableReplicas"] == 2);
     reaches(&s, &web, |it| it["clusters"][0]["state"] == "Healthy");
     s.hub.flotilla(&["drain", "cluster-1"]).ok();
     s.replicas_become(&web, [None, Some(4)]);

@@ -83,7 +83,8 @@ impl Definition {
             spec: &'a RawValue,
             status: Status,
         }
-        let Parts { spec, status } = serde_json::from_slice(crd.json()).ok()?;
+        let json = crd.json();
+        let Parts { spec, status } = serde_json::from_str(&json).ok()?;
         let mut hasher = DefaultHasher::new();
         (&crd.meta.uid, spec.get(), &status.accepted_names).hash(&mut hasher);
         let spec: Spec = serde_json::from_str(spec.get()).ok()?;
@@ -158,7 +159,7 @@ impl Custom {
         // Keys are stored in order, so this one nearly always comes first.
         let start = ["{\"apiVersion\":\"", &self.definition.spec.group, "/", &self.version().name, "\""];
         object.revision > self.definition.since
-            && start.iter().try_fold(&object.json()[..], |rest, part| rest.strip_prefix(part.as_bytes())).is_some()
+            && start.iter().try_fold(object.opening(), |rest, part| rest.strip_prefix(part)).is_some()
     }
 
     /// The warning that each request for a deprecated version gets.

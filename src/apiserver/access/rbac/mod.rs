@@ -32,16 +32,19 @@ impl Rbac {
     pub fn new(cache: &Cache) -> Self {
         let index = Arc::new(RwLock::new(Index::default()));
         let written = index.clone();
-        let observer = cache.observe(move |change| {
-            let (collection, old, new) = (&change.key().collection, change.old.as_deref(), change.new.as_deref());
-            if [ROLES, CLUSTER_ROLES].contains(collection) {
-                written.write().change_role(old, new);
-            } else if [ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS].contains(collection) {
-                written.write().change_binding(old, new);
-            } else if *collection == CLUSTERS && !change.is_only_status() {
-                written.write().agents.change(&change.key().name, new);
-            }
-        });
+        let observer = cache.observe_from(
+            &[ROLES, CLUSTER_ROLES, ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTERS],
+            move |change| {
+                let (collection, old, new) = (&change.key().collection, change.old.as_deref(), change.new.as_deref());
+                if [ROLES, CLUSTER_ROLES].contains(collection) {
+                    written.write().change_role(old, new);
+                } else if [ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS].contains(collection) {
+                    written.write().change_binding(old, new);
+                } else if *collection == CLUSTERS && !change.is_only_status() {
+                    written.write().agents.change(&change.key().name, new);
+                }
+            },
+        );
         Self { index, _observer: observer }
     }
 

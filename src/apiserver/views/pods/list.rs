@@ -64,7 +64,7 @@ impl Pods {
             let ours =
                 self.ours(&mut sent, &selection, page.iter().map(|item| item.value()), &mut listing.missing).await;
             let shown = ours.into_iter().filter_map(|(pod, template)| pod.shown(&template));
-            items.extend(shown.inspect(|pod| bytes += pod.json().len()));
+            items.extend(shown.inspect(|pod| bytes += pod.size()));
             if bytes > MAX_BYTES {
                 return Err(ApiError::too_large(format!("these pods take over {MAX_BYTES} bytes: list them in pages")));
             }

@@ -103,8 +103,11 @@ impl Pods {
             return Some(resource.plural.clone());
         }
         let status: ClusterStatus = self.registry.cache().get(&CLUSTERS.key("", cluster))?.status().ok()?;
-        let served = status.api_enablements.into_iter().filter(|api| api.group_version == *api_version);
-        served.flat_map(|api| api.resources).find(|resource| resource.kind == *kind).map(|resource| resource.name)
+        let served = status.api_enablements.iter().filter(|api| api.group_version == *api_version);
+        served
+            .flat_map(|api| &api.resources)
+            .find(|resource| resource.kind == *kind)
+            .map(|resource| resource.name.clone())
     }
 }
 

@@ -69,7 +69,7 @@ impl Inventories {
 pub async fn ask_for_inventories(context: &Context) {
     let queue = Queue::<Arc<str>>::new("inventories");
     let noticed = queue.clone();
-    let _observer = context.registry.cache().observe(move |change| {
+    let _observer = context.registry.cache().observe_from(&[CLUSTERS, NAMESPACES], move |change| {
         let ObjectKey { collection, namespace, name } = change.key();
         let cluster = match collection {
             _ if *collection == CLUSTERS => Some(&**name),

@@ -1,6 +1,6 @@
 //! What earlier builds stored, in `tests/fixtures/`, must open whole: as a data directory, in etcd, and as a backup.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,7 +21,7 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 fn fixtures() -> Vec<PathBuf> {
     let entries = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
     let formats = Vec::from_iter(entries.filter(|path| path.is_dir()));
-    assert!(formats.iter().any(|path| path.ends_with("format-1")));
+    assert!(["format-1", "format-2"].iter().all(|name| formats.iter().any(|path| path.ends_with(name))));
     formats
 }
 
@@ -103,7 +103,8 @@ fn opens_and_serves(form: &str, fixture: &Path, data_dir: PathBuf, etcd: Option<
     let imports = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/serviceimports.multicluster.x-k8s.io";
     let versions = hub.get(imports).unwrap()["spec"]["versions"].take();
     assert_eq!(versions[0]["schema"], versions[1]["schema"], "the stored version has all the fields");
-    if form == "backup" {
+    // The etcd was filled by a restore too. The build of format 1 took no credentials away in that.
+    if form == "backup" || form == "etcd" && !fixture.ends_with("format-1") {
         hub.flotilla(&["approve", "--credentials", "--yes"]).ok();
     }
     let token = BASE64_STANDARD.decode(named("Secret", "reader")["data"]["token"].as_str().unwrap()).unwrap();
@@ -119,6 +120,31 @@ fn an_old_data_directory_opens() {
     for fixture in fixtures() {
         opens_and_serves("data directory", &fixture, data_dir(&fixture, &[]), None);
     }
+}
+
+#[test]
+fn a_migration_keeps_every_revision_and_one_that_is_cut_short_is_made_again() {
+    let fixture = Path::new(FIXTURES).join("format-1");
+    let data_dir = data_dir(&fixture, &[]);
+    let (file, original) = (data_dir.join("store.redb"), fs::read(fixture.join("data/store.redb")).unwrap());
+    // The new file outgrows this limit, which ends the process.
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -c 0 -f 64 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_flotilla")]);
+    let output = limited.args(["serve", "--listen=127.0.0.1:0", "--data-dir"]).arg(&data_dir).output().unwrap();
+    assert!(!output.status.success() && fs::read(&file).unwrap() == original, "{output:?}");
+
+    let versioned = |object: &Value| ["uid", "resourceVersion"].map(|field| object["metadata"][field].to_string());
+    let expected = BTreeSet::from_iter(lines(&fixture.join("objects.jsonl")).iter().map(versioned));
+    for _ in ["migrated", "opened again"] {
+        let store = block_on(Store::open(&Options { data_dir: data_dir.clone(), ..Options::default() })).unwrap();
+        let (_, collections) = store.cache().everything();
+        let stored = collections.iter().flat_map(|all| all.range(None, None));
+        assert_eq!(BTreeSet::from_iter(stored.map(|it| versioned(&it.value()))), expected);
+        block_on(store.close());
+        assert!(fs::read(&file).unwrap() != original);
+    }
+    let files = fs::read_dir(&data_dir).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    assert_eq!(Vec::from_iter(files.filter(|name| name.contains("redb"))), ["store.redb"]);
 }
 
 #[test]

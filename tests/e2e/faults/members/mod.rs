@@ -9,6 +9,7 @@ mod planted;
 mod pull;
 mod restored;
 mod rig;
+mod sharing;
 
 use std::thread;
 

@@ -1,0 +1,131 @@
+//! All the loops on an in-memory store, with a paused clock and no agents.
+
+use flotilla_api::json::Json;
+use flotilla_api::karmada::identity::Identity;
+use flotilla_api::karmada::quota::CHARGED;
+use flotilla_api::karmada::work::WorkStatus;
+use flotilla_api::key::ObjectKey;
+use flotilla_api::well_known::{
+    BINDINGS, CLUSTERS, DEPLOYMENTS, FEDERATED_QUOTAS, OVERRIDES, POLICIES, execution_namespace,
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::testing::Running;
+
+const MEMBERS: [&str; 3] = ["a", "b", "c"];
+
+async fn hub() -> Running {
+    let hub = Running::start(crate::run).await;
+    for name in MEMBERS {
+        let apis = json!([{"groupVersion": "apps/v1", "resources": [{"name": "deployments", "kind": "Deployment"}]}]);
+        let cluster = json!({"spec": {"syncMode": "Push"}, "status": {"apiEnablements": apis}});
+        hub.insert(&CLUSTERS.key("", name), cluster).await.unwrap();
+    }
+    let spec = json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}], "placement": {}});
+    hub.insert(&POLICIES.key("default", "all"), json!({"spec": spec})).await.unwrap();
+    hub.settle().await;
+    hub
+}
+
+async fn deploy(hub: &Running) {
+    let pod = json!({"spec": {"containers": [{"name": "web", "image": "web"}]}});
+    hub.insert(&DEPLOYMENTS.key("default", "web"), json!({"spec": {"replicas": 1, "template": pod}})).await.unwrap();
+}
+
+fn work(cluster: &str) -> ObjectKey {
+    let name = Identity { group: "apps", kind: "Deployment", namespace: "default", name: "web" }.work_name();
+    WORKS.key(&execution_namespace(cluster), &name)
+}
+
+fn binding() -> ObjectKey {
+    BINDINGS.key("default", "web-deployment")
+}
+
+/// The kinds of the objects that each commit from now on writes, by their first letters.
+fn commits(hub: &Running) -> (impl Fn() -> String + use<>, Observer) {
+    let (log, cache) = (Arc::new(Mutex::new(String::new())), hub.cache().clone());
+    let written = log.clone();
+    let observer = hub.cache().observe_from(&[], move |change| {
+        let is_first = cache.observed().0 + 1 == change.revision.0;
+        written.lock().extend([if is_first { " " } else { "" }, &change.key().collection.as_str()[..1]]);
+    });
+    (move || std::mem::take(&mut *log.lock()).trim().into(), observer)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_binding_its_placement_and_its_works_share_a_commit_and_nothing_follows() {
+    let hub = hub().await;
+    let (commits, _observer) = commits(&hub);
+    deploy(&hub).await;
+    hub.settle().await;
+    assert_eq!(commits(), "d rwwwd");
+    let template = hub.cache().get(&DEPLOYMENTS.key("default", "web")).unwrap();
+    hub.edit(&template, |web| web.set(&["spec", "replicas"], 2)).await.unwrap();
+    hub.settle().await;
+    assert_eq!(commits(), "d rwww");
+
+    // The loops themselves find nothing to add.
+    hub.context.pipeline.scheduler.add(binding());
+    hub.context.pipeline.renderer.add(binding());
+    hub.settle().await;
+    assert_eq!(commits(), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_arrives_while_a_binding_is_on_its_way_is_not_missed() {
+    let overriders = json!({"labelsOverrider": [{"operator": "add", "value": {"late": "yes"}}]});
+    let is_overridden: fn(&Running) -> bool = |hub| {
+        let work = hub.cache().get(&work("a")).unwrap().value();
+        work["spec"]["workload"]["manifests"][0].label("late").is_some()
+    };
+    let is_charged: fn(&Running) -> bool = |hub| hub.cache().get(&binding()).unwrap().annotation(CHARGED).is_some();
+    for (collection, spec, has_effect) in [
+        (OVERRIDES, json!({"overrideRules": [{"overriders": overriders}]}), is_overridden),
+        (FEDERATED_QUOTAS, json!({"overall": {"pods": "9"}}), is_charged),
+    ] {
+        for head_start in 0..6 {
+            let hub = hub().await;
+            let late = async {
+                for _ in 0..head_start {
+                    tokio::task::yield_now().await;
+                }
+                hub.insert(&collection.key("default", "late"), json!({"spec": spec})).await.unwrap();
+            };
+            tokio::join!(deploy(&hub), late);
+            hub.settle().await;
+            assert!(has_effect(&hub), "{collection}, {head_start} steps behind the template");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn reports_that_come_together_reach_the_binding_together_and_a_lone_one_at_once() {
+    let hub = hub().await;
+    deploy(&hub).await;
+    hub.settle().await;
+    let (commits, _observer) = commits(&hub);
+    let report = async |cluster: &str, health: &str, ready: i64| {
+        let applied = json!({"type": "Applied", "status": "True", "observedGeneration": 1});
+        let copy: Value = json!({"health": health, "status": {"replicas": 1, "readyReplicas": ready}});
+        let status: WorkStatus =
+            serde_json::from_value(json!({"conditions": [applied], "manifestStatuses": [copy]})).unwrap();
+        crate::report(&hub.context, &hub.cache().get(&work(cluster)).unwrap(), status).await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    };
+    let bindings_in = |commits: String| commits.matches('r').count();
+    for cluster in MEMBERS {
+        report(cluster, "Unhealthy", 0).await;
+    }
+    assert_eq!(bindings_in(commits()), 1, "once the last is applied, and with no wait");
+    hub.settle().await;
+    assert_eq!(commits(), "");
+
+    report("a", "Healthy", 1).await;
+    assert!(commits().split(' ').any(|commit| commit.starts_with('w') && commit.contains('r')));
+    report("b", "Healthy", 1).await;
+    assert_eq!(bindings_in(commits()), 0, "while the third is awaited");
+    hub.settle().await;
+    assert_eq!(bindings_in(commits()), 1, "though the third stays silent");
+}
