@@ -1,8 +1,8 @@
 //! Takes a binding that is about to be stored through the scheduler and the renderer, so that it, its placement and its
 //! Works share one commit.
 //!
-//! It is a short cut, and decides nothing. It borrows the binding's turn from both loops, and they get a turn of their
-//! own whenever it has not done all that theirs would.
+//! It is a short cut, and decides nothing. It borrows the binding's turn from both loops. The renderer gets a turn of
+//! its own unless this has done all that one would.
 
 #[cfg(test)]
 mod tests;
@@ -14,6 +14,7 @@ use flotilla_api::error::ApiError;
 use flotilla_api::key::{Collection, Revision};
 use flotilla_api::object::Object;
 use flotilla_api::well_known::{CRDS, NAMESPACES, WORKS};
+use flotilla_queue::Borrowed;
 use flotilla_store::{Cache, Observer};
 
 use super::renderer::Renderer;
@@ -74,15 +75,13 @@ pub async fn store(
     let follow = futures::future::join(Box::pin(renderer.render_draft(&placed)), also);
     let (revision, (is_rendered, outcome)) = registry.save_ahead_of(Object::clone(&placed), follow).await?;
     assumption.confirm();
-    for (turn, is_done) in turns.into_iter().flatten().zip([true, is_rendered]) {
-        if is_done {
-            turn.settle();
-        }
-    }
+    // The scheduler always has a turn of its own. Only from a placement that is stored does it learn what to watch for.
+    let [scheduler, renderer] = turns;
+    drop(scheduler);
+    renderer.filter(|_| is_rendered).into_iter().for_each(Borrowed::settle);
     // Only now that they are given back does no change pass the loops by.
     let is_current = registry.cache().get(&key).is_some_and(|stored| stored.revision == revision);
     if !is_current || Revision(express.upset.load(SeqCst)) > began {
-        pipeline.scheduler.add(key.clone());
         pipeline.renderer.add(key);
     }
     outcome

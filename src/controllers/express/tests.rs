@@ -1,12 +1,14 @@
 //! All the loops on an in-memory store, with a paused clock and no agents.
 
+use std::collections::BTreeSet;
+
 use flotilla_api::json::Json;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::quota::CHARGED;
-use flotilla_api::karmada::work::WorkStatus;
+use flotilla_api::karmada::work::{WARNED, WorkStatus};
 use flotilla_api::key::ObjectKey;
 use flotilla_api::well_known::{
-    BINDINGS, CLUSTERS, DEPLOYMENTS, FEDERATED_QUOTAS, OVERRIDES, POLICIES, execution_namespace,
+    BINDINGS, CLUSTERS, DEPLOYMENTS, EVENTS, FEDERATED_QUOTAS, OVERRIDES, POLICIES, execution_namespace,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -128,4 +130,21 @@ async fn reports_that_come_together_reach_the_binding_together_and_a_lone_one_at
     assert_eq!(bindings_in(commits()), 0, "while the third is awaited");
     hub.settle().await;
     assert_eq!(bindings_in(commits()), 1, "though the third stays silent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_warning_of_a_lone_report_becomes_an_event() {
+    let hub = hub().await;
+    deploy(&hub).await;
+    hub.settle().await;
+    let conditions = json!([
+        {"type": "Applied", "status": "False", "observedGeneration": 1, "message": "no room"},
+        {"type": WARNED, "status": "True", "observedGeneration": 1, "message": "deprecated"},
+    ]);
+    let status = serde_json::from_value(json!({"conditions": conditions})).unwrap();
+    crate::report(&hub.context, &hub.cache().get(&work("a")).unwrap(), status).await.unwrap();
+    hub.settle().await;
+    let events = hub.cache().snapshot(&EVENTS);
+    let reasons = BTreeSet::from_iter(events.range(None, None).map(|event| event.value().text(&["reason"]).to_owned()));
+    assert_eq!(reasons, ["MemberWarning", "SyncFailed"].map(String::from).into());
 }

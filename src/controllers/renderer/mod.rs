@@ -174,7 +174,8 @@ impl Renderer {
     /// Writes the Works of a binding that has yet to be stored, unless it has stages, or copies that are to leave.
     /// Returns whether that is all that its turn would do.
     pub(crate) async fn render_draft(&self, draft: &Arc<Object>) -> bool {
-        let Ok(binding) = draft.parse::<ResourceBinding>() else { return false };
+        let Ok(mut binding) = draft.parse::<ResourceBinding>() else { return false };
+        binding.spec.resource.namespace = draft.key.namespace.to_string();
         let existing = self.context.works.of(&draft.key, Identity::of(&binding.spec.resource));
         let is_plain = binding.spec.rollout.is_none()
             && binding.status.rollout.is_none()

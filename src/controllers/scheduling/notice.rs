@@ -96,7 +96,7 @@ impl Scheduling {
         if !versions
             .is_some_and(|(old, new)| old.meta.generation == new.meta.generation && old.meta.uid == new.meta.uid)
         {
-            return self.bindings.add_unless_borrowed(key.clone());
+            return self.bindings.add(key.clone());
         }
         let state = self.state.lock();
         if state.assumed.contains(key) {

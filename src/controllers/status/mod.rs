@@ -73,6 +73,7 @@ async fn gather(context: &Context, key: ObjectKey, draft: Option<Arc<Object>>) -
     binding.spec.resource.namespace = key.namespace.to_string();
     let identity = Identity::of(&binding.spec.resource);
     let mut works = context.works.of(&key, identity);
+    let is_in_passing = draft.is_some();
     if let Some(draft) = draft
         && let Some(work) = cluster_of_namespace(&draft.key.namespace).and_then(|cluster| works.get_mut(cluster))
     {
@@ -114,24 +115,24 @@ async fn gather(context: &Context, key: ObjectKey, draft: Option<Arc<Object>>) -
         None => (items, None),
     };
     status.aggregated_status = shown;
+    let is_new = |item: &&AggregatedStatusItem| {
+        !before.iter().any(|old| old.cluster_name == item.cluster_name && old.applied_message == item.applied_message)
+    };
+    let failures = status.aggregated_status.iter().filter(|item| !item.applied_message.is_empty()).filter(is_new);
+    let failures = failures.map(|it| ("SyncFailed", format!("cluster {}: {}", it.cluster_name, it.applied_message)));
+    let news = [(DRIFTED, drift_news), ("MemberWarning", warning_news), (ABRIDGED, abridging_news)];
+    let news = news.into_iter().filter_map(|(reason, news)| Some((reason, news?.message)));
+    let warnings = Vec::from_iter(news.chain(failures));
+    // This may be cut off after its first write, and the loop's own turn would then find no news to tell.
+    if is_in_passing && !warnings.is_empty() {
+        return Ok(());
+    }
     let on_binding = async {
         if status != binding.status {
             registry.set_status(&object, json!(status)).await?;
         }
-        for (reason, news) in [(DRIFTED, &drift_news), ("MemberWarning", &warning_news), (ABRIDGED, &abridging_news)] {
-            let Some(news) = news else { continue };
-            events::record(registry, template.as_ref().unwrap_or(&object), Severity::Warning, reason, &news.message)
-                .await;
-        }
-        let is_new = |item: &&AggregatedStatusItem| {
-            !before
-                .iter()
-                .any(|old| old.cluster_name == item.cluster_name && old.applied_message == item.applied_message)
-        };
-        for item in status.aggregated_status.iter().filter(|item| !item.applied_message.is_empty()).filter(is_new) {
-            let message = format!("cluster {}: {}", item.cluster_name, item.applied_message);
-            events::record(registry, template.as_ref().unwrap_or(&object), Severity::Warning, "SyncFailed", &message)
-                .await;
+        for (reason, message) in &warnings {
+            events::record(registry, template.as_ref().unwrap_or(&object), Severity::Warning, reason, message).await;
         }
         Ok(())
     };
