@@ -10,7 +10,6 @@ use flotilla_api::user::User;
 use flotilla_api::well_known::VIEW_GROUP;
 use http::header::HeaderName;
 use http::request::Parts;
-use http_body_util::Either;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
@@ -65,7 +64,7 @@ impl ApiServer {
             request.annotations.lock().iter().for_each(|(key, value)| trail.annotate(key, value));
             response = trail.finish(response);
         }
-        let stays_open = request.action.verb != "list" && matches!(response.body(), Either::Right(_));
+        let stays_open = request.action.verb != "list" && response::pieces(&response).is_none();
         if let Some(credential) = request.credential.take().filter(|_| stays_open) {
             request.relied_on.lock().push((request.user.clone(), request.action.clone()));
             response = response::until(response, self.access.withdrawal(credential, request.relied_on.clone()));

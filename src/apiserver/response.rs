@@ -34,6 +34,10 @@ const SHORT_WARNING_CHARS: usize = 256;
 #[derive(Clone)]
 pub struct Relayed;
 
+/// In the extensions of a reply that is whole from the start, though it is sent as a stream: its body.
+#[derive(Clone)]
+struct Pieces(Vec<Bytes>);
+
 /// What an upgraded connection keeps until it ends.
 #[derive(Clone, Default)]
 struct Held(std::sync::Arc<parking_lot::Mutex<Vec<Box<dyn Send>>>>);
@@ -46,6 +50,21 @@ pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes
 pub fn streamed(content_type: &'static str, chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let frames = StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))));
     with_head(StatusCode::OK, content_type, Either::Right(frames.boxed_unsync()))
+}
+
+/// A 200 whose body is not copied into one.
+pub fn in_pieces(content_type: &'static str, pieces: Vec<Bytes>) -> Response {
+    let mut response = streamed(content_type, stream::iter(pieces.clone()));
+    response.extensions_mut().insert(Pieces(pieces));
+    response
+}
+
+/// The body of a reply that is whole already.
+pub fn pieces(response: &Response) -> Option<Vec<Bytes>> {
+    match response.body() {
+        Either::Left(whole) => Some(Vec::from_iter(whole.clone().into_inner())),
+        Either::Right(_) => response.extensions().get().map(|Pieces(pieces)| pieces.clone()),
+    }
 }
 
 /// The start of a list's JSON: all of `head`, and then `field` up to its first item.

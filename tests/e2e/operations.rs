@@ -68,11 +68,12 @@ fn the_audit_log_tells_the_same_story_as_kube_apiservers() {
     let kube = KubeApiserver::start(&Vec::from_iter(theirs.iter().map(String::as_str)));
     let story = |api: &Api, log: &Path| {
         let (map, mut told) = (config_map("a"), Vec::new());
-        let steps: [Step; 8] = [
+        let steps: [Step; 9] = [
             (0, &|api| drop(api.get(MAPS))),
             (2, &|api| drop(api.create(&map))),
             (2, &|api| drop(api.replace(&map))),
             (1, &|api| drop(api.patch(&path_of(&map), &json!({"data": {"k": "new"}})))),
+            (1, &|api| drop(api.patch(&path_of(&map), &json!({"data": {"k": "large".repeat(20_000)}})))),
             (2, &|api| drop(api.with_header("x-forwarded-for", "192.0.2.7").get(&format!("{MAPS}/absent")))),
             (2, &|api| drop(api.with_header("impersonate-user", "ann").send("DELETE", &path_of(&map), JSON, ""))),
             (3, &|api| drop(api.watch(MAPS).next())),

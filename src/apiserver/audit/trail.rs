@@ -7,7 +7,6 @@ use flotilla_api::json::Json;
 use flotilla_api::user::User;
 use http::HeaderValue;
 use http::header::{HeaderName, USER_AGENT};
-use http_body_util::Either;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -98,14 +97,14 @@ impl Trail {
         }
         let status = response.status();
         self.event.set(&["responseStatus"], json!({"metadata": {}, "code": status.as_u16()}));
-        let Either::Left(whole) = response.body() else {
+        let Some(pieces) = response::pieces(&response) else {
             if self.event["verb"] == "watch" {
                 self.write(Stage::ResponseStarted);
             }
             return response::holding(response, self);
         };
         let is_wanted = !status.is_success() || self.verdict.level == Level::RequestResponse || self.lacks_a_name();
-        let body = whole.clone().into_inner().filter(|_| is_wanted);
+        let body = is_wanted.then(|| pieces.concat());
         if let Some(body) = body.and_then(|body| serde_json::from_slice::<Value>(&body).ok()) {
             // A complaint about a body may quote it.
             let may_quote = self.verdict.is_secret && !matches!(status.as_u16(), 401 | 403 | 404 | 409);

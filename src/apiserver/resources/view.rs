@@ -74,9 +74,7 @@ impl View {
         {
             return match code {
                 // Readers that stall must not each hold a copy.
-                StatusCode::OK if object.size() > CHUNK_BYTES => {
-                    response::streamed(JSON, stream::iter(object.json_pieces()))
-                }
+                StatusCode::OK if object.size() > CHUNK_BYTES => response::in_pieces(JSON, object.json_pieces()),
                 _ => response::whole(code, JSON, object.json()),
             };
         }
