@@ -119,3 +119,13 @@ async fn news_goes_before_what_was_postponed_and_each_key_has_one_turn() {
     let seen = turns(&queue, |_, _| Ok(())).await;
     assert_eq!(Vec::from_iter(seen.iter().map(|(key, _)| *key)), [6, 7, 1, 2, 3, 4, 5]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_news_does_not_starve_what_was_postponed() {
+    let queue = Queue::new("test");
+    (1..=2).for_each(|key| queue.add(key));
+    queue.postpone();
+    (100..200).for_each(|key| queue.add(key));
+    let seen = turns(&queue, |_, _| Ok(())).await;
+    assert_eq!([1, 2].map(|old| seen.iter().position(|(key, _)| *key == old)), [Some(8), Some(17)]);
+}

@@ -1,5 +1,5 @@
 //! The keys that are ready, and whose turn it is. Namespaces take turns, and each one's keys go in their order,
-//! those that were postponed last.
+//! those that were postponed mostly last.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -7,6 +7,9 @@ use std::sync::Arc;
 use super::state::Urgency;
 
 pub(super) type Namespace = Arc<str>;
+
+/// How many keys with news may go ahead of one that was postponed.
+const MOST_AHEAD: usize = 8;
 
 pub(super) struct Turns<K> {
     /// Of the namespaces that have a key waiting or running.
@@ -18,12 +21,23 @@ pub(super) struct Turns<K> {
 struct Lane<K> {
     news: VecDeque<K>,
     postponed: VecDeque<K>,
+    /// How many have gone ahead of the first of those.
+    ahead: usize,
     running: usize,
 }
 
 impl<K> Lane<K> {
     fn has_any(&self) -> bool {
         !self.news.is_empty() || !self.postponed.is_empty()
+    }
+
+    fn next(&mut self) -> Option<K> {
+        if self.postponed.is_empty() || !self.news.is_empty() && self.ahead < MOST_AHEAD {
+            self.ahead += usize::from(!self.postponed.is_empty());
+            return self.news.pop_front();
+        }
+        self.ahead = 0;
+        self.postponed.pop_front()
     }
 }
 
@@ -33,7 +47,7 @@ impl<K> Turns<K> {
     }
 
     pub fn push(&mut self, namespace: Namespace, key: K, urgency: Urgency) {
-        let empty = Lane { news: VecDeque::new(), postponed: VecDeque::new(), running: 0 };
+        let empty = Lane { news: VecDeque::new(), postponed: VecDeque::new(), ahead: 0, running: 0 };
         let lane = self.lanes.entry(namespace.clone()).or_insert(empty);
         if !lane.has_any() {
             self.order.push_back(namespace);
@@ -49,7 +63,7 @@ impl<K> Turns<K> {
         let place = self.order.iter().position(|namespace| !only_idle || self.lanes[namespace].running == 0)?;
         let namespace = self.order.remove(place)?;
         let lane = self.lanes.get_mut(&namespace)?;
-        let key = lane.news.pop_front().or_else(|| lane.postponed.pop_front())?;
+        let key = lane.next()?;
         lane.running += 1;
         if lane.has_any() {
             self.order.push_back(namespace.clone());
