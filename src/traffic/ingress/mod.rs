@@ -153,6 +153,10 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
     })
 }
 
+/// What the kernel may hold for a client beyond what is in flight. Otherwise each slow one takes megabytes of it.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT: u32 = 32 * 1024;
+
 type Listeners = Vec<(std::net::TcpListener, Door)>;
 
 /// Each worker's.
@@ -163,6 +167,8 @@ fn listen(settings: &Settings, snapshots: &watch::Receiver<Arc<Snapshot>>) -> Re
             let tls = (flag == "https").then(|| Acceptor::new(snapshots.clone(), address.port())).transpose()?;
             let door = Door { port: address.port(), tls };
             let bound = sockets::listen(address, settings.threads).with_context(|| cannot_listen(address, flag))?;
+            #[cfg(target_os = "linux")]
+            bound.iter().try_for_each(|it| socket2::SockRef::from(it).set_tcp_notsent_lowat(MOST_UNSENT))?;
             all.iter_mut().zip(bound).for_each(|(own, listener)| own.push((listener.into(), door.clone())));
         }
     }
