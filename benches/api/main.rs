@@ -7,6 +7,8 @@ mod client;
 mod fan_out;
 #[path = "../common/process.rs"]
 mod process;
+#[path = "../common/programs.rs"]
+mod programs;
 mod servers;
 
 use std::time::Instant;

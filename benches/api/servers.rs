@@ -1,19 +1,18 @@
 //! The servers under test, and what their processes spend.
 
-use std::fs::{self, File};
-use std::net::TcpListener;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
+use std::{fmt, fs, thread};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use kube::client::ConfigExt;
 use kube::config::Kubeconfig;
 use serde_json::json;
 
 use super::client::Client;
 use super::process::{self, binary, number};
+use super::programs::{Running, etcd, free_port};
 
 const TOKEN: &str = "bench";
 
@@ -43,7 +42,7 @@ impl fmt::Display for Kind {
 pub struct Server {
     kind: Kind,
     port: u16,
-    processes: Vec<Child>,
+    processes: Vec<Running>,
     dir: tempfile::TempDir,
 }
 
@@ -57,7 +56,7 @@ impl Server {
         server.spawn(command.args(store).args(["--max-requests-inflight=0", "--max-mutating-requests-inflight=0"]))?;
         let began = Instant::now();
         while let Err(error) = server.check().await {
-            let has_ended = server.processes.iter_mut().any(|child| !matches!(child.try_wait(), Ok(None)));
+            let has_ended = server.processes.iter_mut().any(|child| !matches!(child.0.try_wait(), Ok(None)));
             if has_ended || began.elapsed() > Duration::from_secs(120) {
                 bail!("{kind} did not start: {error:#}\n{}", fs::read_to_string(server.dir.path().join("log"))?);
             }
@@ -94,21 +93,10 @@ impl Server {
         client.get("/api/v1/namespaces/default", "JSON").await.map(drop)
     }
 
-    /// Returns its URL, once it listens.
     fn start_etcd(&mut self) -> Result<String> {
-        let port = free_port()?;
-        let [url, peer] = [port, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
-        self.spawn(Command::new("etcd").args([
-            "--data-dir=etcd",
-            &format!("--listen-client-urls={url}"),
-            &format!("--advertise-client-urls={url}"),
-            &format!("--listen-peer-urls={peer}"),
-            &format!("--initial-advertise-peer-urls={peer}"),
-            &format!("--initial-cluster=default={peer}"),
-        ]))?;
-        let listens = |_| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok();
-        let pause = |_: &u32| thread::sleep(Duration::from_millis(100));
-        (0..300).inspect(pause).any(listens).then_some(url).context("etcd did not start")
+        let (etcd, url) = etcd(self.dir.path(), &[])?;
+        self.processes.push(etcd);
+        Ok(url)
     }
 
     fn flotilla(&self) -> Command {
@@ -152,22 +140,12 @@ impl Server {
     }
 
     fn spawn(&mut self, command: &mut Command) -> Result<()> {
-        let log = File::options().create(true).append(true).open(self.dir.path().join("log"))?;
-        let child = command.current_dir(&self.dir).stdout(log.try_clone()?).stderr(log).spawn();
-        self.processes.push(child.with_context(|| format!("cannot run {}", command.get_program().display()))?);
+        self.processes.push(Running::start(command, self.dir.path())?);
         Ok(())
     }
 
     fn ids(&self) -> Vec<u32> {
-        self.processes.iter().map(Child::id).collect()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        for child in self.processes.iter_mut().rev() {
-            child.kill().and_then(|()| child.wait()).ok();
-        }
+        self.processes.iter().map(|running| running.0.id()).collect()
     }
 }
 
@@ -211,8 +189,4 @@ fn cpu_seconds(ids: &[u32]) -> Result<f64> {
 fn resident_bytes(ids: &[u32]) -> Result<usize> {
     let kib = |id| number(fs::read_to_string(format!("/proc/{id}/status"))?.split("VmRSS:").nth(1));
     Ok(ids.iter().map(kib).sum::<Result<f64>>()? as usize * 1024)
-}
-
-fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }

@@ -41,8 +41,13 @@ impl Fleet {
     pub async fn join(&self, hub: &Hub) -> Result<()> {
         each(NAMESPACES, |index| hub.create("namespaces", namespace(&namespace_of(index)))).await?;
         hub.create("clustertaintpolicies", taint_policy()).await?;
-        each(self.members.len(), |index| self.join_one(hub, index)).await?;
         each(self.cells(), |cell| hub.create("propagationpolicies", cell_policy(cell))).await?;
+        self.join_labelled(hub, |index| json!({"cell": (index / CELL).to_string()})).await
+    }
+
+    /// Returns once every cluster is ready.
+    pub async fn join_labelled(&self, hub: &Hub, labels: impl Fn(usize) -> Value) -> Result<()> {
+        each(self.members.len(), |index| self.join_one(hub, index, labels(index))).await?;
         for index in 0..self.members.len() {
             while !hub.is_ready(&cluster_name(index)).await? {
                 tokio::time::sleep(crate::POLL).await;
@@ -52,7 +57,7 @@ impl Fleet {
     }
 
     /// Stores what `flotilla join` would.
-    async fn join_one(&self, hub: &Hub, index: usize) -> Result<()> {
+    async fn join_one(&self, hub: &Hub, index: usize, labels: Value) -> Result<()> {
         let (name, member) = (cluster_name(index), &self.members[index]);
         let secrets = [name.clone(), format!("{name}-impersonator")];
         let secrets = secrets.map(|name| json!({"namespace": "karmada-cluster", "name": name}));
@@ -66,7 +71,7 @@ impl Fleet {
         }
         let cluster = json!({
             "apiVersion": CLUSTER_API, "kind": "Cluster",
-            "metadata": {"name": name, "labels": {"cell": (index / CELL).to_string()}},
+            "metadata": {"name": name, "labels": labels},
             "spec": {
                 "id": name, "syncMode": "Push", "apiEndpoint": format!("https://{}", member.address),
                 "secretRef": secrets[0], "impersonatorSecretRef": secrets[1],

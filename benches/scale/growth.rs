@@ -5,7 +5,7 @@ use flotilla_client::{MERGE_PATCH, object_path};
 use serde_json::{Value, json};
 
 use crate::fleet::{self, CELL, Fleet, POLICY_API, each};
-use crate::hub::Hub;
+use crate::hub::{Home, Hub};
 
 const SIZES: [usize; 2] = [200, 2000];
 const EDITS: usize = 100;
@@ -27,8 +27,8 @@ pub async fn run() -> Result<()> {
 }
 
 async fn measure(count: usize) -> Result<[f64; 5]> {
-    let (dir, fleet) = (tempfile::tempdir()?, Fleet::start(CELL, 0).await?);
-    let hub = Hub::start(dir.path()).await?;
+    let (home, fleet) = (Home::new(false)?, Fleet::start(CELL, 0).await?);
+    let hub = Hub::start(&home).await?;
     fleet.join(&hub).await?;
     for name in ["apart", "sharing"] {
         hub.create("namespaces", fleet::namespace(name)).await?;
@@ -58,7 +58,7 @@ async fn measure(count: usize) -> Result<[f64; 5]> {
 
     drop(hub);
     crate::until(|| fleet.members.iter().all(|member| !member.is_followed())).await;
-    let hub = Hub::start(dir.path()).await?;
+    let hub = Hub::start(&home).await?;
     crate::until(|| fleet.members.iter().all(|member| member.is_followed())).await;
     hub.rest().await?;
     let restart = hub.cpu_seconds()?;

@@ -1,10 +1,12 @@
 //! The hub under test: its process, and an administrator's client.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -16,30 +18,51 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::process::{self, number};
+use crate::programs::{self, Running};
 
 pub const CLUSTER_API: &str = "cluster.karmada.io/v1alpha1";
-/// Every queue must be empty this many times in a row, since a turn under way may yet fill one.
-const QUIET_LOOKS: usize = 4;
+const QUIET_LOOKS: usize = 10;
 
 /// Dropping it is `kill -9`.
 pub struct Hub {
     pub client: Client,
-    process: Process,
+    process: Running,
     dir: PathBuf,
 }
 
-struct Process(Child);
+/// What a hub keeps through a restart.
+pub struct Home {
+    /// With its URL.
+    etcd: Option<(Running, String)>,
+    port: u16,
+    dir: tempfile::TempDir,
+}
+
+impl Home {
+    pub fn new(is_on_etcd: bool) -> Result<Self> {
+        let dir = tempfile::tempdir()?;
+        let etcd = is_on_etcd.then(|| programs::etcd(dir.path(), &["--quota-backend-bytes=8589934592"])).transpose()?;
+        // Below those that the system hands out, lest a member or a client take it while the hub is away.
+        let port = (20_000..30_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
+        Ok(Self { etcd, port: port.context("no port is free")?, dir })
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.dir.path().join("hub/admin.kubeconfig")
+    }
+}
 
 impl Hub {
     /// Returns once it serves.
-    pub async fn start(dir: &Path) -> Result<Self> {
-        let mut command = process::binary();
-        command.args(["serve", "--listen=127.0.0.1:0", "--data-dir"]).arg(dir);
-        let mut process = Process(command.stdout(Stdio::piped()).spawn().context("cannot run flotilla")?);
+    pub async fn start(home: &Home) -> Result<Self> {
+        let (mut command, dir) = (process::binary(), home.dir.path());
+        command.args(["serve", &format!("--listen=127.0.0.1:{}", home.port), "--data-dir"]).arg(dir.join("hub"));
+        command.args(home.etcd.iter().map(|(_, url)| format!("--etcd-servers={url}")));
+        let mut process = Running(command.stdout(Stdio::piped()).spawn().context("cannot run flotilla")?);
         let mut output = BufReader::new(process.0.stdout.take().context("the hub has no output")?);
         let said = tokio::task::spawn_blocking(move || output.read_line(&mut String::new())).await??;
         ensure!(said > 0, "the hub did not start");
-        let client = Client::new(load_config(Some(&dir.join("admin.kubeconfig")), None)?)?;
+        let client = Client::new(load_config(Some(&home.kubeconfig()), None)?)?;
         client.get("/api/v1/namespaces/default").await?;
         Ok(Self { client, process, dir: dir.into() })
     }
@@ -67,31 +90,25 @@ impl Hub {
         Ok(status.items(&["conditions"]).iter().any(is_ready) && status["resourceSummary"].is_object())
     }
 
-    /// Waits until no loop has anything left to do, and returns since when.
+    /// Waits until it has used under a fifth of a core for a second, and returns since when. A scrape of its queues
+    /// would set it to work.
     pub async fn rest(&self) -> Result<Instant> {
-        self.rest_of(|_| true).await
-    }
-
-    /// For when a member is down, since its Works wait in its agent's queue.
-    pub async fn rest_of_controllers(&self) -> Result<Instant> {
-        self.rest_of(|metric| !metric.contains(r#""agent""#)).await
-    }
-
-    async fn rest_of(&self, counts: impl Fn(&str) -> bool) -> Result<Instant> {
-        let (mut since, mut looks) = (Instant::now(), 0);
-        while looks < QUIET_LOOKS {
-            let metrics = self.client.download("/metrics").await?;
-            let depths =
-                str::from_utf8(&metrics)?.lines().filter(|line| line.contains("workqueue_depth{") && counts(line));
-            let depths = depths.map(|line| number(line.rsplit(' ').next())).collect::<Result<Vec<_>>>()?;
-            ensure!(!depths.is_empty(), "the hub's metrics name no queues");
-            looks = if depths.iter().all(|depth| *depth == 0.0) { looks + 1 } else { 0 };
-            if looks == 1 {
-                since = Instant::now();
+        let mut looks = VecDeque::new();
+        loop {
+            looks.push_back((Instant::now(), self.cpu_seconds()?));
+            if looks.len() > QUIET_LOOKS
+                && let Some((since, before)) = looks.pop_front()
+                && self.cpu_seconds()? - before < since.elapsed().as_secs_f64() / 5.0
+            {
+                return Ok(since);
             }
             sleep(Duration::from_millis(100)).await;
         }
-        Ok(since)
+    }
+
+    /// It counts the writes to the store.
+    pub async fn revision(&self) -> Result<u64> {
+        Ok(self.client.get("/api/v1/namespaces?limit=1").await?.text(&["metadata", "resourceVersion"]).parse()?)
     }
 
     pub fn cpu_seconds(&self) -> Result<f64> {
@@ -119,11 +136,5 @@ fn blocks(path: &Path) -> Result<u64> {
         fs::read_dir(path)?.map(|entry| blocks(&entry?.path())).sum()
     } else {
         Ok(path.metadata()?.blocks())
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
     }
 }

@@ -2,15 +2,20 @@
 //!
 //! With no arguments it runs 100 clusters with 10,000 Deployments, and then ten times both. Each Deployment has one
 //! replica on each of three clusters. The members and the client share one thread of this process. It needs Linux.
-//! With the argument `growth`, it runs the shapes of [`growth`] instead.
+//! With `etcd` first, the hub keeps its data in the one on `PATH`. The arguments `growth`, `placements` and
+//! `agents [COUNT]` each run the module of that name instead.
 
+mod agents;
 mod fleet;
 mod growth;
 mod hub;
 mod member;
+mod placements;
 mod probe;
 #[path = "../common/process.rs"]
 mod process;
+#[path = "../common/programs.rs"]
+mod programs;
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -20,7 +25,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::{sleep, timeout};
 
 use self::fleet::{CELL, COPIES, Fleet};
-use self::hub::Hub;
+use self::hub::{Home, Hub};
 use self::probe::Probe;
 
 const SIZES: [(usize, usize); 2] = [(100, 10_000), (1_000, 100_000)];
@@ -34,32 +39,41 @@ async fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    if std::env::args().any(|word| word == "growth") {
-        return growth::run().await;
-    }
-    for (clusters, deployments) in sizes()? {
+    let words = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    let (is_on_etcd, sizes) = match &Vec::from_iter(words.iter().map(String::as_str))[..] {
+        ["growth"] => return growth::run().await,
+        ["placements"] => return in_time(placements::run()).await,
+        ["agents"] => return in_time(agents::run(agents::COUNT)).await,
+        ["agents", count] => return in_time(agents::run(count.parse()?)).await,
+        ["etcd", numbers @ ..] => (true, sizes(numbers)?),
+        numbers => (false, sizes(numbers)?),
+    };
+    for (clusters, deployments) in sizes {
         println!("{clusters} clusters, and {deployments} Deployments on {COPIES} each");
-        timeout(GIVE_UP, run(clusters, deployments)).await.context("the step after the last line never ended")??;
+        in_time(run(Home::new(is_on_etcd)?, clusters, deployments)).await?;
     }
     Ok(())
 }
 
-fn sizes() -> Result<Vec<(usize, usize)>> {
-    let numbers: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").map(|word| word.parse()).collect();
-    match numbers[..] {
+async fn in_time(run: impl Future<Output = Result<()>>) -> Result<()> {
+    timeout(GIVE_UP, run).await.context("the step after the last line never ended")?
+}
+
+fn sizes(words: &[&str]) -> Result<Vec<(usize, usize)>> {
+    match Vec::from_iter(words.iter().map(|word| word.parse()))[..] {
         [] => Ok(SIZES.into()),
         [Ok(clusters), Ok(deployments)] if clusters > 0 && clusters % CELL == 0 && deployments >= clusters => {
             Ok(vec![(clusters, deployments)])
         }
         _ => bail!(
-            "give no arguments, `growth`, or the clusters (a multiple of {CELL}) and at least as many Deployments"
+            "give `growth`, `placements`, `agents`, no size, or the clusters (a multiple of {CELL}) and at least as \
+             many Deployments"
         ),
     }
 }
 
-async fn run(clusters: usize, deployments: usize) -> Result<()> {
-    let (dir, fleet) = (tempfile::tempdir()?, Fleet::start(clusters, deployments).await?);
-    let hub = Hub::start(dir.path()).await?;
+async fn run(home: Home, clusters: usize, deployments: usize) -> Result<()> {
+    let (fleet, hub) = (Fleet::start(clusters, deployments).await?, Hub::start(&home).await?);
     let mut probe = join(&hub, &fleet).await?;
     converge(&hub, &fleet, &mut probe).await?;
     report_size(&hub)?;
@@ -67,13 +81,16 @@ async fn run(clusters: usize, deployments: usize) -> Result<()> {
     let writes = fleet.writes();
     drop(hub);
     until(|| fleet.members.iter().all(|member| !member.is_followed())).await;
-    let hub = restart(dir.path(), &fleet, &mut probe).await?;
+    let hub = restart(&home, &fleet, &mut probe).await?;
     idle(&hub).await?;
     report_size(&hub)?;
     let rewrites = fleet.writes() - writes - COPIES;
     println!("  rewrites  {rewrites} writes to members since the restart, besides the one change");
 
     fail_over(&hub, &fleet).await?;
+    let began = Instant::now();
+    hub.client.download("/metrics").await?;
+    println!("  a scrape  {:.2?}", began.elapsed());
     ensure!(rewrites == 0, "the restart must not write to members");
     Ok(())
 }
@@ -90,7 +107,7 @@ async fn join(hub: &Hub, fleet: &Fleet) -> Result<Probe> {
 /// From the first create until the hub shows every Deployment ready in all its clusters.
 async fn converge(hub: &Hub, fleet: &Fleet, probe: &mut Probe) -> Result<()> {
     let (watch, writes) = (Stopwatch::start(hub)?, fleet.writes());
-    let own_cpu = process::cpu_seconds(std::process::id())?;
+    let (own_cpu, revision) = (process::cpu_seconds(std::process::id())?, hub.revision().await?);
     let converged = pin!(async {
         let stored = async { fleet.deploy(hub).await.map(|()| watch.began.elapsed()) };
         let copied = async {
@@ -111,12 +128,13 @@ async fn converge(hub: &Hub, fleet: &Fleet, probe: &mut Probe) -> Result<()> {
     hub.rest().await?;
     let own_cpu = process::cpu_seconds(std::process::id())? - own_cpu;
     println!("  members   {} writes; {own_cpu:.1} s of CPU with the client", fleet.writes() - writes);
+    println!("  store     {} writes", hub.revision().await? - revision);
     Ok(())
 }
 
-async fn restart(dir: &std::path::Path, fleet: &Fleet, probe: &mut Probe) -> Result<Hub> {
+async fn restart(home: &Home, fleet: &Fleet, probe: &mut Probe) -> Result<Hub> {
     let began = Instant::now();
-    let hub = Hub::start(dir).await?;
+    let hub = Hub::start(home).await?;
     let serving = began.elapsed();
     probe.change(&hub).await?;
     let changed = probe.arrival(fleet).await - began;
@@ -149,7 +167,7 @@ async fn fail_over(hub: &Hub, fleet: &Fleet) -> Result<()> {
     let (noticed, watch) = (stopped.elapsed(), Stopwatch::start(hub)?);
     until(|| fleet.is_complete()).await;
     let moved = watch.began.elapsed();
-    let resting = hub.rest_of_controllers().await? - watch.began;
+    let resting = hub.rest().await? - watch.began;
     println!(
         "  failover  {moved:.2?} until {copies} copies were ready elsewhere, once noticed after {noticed:.1?}; \
          at rest at {resting:.2?}, with {:.2} s of CPU",

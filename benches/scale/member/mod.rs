@@ -1,7 +1,7 @@
 //! A simulated member: a TLS server on loopback that speaks as much of the Kubernetes API as an agent needs.
 
 mod api;
-mod discovery;
+pub mod discovery;
 mod objects;
 mod state;
 
@@ -76,6 +76,11 @@ impl Member {
     /// Refused ones too.
     pub fn writes(&self) -> usize {
         self.state.lock().writes
+    }
+
+    /// How many times it has been sent a changed Deployment that has the probe's name.
+    pub fn changes(&self) -> usize {
+        self.state.lock().changes.len()
     }
 
     /// When it got this change of the probe, or a later one.
