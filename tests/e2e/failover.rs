@@ -93,21 +93,6 @@ fn an_unhealthy_application_moves_with_its_state_and_never_runs_twice() {
 }
 
 #[test]
-fn an_application_that_is_unhealthy_from_its_first_placement_moves() {
-    let s = Scene::new(Backend::Embedded);
-    let web = s.deployment("web", 1);
-    s.forbid_pods(&s.members[0]);
-    let terms = json!([
-        {"affinityName": "main", "clusterNames": ["cluster-1"]}, {"affinityName": "spare", "clusterNames": ["cluster-2"]},
-    ]);
-    let failover = json!({"application": {"decisionConditions": {"tolerationSeconds": 1}}});
-    let spec = json!({"propagateDeps": true, "placement": {"clusterAffinities": terms}, "failover": failover});
-    s.hub.create(&s.policy("first", &[&web], spec));
-    s.hub.create(&web);
-    s.replicas_become(&web, [None, Some(1)]);
-}
-
-#[test]
 fn drain_moves_what_can_move_and_says_why_the_rest_stays() {
     let s = Scene::new(Backend::Embedded);
     let [web, only, late] = ["web", "only", "late"].map(|name| s.deployment(name, 2));

@@ -148,3 +148,26 @@ async fn every_warning_of_a_lone_report_becomes_an_event() {
     let reasons = BTreeSet::from_iter(events.range(None, None).map(|event| event.value().text(&["reason"]).to_owned()));
     assert_eq!(reasons, ["MemberWarning", "SyncFailed"].map(String::from).into());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_application_that_was_placed_in_passing_fails_over() {
+    let hub = hub().await;
+    let terms = |policy: &mut Value| {
+        let one = json!([{"spreadByField": "cluster", "minGroups": 1, "maxGroups": 1}]);
+        policy.set(&["spec", "placement", "spreadConstraints"], one);
+        policy.set(&["spec", "propagateDeps"], true);
+        policy.set(&["spec", "failover", "application"], json!({"decisionConditions": {"tolerationSeconds": 0}}));
+    };
+    hub.edit(&hub.cache().get(&POLICIES.key("default", "all")).unwrap(), terms).await.unwrap();
+    hub.settle().await;
+    deploy(&hub).await;
+    hub.settle().await;
+    let works = || Vec::from_iter(MEMBERS.into_iter().filter_map(|cluster| hub.cache().get(&work(cluster))));
+    let [first] = &works()[..] else { panic!("it is not in one cluster") };
+    let applied = json!({"type": "Applied", "status": "True", "observedGeneration": 1});
+    let status =
+        json!({"conditions": [applied], "manifestStatuses": [{"health": "Unhealthy", "status": {"replicas": 1}}]});
+    crate::report(&hub.context, first, serde_json::from_value(status).unwrap()).await.unwrap();
+    hub.settle().await;
+    assert_eq!(works().len(), 2);
+}
