@@ -113,7 +113,13 @@ fn check_vacancy(registry: &Registry, asked: &Application, is_reserved: bool) ->
         ));
     }
     let clusters = cache.snapshot(&CLUSTERS);
-    let is_twin = |other: &&Arc<Object>| *other.key.name != **name && other.value()["spec"]["id"] == asked.id;
+    // The search for the text comes first, since to parse a whole fleet for each applicant would take minutes.
+    let quoted = json!(asked.id).to_string();
+    let is_twin = |other: &&Arc<Object>| {
+        other.spec_part().is_some_and(|spec| spec.as_str().contains(&quoted))
+            && *other.key.name != **name
+            && other.value()["spec"]["id"] == asked.id
+    };
     if let Some(twin) = clusters.range(None, None).find(is_twin) {
         return taken(format!(
             "this cluster is already joined as {0}: keep that name, or first unjoin {0}",

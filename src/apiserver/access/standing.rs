@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::service_account::{self, NODES, PODS};
-use super::{Access, bootstrap_token};
+use super::{Access, bootstrap_token, rbac};
 use crate::action::Action;
 
 /// However many roles change, an open reply is judged at most once in this time.
@@ -133,10 +133,11 @@ impl Access {
 
 fn may_withdraw(change: &Change) -> bool {
     let (collection, is_going) = (&change.key().collection, change.new.as_deref().is_none_or(Object::is_deleting));
+    let grant = |cluster: &Option<Arc<Object>>| cluster.as_deref().and_then(rbac::registration);
     change.old.is_some()
         && match [PODS, NODES, SERVICE_ACCOUNTS].contains(collection) {
             true => is_going,
-            false if *collection == CLUSTERS => !change.is_only_status(),
+            false if *collection == CLUSTERS => !change.is_only_status() && grant(&change.old) != grant(&change.new),
             false => [ROLES, CLUSTER_ROLES, ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS, SECRETS].contains(collection),
         }
 }

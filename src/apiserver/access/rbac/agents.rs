@@ -7,6 +7,7 @@ use flotilla_api::enrolment::{AGENT_PATH, REGISTRATION, REGISTRATION_PREFIX, USE
 use flotilla_api::object::Object;
 use flotilla_api::user::User;
 use flotilla_api::well_known::{CLUSTER_NAMESPACE, execution_namespace};
+use serde_json::Value;
 
 use super::rule::Rule;
 
@@ -44,10 +45,15 @@ struct Grant {
     rules: Vec<(String, Rule)>,
 }
 
+/// The one under which a Cluster's agent has its rights.
+pub fn registration(cluster: &Object) -> Option<String> {
+    let is_pulled = cluster.spec::<Value>().is_ok_and(|spec| spec["syncMode"] == "Pull");
+    cluster.annotation(REGISTRATION).filter(|_| is_pulled)
+}
+
 impl Agents {
     pub(super) fn change(&mut self, name: &str, cluster: Option<&Object>) {
-        let pulled = cluster.filter(|cluster| cluster.value()["spec"]["syncMode"] == "Pull");
-        match pulled.and_then(|cluster| cluster.annotations().remove(REGISTRATION)) {
+        match cluster.and_then(registration) {
             Some(registration) => self.0.insert(name.into(), Grant { registration, rules: rules(name) }),
             None => self.0.remove(name),
         };

@@ -19,6 +19,7 @@ use index::Index;
 use parking_lot::RwLock;
 use rule::Rule;
 
+pub(super) use self::agents::registration;
 use crate::action::{Action, Target};
 
 pub const GROUP: &str = "rbac.authorization.k8s.io";
