@@ -137,13 +137,17 @@ async fn every_warning_of_a_lone_report_becomes_an_event() {
     let hub = hub().await;
     deploy(&hub).await;
     hub.settle().await;
+    let report = async |conditions: Value| {
+        let status = serde_json::from_value(json!({"conditions": conditions})).unwrap();
+        crate::report(&hub.context, &hub.cache().get(&work("a")).unwrap(), status).await.unwrap();
+        hub.settle().await;
+    };
+    report(json!([{"type": "Applied", "status": "True", "observedGeneration": 1}])).await;
     let conditions = json!([
         {"type": "Applied", "status": "False", "observedGeneration": 1, "message": "no room"},
         {"type": WARNED, "status": "True", "observedGeneration": 1, "message": "deprecated"},
     ]);
-    let status = serde_json::from_value(json!({"conditions": conditions})).unwrap();
-    crate::report(&hub.context, &hub.cache().get(&work("a")).unwrap(), status).await.unwrap();
-    hub.settle().await;
+    report(conditions).await;
     let events = hub.cache().snapshot(&EVENTS);
     let reasons = BTreeSet::from_iter(events.range(None, None).map(|event| event.value().text(&["reason"]).to_owned()));
     assert_eq!(reasons, ["MemberWarning", "SyncFailed"].map(String::from).into());
