@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use flotilla_api::json::Json;
-use flotilla_client::{Client, JSON, collection_path, load_config, object_path};
+use flotilla_client::{Client, JSON, collection_path, is_unreachable, load_config, object_path};
 use http::Request;
 use http::header::CONTENT_TYPE;
 use serde_json::Value;
@@ -63,7 +63,11 @@ impl Hub {
         let said = tokio::task::spawn_blocking(move || output.read_line(&mut String::new())).await??;
         ensure!(said > 0, "the hub did not start");
         let client = Client::new(load_config(Some(&home.kubeconfig()), None)?)?;
-        client.get("/api/v1/namespaces/default").await?;
+        // In a storm of agents the hub hangs up on those who are slow to show their credentials.
+        while let Err(error) = client.get("/api/v1/namespaces/default").await {
+            ensure!(is_unreachable(&error) && process.0.try_wait()?.is_none(), "the hub does not serve: {error}");
+            sleep(Duration::from_millis(100)).await;
+        }
         Ok(Self { client, process, dir: dir.into() })
     }
 
