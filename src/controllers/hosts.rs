@@ -10,7 +10,7 @@ use flotilla_api::json::Json;
 use flotilla_api::key::{Collection, ObjectKey};
 use flotilla_api::selector::LabelSelector;
 use flotilla_api::traffic::annotations::Options;
-use flotilla_api::traffic::gateway::{self, CLASSES, GATEWAYS, GRPC_ROUTES, HTTP_ROUTES};
+use flotilla_api::traffic::gateway::{self, CLASSES, GATEWAYS, GRPC_ROUTES, HTTP_ROUTES, Namespaces};
 use flotilla_api::traffic::hosts::{Claimant, Owners, SINCE};
 use flotilla_api::well_known::NAMESPACES;
 use flotilla_queue::Queue;
@@ -36,28 +36,8 @@ struct Candidate {
     claimant: Claimant,
     door: Door,
     has_record: bool,
-    /// Of a Gateway, for each listener that names no host.
-    open_to: Vec<Allowed>,
-}
-
-/// The namespaces whose routes a listener takes.
-enum Allowed {
-    Same,
-    All,
-    /// None selects no namespace.
-    Selector(Option<LabelSelector>),
-}
-
-impl Allowed {
-    fn by(listener: &Value) -> Self {
-        let namespaces = listener.at(&["allowedRoutes", "namespaces"]);
-        match namespaces.text(&["from"]) {
-            "" | "Same" => Self::Same,
-            "All" => Self::All,
-            "Selector" => Self::Selector(Option::deserialize(&namespaces["selector"]).unwrap_or_default()),
-            _ => Self::Selector(None),
-        }
-    }
+    /// Of a Gateway, for each listener that names no host. One that cannot be read takes no routes.
+    open_to: Vec<Option<Namespaces>>,
 }
 
 /// What decides whether `flotilla ingress` is asked for an object's hosts.
@@ -81,7 +61,9 @@ impl Candidate {
             }
         };
         let listeners = object.items(&["spec", "listeners"]).iter();
-        let open_to = listeners.filter(|listener| listener.text(&["hostname"]).is_empty()).map(Allowed::by).collect();
+        let allowed = |listener: &Value| Option::deserialize(listener.at(&["allowedRoutes", "namespaces"])).ok();
+        let open = listeners.filter(|listener| listener.text(&["hostname"]).is_empty());
+        let open_to = open.map(|listener| allowed(listener).map(Option::unwrap_or_default)).collect();
         Self { has_record: door == Door::Ingress || object.annotation(SINCE).is_some(), claimant, door, open_to }
     }
 }
@@ -120,12 +102,11 @@ impl HostClaims {
     }
 
     fn takes_routes(&self, gateway: &Candidate, namespace: &str) -> bool {
-        gateway.open_to.iter().any(|allowed| match allowed {
-            Allowed::Same => gateway.claimant.namespace == namespace,
-            Allowed::All => true,
-            Allowed::Selector(selector) => (selector.as_ref().zip(self.cache.get(&NAMESPACES.key("", namespace))))
-                .is_some_and(|(selector, namespace)| selector.matches(&namespace.meta.labels)),
-        })
+        let is_selected_by = |selector: &LabelSelector| {
+            self.cache.get(&NAMESPACES.key("", namespace)).is_some_and(|it| selector.matches(&it.meta.labels))
+        };
+        let is_own = gateway.claimant.namespace == namespace;
+        gateway.open_to.iter().flatten().any(|allowed| allowed.include(is_own, is_selected_by))
     }
 
     /// Whatever the writer has put into the annotation is replaced. Returns whether that changed it.

@@ -1,10 +1,12 @@
 //! What the hub and the ingress must agree on about Gateway API: which objects are the ingress's, and what they claim.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::hosts::Claimant;
 use crate::json::Json;
 use crate::key::Collection;
+use crate::selector::LabelSelector;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 /// The `controllerName` of a GatewayClass that `flotilla ingress` serves.
@@ -14,6 +16,33 @@ pub const CLASSES: Collection = Collection::built_in("gatewayclasses.gateway.net
 pub const GATEWAYS: Collection = Collection::built_in("gateways.gateway.networking.k8s.io");
 pub const HTTP_ROUTES: Collection = Collection::built_in("httproutes.gateway.networking.k8s.io");
 pub const GRPC_ROUTES: Collection = Collection::built_in("grpcroutes.gateway.networking.k8s.io");
+
+/// A listener's `allowedRoutes.namespaces`.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Namespaces {
+    from: Origin,
+    selector: Option<LabelSelector>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum Origin {
+    #[default]
+    Same,
+    All,
+    Selector,
+}
+
+impl Namespaces {
+    /// Whether the listener takes the routes of a namespace, which may be its Gateway's own.
+    pub fn include(&self, is_own: bool, is_selected_by: impl FnOnce(&LabelSelector) -> bool) -> bool {
+        match self.from {
+            Origin::Same => is_own,
+            Origin::All => true,
+            Origin::Selector => self.selector.as_ref().is_some_and(is_selected_by),
+        }
+    }
+}
 
 pub fn is_our_class(class: &Value) -> bool {
     class["spec"]["controllerName"] == CONTROLLER

@@ -8,8 +8,8 @@ use flotilla_api::traffic::hosts::Claim;
 
 use super::follow::Name;
 use super::spec::{
-    Class, Fault, Gateway, Grant, Import, Listener, Namespace, Origin, Parent, Protocol, Reference, RouteSpec,
-    TlsPolicy, digest,
+    Class, Fault, Gateway, Grant, Import, Listener, Namespace, Parent, Protocol, Reference, RouteSpec, TlsPolicy,
+    digest,
 };
 use super::status::Siblings;
 use crate::ingress::secrets::{Key, Kind};
@@ -104,13 +104,9 @@ impl World {
     pub fn admits(&self, gateway: &Gateway, listener: &Listener, route: &RouteSpec) -> bool {
         let namespace = &route.meta.name.namespace;
         listener.kinds.contains(&route.kind)
-            && match (&listener.namespaces.from, &listener.namespaces.selector) {
-                (Origin::All, _) => true,
-                (Origin::Same, _) => *namespace == gateway.meta.name.namespace,
-                (Origin::Selector, selector) => {
-                    selector.as_ref().zip(self.labels(namespace)).is_some_and(|(it, labels)| it.matches(labels))
-                }
-            }
+            && listener.namespaces.include(*namespace == gateway.meta.name.namespace, |selector| {
+                self.labels(namespace).is_some_and(|labels| selector.matches(labels))
+            })
     }
 
     fn labels(&self, namespace: &str) -> Option<&BTreeMap<String, String>> {

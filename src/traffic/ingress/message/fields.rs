@@ -128,7 +128,7 @@ impl Kind {
     }
 }
 
-pub(super) fn put(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+pub fn put(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     out.reserve(name.len() + value.len() + 4);
     out.extend_from_slice(name.as_bytes());
     out.extend_from_slice(b": ");

@@ -17,6 +17,7 @@ use httparse::Header;
 
 pub use self::body::Body;
 pub use self::changes::{Changes, Outbound, is_editable};
+pub use self::fields::put as put_field;
 pub use self::forwarded::Client;
 pub use self::refusal::Refusal;
 pub use self::request::{Request, refuse_dots};

@@ -13,7 +13,7 @@ use super::http2::whole;
 use super::multiplex;
 use super::pool::{Upstream, read_head};
 use super::pulse::Pulse;
-use crate::ingress::message::{self, Body, Refusal};
+use crate::ingress::message::{self, Body, Refusal, put_field};
 
 impl Call {
     pub async fn ask(&mut self, head: Request<()>, body: Bytes) -> Result<Response<()>, Refusal> {
@@ -69,7 +69,7 @@ fn as_http1(head: &Request<()>, body: &[u8]) -> Vec<u8> {
     let host = head.uri().authority().map_or("", |authority| authority.as_str());
     let mut text = format!("{} {target} HTTP/1.1\r\nHost: {host}\r\n", head.method()).into_bytes();
     for (name, value) in head.headers() {
-        text.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+        put_field(&mut text, name.as_str(), value.as_bytes());
     }
     if !body.is_empty() || !head.method().is_safe() {
         text.extend(format!("Content-Length: {}\r\n", body.len()).bytes());

@@ -16,7 +16,7 @@ use super::http2::{Error, Streamed};
 use super::multiplex;
 use super::pulse::Pulse;
 use super::relay::{Broken, Relay};
-use crate::ingress::message::{Body, Refusal, Response, slots};
+use crate::ingress::message::{Body, Refusal, Response, put_field, slots};
 
 impl Connection {
     pub async fn upgrade(&mut self, call: &mut Call, plan: &Plan, head: http::Request<()>) -> Result<Ending, Refusal> {
@@ -99,7 +99,7 @@ fn as_http1(head: &http::response::Parts) -> Vec<u8> {
     let mut text = Vec::new();
     write!(text, "HTTP/1.1 {}\r\n", head.status).ok();
     for (name, value) in &head.headers {
-        text.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+        put_field(&mut text, name.as_str(), value.as_bytes());
     }
     text.extend_from_slice(b"\r\n");
     text

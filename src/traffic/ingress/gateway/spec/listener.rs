@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flotilla_api::json::Json;
-use flotilla_api::selector::LabelSelector;
-use flotilla_api::traffic::gateway::GROUP;
+use flotilla_api::traffic::gateway::{GROUP, Namespaces};
 use flotilla_api::traffic::hosts::host_key;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -33,21 +32,6 @@ pub struct Listener {
 pub enum Protocol {
     Http,
     Https,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Namespaces {
-    pub from: Origin,
-    pub selector: Option<LabelSelector>,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-pub enum Origin {
-    #[default]
-    Same,
-    All,
-    Selector,
 }
 
 #[derive(Default, Deserialize)]

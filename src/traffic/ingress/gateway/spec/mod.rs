@@ -28,7 +28,7 @@ use serde_json::Value;
 pub use self::backend::{BackendKind, BackendRef};
 pub use self::filters::Filters;
 pub use self::gateway::{Address, Class, Gateway, ValidationMode};
-pub use self::listener::{Listener, Origin, Protocol};
+pub use self::listener::{Listener, Protocol};
 pub use self::matching::Match;
 pub use self::others::{Import, Namespace};
 pub use self::policy::{Grant, PolicyTarget, TlsPolicy};
