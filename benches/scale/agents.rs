@@ -2,9 +2,11 @@
 //!
 //! Each is a stand-in with no member. It registers, and makes an agent's requests with an agent's client: the heartbeat,
 //! the five watches, its status and the tunnel. Tunnels are opened for as many as the limit on open files leaves room for.
+//! One pair of addresses has too few ports for a storm, so the hub listens on all, and agents dial 250 of the loopback's.
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -60,12 +62,15 @@ async fn measure(count: usize) -> Result<()> {
     let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
     let tunnels = files.checked_sub(count + SPARE_FILES).context("raise the limit on open files")?.min(count);
     println!("{count} pull agents, {tunnels} of them with a tunnel");
-    let (home, tally) = (Home::new(false)?, Rc::new(Tally::default()));
+    let (mut home, tally) = (Home::new(false)?, Rc::new(Tally::default()));
+    home.address.set_ip(Ipv4Addr::UNSPECIFIED.into());
     let hub = Hub::start(&home).await?;
     let (server, token) = (client::load_config(Some(&home.kubeconfig()), None)?, token(&home)?);
     let registrar = Client::new(Config { login: Login { token: Some(token), ..Login::default() }, ..server.clone() })?;
     let (watch, status) = (Stopwatch::start(&hub)?, status()?);
     let join = async |index| {
+        let cluster_url = format!("https://127.0.1.{}:{}", 1 + index % 250, home.address.port()).parse()?;
+        let server = Config { cluster_url, tls_server_name: Some("localhost".into()), ..server.clone() };
         let agent =
             patiently(async || Agent::register(&registrar, &server, cluster_name(index), tally.clone()).await).await?;
         patiently(async || Ok(agent.beat().await?)).await?;

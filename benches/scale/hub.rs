@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -34,7 +34,7 @@ pub struct Hub {
 pub struct Home {
     /// With its URL.
     etcd: Option<(Running, String)>,
-    port: u16,
+    pub address: SocketAddr,
     dir: tempfile::TempDir,
 }
 
@@ -44,7 +44,7 @@ impl Home {
         let etcd = is_on_etcd.then(|| programs::etcd(dir.path(), &["--quota-backend-bytes=8589934592"])).transpose()?;
         // Below those that the system hands out, lest a member or a client take it while the hub is away.
         let port = (20_000..30_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
-        Ok(Self { etcd, port: port.context("no port is free")?, dir })
+        Ok(Self { etcd, address: (Ipv4Addr::LOCALHOST, port.context("no port is free")?).into(), dir })
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -56,7 +56,7 @@ impl Hub {
     /// Returns once it serves.
     pub async fn start(home: &Home) -> Result<Self> {
         let (mut command, dir) = (process::binary(), home.dir.path());
-        command.args(["serve", &format!("--listen=127.0.0.1:{}", home.port), "--data-dir"]).arg(dir.join("hub"));
+        command.args(["serve", &format!("--listen={}", home.address), "--data-dir"]).arg(dir.join("hub"));
         command.args(home.etcd.iter().map(|(_, url)| format!("--etcd-servers={url}")));
         let mut process = Running(command.stdout(Stdio::piped()).spawn().context("cannot run flotilla")?);
         let mut output = BufReader::new(process.0.stdout.take().context("the hub has no output")?);

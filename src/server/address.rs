@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow};
 use flotilla_pki::{AltName, ServerUrl, host_name};
 use tokio::net::{TcpListener, TcpSocket};
 
-/// The default of 128 would drop connections when a fleet of agents comes back at once.
-const BACKLOG: u32 = 1024;
+/// A fleet of agents comes back at once. The kernel cuts this down to `net.core.somaxconn`.
+const BACKLOG: u32 = 65535;
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     let listen = || {
