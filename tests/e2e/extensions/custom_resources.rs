@@ -179,7 +179,13 @@ fn deleting_a_definition_waits_for_its_objects(api: &Api) {
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     api.create(&plain);
     api.create(&held);
-    let events = api.watch(&collection_of(&plain));
+    // Kubernetes may end a watch that comes before a new kind's cache has caught up.
+    let mut events = None;
+    eventually("a watch shows both", || {
+        events = api.try_watch(&collection_of(&plain)).ok();
+        events.iter_mut().flatten().take(2).filter(|event| event["type"] == "ADDED").count() == 2
+    });
+    let events = events.unwrap();
 
     api.delete(&path_of(&crd));
     eventually("the plain one goes", || api.get(&path_of(&plain)).is_none());
