@@ -1,7 +1,7 @@
 //! Many pull agents on one hub, which is then killed and started again, so that all come back at once.
 //!
 //! Each is a stand-in with no member. It registers, and makes an agent's requests with an agent's client: the heartbeat,
-//! the five watches, its status and the tunnel. Tunnels are opened for as many as the limit on open files leaves room for.
+//! the five watches, its status and the tunnel. As many ask for a tunnel as this process has open files for.
 //! One pair of addresses has too few ports for a storm, so the hub listens on all, and agents dial 250 of the loopback's.
 
 use std::cell::Cell;
@@ -61,7 +61,9 @@ pub async fn run(count: usize) -> Result<()> {
 async fn measure(count: usize) -> Result<()> {
     let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
     let tunnels = files.checked_sub(count + SPARE_FILES).context("raise the limit on open files")?.min(count);
-    println!("{count} pull agents, {tunnels} of them with a tunnel");
+    println!("{count} pull agents, {tunnels} of which ask for a tunnel");
+    // The hub grants as many as leave it room, which is somewhat more than this.
+    let granted = tunnels.min((files / 5 * 3).saturating_sub(count));
     let (mut home, tally) = (Home::new(false)?, Rc::new(Tally::default()));
     home.address.set_ip(Ipv4Addr::UNSPECIFIED.into());
     let hub = Hub::start(&home).await?;
@@ -80,9 +82,10 @@ async fn measure(count: usize) -> Result<()> {
         Ok(())
     };
     each(count, &join).await?;
-    let are_all_there = || tally.watches.get() == count * WATCHES && tally.tunnels.get() == tunnels;
+    let are_all_there = || tally.watches.get() == count * WATCHES && tally.tunnels.get() >= granted;
     until(are_all_there).await;
     println!("  register  {}, with {} heartbeats missed", watch.read()?, tally.missed_beats.take());
+    println!("  tunnels   {}", tally.tunnels.get());
     idle(&hub).await?;
     report_size(&hub)?;
 
@@ -215,7 +218,9 @@ impl Agent {
         const FIRST_PAUSE: Duration = Duration::from_millis(100);
         let (path, mut pause) = (object_path(CLUSTER_API, "clusters", "", &self.name) + "/tunnel", FIRST_PAUSE);
         loop {
-            if let Ok(upgrade) = self.hub.open_tunnel(&path).await
+            let opened = self.hub.open_tunnel(&path).await;
+            let longest = if opened.as_ref().is_err_and(client::is_throttled) { 120 } else { 5 };
+            if let Ok(upgrade) = opened
                 && let Ok(connection) = upgrade.await
             {
                 let _open = Counted::new(&self.tally.tunnels);
@@ -226,7 +231,7 @@ impl Agent {
                 pause = FIRST_PAUSE;
             }
             sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
-            pause = (pause * 2).min(Duration::from_secs(5));
+            pause = (pause * 2).min(Duration::from_secs(longest));
         }
     }
 }

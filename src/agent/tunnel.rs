@@ -26,6 +26,8 @@ use crate::estimator::Estimators;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// While the hub has no room. Each attempt costs it a handshake.
+const LONGEST_PAUSE_IF_FULL: Duration = Duration::from_secs(120);
 /// For each stream. hyper's own are six times as large, and the agent has little memory.
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -51,7 +53,9 @@ pub async fn run(
     let path = format!("{}/tunnel", client::object_path("cluster.karmada.io/v1alpha1", "clusters", "", cluster));
     let (mut pause, mut reported) = (FIRST_PAUSE, String::new());
     loop {
-        match hub.open_tunnel(&path).await {
+        let opened = hub.open_tunnel(&path).await;
+        let is_full = opened.as_ref().is_err_and(client::is_throttled);
+        match opened {
             Ok(connection) => {
                 tracing::info!("the tunnel to the hub is open");
                 let opened = Instant::now();
@@ -68,7 +72,7 @@ pub async fn run(
         }
         // At random, so that a replica's agents do not all come back at once.
         sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        pause = (pause * 2).min(if is_full { LONGEST_PAUSE_IF_FULL } else { LONGEST_PAUSE });
     }
 }
 

@@ -37,12 +37,13 @@ fn open(server: &ApiServer, request: &Request, peer: &Peer, cluster: &str) -> Re
     let Some((expires, credential)) = certified(request, peer, is_its_agent) else {
         return Err(ApiError::forbidden(format!("only the agent of cluster {cluster} may open its tunnel")));
     };
-    let connection = upgrade(request)?;
+    let (connection, evicted) = (upgrade(request)?, peer.make_tunnel()?);
     let (rbac, user, action) = (server.access.rbac.clone(), request.user.clone(), request.action.clone());
     let (retired, holds) = (peer.retired.clone(), server.access.vouching_for(credential));
     // The tunnel outlives this request, and must not outlive what allowed it.
     let is_welcome = move || {
-        Timestamp::now().as_second() <= expires && !retired.is_cancelled() && holds() && rbac.allows(&user, &action)
+        let is_trusted = Timestamp::now().as_second() <= expires && !retired.is_cancelled() && holds();
+        is_trusted && rbac.allows(&user, &action) && !evicted.is_cancelled()
     };
     let (members, cluster, address) = (server.members.clone(), cluster.to_owned(), own_address(peer));
     tokio::spawn(server.stopping.clone().run_until_cancelled_owned(async move {

@@ -1,7 +1,8 @@
 //! Counts connections, so that they never take all the file descriptors and a health check always gets in.
 //!
 //! A connection is a stranger until it has sent a request with good credentials. Anyone can open those, so there is room
-//! for few, and the oldest gives way to a new one.
+//! for few, and the oldest gives way to a new one. A tunnel gives way too: without it an agent still delivers, and
+//! without its other connection its cluster would be taken for dead.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -41,6 +42,8 @@ struct State {
     strangers: BTreeMap<u64, (Instant, CancellationToken)>,
     arrivals: u64,
     known: usize,
+    /// Those among the known that are tunnels.
+    tunnels: BTreeMap<u64, CancellationToken>,
 }
 
 /// One connection's place, until it is dropped.
@@ -107,15 +110,23 @@ impl Entry {
         if self.is_known.load(Relaxed) {
             return Ok(());
         }
-        let (mut state, max_known) = (self.census.state.lock(), self.census.max_known);
-        if state.known >= max_known && !self.is_known.load(Relaxed) {
-            return Err(limits::too_many(format_args!(
-                "this server holds {max_known} connections, all that its limit on open files allows"
-            )));
+        let mut state = self.census.state.lock();
+        if state.known >= self.census.max_known && !self.is_known.load(Relaxed) {
+            state.tunnels.pop_last().ok_or_else(|| state.refusal())?.1.cancel();
         }
         state.known += usize::from(!self.is_known.swap(true, Relaxed));
         self.stop_being_a_stranger(&mut state);
         Ok(())
+    }
+
+    /// Refused when room is short, so that it does not take the place of one that has just given way.
+    pub fn make_tunnel(&self) -> Result<CancellationToken, ApiError> {
+        let (mut state, max_known) = (self.census.state.lock(), self.census.max_known);
+        if state.known > max_known - max_known / 10 {
+            return Err(state.refusal());
+        }
+        state.tunnels.insert(self.number, self.evicted());
+        Ok(self.evicted())
     }
 
     fn stop_being_a_stranger(&self, state: &mut State) {
@@ -128,12 +139,18 @@ impl Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         let mut state = self.census.state.lock();
+        state.tunnels.remove(&self.number);
         state.known -= usize::from(self.is_known.load(Relaxed));
         self.stop_being_a_stranger(&mut state);
     }
 }
 
 impl State {
+    fn refusal(&self) -> ApiError {
+        let known = self.known;
+        limits::too_many(format_args!("this server holds {known} connections, all that its limit on open files allows"))
+    }
+
     fn publish(&self) {
         for (is_known, count) in [("false", self.strangers.len()), ("true", self.known)] {
             CONNECTIONS.get_or_create(&[("authenticated", is_known)]).set(count as i64);
@@ -169,5 +186,19 @@ mod tests {
         assert_eq!(late.make_known().unwrap_err().code, 429);
         entries.pop();
         late.make_known().unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tunnel_gives_way_to_any_other_known_connection() {
+        let (census, mut entries, mut tunnels) = (Census::within(16), Vec::new(), Vec::new());
+        for _ in 0..10 {
+            let entry = census.enter().await;
+            entry.make_known().unwrap();
+            tunnels.extend(entry.make_tunnel());
+            entries.push(entry);
+        }
+        assert_eq!(tunnels.len(), 9);
+        census.enter().await.make_known().unwrap();
+        assert_eq!(tunnels.iter().filter(|tunnel| tunnel.is_cancelled()).count(), 1);
     }
 }

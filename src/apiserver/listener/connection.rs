@@ -16,6 +16,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
 use super::census::Entry;
@@ -44,7 +45,7 @@ pub struct Peer {
     pub certificate: ClientCertificate,
     /// Cancelled once its certificate's CA may no longer be trusted.
     pub retired: CancellationToken,
-    entry: Entry,
+    entry: Arc<Entry>,
     has_asked: AtomicBool,
 }
 
@@ -52,6 +53,11 @@ impl Peer {
     /// It has shown good credentials, so its connection need not give way to others. Fails if there are too many such.
     pub fn make_known(&self) -> Result<(), ApiError> {
         self.entry.make_known()
+    }
+
+    /// The token is cancelled when the tunnel must close to make room.
+    pub fn make_tunnel(&self) -> Result<CancellationToken, ApiError> {
+        self.entry.make_tunnel()
     }
 }
 
@@ -86,7 +92,7 @@ pub(super) async fn serve(
         listener: bound.unwrap_or(local),
         certificate: tls.client_of(session),
         retired: tls.retired.clone(),
-        entry,
+        entry: entry.into(),
         has_asked: AtomicBool::new(false),
     });
     let service = service_fn({
@@ -117,6 +123,9 @@ pub(super) async fn serve(
         let driving = drive(&peer, connection, must_close, |connection| connection.graceful_shutdown());
         stream.run(Box::pin(driving)).await;
     } else {
+        // An upgraded connection outlives this function, and takes its place in the census along.
+        let entry = peer.entry.clone();
+        let stream = InspectReader::new(stream, move |_| _ = &entry);
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .max_header_size(MAX_HEADER_BYTES as usize)

@@ -101,3 +101,18 @@ fn only_a_clusters_own_agent_holds_its_tunnel_and_only_while_it_is_registered() 
     let ended = std::thread::spawn(move || events.next());
     eventually("the streams on it end too", || ended.is_finished());
 }
+
+#[test]
+fn a_tunnel_counts_against_the_limit_on_connections() {
+    let (hub, member) = (Hub::start(), Hub::start());
+    let _edge = PullAgent::start(&hub, "edge", &member);
+    Door { hub: &hub, cluster: "edge" }.wait_until_open();
+    let own_end = format!("sport = :{}", hub.url().rsplit(':').next().unwrap());
+    eventually("the hub counts every connection that the kernel does", || {
+        let metrics = hub.send("GET", "/metrics", JSON, "").text;
+        let gauges = metrics.lines().filter(|line| line.starts_with("flotilla_connections{"));
+        let counted: usize = gauges.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum();
+        let open = run(Command::new("ss").args(["-Htn", "state", "established", &own_end]), "").ok();
+        if counted == open.lines().count() { Ok(()) } else { Err((counted, open)) }
+    });
+}
