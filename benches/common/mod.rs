@@ -19,7 +19,7 @@ pub use self::process::{binary, number};
 /// Three, because one pair of addresses has too few ports for 50,000 connections.
 pub const HOSTS: [&str; 3] = ["127.0.0.11", "127.0.0.12", "127.0.0.13"];
 pub const ORIGIN_PORT: u16 = 22080;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 /// A title, the path, and wrk's flags.
 pub const LOADS: [(&str, &str, &[&str]); 3] = [
@@ -45,8 +45,9 @@ pub fn compare(title: &str, servers: &[Server], url: impl Fn(u16) -> String, fla
 /// Requests a second, the server's microseconds of CPU for each, and the 99th percentile in milliseconds.
 fn load(server: &Server, url: &str, flags: &[&str]) -> Result<[f64; 3]> {
     let before = cpu_seconds(server.child.id())?;
+    // With one thread wrk is itself the limit, and runs fastest against a server that never sleeps.
     let output =
-        Command::new("wrk").args(["-t1", "-d2s", "--latency", url]).args(flags).output().context("cannot run wrk")?;
+        Command::new("wrk").args(["-t2", "-d2s", "--latency", url]).args(flags).output().context("cannot run wrk")?;
     let (report, spent) = (String::from_utf8(output.stdout)?, (cpu_seconds(server.child.id())? - before) * 1e6);
     ensure!(!report.contains("errors") && !report.contains("Non-2xx"), "{} failed requests:\n{report}", server.name);
     let requests = number(report.lines().find(|line| line.contains("requests in")))?;

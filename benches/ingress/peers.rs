@@ -38,7 +38,8 @@ pub fn nginx(dir: &Path) -> Result<Server> {
             proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
             proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Port $server_port;
             server {{
-                listen {HOST}:{port} backlog=4096; listen {HOST}:{secure} ssl backlog=4096; server_name shop.test;
+                listen {HOST}:{port} backlog=4096 deferred; listen {HOST}:{secure} ssl backlog=4096 deferred;
+                server_name shop.test;
                 location / {{ proxy_pass http://plain; }}
             }}
             server {{
@@ -62,7 +63,7 @@ pub fn haproxy(dir: &Path) -> Result<Server> {
     let config = format!(
         "global\nnbthread 1\nmaxconn 2000\nmaxpipes 32\ntune.pipesize 1048576\ntune.bufsize 65536
         defaults\nmode http\noption splice-auto\nhttp-reuse always\ntimeout connect 2s\ntimeout client 1m\ntimeout server 1m
-        frontend front\nbind {HOST}:{port}\nbind {HOST}:{} ssl crt {root}/tls.pem\noption forwardfor
+        frontend front\nbind {HOST}:{port} defer-accept\nbind {HOST}:{} defer-accept ssl crt {root}/tls.pem\noption forwardfor
         log stdout format raw local0\noption httplog
         http-request set-header X-Real-IP %[src]\nhttp-request set-header X-Forwarded-Proto %[ssl_fc,iif(https,http)]
         http-request set-header X-Forwarded-Host %[req.hdr(host)]\nhttp-request set-header X-Forwarded-Port %fp

@@ -343,13 +343,28 @@ restore_onto_new_nodes() {
     on x /usr/bin/flotilla backup /root/hub.backup >>init.log
 }
 
+runs_only_its_own() { [ "$(inside east -n shop get pods -o name)" = pod/own ]; }
+
+# east has a pod of its own behind the Service, which keeps its traffic.
 move_home() {
     start_requests
     start_long_request
+    inside east -n shop apply -f - >/dev/null <<<'{apiVersion: v1, kind: Pod, metadata: {name: own, labels: {app: web}},
+        spec: {containers: [{name: web, image: "shell:1", command: [sh, /bin/shop], env: [{name: RELEASE, value: own}],
+        readinessProbe: {httpGet: {port: 8080, path: /ready}, periodSeconds: 1}}]}}'
+    within 60 says own curl --silent "$SHOP"
     kubectl apply -f - >/dev/null <<<'{apiVersion: apps.karmada.io/v1alpha1, kind: WorkloadRebalancer, metadata: {name: home},
         spec: {workloads: [{apiVersion: apps/v1, kind: Deployment, namespace: shop, name: web}]}}'
-    check_the_move_waits east west
+    within 120 says "to Service web have yet to end" flotilla explain -n shop deployment/web
+    curl --silent "$SHOP/?[1-40]" >sample
+    grep -q ' own$' sample || fail "the pod that stays has lost its traffic"
+    ! grep "^10.78.${OCTET[east]}.* second$" sample || fail "the pods that leave still get requests"
+    ! is_stopping east || fail "a pod was told to stop with a request in flight"
+    finish_long_request east
+    within 30 runs_only_its_own
+    [ -z "$(kubectl -n shop get events --field-selector reason=TrafficNotDrained -o name)" ] || fail "the wait ran out"
     check_no_request_failed
+    inside east -n shop delete pod own >/dev/null
 }
 
 fail_over() {

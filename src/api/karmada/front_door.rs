@@ -4,6 +4,7 @@
 //! A replica speaks only of what it was asked, so its [`Report`] is small however many routes it has.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,9 @@ pub struct Question {
     /// Tells it from an earlier one, whose answers no longer count.
     pub round: String,
     pub topic: Topic,
+    /// Narrows a [`Topic::Flow`] to these, where the Service has others that stay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pods: Option<BTreeSet<IpAddr>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,7 +52,7 @@ pub enum Topic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Flow {
     Ended,
-    /// It sends there, and has no other cluster to send to.
+    /// It sends there, and has nowhere else to send to.
     Alone,
     /// It sends no more, and requests are in flight.
     Ending,

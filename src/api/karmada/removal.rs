@@ -1,5 +1,8 @@
 //! Why a copy leaves a cluster, why it is kept there for now, and the marks that say so. Not in Karmada.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
@@ -137,6 +140,9 @@ pub struct Kept {
 pub struct Withdrawal {
     pub namespace: String,
     pub services: Vec<String>,
+    /// For those of the Services that keep other pods in the cluster: the copy's own. The rest lose the cluster.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pods: BTreeMap<String, BTreeSet<IpAddr>>,
     pub since: String,
 }
 
@@ -201,7 +207,8 @@ impl Hold {
 impl Withdrawal {
     pub fn question(&self, service: &str, cluster: &str) -> Question {
         let (namespace, round) = (self.namespace.clone(), self.since.clone());
-        Question { namespace, service: service.into(), cluster: cluster.into(), round, topic: Topic::Flow }
+        let pods = self.pods.get(service).cloned();
+        Question { namespace, service: service.into(), cluster: cluster.into(), round, topic: Topic::Flow, pods }
     }
 }
 

@@ -70,6 +70,7 @@ impl TrafficGate {
         let since =
             cluster.since.as_ref().filter(|_| cluster.traffic.as_ref().is_some_and(TrafficProgress::is_open))?;
         Some(Question {
+            pods: None,
             namespace: namespace.into(),
             service: self.service.clone(),
             cluster: cluster.name.clone(),

@@ -1,29 +1,32 @@
 //! Finds the Services by which a front door reaches a copy, and who else is behind them in its cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use flotilla_api::json::Json;
-use flotilla_api::karmada::endpoints::{Group, Report};
+use flotilla_api::karmada::endpoints::Report;
+use flotilla_api::karmada::front_door::Question;
 use flotilla_api::karmada::identity::Identity;
 use flotilla_api::karmada::removal::{Hold, Withdrawal};
-use flotilla_api::karmada::service::{CLUSTER_LABEL, GROUP as MULTI_CLUSTER, SERVICE_LABEL, VIA_LABEL};
+use flotilla_api::karmada::service::GROUP as MULTI_CLUSTER;
 use flotilla_api::karmada::work::Work;
 use flotilla_api::key::ObjectKey;
-use flotilla_api::mcs::IMPORT_ONLY;
 use flotilla_api::object::Object;
 use flotilla_api::references;
-use flotilla_api::selector::{LabelSelector, Labels};
-use flotilla_api::well_known::{ENDPOINT_SLICES, MULTI_CLUSTER_SERVICES, SERVICES, WORKS, execution_namespace};
+use flotilla_api::selector::LabelSelector;
+use flotilla_api::well_known::{MULTI_CLUSTER_SERVICES, SERVICES, WORKS, execution_namespace};
 use flotilla_plan::MemberCopy;
-use flotilla_plan::withdrawal::{Lane, Lanes};
+use flotilla_plan::withdrawal::{Lane, Lanes, Sharing, is_pod_of};
 use serde::Deserialize;
 
-use crate::{Context, removal};
+use crate::{Context, removal, services};
 
 /// A workload behind a Service.
 pub(super) struct Mate {
     key: ObjectKey,
     title: String,
+    kind: String,
+    name: String,
     copy: MemberCopy,
 }
 
@@ -41,28 +44,49 @@ pub fn lanes(
     let is_workload = references::pod_template(parsed.manifest()).is_some();
     let withdrawal = earlier.cloned().unwrap_or_else(|| Withdrawal {
         namespace: parsed.manifest().namespace().into(),
-        services: services_before(context, cluster, &parsed),
+        services: services_before(context, &parsed),
+        pods: BTreeMap::new(),
         since: String::new(),
     });
     let lane = |name: &String| {
         watch(&super::key());
-        let (door, flow) = context.front_doors.flow(&withdrawal.question(name, cluster))?;
         let service = SERVICES.key(&withdrawal.namespace, name);
-        let mates = if is_workload { behind_watching(context, &service, cluster, &watch) } else { Vec::new() };
-        // One that stays settles the matter, whoever else leaves.
-        let others = mates.into_iter().filter(|mate| mate.key != work.key && mate.keeps_its_traffic());
-        let lane = match others.min_by_key(Mate::is_leaving) {
-            Some(mate) => Lane::Shared { is_leaving: mate.is_leaving(), with: mate.title },
-            None => Lane::Own { door, flow },
-        };
-        Some((name.clone(), lane))
+        let sharing = is_workload.then(|| {
+            let report = services::reported(context, &service, cluster).unwrap_or_default();
+            // Counts lag while pods come and go, which must not bring traffic back to a cluster that has lost it.
+            let may_have_strangers = earlier.is_none_or(|earlier| earlier.pods.contains_key(name));
+            sharing(&work.key, &behind_watching(context, &service, cluster, &watch), &report, may_have_strangers)
+        });
+        let sharing = sharing.flatten();
+        let pods = sharing.as_ref().map(|sharing| sharing.own_pods.clone());
+        let (door, flow) = context.front_doors.flow(&Question { pods, ..withdrawal.question(name, cluster) })?;
+        Some((name.clone(), Lane { door, flow, sharing }))
     };
     let services = withdrawal.services.iter().filter_map(lane).collect();
     Lanes { namespace: withdrawal.namespace, services }
 }
 
-/// The routed Services that lose the cluster when the copy goes, or may.
-fn services_before(context: &Context, cluster: &str, work: &Work) -> Vec<String> {
+/// None if the Service has no other pods there that keep their traffic. `mates` has the copy in `work` too.
+fn sharing(work: &ObjectKey, mates: &[Mate], report: &Report, may_have_strangers: bool) -> Option<Sharing> {
+    let staying = Vec::from_iter(mates.iter().filter(|mate| mate.key != *work && mate.keeps_its_traffic()));
+    let known: Option<usize> = mates.iter().map(Mate::pods).sum();
+    let has_strangers = may_have_strangers && known.is_some_and(|known| report.ready_pods() > known);
+    // One that stays settles the matter, whoever else leaves.
+    let (with, is_leaving) = match staying.iter().min_by_key(|mate| mate.is_leaving()) {
+        _ if has_strangers => ("a pod of the member's own".into(), false),
+        Some(mate) => (mate.title.clone(), mate.is_leaving()),
+        None => return None,
+    };
+    let copy = mates.iter().find(|mate| mate.key == *work);
+    let is_own = |pod: &str| copy.is_some_and(|copy| copy.has(pod)) && !staying.iter().any(|mate| mate.has(pod));
+    let (own, others): (Vec<_>, Vec<_>) = report.pods().partition(|(_, pod)| pod.is_some_and(is_own));
+    // Pods in a node's own network share its address.
+    let [own, others] = [own, others].map(|pods| BTreeSet::<IpAddr>::from_iter(pods.into_iter().map(|(ip, _)| ip)));
+    Some(Sharing { with, is_leaving, own_pods: &own - &others })
+}
+
+/// The routed Services that lose pods when the copy goes.
+fn services_before(context: &Context, work: &Work) -> Vec<String> {
     let cache = context.registry.cache();
     let Identity { group, kind, namespace, name } = Identity::of_manifest(work.manifest());
     let is_routed = |name: &str| context.front_doors.route_to(namespace, name);
@@ -77,22 +101,7 @@ fn services_before(context: &Context, cluster: &str, work: &Work) -> Vec<String>
     let selects = |service: &Object| selector_of(service).is_some_and(|it| it.matches(&pod["metadata"]["labels"]));
     let services = cache.snapshot(&SERVICES);
     let routed = services.range(Some(namespace), None).filter(|service| is_routed(&service.key.name));
-    let its_own = routed.filter(|service| selects(service) && !has_strangers(context, &service.key, cluster));
-    its_own.map(|service| service.key.name.to_string()).collect()
-}
-
-/// Whether more pods are ready behind a Service than the hub's workloads account for. The rest are the member's own.
-fn has_strangers(context: &Context, service: &ObjectKey, cluster: &str) -> bool {
-    let slices = context.registry.cache().snapshot(&ENDPOINT_SLICES);
-    let labels = [(SERVICE_LABEL, &*service.name), (CLUSTER_LABEL, cluster)];
-    let is_its = |slice: &Object| {
-        labels.iter().all(|(key, value)| slice.meta.labels.value_of(key) == Some(*value))
-            && slice.meta.labels.value_of(VIA_LABEL).is_some_and(|via| via.trim_start_matches(IMPORT_ONLY) == "Pods")
-    };
-    let own = slices.range(Some(&service.namespace), None).filter(|slice| is_its(slice));
-    let ready = Report::new(own.filter_map(|slice| slice.parse::<Group>().ok())).ready_pods();
-    let known: Option<usize> = behind(context, service, cluster).iter().map(Mate::pods).sum();
-    known.is_some_and(|known| ready > known)
+    routed.filter(|service| selects(service)).map(|service| service.key.name.to_string()).collect()
 }
 
 pub(super) fn behind(context: &Context, service: &ObjectKey, cluster: &str) -> Vec<Mate> {
@@ -106,7 +115,9 @@ fn behind_watching(context: &Context, service: &ObjectKey, cluster: &str, watch:
         let key = WORKS.key(&space, &name);
         watch(&key);
         let work: Work = cache.get(&key)?.parse().ok()?;
-        Some(Mate { key, title: Identity::of_manifest(work.manifest()).to_string(), copy: context.copy_of(&work) })
+        let identity = Identity::of_manifest(work.manifest());
+        let (title, kind, name) = (identity.to_string(), identity.kind.into(), identity.name.into());
+        Some(Mate { key, title, kind, name, copy: context.copy_of(&work) })
     };
     removal::selected(context, cluster, &service.namespace, &selector).into_iter().filter_map(mate).collect()
 }
@@ -128,6 +139,10 @@ fn selector_of(service: &Object) -> Option<LabelSelector> {
 impl Mate {
     pub fn keeps_its_traffic(&self) -> bool {
         self.copy.is_living() && self.hold() != Some(Hold::Traffic) && self.pods() != Some(0)
+    }
+
+    fn has(&self, pod: &str) -> bool {
+        is_pod_of(pod, &self.kind, &self.name)
     }
 
     fn is_leaving(&self) -> bool {

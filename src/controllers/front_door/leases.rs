@@ -18,7 +18,7 @@ use flotilla_api::well_known::{BINDINGS, WORKS, cluster_of_namespace};
 use flotilla_queue::Queue;
 use flotilla_store::Mirror;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{ASKS, is_lease, key, withdrawals};
@@ -26,6 +26,8 @@ use crate::{Context, WORKERS, trouble};
 
 /// Whatever a Lease says of its own duration.
 const MAX_SILENCE: u64 = 300;
+/// Of all questions, under the limit on an object's annotations.
+const MAX_BYTES: usize = 250 << 10;
 
 struct Keeper {
     context: Arc<Context>,
@@ -70,7 +72,10 @@ impl Keeper {
         let all = self.questions.all();
         // Those of removals come first, since they soon make room.
         let sorted = BTreeSet::from_iter(all.values().flat_map(|own| own.iter()).map(|it| (it.topic, it)));
-        let asked = Vec::from_iter(sorted.into_iter().map(|(_, question)| question).take(MAX_QUESTIONS));
+        let mut room = MAX_BYTES;
+        let fits =
+            |question: &Value| room.checked_sub(question.to_string().len() + 1).map(|left| room = left).is_some();
+        let asked = Vec::from_iter(sorted.into_iter().map(|(_, it)| json!(it)).filter(fits).take(MAX_QUESTIONS));
         let text = json!(asked).to_string();
         match registry.cache().get(&key()) {
             Some(old) if old.annotation(QUESTIONS).as_ref() == Some(&text) => Ok(()),

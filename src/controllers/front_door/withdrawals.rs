@@ -3,6 +3,7 @@
 //! A withdrawal outlasts its Work for a while: the member deletes the pods later, and reports that later still.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -36,10 +37,12 @@ struct Index {
     services: OnceLock<Queue<ObjectKey>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Mark {
     /// Otherwise it is the Service or its export, which takes all the pods with it.
     is_workload: bool,
+    /// The workload's, where others stay.
+    pods: Option<BTreeSet<IpAddr>>,
     gone_at: Option<Instant>,
 }
 
@@ -62,7 +65,7 @@ impl Index {
             return;
         }
         let (work, mut marks) = (change.key(), self.marks.lock());
-        for service in change.old.iter().flat_map(|old| services_of(old)) {
+        for (service, _) in change.old.iter().flat_map(|old| services_of(old)) {
             let own = marks.entry(service.clone()).or_default();
             match own.get_mut(work) {
                 Some(mark) if change.new.is_none() => mark.gone_at = Some(Instant::now()),
@@ -72,8 +75,8 @@ impl Index {
         }
         let Some(new) = &change.new else { return };
         let is_workload = new.parse_without_status::<Work>().is_ok_and(|work| Role::of(&work) == Role::Pods);
-        for service in services_of(new) {
-            marks.entry(service.clone()).or_default().insert(work.clone(), Mark { is_workload, gone_at: None });
+        for (service, pods) in services_of(new) {
+            marks.entry(service.clone()).or_default().insert(work.clone(), Mark { is_workload, pods, gone_at: None });
             self.wake(service, Duration::ZERO);
         }
     }
@@ -110,12 +113,16 @@ pub fn withdraw(
     import_only: &BTreeSet<String>,
 ) {
     let marks = context.front_doors.withdrawals.index.marks_of(context.registry.cache(), service);
-    let leaving = marks.iter().filter_map(|(work, mark)| {
-        let cluster = cluster_of_namespace(&work.namespace)?;
+    let mut leaving = Vec::new();
+    for (cluster, mark) in marks.iter().filter_map(|(work, mark)| Some((cluster_of_namespace(&work.namespace)?, mark)))
+    {
         let is_shared = || lanes::behind(context, service, cluster).iter().any(|mate| mate.keeps_its_traffic());
-        (!mark.is_workload || !is_shared()).then(|| cluster.to_owned())
-    });
-    let leaving = Vec::from_iter(leaving);
+        match (&mark.pods, reports.get_mut(cluster)) {
+            (Some(pods), Some(report)) => report.wind_down(|pod| pods.contains(&pod)),
+            (None, _) if !mark.is_workload || !is_shared() => leaving.push(cluster.to_owned()),
+            _ => {}
+        }
+    }
     if !leaving.is_empty() {
         withdrawal::withdraw(reports, &leaving, import_only);
     }
@@ -129,7 +136,7 @@ pub(super) fn mark_of(work: &Object) -> Option<Withdrawal> {
     serde_json::from_str(&is_marked(work).then(|| work.annotation(WITHDRAWN))??).ok()
 }
 
-fn services_of(work: &Object) -> Vec<ObjectKey> {
-    let Some(Withdrawal { namespace, services, .. }) = mark_of(work) else { return Vec::new() };
-    services.iter().map(|service| SERVICES.key(&namespace, service)).collect()
+fn services_of(work: &Object) -> Vec<(ObjectKey, Option<BTreeSet<IpAddr>>)> {
+    let Some(Withdrawal { namespace, services, mut pods, .. }) = mark_of(work) else { return Vec::new() };
+    services.iter().map(|service| (SERVICES.key(&namespace, service), pods.remove(service))).collect()
 }

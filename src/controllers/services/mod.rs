@@ -53,6 +53,11 @@ pub async fn run(context: Arc<Context>) {
     );
 }
 
+/// What a cluster itself says of a Service.
+pub fn reported(context: &Context, service: &ObjectKey, cluster: &str) -> Option<Report> {
+    Report::read(&context.registry.cache().get(&plan::question(service, cluster))?.parse::<Work>().ok()?.status)
+}
+
 async fn reconcile(
     context: &Context,
     (written, inventories): (&Written, &Inventories),

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::gateway::Gateways;
 use super::routes::{self, Compiled, Ingress, Spec, Stock};
+use super::sightings::Lookout;
 use super::{API_VERSION, PLURAL, Snapshot};
 use crate::backends::Follower;
 use crate::compact::Id;
@@ -56,7 +57,12 @@ impl Controller {
     }
 
     /// Cancels `serving` with the first snapshot.
-    pub async fn run(mut self, snapshots: watch::Sender<Arc<Snapshot>>, serving: CancellationToken) {
+    pub async fn run(
+        mut self,
+        snapshots: watch::Sender<Arc<Snapshot>>,
+        lookout: Arc<Lookout>,
+        serving: CancellationToken,
+    ) {
         let (mut follower, mut sweeps) = (Follower::start(self.hub.clone()), tokio::time::interval(SWEEP));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -83,7 +89,9 @@ impl Controller {
                 let last = snapshots.borrow().clone();
                 let (table, reports) = assembled.unwrap_or_else(|| (last.table.clone(), last.reports.clone()));
                 let (directory, clusters) = (self.stock.backends.directory(), follower.cluster_names());
-                snapshots.send_replace(Arc::new(Snapshot { table, directory, reports, clusters }));
+                let snapshot = Arc::new(Snapshot { table, directory, reports, clusters });
+                lookout.follow(&snapshot);
+                snapshots.send_replace(snapshot);
                 serving.cancel();
             }
             // However large the fleet and however busy, this takes at most half a core from the workers.

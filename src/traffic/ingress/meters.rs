@@ -3,12 +3,14 @@
 //! A request begins only under a listing. So a meter that is not listed and has nothing in flight stays quiet.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use slab::Slab;
 
 use super::shards::{Shards, Tally};
 use crate::compact::{Id, shared};
@@ -21,7 +23,7 @@ pub const BUCKETS: [u64; 15] = [
 
 #[derive(Clone)]
 pub struct Meters {
-    workers: usize,
+    workers: Arc<[Arc<Flights>]>,
     /// By the namespace and the name of the Service together with the cluster.
     all: Arc<Mutex<HashMap<Id, Arc<Meter>>>>,
 }
@@ -40,7 +42,15 @@ pub struct Listing(Arc<Meter>);
 /// One request, for as long as it uses the cluster.
 pub struct Flight {
     meter: Arc<Meter>,
+    flights: Arc<Flights>,
+    key: usize,
+}
+
+/// One worker's. Only a question about single pods makes another thread take the lock.
+pub struct Flights {
     worker: usize,
+    /// For each, where its meter is in memory, and its endpoint.
+    all: Mutex<Slab<(usize, IpAddr)>>,
 }
 
 struct Meter {
@@ -60,7 +70,21 @@ struct Shard {
 
 impl Meters {
     pub fn new(workers: usize) -> Self {
-        Self { workers, all: Arc::default() }
+        let flights = |worker| Arc::new(Flights { worker, all: Mutex::default() });
+        Self { workers: (0..workers).map(flights).collect(), all: Arc::default() }
+    }
+
+    pub fn flights_of(&self, worker: usize) -> Arc<Flights> {
+        self.workers[worker].clone()
+    }
+
+    /// The endpoint of each of its requests in flight.
+    pub fn busy_addresses(&self, reading: &Reading) -> Vec<IpAddr> {
+        let (wanted, mut found) = (Arc::as_ptr(&reading.meter).addr(), Vec::new());
+        for flights in &*self.workers {
+            found.extend(flights.all.lock().iter().filter_map(|(_, (meter, ip))| (*meter == wanted).then_some(*ip)));
+        }
+        found
     }
 
     pub fn list(&self, namespace: &str, service: &str, cluster: &str) -> Listing {
@@ -69,7 +93,7 @@ impl Meters {
             service: service.into(),
             cluster: shared(cluster),
             listings: 0.into(),
-            shards: Shards::new(self.workers),
+            shards: Shards::new(self.workers.len()),
         };
         let id = Id::of(namespace, &format!("{service}/{cluster}"));
         let meter = self.all.lock().entry(id).or_insert_with(|| new().into()).clone();
@@ -94,6 +118,10 @@ impl Reading {
         Self { is_listed, in_flight: meter.shards.sum(|shard| &shard.in_flight), meter: meter.clone() }
     }
 
+    pub fn is_of(&self, listing: &Listing) -> bool {
+        Arc::ptr_eq(&self.meter, &listing.0)
+    }
+
     pub fn names(&self) -> [&str; 3] {
         [&self.meter.namespace, &self.meter.service, &self.meter.cluster]
     }
@@ -110,15 +138,16 @@ impl Reading {
 }
 
 impl Listing {
-    pub fn begin(&self, worker: usize) -> Flight {
-        self.0.shards.of(worker).in_flight.add(1);
-        Flight { meter: self.0.clone(), worker }
+    pub fn begin(&self, flights: &Arc<Flights>, endpoint: IpAddr) -> Flight {
+        self.0.shards.of(flights.worker).in_flight.add(1);
+        let key = flights.all.lock().insert((Arc::as_ptr(&self.0).addr(), endpoint));
+        Flight { meter: self.0.clone(), flights: flights.clone(), key }
     }
 }
 
 impl Flight {
     pub fn count(&self, took: Duration, has_failed: bool) {
-        let shard = self.meter.shards.of(self.worker);
+        let shard = self.meter.shards.of(self.flights.worker);
         shard.buckets[bucket(took)].add(1);
         shard.failures.add(has_failed.into());
     }
@@ -136,7 +165,8 @@ impl Drop for Listing {
 
 impl Drop for Flight {
     fn drop(&mut self) {
-        self.meter.shards.of(self.worker).in_flight.take_one();
+        self.meter.shards.of(self.flights.worker).in_flight.take_one();
+        self.flights.all.lock().remove(self.key);
     }
 }
 
@@ -151,8 +181,11 @@ mod tests {
             meters.read().pop().map(|it| (it.is_listed, it.in_flight, it.buckets().iter().sum::<u64>(), it.failures()))
         };
         let listings = [(); 2].map(|()| meters.list("shop", "web", "east"));
-        let flight = listings[1].begin(1);
-        listings[0].begin(0).count(Duration::from_millis(3), true);
+        let pod = |worker: usize| IpAddr::from([10, 0, 0, worker as u8]);
+        let begin = |worker: usize| listings[worker].begin(&meters.flights_of(worker), pod(worker));
+        let flight = begin(1);
+        begin(0).count(Duration::from_millis(3), true);
+        assert_eq!(meters.busy_addresses(&meters.read()[0]), [pod(1)]);
         assert_eq!(state(), Some((true, 1, 1, 1)));
         drop(listings);
         meters.forget_unused();

@@ -42,6 +42,7 @@ use self::message::Refusal;
 use self::meters::Meters;
 use self::metrics::Page;
 use self::routes::{Owner, Report, Route, Stock, Table};
+use self::sightings::Lookout;
 use self::tls::Acceptor;
 use self::worker::{Door, Parts};
 use crate::proxy::sockets;
@@ -102,17 +103,18 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
             tasks.spawn(Page { snapshots, unrouted, serving, draining, token_file }.serve(listener));
         }
         let meters = Meters::new(settings.threads);
+        let lookout = Lookout::new(meters.clone());
         let controller = Controller::start(hub.clone(), Stock::new(settings.clone(), meters.clone()));
         let ingresses = controller.ingresses.clone();
         tasks.spawn(status::Writer::new(hub.clone(), &settings.publish_addresses, ingresses, snapshots.clone()).run());
-        tasks.spawn(controller.run(publish, serving.clone()));
+        tasks.spawn(controller.run(publish, lookout.clone(), serving.clone()));
         tasks.spawn(controller::keep_in_touch(hub.clone()));
         tokio::select! {
             () = serving.cancelled() => {}
             () = &mut stop => return Ok(()),
         }
 
-        let reporter = Reporter::start(hub, "ingress", move || meters.read());
+        let reporter = Reporter::start(hub, "ingress", move || lookout.look());
 
         // Two files for each connection, and a fifth of them all for idle connections to endpoints, and to the hub.
         let max_connections = sockets::file_limit() / 5 * 2 / settings.threads;
@@ -121,6 +123,7 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
         for (index, listeners) in listeners.into_iter().enumerate() {
             let parts = Parts {
                 index,
+                flights: meters.flights_of(index),
                 settings: settings.clone(),
                 snapshots: snapshots.clone(),
                 health: health.clone(),
@@ -153,10 +156,6 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
     })
 }
 
-/// What the kernel may hold for a client beyond what is in flight. Otherwise each slow one takes megabytes of it.
-#[cfg(target_os = "linux")]
-const MOST_UNSENT: u32 = 32 * 1024;
-
 type Listeners = Vec<(std::net::TcpListener, Door)>;
 
 /// Each worker's.
@@ -168,7 +167,7 @@ fn listen(settings: &Settings, snapshots: &watch::Receiver<Arc<Snapshot>>) -> Re
             let door = Door { port: address.port(), tls };
             let bound = sockets::listen(address, settings.threads).with_context(|| cannot_listen(address, flag))?;
             #[cfg(target_os = "linux")]
-            bound.iter().try_for_each(|it| socket2::SockRef::from(it).set_tcp_notsent_lowat(MOST_UNSENT))?;
+            bound.iter().try_for_each(sockets::tune_for_http)?;
             all.iter_mut().zip(bound).for_each(|(own, listener)| own.push((listener.into(), door.clone())));
         }
     }

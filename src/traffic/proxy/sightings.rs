@@ -1,6 +1,7 @@
 //! What the proxy tells the hub: which clusters its pools lead to, and to which it still has connections.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -21,15 +22,15 @@ pub struct Sightings(Arc<Mutex<BTreeMap<Place, Servers>>>);
 
 #[derive(Default)]
 struct Servers {
-    is_listed: bool,
+    listed: Arc<Vec<IpAddr>>,
     /// By their place in memory. One that has left its pool lives as long as its connections.
     all: HashMap<usize, Weak<Server>>,
 }
 
 pub struct Seen {
     place: Place,
-    is_listed: bool,
-    has_connections: bool,
+    listed: Arc<Vec<IpAddr>>,
+    busy: Vec<IpAddr>,
 }
 
 impl Sightings {
@@ -37,7 +38,7 @@ impl Sightings {
     pub fn follow(&self, plan: &Plan, answers: &Answers) {
         let mut places = self.0.lock();
         for servers in places.values_mut() {
-            servers.is_listed = false;
+            servers.listed = Arc::default();
             servers.all.retain(|_, server| server.strong_count() > 0);
         }
         for pool in &plan.pools {
@@ -50,7 +51,7 @@ impl Sightings {
             for (service, group) in names.flat_map(|name| groups.iter().map(move |group| (name, group))) {
                 let place = [&*target.namespace, service, &group.cluster].map(String::from);
                 let servers = places.entry(place).or_default();
-                servers.is_listed = true;
+                Arc::make_mut(&mut servers.listed).extend(group.addresses.iter().map(|address| address.ip()));
                 let own = group.addresses.iter().filter_map(|address| members.get(address));
                 servers.all.extend(own.map(|server| (Arc::as_ptr(server).addr(), Arc::downgrade(server))));
             }
@@ -59,10 +60,13 @@ impl Sightings {
     }
 
     pub fn read(&self) -> Vec<Seen> {
-        let seen = |(place, servers): (&Place, &Servers)| Seen {
-            place: place.clone(),
-            is_listed: servers.is_listed,
-            has_connections: servers.all.values().filter_map(Weak::upgrade).any(|it| it.open.load(Relaxed) > 0),
+        let seen = |(place, servers): (&Place, &Servers)| {
+            let busy = servers.all.values().filter_map(Weak::upgrade).filter(|it| it.open.load(Relaxed) > 0);
+            Seen {
+                place: place.clone(),
+                listed: servers.listed.clone(),
+                busy: busy.map(|it| it.address.ip()).collect(),
+            }
         };
         self.0.lock().iter().map(seen).collect()
     }
@@ -74,11 +78,19 @@ impl Sighting for Seen {
     }
 
     fn is_listed(&self) -> bool {
-        self.is_listed
+        !self.listed.is_empty()
     }
 
     fn has_requests_in_flight(&self) -> bool {
-        self.has_connections
+        !self.busy.is_empty()
+    }
+
+    fn listed_addresses(&self) -> Vec<IpAddr> {
+        self.listed.to_vec()
+    }
+
+    fn busy_addresses(&self) -> Vec<IpAddr> {
+        self.busy.clone()
     }
 
     /// It sees no requests.

@@ -44,6 +44,24 @@ pub fn listen(address: SocketAddr, threads: usize) -> io::Result<Vec<TcpListener
     (0..threads).map(listen).collect()
 }
 
+/// For a listener whose clients speak first.
+#[cfg(target_os = "linux")]
+pub fn tune_for_http(listener: &TcpListener) -> io::Result<()> {
+    use nix::sys::socket::sockopt::SetUsize;
+    use nix::{libc, setsockopt_impl};
+
+    /// What the kernel may hold for a client beyond what is in flight. Otherwise each slow one takes megabytes of it.
+    const MOST_UNSENT: u32 = 32 * 1024;
+    /// The kernel keeps a connection until its first bytes come, or for so many seconds. That saves a thread one waking.
+    const LONGEST_DEFERRAL: usize = 1;
+
+    #[derive(Clone)]
+    struct DeferAccept;
+    setsockopt_impl!(DeferAccept, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, usize, SetUsize);
+    nix::sys::socket::setsockopt(listener, DeferAccept, &LONGEST_DEFERRAL)?;
+    socket2::SockRef::from(listener).set_tcp_notsent_lowat(MOST_UNSENT)
+}
+
 /// The connections that fit, at two files each, while leaving enough for checks and reloads.
 pub(super) fn capacity(plan: &Plan, threads: usize) -> usize {
     let files = file_limit();

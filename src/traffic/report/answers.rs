@@ -1,6 +1,7 @@
 //! From what a front door sees, and what the hub asks, to a report. No I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 
 use flotilla_api::karmada::front_door::{Counts, Flow, Question, Report, Routed, Topic};
 
@@ -38,7 +39,7 @@ impl Answers {
             match question.topic {
                 // Of a Service that it has nothing to do with, `routed` says all.
                 Topic::Flow if there.is_empty() && elsewhere.is_empty() => {}
-                Topic::Flow => drop(report.flows.insert(id, flow(&there, &elsewhere))),
+                Topic::Flow => drop(report.flows.insert(id, flow(&there, question.pods.as_ref(), &elsewhere))),
                 Topic::Counts { slow_after_milliseconds } => {
                     let read = there.iter().fold(Counts::default(), |sum, it| sum + it.counts(slow_after_milliseconds));
                     let since_asked = earlier.remove(&id).map_or_else(Counts::default, |tally| tally.up_to(read));
@@ -51,12 +52,21 @@ impl Answers {
     }
 }
 
-fn flow<S: Sighting>(there: &[&S], elsewhere: &[&S]) -> Flow {
+fn flow<S: Sighting>(there: &[&S], pods: Option<&BTreeSet<IpAddr>>, elsewhere: &[&S]) -> Flow {
     let lists = |sightings: &[&S]| sightings.iter().any(|it| it.is_listed());
-    match lists(there) {
-        true if lists(elsewhere) => Flow::Sending,
+    // What is listed is read first, so that all that began under a listing that has ended shows as in flight.
+    let (is_listed, lists_neighbours, is_busy) = match pods {
+        None => (lists(there), false, there.iter().any(|it| it.has_requests_in_flight())),
+        Some(pods) => {
+            let listed = Vec::from_iter(there.iter().flat_map(|it| it.listed_addresses()));
+            let is_busy = there.iter().flat_map(|it| it.busy_addresses()).any(|ip| pods.contains(&ip));
+            (listed.iter().any(|ip| pods.contains(ip)), listed.iter().any(|ip| !pods.contains(ip)), is_busy)
+        }
+    };
+    match is_listed {
+        true if lists_neighbours || lists(elsewhere) => Flow::Sending,
         true => Flow::Alone,
-        false if there.iter().any(|it| it.has_requests_in_flight()) => Flow::Ending,
+        false if is_busy => Flow::Ending,
         false => Flow::Ended,
     }
 }
@@ -89,7 +99,8 @@ pub fn is_news(old: &Report, new: &Report) -> bool {
 mod tests {
     use super::*;
 
-    /// Of the Service `shop/web`: its cluster, whether that is listed, and its requests in flight and in all.
+    /// Of the Service `shop/web`: its cluster, whether that is listed, and its requests in flight and in all. It lists
+    /// the pods 1 and 2, and the number in flight is also that of the pod that has them.
     struct Seen(&'static str, bool, u64, u64);
 
     impl Sighting for Seen {
@@ -105,9 +116,21 @@ mod tests {
             self.2 > 0
         }
 
+        fn listed_addresses(&self) -> Vec<IpAddr> {
+            [1, 2].into_iter().filter(|_| self.1).map(pod).collect()
+        }
+
+        fn busy_addresses(&self) -> Vec<IpAddr> {
+            vec![pod(self.2 as u8)]
+        }
+
         fn counts(&self, _: Option<u32>) -> Counts {
             Counts { requests: self.3, failures: self.3 / 10, slow: 0 }
         }
+    }
+
+    fn pod(number: u8) -> IpAddr {
+        [10, 0, 0, number].into()
     }
 
     fn about_east(round: &str, topic: Topic) -> [Question; 1] {
@@ -117,6 +140,7 @@ mod tests {
             cluster: "east".into(),
             round: round.into(),
             topic,
+            pods: None,
         }]
     }
 
@@ -133,6 +157,21 @@ mod tests {
             let report = Answers::default().report(&seen, &about_east("1", Topic::Flow));
             assert_eq!(report.flows.values().next().copied(), expected);
             assert_eq!(report.routed.contains("shop", "web"), expected.is_some());
+        }
+    }
+
+    #[test]
+    fn a_question_about_some_pods_passes_over_the_requests_of_their_neighbours() {
+        for (pods, busy, expected) in [
+            (vec![1], 0, Flow::Sending),
+            (vec![1, 2], 0, Flow::Alone),
+            (vec![3], 3, Flow::Ending),
+            (vec![3], 2, Flow::Ended),
+        ] {
+            let [question] = about_east("1", Topic::Flow);
+            let question = Question { pods: Some(pods.into_iter().map(pod).collect()), ..question };
+            let report = Answers::default().report(&[Seen("east", true, busy, 0)], &[question]);
+            assert_eq!(report.flows.values().next(), Some(&expected));
         }
     }
 

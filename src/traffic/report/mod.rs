@@ -4,6 +4,7 @@
 
 mod answers;
 
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,9 @@ pub trait Sighting: Send {
     /// Whether a new request may still go there.
     fn is_listed(&self) -> bool;
     fn has_requests_in_flight(&self) -> bool;
+    /// The same two, by address. They may be slow to find.
+    fn listed_addresses(&self) -> Vec<IpAddr>;
+    fn busy_addresses(&self) -> Vec<IpAddr>;
     /// Since it was first listed.
     fn counts(&self, slow_after_milliseconds: Option<u32>) -> Counts;
 }

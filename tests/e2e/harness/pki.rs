@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, RevokedCertParams, date_time_ymd,
 };
 use serde_json::json;
 
@@ -37,7 +38,7 @@ impl Pki {
         let mut ca = CertificateParams::default();
         ca.distinguished_name.push(DnType::CommonName, unique("test-ca"));
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
         let mut leaf = CertificateParams::new([address.to_owned(), "localhost".to_owned()]).unwrap();
         leaf.distinguished_name.push(DnType::CommonName, "admin");
         leaf.distinguished_name.push(DnType::OrganizationName, "system:masters");
@@ -48,6 +49,29 @@ impl Pki {
             cert: save("tls.crt", leaf.signed_by(&key, &Issuer::new(ca, ca_key)).unwrap().pem()),
             key: save("tls.key", key.serialize_pem()),
         }
+    }
+
+    /// The CA's list of revocations, which names its one certificate.
+    pub fn revocation(&self) -> String {
+        let [ca, ca_key, cert] = [&self.ca, &self.ca_key, &self.cert].map(|path| fs::read_to_string(path).unwrap());
+        let cert = x509_parser::pem::parse_x509_pem(cert.as_bytes()).unwrap().1;
+        let (serial_number, then) =
+            (cert.parse_x509().unwrap().raw_serial().to_vec().into(), date_time_ymd(2020, 1, 1));
+        let list = CertificateRevocationListParams {
+            this_update: then,
+            next_update: date_time_ymd(2100, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: vec![RevokedCertParams {
+                serial_number,
+                revocation_time: then,
+                reason_code: None,
+                invalidity_date: None,
+            }],
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        let issuer = Issuer::from_ca_cert_pem(&ca, KeyPair::from_pem(&ca_key).unwrap()).unwrap();
+        list.signed_by(&issuer).unwrap().pem().unwrap()
     }
 
     /// Writes the administrator's kubeconfig, with one context called `name`.

@@ -94,6 +94,10 @@ async fn answer(
             let head = head.header("www-authenticate", "Bearer").header("set-cookie", "session=fresh");
             head.body(whole("private".into()).into_body()).unwrap()
         }
+        "/slow" => {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            whole(greeting)
+        }
         "/hang" => std::future::pending().await,
         "/crash-every-other" if hit.is_multiple_of(2) => return Err(io::Error::other("crashed")),
         "/break-off" => {

@@ -166,6 +166,10 @@ fn both_sides_prove_who_they_are() {
     hub.patch("/api/v1/namespaces/default/secrets/clients", &json!({"stringData": {"ca.crt": both}}));
     eventually("the new CA counts", || visit(Some(&stranger), &["https://localhost/"]).success);
     assert_eq!(status().unwrap(), "200");
+    hub.patch("/api/v1/namespaces/default/secrets/clients", &json!({"stringData": {"ca.crl": stranger.revocation()}}));
+    eventually("a revoked certificate is refused", || !visit(Some(&stranger), &["https://localhost/"]).success);
+    visit(Some(&client), &["https://localhost/"]).ok();
+    assert_eq!(status().unwrap(), "200");
     secret(&hub, "clients", Some(&stranger), None);
     eventually("the old CA does not", || status().unwrap() == "421");
     eventually("the connection is closed", || open.try_wait().unwrap().is_some());

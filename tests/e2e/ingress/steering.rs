@@ -62,10 +62,15 @@ fn says(s: &Scene, command: &[&str], words: &str) {
 }
 
 /// As the hub shows them to the front doors.
-fn ready_pods(hub: &Hub, cluster: &str) -> usize {
+fn ready_addresses(hub: &Hub, cluster: &str) -> Vec<Value> {
     let its_own = format!("labelSelector=multicluster.kubernetes.io/source-cluster%3D{cluster}");
     let slices = hub.get(&format!("/apis/discovery.k8s.io/v1/endpointslices?{its_own}")).unwrap();
-    slices.to_string().matches(r#""ready":true"#).count()
+    let all = slices["items"].as_array().unwrap().iter().filter_map(|slice| slice["endpoints"].as_array()).flatten();
+    all.filter(|it| it["conditions"]["ready"] == true).map(|it| it["addresses"][0].clone()).collect()
+}
+
+fn ready_pods(hub: &Hub, cluster: &str) -> usize {
+    ready_addresses(hub, cluster).len()
 }
 
 #[track_caller]
@@ -126,18 +131,25 @@ fn a_copy_stays_until_its_requests_have_ended_but_not_for_ever() {
     leaves(&s.members[0], &web);
     drop(proxy);
 
-    // Another workload stays behind the Service, and so its cluster keeps its traffic. The proxy's Lease is still there.
-    let mate = named("mate");
+    // Another workload stays behind the Service, so only the copy's own pod loses its traffic.
+    let mate = named("web-mate");
     let mates_policy = s.propagate(&[&mate], on(&["cluster-2"]));
-    arrives(&s.members[1], &mate, |copy| copy["status"]["readyReplicas"] == 1);
+    eventually("both pods are ready", || ready_pods(&s.hub, "cluster-2") == 2);
     let request = begin_long_request(ingress.http);
     s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-1"])}));
-    leaves_with_its_cluster_in_use(&s, &web);
+    says(&s, &["removals"], "the front door proxy-");
+    let pods = s.members[1].kubectl(&["get", "pods", "-n", &s.ns, "-ojson"]).ok();
+    let pods: Value = serde_json::from_str(&pods).unwrap();
+    let is_mate = |pod: &&Value| pod["metadata"]["name"].as_str().unwrap().starts_with("web-mate-");
+    let staying = &pods["items"].as_array().unwrap().iter().find(is_mate).unwrap()["status"]["podIP"];
+    assert_eq!(ready_addresses(&s.hub, "cluster-2"), [staying.clone()]);
+    assert!(s.members[1].get(&path_of(&web)).is_some());
     assert_eq!(s.hub.get("/api/v1/events?fieldSelector=reason%3DTrafficNotDrained").unwrap()["items"], json!([]));
 
-    // Neither the dead proxy nor the endless request holds a drain beyond the limit.
+    // Neither the dead proxy nor the endless request holds a copy beyond the limit.
     s.hub.flags.push("--traffic-drain-timeout=4s".into());
     s.hub.restart();
+    leaves_with_its_cluster_in_use(&s, &web);
     let anywhere = json!({"spec": {"placement": {"clusterAffinity": null}}});
     s.hub.patch(&path_of(&mates_policy), &anywhere);
     arrives(&s.members[0], &mate, |copy| copy["status"]["readyReplicas"] == 1);
@@ -149,6 +161,33 @@ fn a_copy_stays_until_its_requests_have_ended_but_not_for_ever() {
 
     assert!(ingress.process.terminate().success());
     assert_eq!(reports(&s.hub).len(), 1, "an ingress that stops takes its Lease along");
+}
+
+#[test]
+fn an_export_stays_until_the_requests_that_it_brought_have_ended() {
+    let s = Scene::new(Backend::Embedded);
+    let _shop = open_shop(&s);
+    s.hub.delete(&path_of(&s.object("networking.karmada.io/v1alpha1", "MultiClusterService", "web", json!({}))));
+    // The members' own pods, since a workload of the hub's would keep the export for as long as it is there.
+    for member in s.members.iter() {
+        arrives(member, &s.service("web"), |_| true);
+        member.create(&s.deployment("web", 1));
+    }
+    let export = s.object("multicluster.x-k8s.io/v1beta1", "ServiceExport", "web", json!({}));
+    let (policy, ingress) =
+        (s.propagate(&[&export], on(&["cluster-1"])), Ingress::start(&s.hub, &["--access-log=off"]));
+    arrives(&s.members[0], &export, |_| true);
+    eventually("only the exporter counts", || [1, 0] == ["cluster-1", "cluster-2"].map(|it| ready_pods(&s.hub, it)));
+    ingress.answers(URL, "cluster-1");
+    eventually("the ingress reports", || reports(&s.hub).len() == 1);
+
+    let request = begin_long_request(ingress.http);
+    s.hub.patch(&path_of(&policy), &json!({"spec": on(&["cluster-2"])}));
+    says(&s, &["explain", "-n", &s.ns, "serviceexport/web"], "to Service web have yet to end");
+    ingress.answers(URL, "cluster-2");
+    assert!(s.members[0].get(&path_of(&export)).is_some());
+    finish(request);
+    leaves(&s.members[0], &export);
 }
 
 #[test]
@@ -170,7 +209,7 @@ fn a_stage_passes_on_the_requests_of_all_replicas_and_a_failing_release_is_undon
         let said = s.hub.kubectl_with_input(&["apply", "-f", "-"], &s.policy("p", &[&web], gated(gate)).to_string());
         assert!(said.stderr.contains(refusal), "{}", said.stderr);
     }
-    s.propagate(&[&web], gated(json!({"service": "web", "maxErrorRate": "1%", "minRequests": 1000})));
+    let policy = s.propagate(&[&web], gated(json!({"service": "web", "maxErrorRate": "1%", "minRequests": 1000})));
     let reaches =
         |check: &dyn Fn(&Value) -> bool| arrives(&s.hub, &s.binding(&web), |it| check(&it["status"]["rollout"]));
     let tells = |words: &str| reaches(&|rollout| rollout["message"].to_string().contains(words));
@@ -217,6 +256,17 @@ fn a_stage_passes_on_the_requests_of_all_replicas_and_a_failing_release_is_undon
         assert!(status.join().unwrap().contains("was undone"));
     });
     warns(&s.hub, "RolloutUndone", "requests to Service web failed, and 1% may");
+    runs("nginx:1.28");
+
+    let impatient = gated(json!({"service": "web", "maxLatencyMilliseconds": 10, "minRequests": 20}));
+    s.hub.patch(&path_of(&policy), &json!({"spec": impatient}));
+    arrives(&s.hub, &s.binding(&web), |it| it["spec"]["rollout"].to_string().contains("maxLatencyMilliseconds"));
+    release("nginx:1.30");
+    runs("nginx:1.30");
+    eventually("a slow release is undone too", || {
+        Wire::open(replicas[0].http).get("shop.example/slow");
+        s.hub.get(&path_of(&s.binding(&web))).unwrap()["status"]["rollout"].to_string().contains("took over 10 ms")
+    });
     runs("nginx:1.28");
 
     // With the rights of the last release, it goes on serving, and follows the hub.

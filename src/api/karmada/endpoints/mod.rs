@@ -75,7 +75,7 @@ pub struct Port {
     pub app_protocol: Option<String>,
 }
 
-/// Without the pod, the node and the hints, which would name other things in another cluster.
+/// Without the node and the hints, which would name other things in another cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Endpoint {
@@ -88,6 +88,9 @@ pub struct Endpoint {
     /// The suffix of the [`Source`] that it came from. It is no part of an EndpointSlice.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// Its pod's name, unless that is the host name. Nor is this part of an EndpointSlice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -138,7 +141,11 @@ impl Report {
         let (mut groups, mut sources) = (others, Vec::new());
         for (slice, mut group) in slices.iter().filter_map(|slice| Some((slice, Group::deserialize(slice).ok()?))) {
             let suffix = slice.name().strip_prefix(name).and_then(|rest| rest.strip_prefix('-')).map(String::from);
-            group.endpoints.iter_mut().for_each(|endpoint| endpoint.source.clone_from(&suffix));
+            for (endpoint, written) in group.endpoints.iter_mut().zip(slice.items(&["endpoints"])) {
+                endpoint.source.clone_from(&suffix);
+                let pod = written["targetRef"]["name"].as_str();
+                endpoint.pod = pod.filter(|pod| Some(*pod) != endpoint.hostname.as_deref()).map(String::from);
+            }
             sources.extend(suffix.map(|suffix| Source { suffix, address_type: group.address_type.clone() }));
             groups.push(group);
         }
@@ -194,10 +201,16 @@ impl Report {
         of_family("IPv4").max(of_family("IPv6"))
     }
 
-    /// Shows the ready pods as Kubernetes shows those that are shutting down: only a last resort.
-    pub fn wind_down(&mut self) {
+    /// Each address of a pod, with the pod's name if that is known.
+    pub fn pods(&self) -> impl Iterator<Item = (IpAddr, Option<&str>)> {
+        let all = self.groups.iter().filter(|group| group.via == Via::Pods).flat_map(|group| &group.endpoints);
+        all.filter_map(|one| Some((one.ip()?, one.pod.as_deref().or(one.hostname.as_deref()))))
+    }
+
+    /// Shows those of the ready pods as Kubernetes shows pods that are shutting down: only a last resort.
+    pub fn wind_down(&mut self, is_leaving: impl Fn(IpAddr) -> bool) {
         let pods = self.groups.iter_mut().filter(|group| group.via == Via::Pods).flat_map(|group| &mut group.endpoints);
-        for pod in pods.filter(|pod| pod.is_ready()) {
+        for pod in pods.filter(|pod| pod.is_ready() && pod.ip().is_some_and(&is_leaving)) {
             pod.conditions = Conditions { ready: Some(false), serving: Some(true), terminating: Some(true) };
         }
     }
@@ -235,6 +248,10 @@ impl Endpoint {
         self.conditions.ready != Some(false)
     }
 
+    fn ip(&self) -> Option<IpAddr> {
+        self.addresses.first()?.parse().ok()
+    }
+
     /// Kubernetes gives a meaning only to the first address.
     fn vetted(self, via: Via, address_type: &str) -> Option<Self> {
         let address = self.addresses.first()?;
@@ -250,6 +267,8 @@ impl Endpoint {
             hostname: self.hostname.filter(|name| is_dns_label(name)),
             zone: self.zone.filter(|zone| crate::selector::is_label_value(zone)),
             source: self.source.filter(|suffix| is_suffix(suffix)),
+            // No name that Kubernetes makes up is longer.
+            pod: self.pod.filter(|pod| pod.len() <= 63 && is_dns_subdomain(pod)),
         })
     }
 }

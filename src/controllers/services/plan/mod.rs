@@ -167,7 +167,7 @@ fn slice(
     (group, endpoints): (&Group, &[Endpoint]),
     (backs, manager): (&str, &str),
 ) -> Value {
-    let endpoints = Vec::from_iter(endpoints.iter().map(|one| Endpoint { source: None, ..one.clone() }));
+    let endpoints = Vec::from_iter(endpoints.iter().map(|one| Endpoint { source: None, pod: None, ..one.clone() }));
     let mut slice = json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
         "metadata": {

@@ -13,7 +13,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use flotilla_api::traffic::AUTH_FOR;
 
 pub use self::pick::Pick;
-use super::meters::{Listing, Meters};
+use super::meters::{Listing, Meters, Reading};
 use crate::backends::{Changes, Fault, Follower, Group, Target};
 use crate::compact::exactly;
 
@@ -147,6 +147,11 @@ impl Directory {
     pub fn of(&self, backend: &Backend) -> Option<&Endpoints> {
         let (destination, endpoints) = self.0.get(backend.index)?.as_ref()?;
         Arc::ptr_eq(destination, &backend.destination).then_some(endpoints)
+    }
+
+    pub fn groups_of(&self, meter: &Reading) -> impl Iterator<Item = &Group> {
+        let all = self.0.iter().flatten().flat_map(|(_, endpoints)| endpoints.groups.iter().zip(&endpoints.listings));
+        all.filter(|(_, listing)| meter.is_of(listing)).map(|(group, _)| group)
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Group> {

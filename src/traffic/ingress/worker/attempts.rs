@@ -133,7 +133,7 @@ impl Call {
             attempts.retries += 1;
             attempts.began = Instant::now();
         }
-        attempts.flight = endpoints.listings.get(group).map(|listing| listing.begin(worker.index));
+        attempts.flight = endpoints.listings.get(group).map(|listing| listing.begin(&worker.flights, address.ip()));
         Ok(Some(Line { address, tls: hop.tls.as_ref().map_or(0, |tls| tls.id) }))
     }
 

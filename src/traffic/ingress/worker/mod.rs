@@ -1,5 +1,5 @@
 //! A thread that serves requests. It has its own runtime, listening sockets, connections to endpoints, counters and log
-//! buffer, so a request never changes threads, and an ordinary one takes no lock.
+//! buffer, so a request never changes threads, and an ordinary one waits for no lock.
 
 mod accept;
 mod admit;
@@ -40,6 +40,7 @@ use self::pool::Pool;
 use super::access_log::Buffer;
 use super::backends::Backend;
 use super::health::{Health, Shunned};
+use super::meters::Flights;
 use super::routes::Route;
 use super::{Settings, Snapshot};
 
@@ -52,6 +53,7 @@ const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 /// What a thread starts with.
 pub struct Parts {
     pub index: usize,
+    pub flights: Arc<Flights>,
     pub settings: Arc<Settings>,
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
     pub health: Arc<Health>,
@@ -64,6 +66,7 @@ pub struct Parts {
 
 struct Worker {
     index: usize,
+    flights: Arc<Flights>,
     settings: Arc<Settings>,
     snapshot: RefCell<Arc<Snapshot>>,
     health: Arc<Health>,
@@ -89,6 +92,7 @@ pub fn run(mut parts: Parts) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
     let worker = Rc::new(Worker {
         index: parts.index,
+        flights: parts.flights,
         settings: parts.settings,
         snapshot: RefCell::new(parts.snapshots.borrow_and_update().clone()),
         health: parts.health,
