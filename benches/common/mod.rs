@@ -46,8 +46,11 @@ pub fn compare(title: &str, servers: &[Server], url: impl Fn(u16) -> String, fla
 fn load(server: &Server, url: &str, flags: &[&str]) -> Result<[f64; 3]> {
     let before = cpu_seconds(server.child.id())?;
     // With one thread wrk is itself the limit, and runs fastest against a server that never sleeps.
-    let output =
-        Command::new("wrk").args(["-t2", "-d2s", "--latency", url]).args(flags).output().context("cannot run wrk")?;
+    let output = Command::new("wrk")
+        .args(["-t2", "-d2s", "--timeout=30s", "--latency", url])
+        .args(flags)
+        .output()
+        .context("cannot run wrk")?;
     let (report, spent) = (String::from_utf8(output.stdout)?, (cpu_seconds(server.child.id())? - before) * 1e6);
     ensure!(!report.contains("errors") && !report.contains("Non-2xx"), "{} failed requests:\n{report}", server.name);
     let requests = number(report.lines().find(|line| line.contains("requests in")))?;
