@@ -55,8 +55,12 @@ fn serve(dir: &Path, hub: &Hub, kind: Kind) -> Result<()> {
     let mut wire = BufReader::new(TcpStream::connect((HOST, server.port))?);
     ensure!(status(&mut wire, &host(0))? == 200, "the first request failed");
     println!("  serving after {:.2} s", began.elapsed().as_secs_f64());
-    for index in 0..COUNT {
-        ensure!(status(&mut wire, &host(index))? == 200, "route {index} failed");
+    // Enough that each route meets both threads and both clusters.
+    for _ in 0..8 {
+        wire = BufReader::new(TcpStream::connect((HOST, server.port))?);
+        for index in 0..COUNT {
+            ensure!(status(&mut wire, &host(index))? == 200, "route {index} failed");
+        }
     }
     while hub.block_on(kind.with_status(hub))? < COUNT {
         std::thread::sleep(Duration::from_secs(3));

@@ -1,20 +1,19 @@
-//! Writes `.cargo/code-order.ld` from LLD's map of a binary and Valgrind's traces of it: `code_order MAP TRACES`.
+//! Writes `.cargo/code-order.ld`: `code_order DIR...`. Each folder has LLD's map of one build, and Valgrind's traces of it.
 //!
-//! `scripts/order-code` makes both. Each function has a section of its own, which the script names by a pattern. That
+//! `scripts/order-code` makes those. Each function has a section of its own, which the script names by a pattern. That
 //! leaves out what differs between builds, and is as short as it can be without taking much code that did not run.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 
-/// The commands, from the one that runs the least code. A function goes with the first that ran it.
-const COMMANDS: [&str; 4] = ["proxy", "ingress", "agent", "serve"];
-/// How many bytes that its command did not run a pattern may take along.
-const SLACK: u64 = 2048;
+/// The commands, from the one that runs the least code. A function goes with the first that ran it. The number is how
+/// many bytes that the command did not run one pattern may take along.
+const COMMANDS: [(&str, u64); 4] = [("proxy", 512), ("ingress", 512), ("agent", 4096), ("serve", 8192)];
 
 struct Section {
     /// With wildcards.
@@ -25,19 +24,23 @@ struct Section {
 }
 
 fn main() -> Result<()> {
-    let [_, map, traces] = env::args().collect::<Vec<_>>().try_into().ok().context("usage: code_order MAP TRACES")?;
-    let mut sections = read_map(&fs::read_to_string(&map).context(map)?)?;
-    for (rank, command) in COMMANDS.iter().enumerate() {
-        let dir = Path::new(&traces).join(command);
-        for trace in fs::read_dir(&dir).with_context(|| format!("no trace in {}", dir.display()))? {
-            mark(&mut sections, &fs::read_to_string(trace?.path())?, rank)?;
+    let mut sections = Vec::new();
+    for dir in env::args().skip(1).map(PathBuf::from) {
+        let mut own = read_map(&fs::read_to_string(dir.join("map"))?)?;
+        for (rank, (command, _)) in COMMANDS.iter().enumerate() {
+            let dir = dir.join("traces").join(command);
+            for trace in fs::read_dir(&dir).with_context(|| format!("no trace in {}", dir.display()))? {
+                mark(&mut own, &fs::read_to_string(trace?.path())?, rank)?;
+            }
         }
+        sections.extend(own.into_values());
     }
-    let mut sections = Vec::from_iter(sections.into_values());
     sections.sort_by(|a, b| a.name.cmp(&b.name));
     println!("/* Written by scripts/order-code. See build.rs. */\nSECTIONS {{ .text.used : {{");
-    for (rank, command) in COMMANDS.iter().enumerate() {
-        let patterns = patterns(&sections, rank);
+    // Which routines run there depends on the processor.
+    println!("/* assembly */ *(.text)");
+    for (rank, (command, slack)) in COMMANDS.into_iter().enumerate() {
+        let patterns = patterns(&sections, rank, slack);
         ensure!(!patterns.is_empty(), "the traces of {command} are not of this binary");
         println!("/* {command} */ *(\n{}*\n)", patterns.join("*\n"));
     }
@@ -77,12 +80,12 @@ fn mark(sections: &mut BTreeMap<u64, Section>, trace: &str, rank: usize) -> Resu
 }
 
 /// Prefixes that cover the sections of one rank. `sections` must be in the order of their names.
-fn patterns(sections: &[Section], rank: usize) -> Vec<&str> {
+fn patterns(sections: &[Section], rank: usize, slack: u64) -> Vec<&str> {
     let is_tight = |prefix: &&str| {
         let from = &sections[sections.partition_point(|section| *section.name < **prefix)..];
         let taken = from.iter().take_while(|section| section.name.starts_with(prefix));
         let mut others = taken.filter(|section| section.rank > rank);
-        others.try_fold(SLACK, |left, section| left.checked_sub(section.size)).is_some()
+        others.try_fold(slack, |left, section| left.checked_sub(section.size)).is_some()
     };
     let mut found = Vec::<&str>::new();
     for Section { name, .. } in sections.iter().filter(|section| section.rank == rank) {

@@ -3,15 +3,15 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-const INTERVAL: Duration = Duration::from_millis(500);
+pub const INTERVAL: Duration = Duration::from_millis(500);
 
 thread_local! {
     static LAST: Cell<Instant> = Cell::new(Instant::now());
 }
 
 /// For a thread that is about to wait.
-pub fn give_back() {
-    if LAST.get().elapsed() > INTERVAL {
+pub fn give_back(interval: Duration) {
+    if LAST.get().elapsed() > interval {
         mimalloc::collect(true);
         LAST.set(Instant::now());
     }

@@ -62,6 +62,7 @@ mod version;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -190,7 +191,10 @@ pub fn run() -> ExitCode {
         Command::Agent(_) | Command::Ingress(_) => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
-    let runtime = runtime.enable_all().on_thread_park(allocator::give_back).build().context("cannot start the runtime");
+    // Each change of a route leaves a whole table behind, and this thread of the ingress serves no requests.
+    let interval = if matches!(cli.command, Command::Ingress(_)) { Duration::ZERO } else { allocator::INTERVAL };
+    runtime.enable_all().on_thread_park(move || allocator::give_back(interval));
+    let runtime = runtime.build().context("cannot start the runtime");
     match runtime.and_then(|runtime| runtime.block_on(cli.command.run())) {
         Err(error) if error.is::<console::Mistake>() => fail(&error, ExitCode::from(USAGE_ERROR)),
         Err(error) if !is_closed_output(&error) => fail(&error, ExitCode::FAILURE),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::shards::{Shards, Tally};
+use super::shards::{Seat, Shards};
 use crate::compact::{Id, shared};
 
 /// Upper bounds, in microseconds. One more bucket has the rest.
@@ -48,7 +48,7 @@ pub struct Flight {
 
 /// One worker's. Only a question about single pods makes another thread take the lock.
 pub struct Flights {
-    worker: usize,
+    pub seat: Seat,
     /// For each, where its meter is in memory, and its endpoint.
     all: Mutex<Slab<(usize, IpAddr)>>,
 }
@@ -58,19 +58,18 @@ struct Meter {
     service: Box<str>,
     cluster: Arc<str>,
     listings: AtomicUsize,
-    shards: Shards<Shard>,
+    shards: Shards<COUNTERS>,
 }
 
-#[derive(Default)]
-struct Shard {
-    in_flight: Tally,
-    failures: Tally,
-    buckets: [Tally; BUCKETS.len() + 1],
-}
+const BEGUN: usize = 0;
+const ENDED: usize = 1;
+const FAILURES: usize = 2;
+const FIRST_BUCKET: usize = 3;
+const COUNTERS: usize = FIRST_BUCKET + BUCKETS.len() + 1;
 
 impl Meters {
     pub fn new(workers: usize) -> Self {
-        let flights = |worker| Arc::new(Flights { worker, all: Mutex::default() });
+        let flights = |index| Arc::new(Flights { seat: Seat { index, among: workers }, all: Mutex::default() });
         Self { workers: (0..workers).map(flights).collect(), all: Arc::default() }
     }
 
@@ -93,7 +92,7 @@ impl Meters {
             service: service.into(),
             cluster: shared(cluster),
             listings: 0.into(),
-            shards: Shards::new(self.workers.len()),
+            shards: Shards::default(),
         };
         let id = Id::of(namespace, &format!("{service}/{cluster}"));
         let meter = self.all.lock().entry(id).or_insert_with(|| new().into()).clone();
@@ -115,7 +114,8 @@ impl Reading {
     fn of(meter: &Arc<Meter>) -> Self {
         // First, so that all that began under a listing that has ended is counted as in flight.
         let is_listed = meter.listings.load(Acquire) > 0;
-        Self { is_listed, in_flight: meter.shards.sum(|shard| &shard.in_flight), meter: meter.clone() }
+        let ended = meter.shards.sum(ENDED);
+        Self { is_listed, in_flight: meter.shards.sum(BEGUN).saturating_sub(ended), meter: meter.clone() }
     }
 
     pub fn is_of(&self, listing: &Listing) -> bool {
@@ -128,18 +128,18 @@ impl Reading {
 
     /// Answers from 500 up, gRPC's server errors, and answers that broke off or never came.
     pub fn failures(&self) -> u64 {
-        self.meter.shards.sum(|shard| &shard.failures)
+        self.meter.shards.sum(FAILURES)
     }
 
     /// How many had the head of their answer within each of [`BUCKETS`], and not within the one before.
     pub fn buckets(&self) -> [u64; BUCKETS.len() + 1] {
-        std::array::from_fn(|at| self.meter.shards.sum(|shard| &shard.buckets[at]))
+        std::array::from_fn(|at| self.meter.shards.sum(FIRST_BUCKET + at))
     }
 }
 
 impl Listing {
     pub fn begin(&self, flights: &Arc<Flights>, endpoint: IpAddr) -> Flight {
-        self.0.shards.of(flights.worker).in_flight.add(1);
+        self.0.shards.add(flights.seat, BEGUN, 1);
         let key = flights.all.lock().insert((Arc::as_ptr(&self.0).addr(), endpoint));
         Flight { meter: self.0.clone(), flights: flights.clone(), key }
     }
@@ -147,9 +147,8 @@ impl Listing {
 
 impl Flight {
     pub fn count(&self, took: Duration, has_failed: bool) {
-        let shard = self.meter.shards.of(self.flights.worker);
-        shard.buckets[bucket(took)].add(1);
-        shard.failures.add(has_failed.into());
+        self.meter.shards.add(self.flights.seat, FIRST_BUCKET + bucket(took), 1);
+        self.meter.shards.add(self.flights.seat, FAILURES, has_failed.into());
     }
 }
 
@@ -165,7 +164,7 @@ impl Drop for Listing {
 
 impl Drop for Flight {
     fn drop(&mut self) {
-        self.meter.shards.of(self.flights.worker).in_flight.take_one();
+        self.meter.shards.add(self.flights.seat, ENDED, 1);
         self.flights.all.lock().remove(self.key);
     }
 }

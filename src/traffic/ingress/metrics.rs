@@ -21,7 +21,7 @@ use super::Snapshot;
 use super::access_log::Outcome;
 use super::meters::{BUCKETS, bucket};
 use super::routes::Owner;
-use super::shards::{Shards, Tally};
+use super::shards::{Seat, Shards};
 use crate::monitor;
 
 pub static OPEN_CONNECTIONS: LazyLock<Gauge> =
@@ -29,17 +29,16 @@ pub static OPEN_CONNECTIONS: LazyLock<Gauge> =
 pub static DROPPED_LINES: LazyLock<Counter> =
     LazyLock::new(|| register("flotilla_ingress_access_log_dropped_lines", "Lines that could not be written in time"));
 
-pub struct Counts(Shards<Shard>);
-
 #[derive(Default)]
-struct Shard {
-    /// From 1xx to 5xx.
-    classes: [Tally; 5],
-    buckets: [Tally; BUCKETS.len() + 1],
-    micros: Tally,
-    bytes: Tally,
-    retries: Tally,
-}
+pub struct Counts(Shards<COUNTERS>);
+
+const MICROS: usize = 0;
+const BYTES: usize = 1;
+const RETRIES: usize = 2;
+/// From 1xx to 5xx.
+const FIRST_CLASS: usize = 3;
+const FIRST_BUCKET: usize = FIRST_CLASS + 5;
+const COUNTERS: usize = FIRST_BUCKET + BUCKETS.len() + 1;
 
 pub struct Page {
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
@@ -50,17 +49,12 @@ pub struct Page {
 }
 
 impl Counts {
-    pub fn new(workers: usize) -> Self {
-        Self(Shards::new(workers))
-    }
-
-    pub fn add(&self, worker: usize, outcome: &Outcome) {
-        let shard = self.0.of(worker);
-        shard.classes[usize::from(outcome.status / 100).clamp(1, 5) - 1].add(1);
-        shard.buckets[bucket(outcome.took)].add(1);
-        shard.micros.add(outcome.took.as_micros() as u64);
-        shard.bytes.add(outcome.bytes);
-        shard.retries.add(outcome.retries.into());
+    pub fn add(&self, seat: Seat, outcome: &Outcome) {
+        self.0.add(seat, FIRST_CLASS + usize::from(outcome.status / 100).clamp(1, 5) - 1, 1);
+        self.0.add(seat, FIRST_BUCKET + bucket(outcome.took), 1);
+        self.0.add(seat, MICROS, outcome.took.as_micros() as u64);
+        self.0.add(seat, BYTES, outcome.bytes);
+        self.0.add(seat, RETRIES, outcome.retries.into());
     }
 }
 
@@ -103,18 +97,18 @@ impl Page {
 
         let name = family(&mut out, "requests", "counter", "Requests that have ended")?;
         for ((ingress, counts), class) in all.iter().flat_map(|each| (0..5).map(move |class| (each, class))) {
-            let count = counts.sum(|shard| &shard.classes[class]);
+            let count = counts.sum(FIRST_CLASS + class);
             writeln!(out, "{name}_total{{ingress=\"{ingress}\",code=\"{}xx\"}} {count}", class + 1)?;
         }
         let name = family(&mut out, "request_duration_seconds", "histogram", "From a request's head to its end")?;
         for (ingress, counts) in &all {
             let mut count = 0;
             for bucket in 0..=BUCKETS.len() {
-                count += counts.sum(|shard| &shard.buckets[bucket]);
+                count += counts.sum(FIRST_BUCKET + bucket);
                 let bound = BUCKETS.get(bucket).map_or("+Inf".into(), |micros| format!("{:?}", *micros as f64 / 1e6));
                 writeln!(out, "{name}_bucket{{ingress=\"{ingress}\",le=\"{bound}\"}} {count}")?;
             }
-            let seconds = counts.sum(|shard| &shard.micros) as f64 / 1e6;
+            let seconds = counts.sum(MICROS) as f64 / 1e6;
             writeln!(
                 out,
                 "{name}_sum{{ingress=\"{ingress}\"}} {seconds}\n{name}_count{{ingress=\"{ingress}\"}} {count}"
@@ -122,11 +116,11 @@ impl Page {
         }
         let name = family(&mut out, "response_bytes", "counter", "Bytes in the bodies of responses")?;
         for (ingress, counts) in &all {
-            writeln!(out, "{name}_total{{ingress=\"{ingress}\"}} {}", counts.sum(|shard| &shard.bytes))?;
+            writeln!(out, "{name}_total{{ingress=\"{ingress}\"}} {}", counts.sum(BYTES))?;
         }
         let name = family(&mut out, "retries", "counter", "Attempts after a request's first")?;
         for (ingress, counts) in &all {
-            writeln!(out, "{name}_total{{ingress=\"{ingress}\"}} {}", counts.sum(|shard| &shard.retries))?;
+            writeln!(out, "{name}_total{{ingress=\"{ingress}\"}} {}", counts.sum(RETRIES))?;
         }
         let name = family(&mut out, "endpoints", "gauge", "Addresses that a back end has in a cluster")?;
         let mut sizes = BTreeMap::new();

@@ -88,7 +88,7 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
         let (settings, mut stop) = (Arc::new(settings), std::pin::pin!(stop));
         let (publish, snapshots) = watch::channel(Arc::default());
         let (serving, draining) = (CancellationToken::new(), CancellationToken::new());
-        let unrouted = Arc::new(Owner::new("".into(), settings.threads));
+        let unrouted = Arc::new(Owner::new("".into()));
         let listeners = listen(&settings, &snapshots)?;
         let log = settings.access_log.as_ref().map(|path| access_log::open(path, settings.threads)).transpose()?;
         let (mut buffers, log_writer) = log.map_or((Vec::new(), None), |(buffers, writer)| (buffers, Some(writer)));
@@ -122,7 +122,6 @@ pub fn run(hub: Client, settings: Settings, stop: LocalBoxFuture<'_, ()>) -> Loc
         let health = Health::new(snapshots.clone());
         for (index, listeners) in listeners.into_iter().enumerate() {
             let parts = Parts {
-                index,
                 flights: meters.flights_of(index),
                 settings: settings.clone(),
                 snapshots: snapshots.clone(),

@@ -142,7 +142,7 @@ fn a_copy_stays_until_its_requests_have_ended_but_not_for_ever() {
     let pods: Value = serde_json::from_str(&pods).unwrap();
     let is_mate = |pod: &&Value| pod["metadata"]["name"].as_str().unwrap().starts_with("web-mate-");
     let staying = &pods["items"].as_array().unwrap().iter().find(is_mate).unwrap()["status"]["podIP"];
-    assert_eq!(ready_addresses(&s.hub, "cluster-2"), [staying.clone()]);
+    assert_eq!(ready_addresses(&s.hub, "cluster-2"), std::slice::from_ref(staying));
     assert!(s.members[1].get(&path_of(&web)).is_some());
     assert_eq!(s.hub.get("/api/v1/events?fieldSelector=reason%3DTrafficNotDrained").unwrap()["items"], json!([]));
 

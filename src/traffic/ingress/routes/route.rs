@@ -104,8 +104,8 @@ impl Owner {
         self.name.split('/').next().unwrap_or_default()
     }
 
-    pub fn new(name: Arc<str>, workers: usize) -> Self {
-        Self { name, counts: Counts::new(workers), limiter: Limiter::default() }
+    pub fn new(name: Arc<str>) -> Self {
+        Self { name, counts: Counts::default(), limiter: Limiter::default() }
     }
 }
 

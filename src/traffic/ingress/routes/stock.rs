@@ -32,7 +32,7 @@ impl Stock {
     }
 
     pub fn owner(&mut self, name: &str) -> Arc<Owner> {
-        let new = |name: &Arc<str>| Arc::new(Owner::new(name.clone(), self.settings.threads));
+        let new = |name: &Arc<str>| Arc::new(Owner::new(name.clone()));
         self.owners.entry(name.into()).or_insert_with_key(new).clone()
     }
 

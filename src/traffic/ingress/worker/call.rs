@@ -118,7 +118,7 @@ impl Drop for Call {
             endpoint: self.attempts.endpoint,
             retries: self.attempts.retries,
         };
-        self.route.owner.counts.add(self.worker.index, &outcome);
+        self.route.owner.counts.add(self.worker.flights.seat, &outcome);
         if let Some(flight) = &self.attempts.flight {
             let waited = self.answered_in.get().unwrap_or_else(|| self.attempts.began.elapsed());
             flight.count(waited, outcome.status >= 500 || self.has_failed.get());

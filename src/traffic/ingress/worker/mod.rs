@@ -52,7 +52,6 @@ const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 
 /// What a thread starts with.
 pub struct Parts {
-    pub index: usize,
     pub flights: Arc<Flights>,
     pub settings: Arc<Settings>,
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
@@ -65,7 +64,6 @@ pub struct Parts {
 }
 
 struct Worker {
-    index: usize,
     flights: Arc<Flights>,
     settings: Arc<Settings>,
     snapshot: RefCell<Arc<Snapshot>>,
@@ -91,7 +89,6 @@ struct Worker {
 pub fn run(mut parts: Parts) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
     let worker = Rc::new(Worker {
-        index: parts.index,
         flights: parts.flights,
         settings: parts.settings,
         snapshot: RefCell::new(parts.snapshots.borrow_and_update().clone()),
