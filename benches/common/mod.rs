@@ -1,6 +1,7 @@
 //! What the benchmarks of the proxy and of the ingress share: the nginx behind, the wrk in front, and the servers between.
 //!
 //! Rounds take turns, so that a busy machine slows all servers alike, and each figure is the median round's.
+//! A request that fails or takes 2 s ends the run. `WRK_TIMEOUT=30s` allows more, for a binary that is being traced.
 
 mod process;
 
@@ -9,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -47,7 +48,8 @@ fn load(server: &Server, url: &str, flags: &[&str]) -> Result<[f64; 3]> {
     let before = cpu_seconds(server.child.id())?;
     // With one thread wrk is itself the limit, and runs fastest against a server that never sleeps.
     let output = Command::new("wrk")
-        .args(["-t2", "-d2s", "--timeout=30s", "--latency", url])
+        .args(["-t2", "-d2s", "--latency", url])
+        .args(env::var("WRK_TIMEOUT").map(|limit| format!("--timeout={limit}")))
         .args(flags)
         .output()
         .context("cannot run wrk")?;

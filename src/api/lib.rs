@@ -11,6 +11,7 @@ pub mod effort;
 pub mod enrolment;
 pub mod error;
 pub mod extension;
+pub mod generated_name;
 pub mod json;
 pub mod json_path;
 pub mod karmada;

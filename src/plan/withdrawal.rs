@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use flotilla_api::generated_name::{ALPHABET, LONGEST_STEM, RANDOM_LETTERS};
 use flotilla_api::karmada::endpoints::Report;
 use flotilla_api::karmada::front_door::Flow;
 use flotilla_api::karmada::removal::Withdrawal;
@@ -83,18 +84,15 @@ pub(crate) fn wait(
 
 /// Whether a workload's controller gives its pods such names.
 pub fn is_pod_of(pod: &str, kind: &str, workload: &str) -> bool {
-    /// A name is cut to this length before its five random letters are added.
-    const LONGEST_STEM: usize = 58;
-    let is_random = |text: &str| text.chars().all(|letter| "bcdfghjklmnpqrstvwxz2456789".contains(letter));
+    let is_random = |text: &str| text.bytes().all(|letter| ALPHABET.contains(&letter));
     let prefix = format!("{workload}-");
     match kind {
         "Pod" => return pod == workload,
         "StatefulSet" => return pod.strip_prefix(&prefix).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok()),
         _ => {}
     }
-    let Some((stem, _)) = pod.split_at_checked(pod.len().saturating_sub(5)).filter(|(_, end)| is_random(end)) else {
-        return false;
-    };
+    let parts = pod.split_at_checked(pod.len().saturating_sub(RANDOM_LETTERS));
+    let Some((stem, _)) = parts.filter(|(_, end)| is_random(end)) else { return false };
     let is_cut = stem.len() == LONGEST_STEM;
     match (stem.strip_prefix(&prefix), kind) {
         // Its ReplicaSet's hash comes between.

@@ -257,9 +257,14 @@ is_stopping() { [ -n "$(inside "$1" -n shop get pod "$LONG_POD" -o 'jsonpath={.m
 check_the_move_waits() {
     within 120 says "to Service web have yet to end" flotilla explain -n shop deployment/web
     for _ in 1 2 3 4 5 6 7 8; do is_served_from "$2"; done
+    check_the_last_request_ends_the_wait "$1" has_no_pods "$1"
+}
+
+# CLUSTER CHECK...: CHECK holds once the copy has left CLUSTER.
+check_the_last_request_ends_the_wait() {
     ! is_stopping "$1" || fail "a pod was told to stop with a request in flight"
     finish_long_request "$1"
-    within 30 has_no_pods "$1"
+    within 30 "${@:2}"
     [ -z "$(kubectl -n shop get events --field-selector reason=TrafficNotDrained -o name)" ] || fail "the wait ran out"
 }
 
@@ -359,10 +364,7 @@ move_home() {
     curl --silent "$SHOP/?[1-40]" >sample
     grep -q ' own$' sample || fail "the pod that stays has lost its traffic"
     ! grep "^10.78.${OCTET[east]}.* second$" sample || fail "the pods that leave still get requests"
-    ! is_stopping east || fail "a pod was told to stop with a request in flight"
-    finish_long_request east
-    within 30 runs_only_its_own
-    [ -z "$(kubectl -n shop get events --field-selector reason=TrafficNotDrained -o name)" ] || fail "the wait ran out"
+    check_the_last_request_ends_the_wait east runs_only_its_own
     check_no_request_failed
     inside east -n shop delete pod own >/dev/null
 }

@@ -50,6 +50,9 @@ pub fn lanes(
     });
     let lane = |name: &String| {
         watch(&super::key());
+        if !context.front_doors.route_to(&withdrawal.namespace, name) {
+            return None;
+        }
         let service = SERVICES.key(&withdrawal.namespace, name);
         let sharing = is_workload.then(|| {
             let report = services::reported(context, &service, cluster).unwrap_or_default();

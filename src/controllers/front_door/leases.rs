@@ -18,7 +18,7 @@ use flotilla_api::well_known::{BINDINGS, WORKS, cluster_of_namespace};
 use flotilla_queue::Queue;
 use flotilla_store::Mirror;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{ASKS, is_lease, key, withdrawals};
@@ -73,10 +73,10 @@ impl Keeper {
         // Those of removals come first, since they soon make room.
         let sorted = BTreeSet::from_iter(all.values().flat_map(|own| own.iter()).map(|it| (it.topic, it)));
         let mut room = MAX_BYTES;
-        let fits =
-            |question: &Value| room.checked_sub(question.to_string().len() + 1).map(|left| room = left).is_some();
-        let asked = Vec::from_iter(sorted.into_iter().map(|(_, it)| json!(it)).filter(fits).take(MAX_QUESTIONS));
-        let text = json!(asked).to_string();
+        let fits = |question: &String| room.checked_sub(question.len() + 1).map(|left| room = left).is_some();
+        let texts = sorted.into_iter().map(|(_, question)| json!(question).to_string());
+        let asked = Vec::from_iter(texts.filter(fits).take(MAX_QUESTIONS));
+        let text = format!("[{}]", asked.join(","));
         match registry.cache().get(&key()) {
             Some(old) if old.annotation(QUESTIONS).as_ref() == Some(&text) => Ok(()),
             Some(old) => {

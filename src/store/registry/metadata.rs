@@ -1,6 +1,7 @@
 //! The parts of an object that the server decides, whatever the client sent.
 
 use flotilla_api::error::{ApiError, FieldError};
+use flotilla_api::generated_name::{ALPHABET, LONGEST_STEM, RANDOM_LETTERS};
 use flotilla_api::json::Json;
 use flotilla_api::resource::{Origin, Resource};
 use flotilla_api::time;
@@ -80,11 +81,9 @@ pub fn stamp_new(resource: &Resource, object: &mut Value) {
     object.set(&["metadata", "generation"], resource.counts_generation.then_some(1));
 }
 
-/// `prefix`, cut to leave room in 63 characters, and five random ones. Without vowels they spell no words.
 pub fn generate_name(prefix: &str) -> String {
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let suffix = std::iter::repeat_with(|| char::from(ALPHABET[rand::random_range(0..ALPHABET.len())])).take(5);
-    prefix.chars().take(58).chain(suffix).collect()
+    let letters = std::iter::repeat_with(|| char::from(ALPHABET[rand::random_range(0..ALPHABET.len())]));
+    prefix.chars().take(LONGEST_STEM).chain(letters.take(RANDOM_LETTERS)).collect()
 }
 
 /// Refuses the changes to metadata that no update may make.

@@ -156,7 +156,8 @@ fn a_copy_stays_until_its_requests_have_ended_but_not_for_ever() {
     let drained = s.hub.flotilla(&["drain", "cluster-2", "--timeout=30s"]);
     let said = format!("{}{}", drained.stdout, drained.stderr);
     assert!(said.contains("mate waits: the front door proxy-") && said.contains("is drained"), "{said}");
-    warns(&s.hub, "TrafficNotDrained", "has waited 4s");
+    let of_mate = "/api/v1/events?fieldSelector=reason%3DTrafficNotDrained,involvedObject.name%3Dweb-mate";
+    eventually("its warning names the limit", || s.hub.get(of_mate).unwrap().to_string().contains("has waited 4s"));
     drop(request);
 
     assert!(ingress.process.terminate().success());
