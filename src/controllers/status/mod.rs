@@ -140,6 +140,11 @@ async fn gather(context: &Context, key: ObjectKey, draft: Option<Arc<Object>>) -
         let Some(template) = &template else { return Ok(()) };
         template::update(context, template, &binding, whole.as_ref().unwrap_or(&status.aggregated_status)).await
     };
+    // Whoever sees that a pod has run may ask for its log at once, and the binding says where that is.
+    if binding.spec.resource.kind == "Pod" {
+        on_binding.await?;
+        return on_template.await;
+    }
     let (on_template, on_binding) = futures::join!(on_template, on_binding);
     on_template.and(on_binding)
 }
