@@ -15,11 +15,13 @@ step() { printf '%4s s  %s\n' "$SECONDS" "$1"; }
 show_logs() {
     local host
     for host in "${NODES[@]}"; do
-        echo "--- $host ---" && on "$host" journalctl --no-pager -u 'flotilla*' | grep -v '"level":"[iw]' | tail -25 | cut -c-250 || :
+        echo "--- $host ---"
+        on "$host" journalctl --no-pager -u 'flotilla*' | grep -v '"level":"[iw]' | tail -25 | cut -c-250 || :
     done
     for host in east west; do
         [ -e "$host.kubeconfig" ] || continue
-        echo "--- $host ---" && inside "$host" --request-timeout=5s get pods,events -A | tail -25 | cut -c-250 || :
+        echo "--- $host ---"
+        inside "$host" --request-timeout=5s get pods,events -A | tail -25 | cut -c-250 || :
         inside "$host" --request-timeout=5s logs -n karmada-system -l app.kubernetes.io/name --tail 15 || :
         inside "$host" --request-timeout=5s logs -n flotilla-ingress -l app.kubernetes.io/name --tail 99 | grep -v '^{' || :
     done
