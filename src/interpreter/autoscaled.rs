@@ -5,7 +5,9 @@
 
 use flotilla_api::json::Json;
 use flotilla_api::karmada::work::AT_LEAST;
+use flotilla_api::time;
 use flotilla_api::well_known::RETAIN_REPLICAS;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::ownership;
@@ -19,6 +21,10 @@ pub const NO_COUNT: &str = "unset";
 pub const LEFT_OVER: &str = "left-over";
 /// On a copy that an autoscaler has scaled, the count that the hub asked for at the time.
 const HUB_REPLICAS: &str = "flotilla.io/hub-replicas";
+/// On a copy, when its autoscaler went. A write of that one's may still be on its way, and is undone.
+const LEFT: &str = "flotilla.io/autoscaler-left";
+/// An autoscaler reads its metrics before it writes, and a slow adapter can take this long.
+const LAST_WRITE: SignedDuration = SignedDuration::from_secs(60);
 /// On a copy that has taken over an autoscaler's replicas, `ASKED/RUNNING`. It runs so many until the hub asks for
 /// another count, or an autoscaler here does.
 const CARRIED: &str = "flotilla.io/carried-replicas";
@@ -66,23 +72,36 @@ fn raise(desired: &mut Value, path: &[&str], asked: i64, carried: Option<&str>) 
     }
 }
 
-pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str]) {
+pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str], now: Timestamp) {
     let scaled = ownership::other_managers(live).filter(|entry| is_autoscaler(entry)).find_map(ownership::only_field);
     let path = scaled.as_deref().unwrap_or(usual_path);
     let (Some(asked), Some(running)) = (desired.at(path).as_i64(), live.at(path).as_i64()) else { return };
-    match desired.label(RETAIN_REPLICAS) {
-        Some("true") => desired.set(path, running),
-        None if is_count_due(desired.annotation(AUTOSCALED), live.annotation(AUTOSCALED)) => {}
+    let (wanted, before) = (desired.annotation(AUTOSCALED), live.annotation(AUTOSCALED));
+    let label = desired.label(RETAIN_REPLICAS);
+    let is_new_count = live.annotation(HUB_REPLICAS).is_some_and(|count| count != asked.to_string());
+    let is_moved = scaled.is_some() && running != asked && !is_new_count;
+    let left = live.annotation(LEFT).and_then(time::parse).filter(|left| now.duration_since(*left) <= LAST_WRITE);
+    let stays = match label {
+        Some(label) => label == "true",
         // At zero an HPA is off, so only the hub can take a workload there or bring it back.
-        None if desired.annotation(AUTOSCALED).is_some() && asked != 0 && running != 0 => desired.set(path, running),
-        None if scaled.is_some() && asked != 0 => {
-            let asked = asked.to_string();
-            if live.annotation(HUB_REPLICAS).is_none_or(|before| before == asked) {
-                desired.set(path, running);
-                desired.set(&["metadata", "annotations", HUB_REPLICAS], asked);
-            }
-        }
-        _ => {}
+        None if is_count_due(wanted, before) || asked == 0 => false,
+        None => wanted.is_some() && running != 0 || is_moved && left.is_none(),
+    };
+    // Under the label the count cannot apply yet, so the copy goes on saying that it is due.
+    let due = before.filter(|_| wanted.is_none() && label == Some("true"));
+    let left = before.map(|_| now).or(left.filter(|_| !is_moved)).filter(|_| wanted.is_none() && label.is_none());
+    // An apply of the count that already runs leaves the trace, so the next count must be known for a new one.
+    let is_followed = left.is_some() || scaled.is_some() && (wanted.is_none() || running == 0);
+    let marks = [
+        (AUTOSCALED, due.map(str::to_owned)),
+        (LEFT, left.map(time::format)),
+        (HUB_REPLICAS, is_followed.then(|| asked.to_string())),
+    ];
+    for (mark, value) in marks.into_iter().filter(|(_, value)| value.is_some()) {
+        desired.set(&["metadata", "annotations", mark], value);
+    }
+    if stays {
+        desired.set(path, running);
     }
     let carried = live.annotation(CARRIED).and_then(|text| text.strip_prefix(&format!("{asked}/")));
     let is_ours = scaled.is_none() && !is_autoscaled(desired);
@@ -107,9 +126,93 @@ fn is_autoscaler(entry: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+    const REPLICAS: [&str; 2] = ["spec", "replicas"];
+
+    /// A copy, and who owns its count as a member records it.
+    struct Member {
+        live: Value,
+        manifest: Value,
+        now: Timestamp,
+        trace: Option<Value>,
+    }
+
+    impl Member {
+        fn new() -> Self {
+            let manifest = json!({"spec": {"replicas": 3}});
+            Self { live: manifest.clone(), manifest, now: NOW, trace: None }
+        }
+
+        fn count(&self) -> i64 {
+            self.live.at(&REPLICAS).as_i64().unwrap()
+        }
+
+        fn send(&mut self, asked: i64, has_autoscaler: bool, is_labelled: bool) -> i64 {
+            self.manifest = json!({"spec": {"replicas": asked}});
+            self.manifest.set(&["metadata", "annotations", AUTOSCALED], has_autoscaler.then(|| asked.to_string()));
+            self.manifest.set(&["metadata", "labels", RETAIN_REPLICAS], is_labelled.then_some("true"));
+            self.look()
+        }
+
+        fn scale(&mut self, count: i64, seconds_later: i64) -> i64 {
+            self.now += SignedDuration::from_secs(seconds_later);
+            let fields = json!({"f:spec": {"f:replicas": {}}});
+            self.trace = Some(json!({"manager": "hpa", "subresource": "scale", "fieldsV1": fields}));
+            self.live.set(&REPLICAS, count);
+            self.look()
+        }
+
+        fn look(&mut self) -> i64 {
+            self.live.set(&["metadata", "managedFields"], Value::from_iter(self.trace.clone()));
+            let mut desired = self.manifest.clone();
+            retain(&mut desired, &self.live, &REPLICAS, self.now);
+            self.trace.take_if(|_| desired.at(&REPLICAS) != self.live.at(&REPLICAS));
+            self.live = desired;
+            self.count()
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_hubs_count_applies_whatever_came_before(
+            steps in prop::collection::vec((0..4i64, any::<[bool; 4]>()), 0..8),
+            last in 0..4i64,
+        ) {
+            let (mut member, mut asked, mut is_due) = (Member::new(), 3, false);
+            for (count, [is_scaled, has_autoscaler, is_labelled, looks_again]) in steps {
+                let runs = if is_scaled {
+                    member.scale(count, 25)
+                } else {
+                    (asked, is_due) = (count, has_autoscaler || is_due && is_labelled);
+                    member.send(count, has_autoscaler, is_labelled)
+                };
+                prop_assert!(!looks_again || member.look() == runs, "a second look changed the count");
+            }
+            let runs = member.send(last, false, false);
+            prop_assert!(runs == last || !is_due && last == asked, "{runs} run");
+        }
+    }
+
+    #[test]
+    fn the_last_write_of_a_deleted_autoscaler_is_undone_and_a_new_autoscalers_stays() {
+        for (at, is_rescaled, expected) in [(1, false, 3), (1, true, 2), (61, false, 7)] {
+            let mut member = Member::new();
+            member.send(3, true, false);
+            assert_eq!([member.scale(5, 0), member.send(3, false, false)], [5, 3]);
+            if is_rescaled {
+                member.send(2, false, false);
+            }
+            assert_eq!([member.scale(7, at), member.scale(8, at)], [expected, 8], "{at} {is_rescaled}");
+        }
+    }
 
     #[test]
     fn an_autoscalers_count_stays_until_the_hub_asks_for_another() {
@@ -130,7 +233,7 @@ mod tests {
             live.set(&["metadata", "annotations", HUB_REPLICAS], before);
             let mut desired = json!({"spec": {"size": asked}});
             desired.set(&["metadata", "labels", RETAIN_REPLICAS], label);
-            retain(&mut desired, &live, &["spec", "size"]);
+            retain(&mut desired, &live, &["spec", "size"], NOW);
             assert_eq!(desired["spec"]["size"], expected, "{manager} {label:?} {before:?} {asked}");
         }
     }
@@ -154,7 +257,7 @@ mod tests {
             let mut desired = json!({"spec": {"replicas": 3}});
             live.set(&["metadata", "annotations", AUTOSCALED], before);
             desired.set(&["metadata", "annotations", AUTOSCALED], now);
-            retain(&mut desired, &live, &["spec", "replicas"]);
+            retain(&mut desired, &live, &REPLICAS, NOW);
             assert_eq!(desired["spec"]["replicas"], expected, "{before:?} {now:?}");
         }
     }
@@ -171,7 +274,7 @@ mod tests {
         prepare(&mut live, &path);
         for (asked, least, expected) in [(4, Some("9"), 9), (4, None, 9), (4, None, 9), (5, None, 5), (4, None, 4)] {
             let mut desired = manifest(asked, least);
-            retain(&mut desired, &live, &path);
+            retain(&mut desired, &live, &path, NOW);
             assert_eq!(desired["spec"]["replicas"], expected, "{asked} {least:?}");
             live = desired;
         }

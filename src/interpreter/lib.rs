@@ -131,7 +131,7 @@ impl Interpreter {
         if let Some(row) = Row::of(desired) {
             row.retain(desired, live);
         }
-        autoscaled::retain(desired, live, path.as_deref().unwrap_or(&["spec", "replicas"]));
+        autoscaled::retain(desired, live, path.as_deref().unwrap_or(&["spec", "replicas"]), jiff::Timestamp::now());
         let question = Question { observed_object: Some(live), ..Question::new(Operation::Retain, desired) };
         if let Some(answer) = self.ask(question).await? {
             *desired = answer.object;

@@ -7,7 +7,10 @@ fn the_hubs_count_applies_when_it_is_set_and_when_the_autoscaler_goes() {
     let s = Scene::new(Backend::Embedded);
     let counted = s.deployment("counted", 2);
     let uncounted = merged(s.deployment("uncounted", 0), json!({"spec": {"replicas": null}}));
-    let autoscalers = [&counted, &uncounted].map(|web| {
+    let label = |value: Value| json!({"metadata": {"labels": {"resourcetemplate.karmada.io/retain-replicas": value}}});
+    let labelled = merged(s.deployment("labelled", 2), label("true".into()));
+    let templates = [&counted, &uncounted, &labelled];
+    let autoscalers = templates.map(|web| {
         let name = web["metadata"]["name"].as_str().unwrap();
         let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
         s.object(
@@ -17,14 +20,17 @@ fn the_hubs_count_applies_when_it_is_set_and_when_the_autoscaler_goes() {
             json!({"spec": {"scaleTargetRef": target, "maxReplicas": 9}}),
         )
     });
-    s.propagate(&[&counted, &uncounted, &autoscalers[0], &autoscalers[1]], on(&["cluster-1"]));
+    s.propagate(&Vec::from_iter(templates.into_iter().chain(&autoscalers)), on(&["cluster-1"]));
+    let scale = |web: &Value, replicas: i32| {
+        let scale = format!("{}/scale?fieldManager=kube-controller-manager", path_of(web));
+        s.members[0].patch(&scale, &json!({"spec": {"replicas": replicas}}));
+    };
     let autoscale = |web: &Value| {
         arrives(&s.members[0], web, |copy| copy["metadata"]["annotations"]["flotilla.io/autoscaled"].is_string());
-        let scale = format!("{}/scale?fieldManager=kube-controller-manager", path_of(web));
-        s.members[0].patch(&scale, &json!({"spec": {"replicas": 4}}));
+        scale(web, 4);
         assert_eq!(released(&s, web)["spec"]["replicas"], 4);
     };
-    [&counted, &uncounted].into_iter().for_each(autoscale);
+    templates.into_iter().for_each(autoscale);
     s.kubectl(&["scale", "deployment/counted", "--replicas=3"]).ok();
     s.replicas_become(&counted, [Some(3), None]);
 
@@ -38,6 +44,15 @@ fn the_hubs_count_applies_when_it_is_set_and_when_the_autoscaler_goes() {
     assert!(s.hub.flotilla(&["diff", "-n", &s.ns]).stdout.contains("spec.replicas"));
     s.kubectl(&["scale", "deployment/uncounted", "--replicas=1"]).ok();
     s.replicas_become(&uncounted, [Some(1), None]);
+
+    assert_eq!(released(&s, &labelled)["spec"]["replicas"], 4);
+    s.hub.patch(&path_of(&labelled), &label(Value::Null));
+    s.replicas_become(&labelled, [Some(2), None]);
+    // A write that was on its way when the autoscaler went.
+    scale(&labelled, 5);
+    s.replicas_become(&labelled, [Some(2), None]);
+    scale(&labelled, 5);
+    assert_eq!(released(&s, &labelled)["spec"]["replicas"], 5, "the member has an autoscaler of its own");
 }
 
 #[test]
