@@ -20,6 +20,7 @@ mod replay;
 mod socket;
 mod timer;
 mod upgrade;
+mod vigil;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -87,7 +88,11 @@ struct Worker {
 
 /// Serves until it is told to drain, and then until its requests are done or their time is up.
 pub fn run(mut parts: Parts) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > parts.settings.threads) {
+        vigil::keep(&mut runtime);
+    }
+    let runtime = runtime.enable_all().build_local(Default::default())?;
     let worker = Rc::new(Worker {
         flights: parts.flights,
         settings: parts.settings,

@@ -9,6 +9,8 @@ use crate::ingress::message::{Body, Refusal};
 
 /// From this size on, the rest of a body is spliced.
 const BULK: u64 = 32 * 1024;
+/// The most that is spliced before other connections get their turn.
+const TURN: u64 = 256 * 1024;
 
 pub struct Relay {
     body: Body,
@@ -77,7 +79,7 @@ impl Relay {
                 && is_plain
                 && self.tap.is_none()
                 && (BULK..=self.room).contains(&left)
-                && let Some(spliced) = from.splice(to, left.try_into().unwrap_or(usize::MAX)).await
+                && let Some(spliced) = from.splice(to, left.min(TURN) as usize).await
             {
                 let size = spliced
                     .map_err(|end| if matches!(end, End::Source) { Broken::Source } else { Broken::Sink })?
@@ -86,6 +88,9 @@ impl Relay {
                 self.room -= size;
                 moved.set(moved.get() + size);
                 progress();
+                if !self.is_done() {
+                    tokio::task::yield_now().await;
+                }
             }
             if self.is_done() {
                 return Ok(());
