@@ -179,10 +179,11 @@ fn deleting_a_definition_waits_for_its_objects(api: &Api) {
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     api.create(&plain);
     api.create(&held);
-    // Kubernetes may end a watch that comes before a new kind's cache has caught up.
+    // Kubernetes refuses a watch until a new kind's cache is ready. One with no version also waits for that cache to
+    // reach the store's revision, which another kind's write may have moved.
     let mut events = None;
     eventually("a watch shows both", || {
-        events = api.try_watch(&collection_of(&plain)).ok();
+        events = api.try_watch(&format!("{}?resourceVersion=0", collection_of(&plain))).ok();
         events.iter_mut().flatten().take(2).filter(|event| event["type"] == "ADDED").count() == 2
     });
     let events = events.unwrap();
