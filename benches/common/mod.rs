@@ -1,6 +1,7 @@
 //! What the benchmarks of the proxy and of the ingress share: the nginx behind, the wrk in front, and the servers between.
 //!
 //! Rounds take turns, so that a busy machine slows all servers alike, and each figure is the median round's.
+//! `ROUNDS=80` tells close rates apart, and `LOAD=TEXT` runs only the loads with that in their title.
 //! A request that fails or takes 2 s ends the run. `WRK_TIMEOUT=30s` allows more, for a binary that is being traced.
 
 mod process;
@@ -31,16 +32,34 @@ pub const LOADS: [(&str, &str, &[&str]); 3] = [
 
 /// Prints how each server does under one load. `url` is given the server's port.
 pub fn compare(title: &str, servers: &[Server], url: impl Fn(u16) -> String, flags: &[&str]) -> Result<()> {
+    if env::var("LOAD").is_ok_and(|part| !title.contains(&part)) {
+        return Ok(());
+    }
+    let count = env::var("ROUNDS").map_or(Ok(ROUNDS), |count| count.parse()).context("ROUNDS must be a number")?;
+    ensure!(count > 1, "ROUNDS must be 2 or more");
     let mut rounds = vec![Vec::new(); servers.len()];
-    for turn in (0..ROUNDS).flat_map(|round| (round..round + servers.len()).map(|turn| turn % servers.len())) {
+    for turn in (0..count).flat_map(|round| (round..round + servers.len()).map(|turn| turn % servers.len())) {
         rounds[turn].push(load(&servers[turn], &url(servers[turn].port), flags)?);
     }
     println!("{title}");
-    for (server, rounds) in servers.iter().zip(rounds) {
+    for (server, rounds) in servers.iter().zip(&rounds) {
         let [rate, cost, p99] = [0, 1, 2].map(|figure| median(rounds.iter().map(|round| round[figure]).collect()));
         println!("  {:9}{rate:8.0} a second {cost:8.2} µs of CPU each {p99:7.2} ms at p99", server.name);
     }
+    for (peer, theirs) in servers.iter().zip(&rounds).skip(1) {
+        let (lead, error) = lead(&rounds[0], theirs);
+        println!("  {} against {}, round by round: {lead:+.1} ± {error:.1}%", servers[0].name, peer.name);
+    }
     Ok(())
+}
+
+/// In percent, by the geometric mean of the rounds' ratios, and with its standard error.
+fn lead(ours: &[[f64; 3]], theirs: &[[f64; 3]]) -> (f64, f64) {
+    let logs = Vec::from_iter(ours.iter().zip(theirs).map(|(ours, theirs)| (ours[0] / theirs[0]).ln()));
+    let count = logs.len() as f64;
+    let mean = logs.iter().sum::<f64>() / count;
+    let variance = logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    (100.0 * mean.exp_m1(), 100.0 * mean.exp() * (variance / count).sqrt())
 }
 
 /// Requests a second, the server's microseconds of CPU for each, and the 99th percentile in milliseconds.
