@@ -120,10 +120,16 @@ impl Client {
     /// Reads a few small keys at one linearizable revision. Not with a transaction: once it is full, etcd 3.4 refuses
     /// even one that only reads, and raises its alarm again.
     pub async fn read(&self, range: &(Bytes, Bytes)) -> Result<RangeResponse, StoreError> {
-        self.call(Repeat::Freely, CALL_TIMEOUT, |channel| async move {
-            KvClient::new(channel).range(led(RangeRequest::of(range))).await
-        })
-        .await
+        let send = |channel| async move { KvClient::new(channel).range(led(RangeRequest::of(range))).await };
+        // In an election a member can lose its question to the leader, and then holds all reads for 5 s or more.
+        if self.options.servers.len() > 1 {
+            let began = Instant::now();
+            match self.call(Repeat::Freely, PATIENCE, send).await {
+                Err(StoreError::Unavailable(_)) if began.elapsed() >= PATIENCE => {}
+                reply => return reply,
+            }
+        }
+        self.call(Repeat::Freely, CALL_TIMEOUT, send).await
     }
 
     /// `None` if the revision asked for has been compacted.
