@@ -76,27 +76,18 @@ pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str], now: Times
     let scaled = ownership::other_managers(live).filter(|entry| is_autoscaler(entry)).find_map(ownership::only_field);
     let path = scaled.as_deref().unwrap_or(usual_path);
     let (Some(asked), Some(running)) = (desired.at(path).as_i64(), live.at(path).as_i64()) else { return };
-    let (wanted, before) = (desired.annotation(AUTOSCALED), live.annotation(AUTOSCALED));
-    let label = desired.label(RETAIN_REPLICAS);
     let is_new_count = live.annotation(HUB_REPLICAS).is_some_and(|count| count != asked.to_string());
-    let is_moved = scaled.is_some() && running != asked && !is_new_count;
-    let left = live.annotation(LEFT).and_then(time::parse).filter(|left| now.duration_since(*left) <= LAST_WRITE);
-    let stays = match label {
-        Some(label) => label == "true",
-        // At zero an HPA is off, so only the hub can take a workload there or bring it back.
-        None if is_count_due(wanted, before) || asked == 0 => false,
-        None => wanted.is_some() && running != 0 || is_moved && left.is_none(),
+    let case = Case {
+        asked,
+        running,
+        wanted: desired.annotation(AUTOSCALED),
+        before: live.annotation(AUTOSCALED),
+        label: desired.label(RETAIN_REPLICAS),
+        is_scaled: scaled.is_some(),
+        is_moved: scaled.is_some() && running != asked && !is_new_count,
+        left: live.annotation(LEFT).and_then(time::parse).filter(|left| now.duration_since(*left) <= LAST_WRITE),
     };
-    // Under the label the count cannot apply yet, so the copy goes on saying that it is due.
-    let due = before.filter(|_| wanted.is_none() && label == Some("true"));
-    let left = before.map(|_| now).or(left.filter(|_| !is_moved)).filter(|_| wanted.is_none() && label.is_none());
-    // An apply of the count that already runs leaves the trace, so the next count must be known for a new one.
-    let is_followed = left.is_some() || scaled.is_some() && (wanted.is_none() || running == 0);
-    let marks = [
-        (AUTOSCALED, due.map(str::to_owned)),
-        (LEFT, left.map(time::format)),
-        (HUB_REPLICAS, is_followed.then(|| asked.to_string())),
-    ];
+    let (stays, marks) = (case.count_stays(), case.marks(now));
     for (mark, value) in marks.into_iter().filter(|(_, value)| value.is_some()) {
         desired.set(&["metadata", "annotations", mark], value);
     }
@@ -106,6 +97,50 @@ pub fn retain(desired: &mut Value, live: &Value, usual_path: &[&str], now: Times
     let carried = live.annotation(CARRIED).and_then(|text| text.strip_prefix(&format!("{asked}/")));
     let is_ours = scaled.is_none() && !is_autoscaled(desired);
     raise(desired, path, asked, carried.filter(|_| is_ours));
+}
+
+/// What a manifest and its copy say about the count.
+struct Case<'a> {
+    asked: i64,
+    running: i64,
+    /// [`AUTOSCALED`] in the manifest, and on the copy.
+    wanted: Option<&'a str>,
+    before: Option<&'a str>,
+    /// The manifest's [`RETAIN_REPLICAS`].
+    label: Option<&'a str>,
+    /// An autoscaler has left its trace.
+    is_scaled: bool,
+    /// It has also changed the count, since the hub last did.
+    is_moved: bool,
+    /// When the hub's autoscaler went, if its last write may still come.
+    left: Option<Timestamp>,
+}
+
+impl Case<'_> {
+    fn count_stays(&self) -> bool {
+        match self.label {
+            Some(label) => label == "true",
+            // At zero an HPA is off, so only the hub can take a workload there or bring it back.
+            None if is_count_due(self.wanted, self.before) || self.asked == 0 => false,
+            None => self.wanted.is_some() && self.running != 0 || self.is_moved && self.left.is_none(),
+        }
+    }
+
+    /// What the copy must remember for the next look.
+    fn marks(&self, now: Timestamp) -> [(&'static str, Option<String>); 3] {
+        let is_wanted = self.wanted.is_some();
+        // Under the label the count cannot apply yet, so the copy goes on saying that it is due.
+        let due = self.before.filter(|_| !is_wanted && self.label == Some("true"));
+        let still_left = self.left.filter(|_| !self.is_moved);
+        let left = self.before.map(|_| now).or(still_left).filter(|_| !is_wanted && self.label.is_none());
+        // An apply of the count that already runs leaves the trace, so the next count must be known for a new one.
+        let is_followed = left.is_some() || self.is_scaled && (!is_wanted || self.running == 0);
+        [
+            (AUTOSCALED, due.map(str::to_owned)),
+            (LEFT, left.map(time::format)),
+            (HUB_REPLICAS, is_followed.then(|| self.asked.to_string())),
+        ]
+    }
 }
 
 /// Whether the autoscaler has gone, or someone has set a count on the hub. As in one cluster, that count applies once, and
