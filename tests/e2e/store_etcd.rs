@@ -1,6 +1,7 @@
 //! What only the etcd back end has to get right: several replicas, and an etcd that fails.
 
 use std::fs;
+use std::time::Duration;
 
 use flotilla_api::well_known::CONFIG_MAPS;
 use flotilla_store::{EtcdOptions, Options, Store, StoreError, Write};
@@ -135,6 +136,16 @@ fn writes_go_on_while_each_member_of_three_is_killed_in_turn() {
     }
     let watched: Vec<_> = block_on(watch.next()).unwrap().iter().map(|change| change.key().name.to_string()).collect();
     assert_eq!(watched, ["n0", "n1", "n2"]);
+}
+
+#[test]
+fn a_read_leaves_a_member_that_holds_it_before_the_calls_deadline() {
+    let etcd = Etcd::start(&[]);
+    let cables = [Cable::to(&etcd.url), Cable::to(&etcd.url)];
+    let store = open(&on(&[&cables[0].url, &cables[1].url]));
+    cables[0].fail(Fault::Hung);
+    let synced = block_on(async { tokio::time::timeout(Duration::from_secs(9), store.sync()).await });
+    assert_eq!(synced, Ok(Ok(())));
 }
 
 #[test]
