@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::common::{HOSTS, LOADS, ORIGIN_PORT, Server, binary, compare, number, origin, scratch, start_nginx};
+use self::common::{HOSTS, LOADS, ORIGIN_PORT, Server, binary, compare, number, origin, picked, scratch, start_nginx};
 
 const WANTED_CONNECTIONS: u64 = 50_000;
 
@@ -27,8 +27,8 @@ fn main() -> Result<()> {
     let start = || anyhow::Ok([flotilla(dir.path())?, haproxy(dir.path(), most)?, nginx(dir.path(), most)?]);
 
     let proxies = start()?;
-    for (title, path, flags) in LOADS {
-        compare(title, &proxies, |port| format!("http://{}:{port}{path}", HOSTS[0]), flags)?;
+    for (title, (path, flags)) in picked(LOADS.map(|(title, path, flags)| (title.into(), (path, flags))))? {
+        compare(&title, &proxies, |port| format!("http://{}:{port}{path}", HOSTS[0]), flags)?;
     }
     drop(proxies);
 

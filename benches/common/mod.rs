@@ -30,11 +30,17 @@ pub const LOADS: [(&str, &str, &[&str]); 3] = [
     ("Downloads of 1 MiB", "/large", &["-c8"]),
 ];
 
+/// The loads that `LOAD` picks by their titles, or all.
+pub fn picked<T>(loads: impl IntoIterator<Item = (String, T)>) -> Result<Vec<(String, T)>> {
+    let part = env::var("LOAD").unwrap_or_default();
+    let (picked, others): (Vec<_>, Vec<_>) = loads.into_iter().partition(|(title, _)| title.contains(&part));
+    let titles = Vec::from_iter(others.into_iter().map(|(title, _)| title));
+    ensure!(!picked.is_empty(), "LOAD must be a part of one of these titles:\n{}", titles.join("\n"));
+    Ok(picked)
+}
+
 /// Prints how each server does under one load. `url` is given the server's port.
 pub fn compare(title: &str, servers: &[Server], url: impl Fn(u16) -> String, flags: &[&str]) -> Result<()> {
-    if env::var("LOAD").is_ok_and(|part| !title.contains(&part)) {
-        return Ok(());
-    }
     let count = env::var("ROUNDS").map_or(Ok(ROUNDS), |count| count.parse()).context("ROUNDS must be a number")?;
     ensure!(count > 1, "ROUNDS must be 2 or more");
     let mut rounds = vec![Vec::new(); servers.len()];

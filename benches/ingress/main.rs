@@ -16,7 +16,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use self::common::{HOSTS, LOADS, ORIGIN_PORT, Server, binary, compare, origin, scratch};
+use self::common::{HOSTS, LOADS, ORIGIN_PORT, Server, binary, compare, origin, picked, scratch};
 use self::hub::Hub;
 
 const HOST: &str = HOSTS[2];
@@ -43,15 +43,15 @@ fn main() -> Result<()> {
 }
 
 fn loads(servers: &[Server]) -> Result<()> {
-    for (way, scheme, offset, host) in [
-        ("with no TLS", "http", 0, "-HHost: shop.test"),
-        ("with TLS from the client", "https", TLS_OFFSET, "-HHost: shop.test"),
-        ("with TLS on both sides", "https", TLS_OFFSET, "-HHost: secure.test"),
-    ] {
-        for (title, path, flags) in LOADS {
-            let url = |port| format!("{scheme}://{HOST}:{}{path}", port + offset);
-            compare(&format!("{title}, {way}"), servers, url, &[flags, &[host]].concat())?;
-        }
+    let ways = [
+        ("with no TLS", ("http", 0, "-HHost: shop.test")),
+        ("with TLS from the client", ("https", TLS_OFFSET, "-HHost: shop.test")),
+        ("with TLS on both sides", ("https", TLS_OFFSET, "-HHost: secure.test")),
+    ];
+    let all = ways.map(|(way, how)| LOADS.map(|(title, path, flags)| (format!("{title}, {way}"), (how, path, flags))));
+    for (title, ((scheme, offset, host), path, flags)) in picked(all.into_iter().flatten())? {
+        let url = |port| format!("{scheme}://{HOST}:{}{path}", port + offset);
+        compare(&title, servers, url, &[flags, &[host]].concat())?;
     }
     Ok(())
 }
