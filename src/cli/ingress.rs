@@ -98,14 +98,16 @@ pub async fn run(mut args: Args) -> Result<()> {
     if args.http.is_empty() && args.https.is_empty() {
         (args.http, args.https) = (vec![([0; 4], 8080).into()], vec![([0; 4], 8443).into()]);
     }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS.into());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = args.threads.map_or(cores.min(MAX_THREADS.into()), usize::from);
     let settings = Settings {
         class: args.class,
         http: args.http,
         https: args.https,
         metrics: args.metrics,
         metrics_token_file: args.metrics_token_file,
-        threads: args.threads.map_or(cores, usize::from),
+        threads,
+        has_spare_core: cores > threads,
         publish_addresses: args.publish_address,
         trusted_proxies: args.trusted_proxy,
         proxy_protocol: args.proxy_protocol,

@@ -67,6 +67,12 @@ const FAILURES: usize = 2;
 const FIRST_BUCKET: usize = 3;
 const COUNTERS: usize = FIRST_BUCKET + BUCKETS.len() + 1;
 
+impl Flights {
+    pub fn count(&self) -> usize {
+        self.all.lock().len()
+    }
+}
+
 impl Meters {
     pub fn new(workers: usize) -> Self {
         let flights = |index| Arc::new(Flights { seat: Seat { index, among: workers }, all: Mutex::default() });

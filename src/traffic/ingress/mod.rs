@@ -60,6 +60,7 @@ pub struct Settings {
     pub metrics: Option<SocketAddr>,
     pub metrics_token_file: Option<PathBuf>,
     pub threads: usize,
+    pub has_spare_core: bool,
     pub publish_addresses: Vec<String>,
     pub trusted_proxies: Vec<IpNet>,
     /// Whether their connections start with a PROXY header.

@@ -89,8 +89,8 @@ struct Worker {
 /// Serves until it is told to drain, and then until its requests are done or their time is up.
 pub fn run(mut parts: Parts) -> Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > parts.settings.threads) {
-        vigil::keep(&mut runtime);
+    if parts.settings.has_spare_core {
+        vigil::keep(&mut runtime, parts.flights.clone());
     }
     let runtime = runtime.enable_all().build_local(Default::default())?;
     let worker = Rc::new(Worker {

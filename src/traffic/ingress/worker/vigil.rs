@@ -1,36 +1,61 @@
-//! Keeps a thread that is nearly always busy awake through its short gaps.
+//! Keeps a thread that is mostly busy awake through its short gaps.
 //!
 //! To wake a thread costs whoever sends the next packet an interrupt, and invites Linux to put other work on its core.
 //! A thread that has time to spare sleeps as usual.
+//!
+//! A client or an endpoint on this machine is often woken on the core that wrote to it, and the two then swap at every
+//! message. So a thread that has lost its core pauses for as long as it lost. Messages gather, and go on in batches.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Builder;
 
-/// So much work pays for one part of waiting, awake or asleep.
-const WORK_PER_WAIT: i64 = 4;
-/// The most that can be saved or owed.
-const LIMIT_NANOS: i64 = 300_000;
-/// Between looks at the sockets.
-const PAUSE: Duration = Duration::from_micros(10);
+use crate::ingress::meters::Flights;
 
-thread_local!(static ACCOUNT: Cell<Account> = Cell::new(Account { nanos: 0, since: Instant::now() }));
+/// So much work pays for one part of waiting: awake, asleep or off the core.
+const WORK_PER_WAIT: i64 = 2;
+/// The most that can be saved or owed.
+const LIMIT_NANOS: i64 = 1_000_000;
+/// The least time between looks at the sockets.
+const INTERVAL: Duration = Duration::from_micros(10);
+const LONGEST_PAUSE: Duration = Duration::from_micros(80);
+/// With few requests in flight there is nothing to gather, and a pause only holds them up.
+const PAUSE_PER_REQUEST: Duration = Duration::from_micros(4);
+
+thread_local!(static ACCOUNT: Cell<Account> = Cell::new(Account { nanos: 0, since: Moment::now() }));
 
 #[derive(Clone, Copy)]
 struct Account {
     /// How long the thread may still wait awake.
     nanos: i64,
-    since: Instant,
+    since: Moment,
+}
+
+#[derive(Clone, Copy)]
+struct Moment {
+    wall: Instant,
+    /// What this thread has used.
+    cpu: Duration,
+}
+
+/// From one look at the sockets until there is nothing left to do.
+struct Turn {
+    work: Duration,
+    /// While another thread had the core.
+    lost: Duration,
 }
 
 /// For the runtime of one thread, which must have a core to itself.
-pub fn keep(runtime: &mut Builder) {
-    runtime.on_thread_unpark(|| ACCOUNT.set(ACCOUNT.get().waited_until(Instant::now()))).on_thread_park(|| {
-        let account = ACCOUNT.get().worked_until(Instant::now());
+pub fn keep(runtime: &mut Builder, flights: Arc<Flights>) {
+    runtime.on_thread_unpark(|| ACCOUNT.set(ACCOUNT.get().waited_until(Moment::now()))).on_thread_park(move || {
+        let (account, turn) = ACCOUNT.get().worked_until(Moment::now());
         ACCOUNT.set(account);
         if account.nanos > 0 {
-            while account.since.elapsed() < PAUSE {
+            let end = account.since.wall + turn.pause(flights.count());
+            while Instant::now() < end {
                 std::hint::spin_loop();
             }
             // With a task to run, the runtime looks at the sockets and does not sleep.
@@ -39,35 +64,57 @@ pub fn keep(runtime: &mut Builder) {
     });
 }
 
+impl Turn {
+    fn pause(self, in_flight: usize) -> Duration {
+        let longest = PAUSE_PER_REQUEST.saturating_mul(in_flight.try_into().unwrap_or(u32::MAX)).min(LONGEST_PAUSE);
+        self.lost.min(longest).max(INTERVAL.saturating_sub(self.work))
+    }
+}
+
+impl Moment {
+    fn now() -> Self {
+        Self { wall: Instant::now(), cpu: clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default() }
+    }
+}
+
 impl Account {
-    fn worked_until(self, now: Instant) -> Self {
-        self.with(now, |nanos| nanos / WORK_PER_WAIT)
+    fn worked_until(self, now: Moment) -> (Self, Turn) {
+        let work = now.cpu.saturating_sub(self.since.cpu);
+        let lost = (now.wall - self.since.wall).saturating_sub(work);
+        (self.with(nanos(work) / WORK_PER_WAIT - nanos(lost), now), Turn { work, lost })
     }
 
-    fn waited_until(self, now: Instant) -> Self {
-        self.with(now, |nanos| -nanos)
+    fn waited_until(self, now: Moment) -> Self {
+        self.with(-nanos(now.wall - self.since.wall), now)
     }
 
-    fn with(self, now: Instant, worth: fn(i64) -> i64) -> Self {
-        let nanos = worth((now - self.since).as_nanos().try_into().unwrap_or(i64::MAX));
+    fn with(self, nanos: i64, now: Moment) -> Self {
         Self { nanos: self.nanos.saturating_add(nanos).clamp(-LIMIT_NANOS, LIMIT_NANOS), since: now }
     }
+}
+
+fn nanos(time: Duration) -> i64 {
+    time.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn after(moment: Moment, wall: u64, cpu: u64) -> Moment {
+        Moment { wall: moment.wall + Duration::from_micros(wall), cpu: moment.cpu + Duration::from_micros(cpu) }
+    }
+
     /// The microseconds that it waits awake in the last of many gaps.
-    fn awake(work: u64, gap: u64) -> u128 {
-        let (mut account, mut spent) = (Account { nanos: 0, since: Instant::now() }, Duration::ZERO);
+    fn awake(work: u64, lost: u64, gap: u64) -> u128 {
+        let (mut account, mut spent) = (Account { nanos: 0, since: Moment::now() }, Duration::ZERO);
         for _ in 0..1000 {
-            account = account.worked_until(account.since + Duration::from_micros(work));
-            let (start, end) = (account.since, account.since + Duration::from_micros(gap));
-            while account.nanos > 0 && account.since < end {
-                account = account.waited_until(account.since + PAUSE);
+            (account, _) = account.worked_until(after(account.since, work + lost, work));
+            let (start, end) = (account.since.wall, after(account.since, gap, 0));
+            while account.nanos > 0 && account.since.wall < end.wall {
+                account = account.waited_until(after(account.since, 10, 10));
             }
-            spent = account.since - start;
+            spent = account.since.wall - start;
             account = account.waited_until(end);
         }
         spent.as_micros()
@@ -75,8 +122,24 @@ mod tests {
 
     #[test]
     fn only_a_busy_thread_waits_awake_and_not_for_long() {
-        for (work, gap, expected) in [(20, 1000, 0), (300, 100, 0), (400, 50, 50), (1_000_000, 1_000_000, 300)] {
-            assert_eq!(awake(work, gap), expected, "{work} {gap}");
+        for (work, lost, gap, expected) in [
+            (20, 0, 1000, 0),
+            (150, 0, 100, 0),
+            (300, 0, 100, 100),
+            (300, 100, 100, 0),
+            (1_000_000, 0, 1_000_000, 1000),
+        ] {
+            assert_eq!(awake(work, lost, gap), expected, "{work} {lost} {gap}");
+        }
+    }
+
+    #[test]
+    fn a_pause_is_long_only_after_a_loss_of_the_core_and_with_many_requests_in_flight() {
+        for (work, lost, in_flight, expected) in
+            [(1, 0, 64, 9), (200, 0, 64, 0), (200, 50, 64, 50), (200, 5000, 64, 80), (200, 50, 2, 8)]
+        {
+            let turn = Turn { work: Duration::from_micros(work), lost: Duration::from_micros(lost) };
+            assert_eq!(turn.pause(in_flight).as_micros(), expected, "{work} {lost} {in_flight}");
         }
     }
 }
